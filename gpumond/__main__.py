@@ -1,0 +1,5 @@
+import sys
+
+from gpumond.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,71 @@
+"""Finds the command, and turns its failures into one line and an exit code."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gpumond import __version__
+from gpumond.model.errors import UserError
+from gpumond.model.words import printable
+
+# Each is a module here, with add_arguments(parser) and run(args).
+COMMANDS = {
+    "run": "run the daemon",
+    "status": "show GPUs, processes, jobs and findings",
+    "nvlink": "show NVLink state, counters and rates",
+    "analyze": "look for findings in a recording or an nvidia-smi log",
+    "check": "check the node's health; exits 0 fine, 1 warning, 2 critical, 3 unknown",
+    "doctor": "say what works on this node, what does not, and the fix",
+    "profile": "run a program, record its GPUs and report",
+    "report": "summarize recordings or logs, with advice",
+    "phase": "mark a part of a profiled run",
+    "pause": "make the daemon let go of the driver, for a reset or a MIG change",
+    "resume": "end a pause",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        args = _parser(words[:1]).parse_args(words)
+        code: int = args.run(args)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"gpumond: {printable(str(error))}", file=sys.stderr)
+        return 3 if words[:1] == ["check"] else 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
+        return 141
+    return code
+
+
+def _parser(chosen: list[str]) -> Parser:
+    parser = Parser(prog="gpumond", description="Names the GPU that holds a job up.")
+    parser.add_argument("--version", action="version", version=f"gpumond {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, help in COMMANDS.items():
+        command = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        if name in chosen:
+            command.add_argument(
+                "--state-dir",
+                metavar="DIR",
+                default=os.environ.get("GPUMOND_STATE_DIR") or None,
+                help="the folder of the daemon's socket",
+            )
+            module = importlib.import_module(f"gpumond.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,1 @@
+"""Wiring, pacing, signals and systemd."""

@@ -1,0 +1,1 @@
+"""From readings to findings, with no clock and no I/O."""

@@ -1,0 +1,1 @@
+"""A snapshot as metrics and JSON, and the HTTP server."""

@@ -1,0 +1,75 @@
+"""A GPU, and what was last read from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+# By the names in `readings`. A reading that we do not have is absent.
+Values = Mapping[str, float]
+
+# `denied` is a matter of permissions, not of the hardware.
+Fault = Literal["lost", "hung", "crashed", "denied"]
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What does not change. A log, or a GPU that never answered, may give the index alone."""
+
+    index: int
+    uuid: str | None = None
+    model: str | None = None
+    minor: int | None = None
+    pci_bus_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        """What jobs and verdicts know this GPU by."""
+        return self.uuid or str(self.index)
+
+
+class Process(NamedTuple):
+    pid: int
+    kind: Literal["compute", "graphics", "mps"] = "compute"
+    memory_bytes: int | None = None
+    gpu_instance: int | None = None
+
+
+class Link(NamedTuple):
+    """One NVLink."""
+
+    number: int
+    state: Literal["up", "asleep", "down"] | None = None
+    speed_bytes_per_second: float | None = None
+    version: str | None = None
+    remote_type: str | None = None  # gpu, switch or npu
+    remote_bus_id: str | None = None
+    remote_link: int | None = None
+    capabilities: Mapping[str, bool] = {}
+    # {transmit,receive}_{bytes_total,raw_bytes_total,bytes_per_second}
+    traffic: Values = {}
+    errors: Values = {}  # counts by type
+
+
+class MigInstance(NamedTuple):
+    gpu_instance: int
+    uuid: str
+    profile: str | None = None  # such as 1g.10gb
+    values: Values = {}
+
+
+class Xid(NamedTuple):
+    code: int
+    time: float
+
+
+class Gpu(NamedTuple):
+    card: Card
+    values: Values = {}
+    read_at: float | None = None  # of the cheap tier; the same in two frames means no new reading
+    rejected: tuple[str, ...] = ()  # readings that were dropped because they cannot be true
+    processes: tuple[Process, ...] | None = None  # None where unknown
+    links: tuple[Link, ...] = ()
+    instances: tuple[MigInstance, ...] = ()
+    xids: tuple[Xid, ...] = ()  # since the frame before
+    fault: Fault | None = None
+    fault_since: float | None = None

@@ -1,0 +1,69 @@
+"""Who holds which GPU, and what they have made of it."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from gpumond.model.finding import Finding
+from gpumond.model.gpu import Gpu
+
+
+class Hold(NamedTuple):
+    """A GPU, or a MIG instance of it, in a job's hands."""
+
+    gpu: str  # Card.key
+    mig_uuid: str | None = None
+
+
+class Job(NamedTuple):
+    id: str  # Slurm's numeric id, or pid-N for a launcher
+    holds: tuple[Hold, ...] = ()
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    uid: int | None = None
+    # With `process`, `launcher` and `log`, holds are only what was seen in use.
+    source: Literal["scontrol", "file", "process", "launcher", "log"] = "log"
+    suspended: bool = False
+    run: str = ""  # tells apart the runs of a requeued job
+
+
+class Owner(NamedTuple):
+    """Whose a process on a GPU is."""
+
+    name: str
+    user: str
+    job_id: str | None = None
+    infrastructure: bool = False  # the MPS server, a display or a monitor
+
+
+class Allocation(NamedTuple):
+    jobs: tuple[Job, ...] = ()
+    owners: Mapping[int, Owner] = {}  # by pid
+    scheduler: Literal["slurm", "none"] = "none"
+    complete: bool = False  # every GPU that some job holds is known to be held
+    own_job: str | None = None  # the job that gpumond was started in
+    scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read
+
+    def holders(self, key: str) -> list[Job]:
+        return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]
+
+    def is_free(self, gpu: Gpu) -> bool:
+        """Unknown is never free."""
+        if not self.complete or gpu.processes is None or self.holders(gpu.card.key):
+            return False
+        owners = (self.owners.get(process.pid) for process in gpu.processes)
+        return all(owner and owner.infrastructure for owner in owners)
+
+
+class Usage(NamedTuple):
+    """A job's account on this node, in GPU-seconds. What could not be read is None."""
+
+    job: Job
+    start: float
+    end: float | None = None
+    allocated_seconds: float = 0
+    idle_seconds: float | None = None
+    waiting_seconds: float | None = None
+    energy_joules: float | None = None
+    peak_memory_bytes: float | None = None
+    findings: tuple[Finding, ...] = ()  # the latest of each kind

@@ -1,0 +1,59 @@
+"""A node at one moment: first as it was read, then with all that follows from it."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from gpumond.model.finding import Verdict
+from gpumond.model.gpu import Gpu
+from gpumond.model.job import Allocation, Usage
+
+
+class Frame(NamedTuple):
+    """What the detector, the accounts and the reports take in, live or from a file."""
+
+    time: float  # Unix seconds that never run backwards
+    gpus: tuple[Gpu, ...]
+    allocation: Allocation = Allocation()
+    phase: str | None = None  # the part of a profiled run
+
+
+class Origin(NamedTuple):
+    """Where a file's frames come from, as far as it says."""
+
+    node: str | None = None
+    command: str | None = None
+    simulated: bool = False
+    dated: bool = True  # False where the log has no date, so that only differences of time count
+
+
+class Driver(NamedTuple):
+    """How the source of readings is doing."""
+
+    up: bool = False
+    problem: str | None = None  # why it is not, in a sentence
+    version: str | None = None
+    seconds_inside: float = 0
+    restarts: int = 0
+    errors: Mapping[str, int] = {}  # failed or impossible reads, by reading
+
+
+class Spread(NamedTuple):
+    mean: float
+    min: float
+    max: float
+
+
+class Snapshot(NamedTuple):
+    frame: Frame
+    node: str
+    source: Literal["nvml", "demo"]
+    driver: Driver = Driver()
+    verdict: Verdict = Verdict()
+    usage: tuple[Usage, ...] = ()  # of running jobs, and of those that have just ended
+    spreads: Mapping[str, Mapping[str, Spread]] = {}  # of the last minute, by Card.key and reading
+    xid_counts: Mapping[str, Mapping[int, int]] = {}  # by Card.key and code
+    last_xids: Mapping[str, int] = {}  # by Card.key
+    last_reads: Mapping[str, float] = {}  # by Card.key; kept when the readings have gone stale
+    intervals: Mapping[str, float] = {}  # by Card.key
+    paused_until: float | None = None
+    clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped

@@ -1,0 +1,1 @@
+"""A run's summary and advice, for terminals and browsers."""

@@ -1,0 +1,36 @@
+"""Tables and findings for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gpumond.model.words import gpu_names, printable
+
+WIDTH = 100
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns, with a dash for None."""
+    cells = [["-" if c is None else printable(str(c)) for c in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), WIDTH, initial_indent="  ", subsequent_indent="  ")
+
+
+def describe_finding(finding: Mapping[str, Any], when: str = "") -> str:
+    """A finding, from its JSON."""
+    facts = [
+        finding["job_id"] and f"job {finding['job_id']}",
+        finding["suspects"] and f"suspect {gpu_names(finding['suspects'])}",
+        when,
+    ]
+    title = f"{finding['severity'].upper()} {finding['kind']}"
+    lines = (
+        printable(", ".join(filter(None, [title, *facts]))),
+        paragraph(finding["evidence"]),
+        paragraph(f"Next: {finding['advice']}"),
+    )
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Readings from NVML, the demo node or a log file."""
