@@ -1,0 +1,95 @@
+"""The HTTP server: its settings, its socket and its thread."""
+
+import errno
+import re
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpumond.export.web.conversation import Conversation
+from gpumond.export.web.loop import Loop
+from gpumond.export.web.policy import Policy
+from gpumond.export.web.routes import Routes, Site
+from gpumond.model.errors import UserError
+from gpumond.model.settings import optional_path, setting
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[!-Z_-~]+)?)\]|([A-Za-z0-9._-]*)):([0-9]{1,5})")
+_BACKLOG = 1024
+
+
+def split_address(text: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("expected an address such as 127.0.0.1:9466, [::1]:9466 or :9466")
+    return match[1] or match[2], int(match[3])
+
+
+def _optional_address(text: str) -> str:
+    if text:
+        split_address(text)
+    return text
+
+
+@dataclass(frozen=True)
+class WebSettings:
+    listen_address: str = setting(
+        "",
+        _optional_address,
+        "HOST:PORT to serve on; :PORT is every interface, which shows user names to the network."
+        " Without it, 127.0.0.1:9466, or inside a job a free loopback port",
+    )
+    config_file: Path | None = setting(
+        "",
+        optional_path,
+        "a Prometheus web config (YAML) for TLS, client certificates and basic auth",
+        name="config.file",
+    )
+
+
+class Server:
+    def __init__(self, address: str, web_config: Path | None, site: Site) -> None:
+        policy: Callable[[], Policy] = Policy
+        if web_config:
+            from gpumond.export.web.config import WebConfig
+
+            policy = WebConfig(web_config).policy
+        listener, routes = _listen(address), Routes(site)
+        self.address = _join_address(*listener.getsockname()[:2])
+        self.url = f"{'https' if policy().tls else 'http'}://{self.address}"
+        self._loop = Loop(listener, lambda client: Conversation(client, routes, policy).steps())
+        self._thread = threading.Thread(target=self._loop.run, name="http", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._loop.stop()
+        if self._thread.is_alive():
+            self._thread.join(timeout=2)
+        if not self._thread.is_alive():
+            self._loop.close()
+
+
+def _join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(address: str) -> socket.socket:
+    try:
+        host, port = split_address(address)
+        host = host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+        # As bytes, the name spares us the IDNA tables. Like Go, we take IPv4 where it has both.
+        found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+        family, *_, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        return socket.create_server(
+            place, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except ValueError as error:
+        raise UserError(f"cannot listen on {address}: {error}") from None
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        if error.errno == errno.EADDRINUSE:
+            reason += "; stop what listens there, or choose another --web.listen-address"
+        raise UserError(f"cannot listen on {address}: {reason}") from None

@@ -1,0 +1,87 @@
+"""What each path answers."""
+
+import json
+import math
+import time
+import zlib
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpumond.export.web.messages import Request, Response, quality
+
+TEXT = "text/plain; version=0.0.4; charset=utf-8"
+OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
+STATUS_SECONDS = 0.1  # however many pages are open, the JSON is built no more often than this
+
+_STATIC = {
+    "/": ("page.html", "text/html; charset=utf-8"),
+    "/static/page.css": ("page.css", "text/css; charset=utf-8"),
+    "/static/page.js": ("page.js", "text/javascript; charset=utf-8"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+class Site(Protocol):
+    """The daemon, as the server sees it. No method may block."""
+
+    def metrics(self, openmetrics: bool) -> bytes:
+        """The same object until the readings change."""
+
+    def status(self) -> dict[str, Any]: ...
+
+    def alive(self) -> bool: ...
+
+    def ready(self) -> bool: ...
+
+
+class Routes:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._status, self._status_time = b"", -math.inf
+        self._gzipped: dict[str, tuple[bytes, bytes]] = {}  # plain and packed, by content type
+
+    def answer(self, request: Request) -> Response:
+        if request.method not in ("GET", "HEAD"):
+            return Response(405, b"gpumond only reads\n", headers={"Allow": "GET, HEAD"})
+        match request.path:
+            case "/metrics":
+                accept = request.headers.get("accept", "")
+                wish = quality(accept, "application/openmetrics-text")
+                openmetrics = wish > 0 and wish >= quality(accept, "text/plain")
+                body = self._site.metrics(openmetrics)
+                return self._encoded(request, body, OPENMETRICS if openmetrics else TEXT)
+            case "/api/v1/status":
+                return self._encoded(request, self._status_json(), "application/json")
+            case "/healthz" | "/health":  # the second is dcgm-exporter's
+                return _probe(self._site.alive(), b"the poll loop has stopped\n")
+            case "/readyz":
+                return _probe(self._site.ready(), b"there are no fresh readings\n")
+            case path if path in _STATIC:
+                name, content_type = _STATIC[path]
+                body = (Path(__file__).with_name("static") / name).read_bytes()
+                return Response(200, body, content_type, _PAGE_HEADERS)
+        return Response(404, b"try /, /metrics, /api/v1/status, /healthz or /readyz\n")
+
+    def _status_json(self) -> bytes:
+        if time.monotonic() - self._status_time > STATUS_SECONDS:
+            self._status = json.dumps(self._site.status(), separators=(",", ":")).encode()
+            self._status_time = time.monotonic()
+        return self._status
+
+    def _encoded(self, request: Request, body: bytes, content_type: str) -> Response:
+        headers = {"Cache-Control": "no-store"}
+        if quality(request.headers.get("accept-encoding", ""), "gzip"):
+            cached = self._gzipped.get(content_type)
+            if cached is None or cached[0] is not body:
+                packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+                cached = self._gzipped[content_type] = body, packer.compress(body) + packer.flush()
+            body, headers["Content-Encoding"] = cached[1], "gzip"
+        return Response(200, body, content_type, headers)
+
+
+def _probe(fine: bool, complaint: bytes) -> Response:
+    return Response(200, b"OK") if fine else Response(503, complaint)
