@@ -1,0 +1,175 @@
+"""What to change, ranked by the GPU time at stake."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpumond.model.words import span
+from gpumond.report.bottleneck import MIN_SECONDS, Limit, limits, trace_limits
+from gpumond.report.history import Holdup
+from gpumond.report.kernels import Kernels
+from gpumond.report.place import Place, name_gpus
+from gpumond.report.summary import Summary, Track
+from gpumond.report.tally import LIMIT, UTILIZATION
+from gpumond.report.wording import HOLDUP_CAUSES, WORDING
+
+UNUSED = 0.02  # of the busiest GPU's busy time
+WORTH_A_WORD = 0.1  # of the time of the GPUs concerned
+LONG_IDLE_SECONDS, LONG_IDLE_SHARE = 300, 0.3
+UNMARKED_SECONDS = 60  # less than this outside a program's phases is its start-up
+
+
+class Advice(NamedTuple):
+    kind: str
+    title: str
+    evidence: str
+    action: str
+    seconds_at_stake: float  # GPU-seconds
+    gpus: tuple[Place, ...] = ()
+    phases: tuple[str, ...] = ()
+
+
+def advise(summary: Summary, trace: Kernels | None = None) -> list[Advice]:
+    if not any(track.total.busy for track in summary.tracks):
+        found = [_from_trace(limit, trace) for limit in trace_limits(trace)] if trace else []
+    else:
+        found = list(_Advisor(summary, trace).advice())
+    return sorted(found, key=lambda advice: -advice.seconds_at_stake)
+
+
+def _advice(kind: str, evidence: str, seconds: float, gpus: Iterable[Place] = ()) -> Advice:
+    title, action = WORDING[kind]
+    sentence = f"{evidence[0].upper()}{evidence[1:]}."
+    return Advice(kind, title, sentence, action, seconds, tuple(dict.fromkeys(gpus)))
+
+
+def _from_trace(limit: Limit, trace: Kernels) -> Advice:
+    return _advice(limit.kind, limit.evidence, limit.share * trace.seconds)
+
+
+class _Case(NamedTuple):
+    track: Track
+    phase: str | None
+    evidence: str
+    seconds: float
+
+
+class _Advisor:
+    """Each GPU's lost time is explained once, by the first of these that fits."""
+
+    def __init__(self, summary: Summary, trace: Kernels | None) -> None:
+        self._summary, self._trace = summary, trace
+        self._explained: set[Place] = set()
+
+    def advice(self) -> Iterator[Advice]:
+        yield from self._holdups()
+        # A hang has its finding, and its idle GPUs are neither spare nor starved.
+        hangs = [(node, f) for node, f in self._summary.findings if f.kind == "hang"]
+        hung = {Place(node, card) for node, finding in hangs for card in finding.gpus}
+        yield from self._unused([t for t in self._open() if t.place not in hung])
+        yield from self._unseen_peers([t for t in self._open() if t.place not in hung])
+        yield from self._limits(self._open())
+        yield from self._long_idle([t for t in self._open() if t.place not in hung])
+
+    def _open(self) -> list[Track]:
+        return [t for t in self._summary.tracks if t.total.known and t.place not in self._explained]
+
+    def _names(self, places: Iterable[Place]) -> str:
+        return name_gpus(places, with_nodes=len(self._summary.origins) > 1)
+
+    def _holdups(self) -> Iterator[Advice]:
+        groups: dict[tuple[Place, ...], list[Holdup]] = defaultdict(list)
+        for holdup in self._summary.holdups:
+            groups[holdup.suspects].append(holdup)
+        for suspects, holdups in groups.items():
+            waiters = list(dict.fromkeys(place for each in holdups for place in each.waiters))
+            length = sum(each.end - each.start for each in holdups)
+            waited = sum((each.end - each.start) * each.waiting_ratio for each in holdups)
+            if not (waiters and suspects and length):
+                continue
+            cause = max(holdups, key=lambda each: each.end - each.start).cause
+            because, action = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
+            evidence = (
+                f"for {span(length)}, {self._names(waiters)} waited about {waited / length:.0%} "
+                f"of the time for {self._names(suspects)}{because}"
+            )
+            advice = _advice("slow_rank", evidence, waited * len(waiters), suspects)
+            verb = "holds" if len(suspects) == 1 else "hold"
+            title = f"{self._names(suspects)} {verb} the rest up"
+            yield advice._replace(title=title, action=action)
+            self._explained.update(suspects, waiters)
+
+    def _unused(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+        busiest = max(self._summary.tracks, key=lambda track: track.total.busy)
+        if sum(course.steady().known for course in busiest.phases.values()) < MIN_SECONDS:
+            return
+        level = busiest.total.mean(UTILIZATION) or 0
+        unused = [t for t in tracks if (t.total.mean(UTILIZATION) or 0) < UNUSED * level]
+        if unused:
+            places = [track.place for track in unused]
+            busy = max(track.total.busy for track in unused)
+            did = f"ran kernels for {span(busy)} at most" if busy >= 1 else "did no work"
+            evidence = (
+                f"{self._names(places)} {did} in {span(max(t.total.known for t in unused))}: "
+                f"the run used {len(self._summary.tracks) - len(unused)} "
+                f"of its {len(self._summary.tracks)} GPUs"
+            )
+            yield _advice("fewer_gpus", evidence, sum(t.total.idle for t in unused), places)
+            self._explained.update(places)
+
+    def _unseen_peers(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+        """Where every GPU in sight waits, the one that they wait for is out of sight."""
+        if tracks and all(t.total.waiting >= 2 * WORTH_A_WORD * t.total.known for t in tracks):
+            places, waited = [t.place for t in tracks], sum(t.total.waiting for t in tracks)
+            share = waited / sum(track.total.known for track in tracks)
+            evidence = f"{self._names(places)} read busy but waited about {share:.0%} of the time"
+            yield _advice("outside_wait", evidence, waited, places)
+            self._explained.update(places)
+
+    def _limits(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+        cases: dict[str, list[_Case]] = defaultdict(list)
+        flat_out = any((t.total.mean(UTILIZATION) or 0) >= 0.9 for t in tracks)
+        for track in tracks:
+            for kind, case in self._cases(track, alone=len(tracks) == 1):
+                # Without the power limit, a pipeline's lighter stage looks like a starved GPU.
+                if not (kind == "input_pipeline" and flat_out and not track.total.mean(LIMIT)):
+                    cases[kind].append(case)
+        for kind, each in cases.items():
+            concerned = {case.track.place: case.track for case in each}
+            seconds = sum(case.seconds for case in each)
+            steady = sum(c.steady().known for t in concerned.values() for c in t.phases.values())
+            if seconds >= WORTH_A_WORD * steady:
+                phases = tuple(dict.fromkeys(c.phase for c in each if c.phase is not None))
+                worst = max(each, key=lambda case: case.seconds)
+                evidence = self._where(worst, concerned) + worst.evidence
+                yield _advice(kind, evidence, seconds, concerned)._replace(phases=phases)
+
+    def _cases(self, track: Track, alone: bool) -> Iterator[tuple[str, _Case]]:
+        for phase, course in track.phases.items():
+            seconds = course.steady().known
+            if phase is None and len(track.phases) > 1 and seconds < UNMARKED_SECONDS:
+                continue
+            for limit in limits(course, track.memory_total, self._trace, alone):
+                yield limit.kind, _Case(track, phase, limit.evidence, limit.share * seconds)
+
+    def _where(self, worst: _Case, concerned: Iterable[Place]) -> str:
+        where = "" if worst.phase is None else f'in phase "{worst.phase}"'
+        if len(self._summary.tracks) > 1:
+            everyone, one = self._names(concerned), self._names([worst.track.place])
+            where += f" on {one}" if everyone == one else f" on {everyone} (figures of {one})"
+        return f"{where.strip()}: " if where else ""
+
+    def _long_idle(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+        outside = {
+            track.place: seconds
+            for track in tracks
+            if (seconds := track.total.idle - sum(c.steady().idle for c in track.phases.values()))
+            >= max(LONG_IDLE_SECONDS, LONG_IDLE_SHARE * track.total.known)
+        }
+        if outside:
+            total = sum(outside.values())
+            evidence = (
+                f"{self._names(outside)} stood still for {span(total / len(outside))}"
+                f"{' each' * (len(outside) > 1)}, before the work, after it or in long pauses"
+            )
+            yield _advice("long_idle", evidence, total, outside)

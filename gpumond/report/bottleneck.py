@@ -1,0 +1,162 @@
+"""What limited one GPU in one phase, if anything did. docs/report.md gives the reasoning."""
+
+from typing import NamedTuple
+
+from gpumond.model.words import size
+from gpumond.report.course import Course
+from gpumond.report.kernels import Kernels
+from gpumond.report.tally import (
+    DRAM,
+    LIMIT,
+    MEMORY_ACTIVITY,
+    PCIE_IN,
+    PCIE_OUT,
+    POWER,
+    QUIET,
+    SM,
+    TENSOR,
+    UTILIZATION,
+    Tally,
+)
+
+MIN_SECONDS = 5  # of steady work; less is no evidence
+BUSY_ENOUGH = 0.8  # utilization
+NEAR_LIMIT = 0.8  # of the power limit: such a GPU has nothing more to give
+UPLOAD_RATE = 2.5 * 2**30  # about half of what a copy from pageable memory reaches on PCIe 3
+LOADED_IDLE = 0.18  # of the power limit, drawn by a Hopper card with a process and no kernel
+TRACE_SHARE = 0.2  # of a trace's time, for one cause to be worth a word
+TINY_KERNEL = 15e-6  # seconds; about what it costs Python to launch one
+TENSOR_GAIN = 0.5  # tensor cores are taken to halve the time of the work that moves to them
+
+
+class Limit(NamedTuple):
+    kind: str
+    share: float  # of the steady time, that is at stake
+    evidence: str  # begins in lower case
+
+
+def limits(
+    course: Course, memory_total: float | None, trace: Kernels | None, alone: bool
+) -> list[Limit]:
+    """`alone` says that the run has no other GPU, which this one might wait for or talk to."""
+    steady = course.steady()
+    if steady.known < MIN_SECONDS:
+        return []
+    if trace:
+        found = [limit for limit in trace_limits(trace) if limit.kind != "input_pipeline"]
+    else:
+        found = list(filter(None, [_uploads(steady, alone), _plain_math(steady)]))
+    if any(limit.kind == "host_copies" for limit in found) and not (trace and _loader(trace)):
+        return found  # the copies explain the idle time
+    if (steady.mean(POWER) or 0) >= NEAR_LIMIT * (steady.mean(LIMIT) or float("inf")):
+        return found
+    if course.usual_utilization() < BUSY_ENOUGH:
+        return [*found, _gaps(steady, memory_total, trace)]
+    if alone and (thin := _thin_work(steady, memory_total)):
+        return [*found, thin]
+    return found
+
+
+def trace_limits(trace: Kernels) -> list[Limit]:
+    """What a trace shows by itself."""
+    found = list(filter(None, [_loader(trace)]))
+    if trace.upload_share >= TRACE_SHARE:
+        evidence = f"copies to the GPU take {trace.upload_share:.0%} of the traced time"
+        evidence += " with no kernel running beside them"
+        largest = next(row for row in trace.tables["copies"] if "HtoD" in row.name)
+        pageable = ", mostly from pageable memory" if "Pageable" in largest.name else ""
+        found.append(Limit("host_copies", trace.upload_share, evidence + pageable))
+    if (share := trace.plain_math_share) >= TRACE_SHARE:
+        evidence = f"matrix kernels that do without them take {share:.0%} of the traced time"
+        found.append(Limit("tensor_cores", share * TENSOR_GAIN, evidence))
+    return found
+
+
+def _loader(trace: Kernels) -> Limit | None:
+    if (share := trace.loader_share or 0) < TRACE_SHARE:
+        return None
+    evidence = f"the GPU waits for the DataLoader for {share:.0%} of the traced time"
+    return Limit("input_pipeline", share, evidence)
+
+
+def _uploads(steady: Tally, alone: bool) -> Limit | None:
+    inward, outward = steady.mean(PCIE_IN) or 0, steady.mean(PCIE_OUT) or 0
+    # Collectives over PCIe send as much as they receive.
+    if inward < UPLOAD_RATE or (not alone and outward > inward / 2):
+        return None
+    # Copies that overlap kernels cost nothing, so the cores must have been idle too.
+    if (computing := steady.mean(SM)) is not None:
+        idleness = f"the cores were active only {computing:.0%} of the time"
+    else:
+        computing = steady.mean(UTILIZATION) or 0
+        idleness = f"kernels ran only {computing:.0%} of the time"
+    if computing > 0.6:
+        return None
+    evidence = f"{size(inward)}/s came in over PCIe, and {idleness}"
+    return Limit("host_copies", 1 - computing, evidence)
+
+
+def _plain_math(steady: Tally) -> Limit | None:
+    cores, tensor, dram = steady.mean(SM), steady.mean(TENSOR), steady.mean(DRAM)
+    if cores is None or tensor is None or dram is None:
+        return None
+    # Work that is bound by memory gains nothing from faster arithmetic.
+    if cores < 0.6 or tensor > 0.01 or dram > 0.6 * cores:
+        return None
+    evidence = (
+        f"the cores were active {cores:.0%} of the time and the tensor cores {tensor:.1%}, "
+        f"with {dram:.0%} of the memory bandwidth in use"
+    )
+    return Limit("tensor_cores", cores * TENSOR_GAIN, evidence)
+
+
+def _gaps(steady: Tally, memory_total: float | None, trace: Kernels | None) -> Limit:
+    """The GPU waits for its host: either for the next batch, or for the next launch."""
+    busy = steady.mean(UTILIZATION) or 0
+    evidence = f"once started, kernels ran only {busy:.0%} of the time"
+    if trace and (loader := _loader(trace)):
+        return Limit("input_pipeline", 1 - busy, f"{evidence}; {loader.evidence}")
+    # A host that does nothing but launch leaves no reading at zero, and reaches a few percent.
+    launching = busy >= 0.05 and (steady.mean(QUIET) or 0) < 0.1
+    if launching and (lightness := _lightness(steady, busy, trace)):
+        room = _room(steady, memory_total)
+        kind = "larger_batch" if room else "small_kernels"
+        return Limit(kind, 1 - busy, "; ".join(filter(None, [evidence, lightness, room])))
+    if (quiet := steady.mean(QUIET) or 0) >= 0.1:
+        evidence += f", and none at all in {quiet:.0%} of the readings"
+    if (cores := steady.mean(SM)) is not None and cores >= 0.6 * busy:
+        evidence += "; they filled the GPU while they ran"
+    return Limit("input_pipeline", 1 - busy, evidence)
+
+
+def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
+    """Why the kernels must be small, by the best reading that there is. None if they are not."""
+    if trace and (mean := trace.mean_kernel_seconds) is not None:
+        return (
+            f"the mean kernel takes {mean * 1e6:.0f} microseconds" if mean < TINY_KERNEL else None
+        )
+    if (cores := steady.mean(SM)) is not None:
+        filled = cores / busy
+        return f"they used {filled:.0%} of the cores while they ran" if filled < 0.5 else None
+    power, limit, memory = steady.mean(POWER), steady.mean(LIMIT), steady.mean(MEMORY_ACTIVITY)
+    if memory is not None and memory < 0.1 * busy:
+        return f"they hardly touched memory ({memory:.0%} of the time)"
+    if power is not None and limit and LOADED_IDLE + (power / limit - LOADED_IDLE) / busy < 0.4:
+        light = memory is None or memory < 0.25 * busy
+        return f"they drew little power ({power:.0f} W of {limit:.0f} W)" if light else None
+    return None
+
+
+def _thin_work(steady: Tally, memory_total: float | None) -> Limit | None:
+    """Always a kernel, but on a fraction of the card. With no memory traffic it only spins."""
+    cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
+    room = _room(steady, memory_total)
+    if not room or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
+        return None
+    return Limit("larger_batch", 1 - cores, f"kernels used only {cores:.0%} of the cores; {room}")
+
+
+def _room(steady: Tally, memory_total: float | None) -> str | None:
+    if not steady.peak_memory or not memory_total or steady.peak_memory > memory_total / 2:
+        return None
+    return f"memory peaked at {size(steady.peak_memory)} of {size(memory_total)}"

@@ -1,0 +1,119 @@
+"""The words and table cells that the text and the page share."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from gpumond.model.words import energy, size, span
+from gpumond.report.document import Json
+
+STATES = ("working", "waiting", "idle", "unknown")
+FIGURES = ("Time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
+TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
+TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
+TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
+UNMARKED = "(no phase)"
+SIMULATED = "Simulated readings, not from a real GPU"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def scope(report: Json) -> str:
+    """8 GPUs (H100) on node7, 12 min from 2025-01-31 09:00"""
+    nodes, start = report["nodes"], report["start"]
+    models = ", ".join(dict.fromkeys(filter(None, (gpu["model"] for gpu in report["gpus"]))))
+    text = count(len(report["gpus"]), "GPU") + (f" ({models})" if models else "")
+    if len(nodes) > 1 or any(nodes):
+        text += f" on {nodes[0] if len(nodes) == 1 else count(len(nodes), 'node')}"
+    if start is not None:
+        text += f", {span(report['end'] - start)}"
+        if report["dated"]:
+            text += f" from {datetime.fromtimestamp(start).astimezone():%Y-%m-%d %H:%M %Z}"
+    return text
+
+
+def gpu_label(report: Json, gpu: Json) -> str:
+    return f"{gpu['node']}:{gpu['index']}" if len(report["nodes"]) > 1 else str(gpu["index"])
+
+
+def phase_label(phase: Json) -> str:
+    return UNMARKED if phase["name"] is None else str(phase["name"])
+
+
+def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
+    """Each GPU's figures in a phase, and then their sum."""
+    rows = [
+        (gpu_label(report, gpu), figures)
+        for gpu in report["gpus"]
+        for figures in gpu["phases"]
+        if figures["name"] == phase["name"]
+    ]
+    return [*rows, ("all", phase)] if len(rows) > 1 else rows
+
+
+def shares(figures: Json) -> dict[str, float]:
+    """Of the states that were measured. Unknown time is left out where it is next to none."""
+    known = {state: figures[f"{state}_seconds"] for state in STATES if figures["seconds"]}
+    return {
+        state: seconds / figures["seconds"]
+        for state, seconds in known.items()
+        if seconds is not None and (state != "unknown" or seconds >= 0.005 * figures["seconds"])
+    }
+
+
+def figure_header(report: Json) -> list[str]:
+    return [*FIGURES, *(TRAFFIC[bus] for bus in _buses(report))]
+
+
+def figure_cells(report: Json, figures: Json) -> list[str | None]:
+    parts = shares(figures)
+    return [
+        span(figures["seconds"]),
+        *(_say("{:.0%}".format, parts.get(state)) for state in STATES[:3]),
+        _say(energy, figures["energy_joules"]),
+        _say(size, figures["peak_memory_bytes"]),
+        *(_traffic(figures, bus) for bus in _buses(report)),
+    ]
+
+
+def stake(report: Json, advice: Json) -> str:
+    seconds, whole = advice["seconds_at_stake"], report["total"]["seconds"]
+    if not report["total"]["working_seconds"]:
+        return f"{brief_time(seconds)} of the traced GPU time at stake"
+    return f"{span(seconds)} of GPU time at stake, {min(seconds / whole, 1):.0%} of the run"
+
+
+def when(report: Json, finding: Json) -> str:
+    end = "the end" if finding["end"] is None else span(finding["end"] - report["start"])
+    node = f"on {finding['node']}, " if len(report["nodes"]) > 1 else ""
+    return f"{node}from {span(max(finding['start'] - report['start'], 0))} to {end}"
+
+
+def trace_cells(row: Json) -> list[str | None]:
+    return [
+        _say("{:.1%}".format, row["time_ratio"]),
+        brief_time(row["seconds"]),
+        str(row["calls"]),
+        *(brief_time(row[f"{which}_seconds"]) for which in ("mean", "min", "max")),
+    ]
+
+
+def brief_time(seconds: float) -> str:
+    for unit, length in ("s", 1), ("ms", 1e-3):
+        if seconds >= length:
+            return f"{seconds / length:.3f} {unit}"
+    return f"{seconds * 1e6:.3f} us"
+
+
+def _buses(report: Json) -> list[str]:
+    return [bus for bus in TRAFFIC if _traffic(report["total"], bus)]
+
+
+def _traffic(figures: Json, bus: str) -> str | None:
+    both = [_say(size, figures[f"{bus}_{way}_bytes"]) for way in ("transmit", "receive")]
+    return " / ".join(each or "-" for each in both) if any(both) else None
+
+
+def _say(words: Callable[[float], str], value: float | None) -> str | None:
+    return None if value is None else words(value)

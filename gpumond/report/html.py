@@ -1,0 +1,112 @@
+"""A report as one page that needs nothing else, not even a network."""
+
+import math
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from statistics import fmean
+
+import jinja2
+from markupsafe import Markup
+
+from gpumond.model import words
+from gpumond.report import cells
+from gpumond.report.document import Json
+from gpumond.report.place import name_gpus
+from gpumond.report.summary import Summary, Track
+from gpumond.report.tally import LIMIT, POWER, UTILIZATION
+
+MAX_LINES = 16  # with more GPUs than this, each node has one line and each suspect its own
+MAX_POINTS = 200_000  # in one chart
+TRACE_ROWS = 50
+
+
+def page(summary: Summary, report: Json) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    return environment.from_string(_asset("report.html")).render(
+        report=report,
+        chart=_chart(summary),
+        asset=_asset,
+        cells=cells,
+        words=words,
+        trace_rows=TRACE_ROWS,
+    )
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("gpumond.report") / "page" / name).read_text(encoding="utf-8"))
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return "\N{EN DASH}"
+    return words.printable(value) if type(value) is str else value
+
+
+def _chart(summary: Summary) -> Json | None:
+    tracks, start, end = summary.tracks, summary.start, summary.end
+    if start is None or end is None or not any(track.total.seconds for track in tracks):
+        return None
+    lines = list(_lines(summary))
+    width = max(timeline.width for track in tracks for timeline in track.timelines.values())
+    while (end - start) / width * len(lines) > MAX_POINTS:
+        width *= 2
+    buckets = range(math.floor(start / width), math.ceil(end / width))
+    suspects = {place for holdup in summary.holdups for place in holdup.suspects}
+    return {
+        "length": end - start,
+        "first": (buckets.start + 0.5) * width - start,
+        "step": width,
+        "powerLimit": max(track.total.mean(LIMIT) or 0 for track in tracks),
+        "lines": [
+            {
+                "label": words.printable(label),
+                "suspect": all(track.place in suspects for track in group),
+                "utilization": _points(group, UTILIZATION, 100, width, buckets),
+                "power": _points(group, POWER, 1, width, buckets),
+            }
+            for label, group in lines
+        ],
+        "phases": [_band(s.phase, s.start - start, s.end - start) for s in summary.spans],
+        "findings": [
+            _band(label, a - start, (b or end) - start) for label, a, b in _marks(summary)
+        ],
+    }
+
+
+def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[Track]]]:
+    suspects = {place for holdup in summary.holdups for place in holdup.suspects}
+    nodes: dict[str | None, list[Track]] = {}
+    for track in summary.tracks:
+        if len(summary.tracks) <= MAX_LINES or track.place in suspects:
+            yield name_gpus([track.place], len(summary.origins) > 1), [track]
+        else:
+            nodes.setdefault(track.place.node, []).append(track)
+    for node, tracks in nodes.items():
+        yield f"{node or 'all'} (mean of {len(tracks)})", tracks
+
+
+def _points(
+    tracks: Sequence[Track], reading: str, scale: float, width: float, buckets: range
+) -> list[int | None]:
+    columns = zip(*(t.timelines[reading].means(width, buckets) for t in tracks), strict=True)
+    known = ([value for value in column if value is not None] for column in columns)
+    return [round(fmean(values) * scale) if values else None for values in known]
+
+
+def _marks(summary: Summary) -> Iterator[tuple[str, float, float | None]]:
+    """Findings, and the holdups that only show across nodes."""
+    local = {(finding.start, finding.cause) for _, finding in summary.findings}
+    yield from ((finding.kind, finding.start, finding.end) for _, finding in summary.findings)
+    for holdup in summary.holdups:
+        if (holdup.start, holdup.cause) not in local:
+            yield f"waiting for {name_gpus(holdup.suspects, True)}", holdup.start, holdup.end
+
+
+def _band(label: str, start: float, end: float) -> Json:
+    return {"label": words.printable(label), "start": start, "end": end}

@@ -1,0 +1,28 @@
+"""Names GPUs that may lie on many nodes."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpumond.model.gpu import Card
+from gpumond.model.words import gpu_names
+
+MAX_NAMED_NODES = 3
+
+
+class Place(NamedTuple):
+    """A GPU among those of many nodes."""
+
+    node: str | None
+    card: Card
+
+
+def name_gpus(places: Iterable[Place], with_nodes: bool) -> str:
+    """GPUs 0-6; GPU 7 on a and GPUs 0-7 on b; 63 GPUs on 8 nodes"""
+    indexes: dict[str | None, set[int]] = {}
+    for node, card in places:
+        indexes.setdefault(node, set()).add(card.index)
+    if len(indexes) > MAX_NAMED_NODES:
+        return f"{sum(map(len, indexes.values()))} GPUs on {len(indexes)} nodes"
+    return " and ".join(
+        gpu_names(each) + (f" on {node}" if with_nodes else "") for node, each in indexes.items()
+    )

@@ -1,0 +1,85 @@
+"""A report for a terminal."""
+
+from collections.abc import Iterator
+
+from gpumond.model.words import energy, printable, size
+from gpumond.report import cells
+from gpumond.report.document import Json, document
+from gpumond.report.summary import Summary
+from gpumond.report.terminal import describe_finding, paragraph, table
+
+BRIEF_ITEMS = 3
+TRACE_ROWS, NAME_LENGTH = 15, 70
+
+
+def brief(summary: Summary) -> str:
+    """The few lines that end a profiled run."""
+    report = document(summary)
+    lines = [*_head(report), *_advice(report, BRIEF_ITEMS)]
+    # Advice has told of the imbalances and the idle GPUs already.
+    told = ("power_util_mismatch", "straggler", "idle_allocation") if report["advice"] else ()
+    findings = {f["kind"]: f for f in report["findings"] if f["kind"] not in told}
+    lines += [describe_finding(f, cells.when(report, f)) for f in findings.values()]
+    return "\n".join(lines)
+
+
+def full(report: Json) -> str:
+    parts = ["\n".join(_head(report)), *_advice(report)]
+    parts += [describe_finding(f, cells.when(report, f)) for f in report["findings"]]
+    if report["findings_left_out"]:
+        parts.append(f"Left out: {cells.count(report['findings_left_out'], 'shorter finding')}.")
+    return "\n\n".join([*parts, *_tables(report), *_trace_tables(report)])
+
+
+def _head(report: Json) -> Iterator[str]:
+    if report["simulated"]:
+        yield f"{cells.SIMULATED}."
+    yield printable(f"{report['verdict']['text']}.")
+    yield from (paragraph(f"- {reason}") for reason in report["verdict"]["reasons"])
+    if report["gpus"]:
+        total = report["total"]
+        yield paragraph(cells.scope(report))
+        facts = [f"{state} {share:.0%}" for state, share in cells.shares(total).items()]
+        if total["energy_joules"] is not None:
+            facts.append(f"energy {energy(total['energy_joules'])}")
+        if total["peak_memory_bytes"] is not None:
+            facts.append(f"peak memory {size(total['peak_memory_bytes'])}")
+        if facts:
+            yield paragraph(", ".join(facts))
+
+
+def _advice(report: Json, limit: int | None = None) -> Iterator[str]:
+    for rank, advice in enumerate(report["advice"][:limit], 1):
+        title = printable(f"{rank}. {advice['title']} ({cells.stake(report, advice)})")
+        action = paragraph(f"Next: {advice['action']}")
+        yield "\n".join([title, paragraph(advice["evidence"]), action])
+
+
+def _tables(report: Json) -> Iterator[str]:
+    header, gpus = cells.figure_header(report), report["gpus"]
+    if gpus:
+        rows = [[cells.gpu_label(report, gpu), *cells.figure_cells(report, gpu)] for gpu in gpus]
+        if len(gpus) > 1:
+            rows.append(["all", *cells.figure_cells(report, report["total"])])
+        yield table(["GPU", *header], rows)
+    if report["phases"]:
+        rows = [
+            [cells.phase_label(phase), label, *cells.figure_cells(report, figures)]
+            for phase in report["phases"]
+            for label, figures in cells.phase_rows(report, phase)
+        ]
+        yield table(["Phase", "GPU", *header], rows)
+
+
+def _trace_tables(report: Json) -> Iterator[str]:
+    for name, rows in (report["trace"] or {}).items():
+        if rows:
+            shown = ([*cells.trace_cells(row), _short(row["name"])] for row in rows[:TRACE_ROWS])
+            text = table([*cells.TRACE_FIGURES, cells.TRACE_TABLES[name]], shown)
+            more = len(rows) - TRACE_ROWS
+            yield text + (f"\nand {more} more, which --json lists" if more > 0 else "")
+
+
+def _short(name: str) -> str:
+    name = name.removeprefix("void ").replace("at::native::", "")
+    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 3] + "..."

@@ -1,0 +1,117 @@
+"""Streams the events of a Chrome trace, as PyTorch's profiler writes it, plain or in gzip."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from gpumond.model.errors import UserError
+from gpumond.model.words import size
+
+MAX_TRACE = 2 * 2**30  # unpacked
+MAX_VALUE = 16 * 2**20  # one event, or one item beside the events
+CHUNK = 2**20
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)  # PyTorch leaves control characters in names as they are
+
+
+def read_trace(path: str) -> Iterator[tuple[str, Any]]:
+    """Each event as ("traceEvents", event), and the other items of the file as (key, value)."""
+    try:
+        with Path(path).open("rb") as file:
+            if Path(path).stat().st_size > MAX_TRACE:
+                raise _too_large()
+            yield from _Scanner(_text(file)).items()
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _too_large() -> ValueError:
+    return ValueError(f"a trace may hold {size(MAX_TRACE)} at most; profile fewer steps")
+
+
+def _text(file: io.BufferedReader) -> IO[str]:
+    data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    encoding = json.detect_encoding(data.peek(4)[:4])
+    return io.TextIOWrapper(cast(IO[bytes], data), encoding, errors="replace")
+
+
+class _Scanner:
+    """Walks the two outer levels of the JSON, and leaves each value within to the json module."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+        self._buffer, self._at = "", 0
+        self._read = 0
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        if self._peek() == "[":
+            yield from self._events()
+        elif self._peek() == "{":
+            for _ in self._members("{}"):
+                key = self._value()
+                self._take(":")
+                if key == "traceEvents":
+                    yield from self._events()
+                else:
+                    yield str(key), self._value()
+        else:
+            raise ValueError("not a PyTorch profiler trace; save one with export_chrome_trace()")
+        if self._peek():
+            raise self._broken("more follows the trace, so this is some other kind of file")
+
+    def _events(self) -> Iterator[tuple[str, Any]]:
+        for _ in self._members("[]"):
+            yield "traceEvents", self._value()
+
+    def _members(self, brackets: str) -> Iterator[None]:
+        self._take(brackets[0])
+        while self._peek() != brackets[1]:
+            yield
+            if self._peek() != brackets[1]:
+                self._take(",")
+        self._at += 1
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._buffer, self._at)
+            except RecursionError:
+                raise self._broken("nested too deeply") from None
+            except ValueError:
+                if len(self._buffer) - self._at > MAX_VALUE or not self._fill():
+                    problem = f"a value is not JSON, is cut off or is over {size(MAX_VALUE)}"
+                    raise self._broken(problem) from None
+            else:
+                # A number near the end of the buffer may go on in the next chunk.
+                if len(self._buffer) - end > 2 or not self._fill():
+                    self._at = end
+                    return value
+
+    def _take(self, mark: str) -> None:
+        if (found := self._peek()) != mark:
+            raise self._broken(f"expected '{mark}'" if found else "the trace is cut off")
+        self._at += 1
+
+    def _peek(self) -> str:
+        while True:
+            self._at = cast(re.Match[str], _SPACE.match(self._buffer, self._at)).end()
+            if self._at < len(self._buffer) or not self._fill():
+                return self._buffer[self._at : self._at + 1]
+
+    def _fill(self) -> bool:
+        if not (chunk := self._text.read(CHUNK)):
+            return False
+        self._read += len(chunk)
+        if self._read > MAX_TRACE:
+            raise _too_large()
+        self._buffer, self._at = self._buffer[self._at :] + chunk, 0
+        return True
+
+    def _broken(self, problem: str) -> ValueError:
+        return ValueError(f"at character {self._read - len(self._buffer) + self._at}: {problem}")

@@ -1,0 +1,78 @@
+"""The fixed words of the advice."""
+
+# By kind: the title, and what to do.
+WORDING = {
+    "fewer_gpus": (
+        "Ask for fewer GPUs",
+        "Ask only for the GPUs that the program uses; the job will also start sooner. If it was "
+        "meant to use them all, start one process for each GPU (torchrun, or srun with one task "
+        "a GPU) and check CUDA_VISIBLE_DEVICES.",
+    ),
+    "input_pipeline": (
+        "The input pipeline starves the GPUs",
+        "Give the data loader more workers and the job more CPUs (num_workers, --cpus-per-task), "
+        "keep the workers alive between epochs, read from a local disk, or decode on the GPU. If "
+        "the loader is not what is slow, line_profiler on the training loop shows what is.",
+    ),
+    "slow_rank": (
+        "One rank holds the rest up",
+        "Compare that rank with another in the PyTorch profiler or Nsight Systems.",
+    ),
+    "outside_wait": (
+        "The GPUs wait for something that these files do not show",
+        "If the job has other nodes, give all their files to one `gpumond report`. If not, look "
+        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO.",
+    ),
+    "host_copies": (
+        "Host-to-device copies dominate",
+        "Send less: keep data on the GPU, or send it small (uint8, cropped) and convert it there. "
+        "Copy from pinned memory (pin_memory=True, non_blocking=True), on a stream of its own so "
+        "that copies overlap kernels.",
+    ),
+    "tensor_cores": (
+        "Tensor cores go unused",
+        "If the work is matrix products or convolutions, run it in bf16 (torch.autocast) or allow "
+        "TF32, and keep dimensions multiples of 8. Other arithmetic cannot use them.",
+    ),
+    "larger_batch": (
+        "Memory leaves room for a larger batch",
+        "The kernels are too small to fill the GPU. Double the batch while it fits, and adjust "
+        "the learning rate. If the batch must stay, try torch.compile or CUDA graphs, or a "
+        "smaller GPU.",
+    ),
+    "small_kernels": (
+        "Kernels are too small to keep the GPUs busy",
+        "The host cannot launch them as fast as they finish. Fuse them with torch.compile, replay "
+        "them as a CUDA graph, and keep .item() and printing out of the inner loop.",
+    ),
+    "long_idle": (
+        "The GPUs stand idle for long stretches",
+        "Move downloads, preprocessing and analysis into jobs with no GPU, cache what is "
+        "compiled, and save checkpoints in the background.",
+    ),
+}
+
+# By a finding's cause: how the evidence ends, and what to do.
+HOLDUP_CAUSES: dict[str | None, tuple[str, str]] = {
+    None: ("", WORDING["slow_rank"][1]),
+    "host_stall": (
+        ", where the host does not keep up",
+        "Look at what that rank does on the CPU and the others do not: data loading, logging, "
+        "checkpoints, evaluation, or a poor CPU binding. line_profiler shows the line.",
+    ),
+    "more_work": (
+        ", where there is more work to do",
+        "Even out the work: batches of equal length, or another split of the model. Nsight "
+        "Systems or the PyTorch profiler shows the kernels that take longer on that rank.",
+    ),
+    "slowed": (
+        ", where heat or a power cap holds the clock down",
+        "This is the machine and not your program: tell the cluster's operators, and ask for "
+        "another node meanwhile (--exclude).",
+    ),
+    "link": (
+        ", where an NVLink is degraded",
+        "This is the machine and not your program: send the output of `gpumond nvlink` to the "
+        "cluster's operators, and ask for another node meanwhile (--exclude).",
+    ),
+}
