@@ -1,0 +1,90 @@
+"""gpumond analyze: the daemon's detector, run over a file."""
+
+import argparse
+import json
+import time
+from typing import Any
+
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
+from gpumond.daemon import layers
+from gpumond.daemon.config import Config
+from gpumond.daemon.replay import analyze
+from gpumond.detect.thresholds import Thresholds
+from gpumond.model.words import printable, size, span
+from gpumond.report.terminal import describe_finding, table
+from gpumond.sources.logs.options import Remarks
+from gpumond.sources.logs.reader import read_log
+
+Json = dict[str, Any]
+
+_HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle Dropped"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="nvidia-smi's CSV or dmon, or a recording; - is standard input"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_log_arguments(parser)
+    layers.add_flags(parser, Thresholds, "detect.")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Our --interval is not the daemon's.
+    thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
+    remarks = Remarks()
+    result = analyze(*read_log(args.file, log_options(args), remarks), thresholds, remarks)
+    print_notes(args.file, remarks)
+    print(json.dumps(result, indent=2) if args.json else _text(result))
+    return 0
+
+
+def _text(result: Json) -> str:
+    count = len(result["gpus"])
+    title = [
+        result["simulated"] and "SIMULATED",
+        result["node"],
+        f"{count} GPU{'s' * (count != 1)}",
+        f"{span(result['seconds'])} from {_moment(result, result['start'])}",
+    ]
+    findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]
+    parts = [
+        printable(", ".join(filter(None, title))),
+        table(_HEADER.split(), map(_row, result["gpus"])),
+        *(findings or ["No findings."]),
+    ]
+    return "\n\n".join(parts)
+
+
+def _row(gpu: Json) -> list[object]:
+    def show(key: str, form: str) -> str | None:
+        return None if gpu[key] is None else form.format(gpu[key])
+
+    total = sum(gpu["state_seconds"].values())
+    return [
+        gpu["index"],
+        gpu["model"],
+        gpu["samples"],
+        show("mean_utilization_ratio", "{:.0%}"),
+        *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
+        None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
+        *(
+            f"{gpu['state_seconds'][state] / total:.0%}"
+            if total > gpu["state_seconds"]["unknown"]
+            else None
+            for state in ("working", "waiting", "idle")
+        ),
+        sum(gpu["rejected"].values()),
+    ]
+
+
+def _when(result: Json, finding: Json) -> str:
+    end = "the end" if finding["end"] is None else _moment(result, finding["end"])
+    return f"from {_moment(result, finding['start'])} to {end}"
+
+
+def _moment(result: Json, seconds: float) -> str:
+    if result["dated"]:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"

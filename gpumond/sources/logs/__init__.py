@@ -1,0 +1,1 @@
+"""Frames from files: nvidia-smi logs as people save them, and our own recordings."""

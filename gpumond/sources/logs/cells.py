@@ -1,0 +1,84 @@
+"""A cell's text as a number in base units."""
+
+import re
+
+from gpumond.model.readings import READINGS
+from gpumond.sources.logs.columns import Column
+
+_REMEMBERED = 4096
+_ABSENT = re.compile(
+    r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
+    r"|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
+    re.IGNORECASE,
+)
+_WORDS = {"active": 1, "not active": 0, "yes": 1, "no": 0, "true": 1, "false": 0}
+_NUMBER = re.compile(r"([-+]?(?:[0-9.,]*[0-9][.,]?(?:e[-+]?[0-9]+)?|inf))(\D*)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}(\1[0-9]{3})*")
+_NOISE = re.compile(r"[\s'\u2019\ufffd\u00b0\u200b\ufeff]")
+
+
+def clean(text: str) -> str:
+    """Without the padding and the guards that spreadsheets put round a cell."""
+    return text.strip().removeprefix("=").strip("\"'\u200b\ufeff \t")
+
+
+def is_absent(text: str) -> bool:
+    return _ABSENT.fullmatch(clean(text)) is not None
+
+
+def split_number(text: str, whole: bool = False) -> tuple[float, str]:
+    """The number and its unit. In a column of `whole` numbers, 1,980 and 1.980 are both 1980."""
+    text = _NOISE.sub("", clean(text)).lower().replace("\u2212", "-")
+    if len(text) > 40 or not (match := _NUMBER.fullmatch(text)):
+        raise ValueError(text)
+    digits, unit = match.groups()
+    grouped = _GROUPED.fullmatch(digits)
+    if grouped and (whole or grouped[2]):
+        digits = digits.replace(grouped[1], "")
+    elif "." in digits and "," in digits:
+        digits = digits.replace(min(".,", key=digits.rindex), "")
+    return float(digits.replace(",", ".")), unit
+
+
+class Cells(dict[str, float | None]):
+    """Look a text up for its value: None if it has none, ValueError if it is no number.
+
+    A value that cannot be true is None too, and its reading is appended to `rejected`.
+    """
+
+    def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
+        self._name, self._units, self._scale = column.meaning, column.units, column.scale
+        self._high = READINGS[self._name].high if self._name in READINGS else 1
+        self._rejected = rejected
+        self._whole = self._scale in (2**20, 1e6)  # the driver gives whole MiB and MHz
+        self._commas = commas  # the file's decimal mark, so that a dot may group thousands
+        self._padding = " \n" + {1: "W", 0.01: "%"}.get(self._scale, "")
+
+    def __missing__(self, text: str) -> float | None:
+        value: float | None
+        try:
+            if self._whole and self._commas:
+                raise ValueError
+            value = float(text.rstrip(self._padding)) * self._scale
+        except ValueError:
+            value = self._parse(text)
+        if value is not None and not 0 <= value <= self._high:
+            if value == value:  # NaN is how scripts write "no value"
+                self._rejected.append(self._name)
+            return None
+        if len(self) < _REMEMBERED and len(text) < 50:
+            self[text] = value
+        return value
+
+    def _parse(self, text: str) -> float | None:
+        word = clean(text).lower()
+        if is_absent(word):
+            return None
+        if "" in self._units and word in _WORDS:
+            return _WORDS[word]
+        if "" in self._units and word.startswith("0x") and len(word) < 20:
+            return int(word, 16)
+        number, unit = split_number(word, self._whole and (self._commas or "," in word))
+        if unit and unit not in self._units:
+            raise ValueError(text)
+        return number * (self._units[unit] if unit else self._scale)

@@ -1,0 +1,158 @@
+"""What a column holds, going by its name."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpumond.model.readings import KIB, MIB, ClockReason
+
+UTILIZATION, POWER, LIMIT = "utilization_ratio", "power_watts", "power_limit_watts"
+
+_SHARE = {"%": 0.01, "percent": 0.01, "percentage": 0.01, "pct": 0.01, "perc": 0.01}
+_SHARE |= {"ratio": 1, "frac": 1, "fraction": 1}
+_WATTS = {"w": 1, "watt": 1, "watts": 1, "mw": 0.001, "milliwatts": 0.001, "kw": 1000}
+# Scripts write MB and GB for the driver's MiB and GiB, and so does dmon.
+_BYTES = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
+_BYTES |= {"b": 1, "bytes": 1}
+_HERTZ = {"mhz": 1e6, "ghz": 1e9, "hz": 1}
+_CELSIUS = {"c": 1, "celsius": 1, "degc": 1}
+_RATE = {"mbps": MIB, "kbps": KIB, "gbps": 2**30}
+_SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
+_SECONDS |= {"ns": 1e-9, "minutes": 60, "hours": 3600}
+_NONE = {"": 1, "errs": 1, "bool": 1}
+
+# Each meaning's units (the first is nvidia-smi's) and names (the first is preferred).
+# A name is a set of words; all others must be fillers, so that cpu_util is not utilization.
+_MEANINGS: dict[str, tuple[dict[str, float], str]] = {
+    "time": (
+        _SECONDS,
+        "timestamp, time stamp, date time, time, ts, unix, epoch, iso, wall, utc, elapsed, t,"
+        "uptime, monotonic, clock time",
+    ),
+    "date": (_NONE, "date, day"),
+    "index": (_NONE, "index, id, number, minor number"),
+    "uuid": (_NONE, "uuid"),
+    "bus": (_NONE, "pci bus id, bus id, pci id"),
+    "serial": (_NONE, "serial"),
+    "model": (_NONE, "name, model name, product name, type"),
+    "count": (_NONE, "count"),
+    "node": (_NONE, "hostname, host, node, host name, node name, nodename"),
+    "job": (_NONE, "job id, jobid, job, slurm job id"),
+    "phase": (_NONE, "phase"),
+    UTILIZATION: (_SHARE, "util, sm util, sm, used, core util, compute util, duty cycle, gpuutil"),
+    "memory_activity_ratio": (
+        _SHARE,
+        "mem util, mem copy util, mem bw util, mem bandwidth util, mem controller util, memutil",
+    ),
+    POWER: (_WATTS, "power draw, power, power used, draw, power draw instant, power instant"),
+    LIMIT: (_WATTS, "enforced power limit, power limit, power cap, limit, plimit"),
+    "memory_used_bytes": (_BYTES, "mem used, used, mem, memused"),
+    "memory_total_bytes": (_BYTES, "mem total, total, memtotal"),
+    "sm_clock_hertz": (_HERTZ, "clock sm, pclk, clock graphics, clock gr, clock core, clock, sm"),
+    "memory_clock_hertz": (_HERTZ, "clock mem, mclk"),
+    "temperature_celsius": (_CELSIUS, "temp, gtemp, core temp"),
+    "memory_temperature_celsius": (_CELSIUS, "temp mem, mtemp"),
+    "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
+    "decoder_utilization_ratio": (_SHARE, "util decoder, dec util, dec"),
+    "sm_activity_ratio": (_SHARE, "smutil"),
+    "tensor_activity_ratio": (_SHARE, "mmaact"),
+    "pcie_receive_bytes_per_second": (_RATE, "rxpci"),
+    "pcie_transmit_bytes_per_second": (_RATE, "txpci"),
+    "ecc_corrected_errors_total": (_NONE, "ecc errors corrected volatile total"),
+    "ecc_uncorrected_errors_total": (_NONE, "ecc errors uncorrected volatile total"),
+    "row_remap_pending": (_NONE, "remapped rows pending"),
+    "row_remap_failed": (_NONE, "remapped rows failure"),
+    "clock_reasons": (_NONE, "clock throttle reasons active, clock throttle reasons,"
+                             "throttle reasons, throttle reasons active"),
+}  # fmt: skip
+# Columns that each hold one bit of clock_reasons.
+REASONS = {
+    "sw power cap": ClockReason.POWER_CAP,
+    "hw slowdown": ClockReason.HARDWARE_SLOWDOWN,
+    "sw thermal slowdown": ClockReason.SOFTWARE_THERMAL,
+    "hw thermal slowdown": ClockReason.HARDWARE_THERMAL,
+    "hw power brake slowdown": ClockReason.POWER_BRAKE,
+}
+_MEANINGS |= {reason: (_NONE, f"clock throttle reasons {reason}, {reason}") for reason in REASONS}
+
+_SYNONYMS = {
+    other: word
+    for word, others in {
+        "util": "utilization utilisation utl load busy",
+        "used": "usage use consumption consumed",
+        "mem": "memory vram fb",
+        "power": "pwr pow wattage",
+        "temp": "temperature",
+        "clock": "clocks clk freq frequency",
+        "throttle": "event",
+        "index": "idx",
+        "number": "num no",
+        "timestamp": "datetime timestamps",
+    }.items()
+    for other in others.split()
+}
+_OF_GPU = {"gpu", "device", "card", "cuda"}
+_FILLERS = _OF_GPU | {"current", "cur", "average", "avg", "mean", "in", "deg", "rate"}
+_FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "gpus"}
+_TIME_WORDS = {"timestamp", "time", "ts", "t", "unix", "epoch", "iso", "wall", "utc", "elapsed"}
+_TIME_FILLERS = {"local", "sample", "rel", "relative", "host", "date", "clock", "8601", "unixtime"}
+_UNITS = {unit for units, _ in _MEANINGS.values() for unit in units}
+_NAMES = [
+    (frozenset(name.split()), meaning, rank)
+    for meaning, (_, names) in _MEANINGS.items()
+    for rank, name in enumerate(names.split(","))
+]
+
+
+class Column(NamedTuple):
+    meaning: str  # a reading's name, or time, index and so on
+    rank: int = 0  # of two columns with one meaning, the lower is used
+    unit: str | None = None
+    gpu: int | None = None  # where a row holds every GPU, as with gpu0_power
+
+    @property
+    def units(self) -> dict[str, float]:
+        return _MEANINGS[self.meaning][0]
+
+    @property
+    def scale(self) -> float:
+        return self.units[self.unit or next(iter(self.units))]
+
+
+@lru_cache(1024)
+def recognize(title: str) -> Column | None:
+    words = _words(title)
+    unit = next((word for word in reversed(words) if word in _UNITS), None)
+    numbers = [int(word) for word in words if word.isdigit() and len(word) < 4]
+    of_gpu = not _OF_GPU.isdisjoint(words)
+    name = {_SYNONYMS.get(w, w) for w in words if not (w.isdigit() and len(w) < 4)}
+    name -= _FILLERS | _UNITS
+    if len(numbers) > 1:
+        return None
+    gpu = numbers[0] if numbers else None
+    if not name:
+        return _without_name(unit, of_gpu, gpu)
+    for known, meaning, rank in _NAMES:
+        if name == known and (unit is None or unit in _MEANINGS[meaning][0]):
+            return Column(meaning, rank - 100 * (of_gpu and meaning == "index"), unit, gpu)
+    if name & _TIME_WORDS and name <= _TIME_WORDS | _TIME_FILLERS and unit in (None, *_SECONDS):
+        return Column("time", 20 if name & {"elapsed", "rel", "relative"} else 5, unit)
+    return None
+
+
+def _without_name(unit: str | None, of_gpu: bool, gpu: int | None) -> Column | None:
+    if unit in _WATTS:
+        return Column(POWER, 20, unit, gpu)
+    if unit in _SHARE and of_gpu:
+        return Column(UTILIZATION, 20, unit, gpu)
+    if unit in _SECONDS and gpu is None:
+        return Column("time", 20, unit)
+    return Column("index", -100) if of_gpu and unit is None and gpu is None else None
+
+
+def _words(title: str) -> list[str]:
+    title = re.sub(r"(?i)([kmg])i?b/s", r" \1bps ", title)
+    title = re.sub(r"(?i)(?<![a-z])([kmg]ib|[mg]hz|mw)(?![a-z])", lambda m: m[0].lower(), title)
+    title = re.sub(r"([KMG]iB|[MG]Hz)", lambda m: f" {m[0].lower()} ", title)
+    title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)
+    return re.findall(r"[a-z]+|[0-9]+|%", title.lower())

@@ -1,0 +1,51 @@
+"""What the user says of a log, and what the reader has to say back."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+MAX_GPUS = 256
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    columns: tuple[str, ...] = ()
+    groups: tuple[frozenset[int], ...] = ()
+    power_limit: float | None = None
+    interval: float | None = None
+    gpus: int | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    node: str | None = None
+
+
+class Remarks:
+    """All that was assumed, skipped or moved. It is complete once the frames have run out."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._shifts: list[tuple[float, float]] = []
+
+    def note(self, text: str) -> None:
+        self._first.setdefault(text, text)
+
+    def count(self, topic: str, text: str) -> None:
+        """Of one topic, the first text is kept and the others are counted."""
+        self._first.setdefault(topic, text)
+        self._counts[topic] += 1
+
+    def notes(self) -> list[str]:
+        return [
+            text + (f" (and {more} more like it)" if (more := self._counts[topic] - 1) > 0 else "")
+            for topic, text in self._first.items()
+        ]
+
+    def shift(self, since: float, seconds: float) -> None:
+        """From this frame time on, frames are so many seconds ahead of the file's own clock."""
+        self._shifts.append((since, seconds))
+
+    def clock_offset(self, time: float) -> float:
+        """Add it to a frame's time for the time that the file gives."""
+        place = bisect_right(self._shifts, time, key=lambda shift: shift[0])
+        return -self._shifts[place - 1][1] if place else 0
