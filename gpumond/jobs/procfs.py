@@ -1,0 +1,119 @@
+"""What /proc tells anyone about a process. One that has gone, or is hidden, is None."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+MAX_DEPTH = 64
+
+_FIELD = re.compile(r"^(Name|State|PPid|Uid|NSsid):\t(.*)", re.MULTILINE)
+_STEP_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
+
+
+class Task(NamedTuple):
+    pid: int
+    name: str
+    parent: int
+    uid: int
+    stopped: bool
+    leads_session: bool
+
+
+# pathlib would cost more than these reads do, and they are made on every tick.
+def read(path: str, limit: int = 2**16) -> str | None:
+    data = read_bytes(path, limit)
+    return None if data is None else data.decode(errors="replace")
+
+
+def read_bytes(path: str, limit: int) -> bytes | None:
+    data = b""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hold us up
+        try:
+            while chunk := os.read(descriptor, min(4096, limit - len(data))):
+                data += chunk
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data
+
+
+def entries(path: str) -> "list[os.DirEntry[str]] | None":
+    try:
+        with os.scandir(path) as found:
+            return list(found)
+    except OSError:
+        return None
+
+
+def pids_in(path: str) -> list[int]:
+    return [int(word) for word in (read(path) or "").split() if word.isdecimal()]
+
+
+class Procfs:
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def exists(self, pid: int) -> bool:
+        return os.access(f"{self.root}/{pid}", os.F_OK)
+
+    def task(self, pid: int) -> Task | None:
+        fields = dict(_FIELD.findall(read(f"{self.root}/{pid}/status") or ""))
+        try:
+            return Task(
+                pid,
+                fields["Name"],
+                int(fields["PPid"]),
+                int(fields["Uid"].split()[0]),
+                fields["State"].startswith("T"),
+                fields.get("NSsid", "").split()[:1] == [str(pid)],
+            )
+        except (KeyError, IndexError, ValueError):
+            return None
+
+    def lineage(self, pid: int) -> list[Task]:
+        """The process, its parent, and so on up."""
+        tasks: list[Task] = []
+        while pid and len(tasks) < MAX_DEPTH and (task := self.task(pid)):
+            tasks.append(task)
+            pid = task.parent
+        return tasks
+
+    def named(self, *names: str) -> Iterator[Task]:
+        """Root's processes of these names. This visits every process, so call it rarely."""
+        for entry in entries(self.root) or ():
+            if entry.name.isdecimal() and (read(f"{entry.path}/comm") or "").rstrip() in names:
+                task = self.task(int(entry.name))
+                if task and task.uid == 0:
+                    yield task
+
+    def children(self, pid: int) -> list[int]:
+        return pids_in(f"{self.root}/{pid}/task/{pid}/children")
+
+    def cgroups(self, pid: int) -> str:
+        return read(f"{self.root}/{pid}/cgroup") or ""
+
+    def command(self, pid: int) -> list[str]:
+        """Blocks while the process is stuck holding its memory map, as in a sick driver."""
+        return (read(f"{self.root}/{pid}/cmdline") or "").split("\0")
+
+    def job_served(self, task: Task | None) -> str | None:
+        """The job of a slurmstepd. Anyone can take its title, but only root's counts."""
+        if not task or task.uid != 0 or task.name != "slurmstepd":
+            return None
+        title = _STEP_TITLE.match(self.command(task.pid)[0])
+        return title[1] if title else None
+
+    def job_above(self, lineage: list[Task]) -> str | None:
+        return next(filter(None, map(self.job_served, reversed(lineage))), None)
+
+    def all_stopped(self, pids: Iterable[int]) -> bool:
+        """Whether there are processes and all are stopped, but for the extern step's sleep."""
+        stopped = False
+        for task in filter(None, map(self.task, pids)):
+            if not task.stopped and (task.uid, task.name) != (0, "sleep"):
+                return False
+            stopped |= task.stopped
+        return stopped
