@@ -1,0 +1,118 @@
+"""Running totals of one GPU's readings, from which any window's means cost one subtraction."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from math import hypot
+from operator import add, sub
+from typing import NamedTuple
+
+_BUCKETS = 400  # an hour's worth, or that many readings where they are sparse
+_JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
+
+# Count, sum and sum of squares of utilization, power and memory activity; readings without
+# memory activity; count and sum of clocks; seconds spent spinning.
+Totals = tuple[float, ...]
+
+
+class Window(NamedTuple):
+    """Means and variances of the readings after `start`, up to `end`."""
+
+    start: float
+    end: float
+    samples: float
+    busy: float
+    busy_variance: float
+    watts: float
+    watts_variance: float
+    memory: float | None
+    memory_variance: float
+    memory_silent: float  # share of the readings in which no memory moved
+    clock: float | None
+    spinning: float  # share of the time
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def independent(self) -> float:
+        """NVML averages over up to a second, so faster readings repeat each other."""
+        return max(1, min(self.samples, self.end - self.start))
+
+
+class Mark(NamedTuple):
+    """A point to measure from, which stays good when the history has moved on."""
+
+    time: float
+    totals: Totals
+
+
+class History:
+    def __init__(self) -> None:
+        self.edges = [0.0]  # when each bucket ended
+        self._totals: list[Totals] = [(0,) * 13]
+
+    def restart(self, time: float) -> None:
+        self.edges, self._totals = [time], self._totals[-1:]
+
+    def append(
+        self,
+        end: float,
+        busy: Sequence[float],
+        watts: Sequence[float],
+        memory: Sequence[float],
+        clock: float | None,
+        spinning: bool,
+    ) -> None:
+        bucket = (
+            len(busy), sum(busy), hypot(*busy) ** 2,
+            len(watts), sum(watts), hypot(*watts) ** 2,
+            len(memory), sum(memory), hypot(*memory) ** 2, memory.count(0),
+            1 if clock else 0, clock or 0,
+            end - self.edges[-1] if spinning else 0,
+        )  # fmt: skip
+        self._totals.append(tuple(map(add, self._totals[-1], bucket)))
+        self.edges.append(end)
+        if len(self.edges) > _BUCKETS + 50:
+            del self.edges[:50], self._totals[:50]
+
+    def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
+        """The newest stretch that has both that length and that many readings, or all there is."""
+        edges, totals = self.edges, self._totals
+        first = min(self._index(edges[-1] - seconds), max(0, len(edges) - 2))
+        while first and totals[-1][0] - totals[first][0] < samples:
+            first -= 1
+        if not_before > edges[first]:
+            first = min(self._index(not_before), len(edges) - 2)
+        return _window(edges[first], totals[first], edges[-1], totals[-1])
+
+    def between(self, start: float, end: float) -> Window | None:
+        first, last = self._index(start), self._index(end)
+        return _window(self.edges[first], self._totals[first], self.edges[last], self._totals[last])
+
+    def mark(self, time: float) -> Mark:
+        index = self._index(time)
+        return Mark(self.edges[index], self._totals[index])
+
+    def since(self, mark: Mark) -> Window | None:
+        return _window(*mark, self.edges[-1], self._totals[-1])
+
+    def _index(self, time: float) -> int:
+        return (bisect_right(self.edges, time + _JITTER) or 1) - 1
+
+
+def _window(start: float, before: Totals, end: float, after: Totals) -> Window | None:
+    n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clock, spun = map(sub, after, before)
+    if not n or not n_w or end <= start:
+        return None
+    u, w = u / n, w / n_w
+    m = m / n_m if n_m else 0
+    # Rounding can leave the variance of a flat reading a hair below zero, hence abs.
+    return Window(
+        start, end, n,
+        u, abs(uu / n - u * u),
+        w, abs(ww / n_w - w * w),
+        m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, silent / n_m if n_m else 0,
+        clock / n_clock if n_clock else None,
+        spun / (end - start),
+    )  # fmt: skip

@@ -1,0 +1,71 @@
+"""What the driver's XID codes mean, whose fault they are, and what to do about them."""
+
+from typing import NamedTuple
+
+
+class XidMeaning(NamedTuple):
+    meaning: str
+    hardware: bool  # the card's or its firmware's, and not the application's
+    needs_reset: bool
+    action: str
+
+
+_DEBUG = "Restart the job, and run it under compute-sanitizer if that recurs."
+_RESTART = "Restart the job. Suspect the GPU only if unrelated jobs meet the same error."
+_RESET = "Drain the node and reset the GPU."
+_VENDOR = "Drain the node, reset the GPU, and send nvidia-bug-report.sh's output to the vendor."
+_WATCH = "Nothing for now. Tell the vendor if it recurs."
+_KERNEL_LOG = "Look for the XID in the kernel log, which has the details."
+
+
+def _application(meaning: str, action: str = _RESTART) -> XidMeaning:
+    return XidMeaning(meaning, False, False, action)
+
+
+def _handled(meaning: str, action: str = _WATCH) -> XidMeaning:
+    return XidMeaning(meaning, True, False, action)
+
+
+def _fatal(meaning: str, action: str = _RESET) -> XidMeaning:
+    return XidMeaning(meaning, True, True, action)
+
+
+_XIDS = {
+    8: _application("work on a channel timed out"),
+    13: _application("a kernel raised an exception, such as an access out of range", _DEBUG),
+    31: _application("a kernel touched an address that is not mapped", _DEBUG),
+    32: _application("a command stream was corrupt"),
+    43: _application("a channel was stopped after a fault in the application", _DEBUG),
+    45: _application("channels were cleaned up after a kill or an earlier error", "Nothing."),
+    48: _fatal("a double-bit ECC error"),
+    62: _fatal("an internal microcontroller halted"),
+    63: _handled("a bad memory row or page was set aside", "Reset the GPU when it is next free."),
+    64: _fatal("a bad memory row or page could not be set aside", _VENDOR),
+    68: _application("the video decoder raised an exception"),
+    69: _application("the graphics engine was given an illegal command"),
+    74: _fatal("an NVLink error", "Read `gpumond nvlink -e`, drain the node and reset the GPU."),
+    79: _fatal("the GPU fell off the bus", "Drain and reboot the node; check power and seating."),
+    92: _handled("a high rate of single-bit ECC errors"),
+    94: _handled("a memory error, confined to one job", "Restart that job; others may go on."),
+    95: _fatal("a memory error that was not confined to one job"),
+    109: _application("a context switch timed out", "Restart the job; reset the GPU if it recurs."),
+    110: _fatal("a security fault"),
+    119: _fatal("the GSP firmware did not answer in time"),
+    120: _fatal("the GSP firmware failed"),
+    121: _handled("a corrected error on the link between CPU and GPU"),
+    136: _fatal("a link failed to train", "Drain the node, reset the GPU and inspect the link."),
+    137: _application("an access over NVLink that was not permitted", _DEBUG),
+    140: _fatal("an ECC error that could not be recovered"),
+    143: _fatal("the GPU failed to initialise", _VENDOR),
+    # Only the kernel log says whether these are fatal; the driver's recovery action follows suit.
+    **dict.fromkeys(range(144, 151), _handled("an NVLink 5 error", _KERNEL_LOG)),
+    154: _application("the driver changed its advice on recovery", "Run `gpumond check`."),
+    171: _fatal("an uncorrectable error in DRAM"),
+    172: _fatal("an uncorrectable error in SRAM"),
+}
+# An unknown code must never drain a node.
+_UNKNOWN = _application("an error that gpumond does not know", _KERNEL_LOG)
+
+
+def explain(code: int) -> XidMeaning:
+    return _XIDS.get(code, _UNKNOWN)
