@@ -76,13 +76,14 @@ class WebConfig:
             raise ValueError(f"cannot read {path}: {error.strerror}") from None
 
     def _build(self, sections: dict[str, Any]) -> Policy:
-        http = sections.get("http_server_config", {})
+        http = _given(sections.get("http_server_config"))
         if http.get("http2", "false").lower() not in ("false", "no", "off"):
             raise ValueError("http_server_config.http2 is not supported; only false is")
-        policy = Policy(headers=http.get("headers", {}))
-        if section := sections.get("tls_server_config"):
+        policy = Policy(headers=_given(http.get("headers")))
+        if sections.get("tls_server_config"):  # even if a template has left its values blank
             from gpumond.export.web.tls import Tls
 
+            section = _given(sections["tls_server_config"])
             files = {key: self._path.parent / section[key] for key in _FILES if key in section}
             for path in files.values():
                 self._read(path)  # OpenSSL would not say which one it cannot open
@@ -112,18 +113,17 @@ def parse(data: bytes) -> dict[str, Any]:
 def _mapping(node: yaml.Node, shape: Any, place: str) -> dict[str, Any]:
     if not isinstance(node, yaml.MappingNode):
         raise ValueError(f"{place.rstrip('.') or 'the file'} must hold keys and values")
-    values, seen = {}, set()
+    values: dict[str, Any] = {}
     for key_node, value in node.value:
         key = _text(key_node, f"a key of {place.rstrip('.') or 'the file'}")
-        if key in seen:
+        if key in values:
             raise ValueError(f"{place}{key} is given twice")
-        seen.add(key)
         if shape is dict:  # a user with no hash is an error, not one user fewer
             values[key] = _text(value, place + key)
         elif key not in shape:
             raise ValueError(f"{place}{key} is not supported; these are: {', '.join(shape)}")
-        elif not _is_null(value) and (content := _value(value, shape[key], place + key)):
-            values[key] = content
+        else:
+            values[key] = None if _is_null(value) else _value(value, shape[key], place + key)
     return values
 
 
@@ -143,6 +143,10 @@ def _text(node: yaml.Node, place: str) -> str:
     ):
         raise ValueError(f"{place} must be one line of text")
     return text
+
+
+def _given(section: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (section or {}).items() if value}
 
 
 def _is_null(node: yaml.Node) -> bool:
