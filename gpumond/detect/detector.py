@@ -51,13 +51,13 @@ class Detector:
             self._must_regroup |= urgent
             self._allocation = frame.allocation
         for gpu in frame.gpus:
-            card, values, read_at, _, _, _, _, xids, fault, _ = gpu
+            card, values, read_at = gpu.card, gpu.values, gpu.read_at
             track = tracks.get(card.uuid or str(card.index))
             if (
                 track is None
                 or not track.is_ordinary
-                or xids
-                or fault
+                or gpu.xids
+                or gpu.fault
                 or read_at is None
                 or len(values) > track.most_values  # `check` must see health on the first reading
             ):
