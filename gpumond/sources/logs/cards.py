@@ -4,7 +4,7 @@ import re
 
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
-from gpumond.sources.logs.cells import clean, is_absent
+from gpumond.sources.logs.cells import NO_CELL, clean, is_absent
 from gpumond.sources.logs.options import MAX_GPUS
 
 IDENTITY = ("index", "uuid", "bus", "serial", "model")
@@ -22,10 +22,10 @@ class Cards(dict[tuple[str, ...], Card]):
 
     def __missing__(self, cells: tuple[str, ...]) -> Card:
         index, uuid, bus, serial, model = (None if is_absent(c) else clean(c)[:100] for c in cells)
-        if cells[0] and not (index and INDEX.fullmatch(index)):
+        if cells[0] != NO_CELL and not (index and INDEX.fullmatch(index)):
             raise ValueError(index)
         name = int(INDEX.sub(r"\1", index)) if index else uuid or bus or serial
-        if name is None and (cells[1] or cells[2]):
+        if name is None and {*cells[:4]} != {NO_CELL}:
             raise ValueError(cells)
         card = Card(UNNUMBERED, model=model) if name is None else self._card(name, uuid, bus, model)
         if len(self) < _REMEMBERED and sum(map(len, cells)) < 500:

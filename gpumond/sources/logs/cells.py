@@ -5,6 +5,9 @@ import re
 from gpumond.model.readings import READINGS
 from gpumond.sources.logs.columns import Column
 
+NO_CELL = "[no column]"
+LOST = "lost"
+
 _REMEMBERED = 4096
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
@@ -44,6 +47,7 @@ class Cells(dict[str, float | None]):
     """Look a text up for its value: None if it has none, ValueError if it is no number.
 
     A value that cannot be true is None too, and its reading is appended to `rejected`.
+    So is LOST, where nvidia-smi says that.
     """
 
     def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
@@ -56,6 +60,9 @@ class Cells(dict[str, float | None]):
 
     def __missing__(self, text: str) -> float | None:
         value: float | None
+        if "GPU is lost" in text:
+            self._rejected.append(LOST)
+            return None
         try:
             if self._whole and self._commas:
                 raise ValueError

@@ -7,23 +7,26 @@ from typing import NamedTuple
 from gpumond.model.readings import KIB, MIB, ClockReason
 
 UTILIZATION, POWER, LIMIT = "utilization_ratio", "power_watts", "power_limit_watts"
+NEEDED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
+
+Units = dict[str, float]  # what each is in base units
 
 _SHARE = {"%": 0.01, "percent": 0.01, "percentage": 0.01, "pct": 0.01, "perc": 0.01}
 _SHARE |= {"ratio": 1, "frac": 1, "fraction": 1}
 _WATTS = {"w": 1, "watt": 1, "watts": 1, "mw": 0.001, "milliwatts": 0.001, "kw": 1000}
 # Scripts write MB and GB for the driver's MiB and GiB, and so does dmon.
-_BYTES = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
+_BYTES: Units = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
 _BYTES |= {"b": 1, "bytes": 1}
 _HERTZ = {"mhz": 1e6, "ghz": 1e9, "hz": 1}
-_CELSIUS = {"c": 1, "celsius": 1, "degc": 1}
-_RATE = {"mbps": MIB, "kbps": KIB, "gbps": 2**30}
+_CELSIUS: Units = {"c": 1, "celsius": 1, "degc": 1}
+_RATE: Units = {"mbps": MIB, "kbps": KIB, "gbps": 2**30}
 _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
 _SECONDS |= {"ns": 1e-9, "minutes": 60, "hours": 3600}
-_NONE = {"": 1, "errs": 1, "bool": 1}
+_NONE: Units = {"": 1, "errs": 1, "bool": 1}
 
 # Each meaning's units (the first is nvidia-smi's) and names (the first is preferred).
 # A name is a set of words; all others must be fillers, so that cpu_util is not utilization.
-_MEANINGS: dict[str, tuple[dict[str, float], str]] = {
+_MEANINGS: dict[str, tuple[Units, str]] = {
     "time": (
         _SECONDS,
         "timestamp, time stamp, date time, time, ts, unix, epoch, iso, wall, utc, elapsed, t,"
@@ -32,10 +35,10 @@ _MEANINGS: dict[str, tuple[dict[str, float], str]] = {
     "date": (_NONE, "date, day"),
     "index": (_NONE, "index, id, number, minor number"),
     "uuid": (_NONE, "uuid"),
-    "bus": (_NONE, "pci bus id, bus id, pci id"),
+    "bus": (_NONE, "pci bus id, bus id, bdf"),
     "serial": (_NONE, "serial"),
-    "model": (_NONE, "name, model name, product name, type"),
-    "count": (_NONE, "count"),
+    "model": (_NONE, "name, model name, product name"),
+    "count": (_NONE, "count, number gpus"),
     "node": (_NONE, "hostname, host, node, host name, node name, nodename"),
     "job": (_NONE, "job id, jobid, job, slurm job id"),
     "phase": (_NONE, "phase"),
@@ -48,8 +51,9 @@ _MEANINGS: dict[str, tuple[dict[str, float], str]] = {
     LIMIT: (_WATTS, "enforced power limit, power limit, power cap, limit, plimit"),
     "memory_used_bytes": (_BYTES, "mem used, used, mem, memused"),
     "memory_total_bytes": (_BYTES, "mem total, total, memtotal"),
-    "sm_clock_hertz": (_HERTZ, "clock sm, pclk, clock graphics, clock gr, clock core, clock, sm"),
-    "memory_clock_hertz": (_HERTZ, "clock mem, mclk"),
+    "sm_clock_hertz": (_HERTZ, "clock sm, pclk, clock graphics, clock gr, clock core, clock, sm,"
+                               "graphics, gr, core, sclk"),
+    "memory_clock_hertz": (_HERTZ, "clock mem, mclk, mem"),
     "temperature_celsius": (_CELSIUS, "temp, gtemp, core temp"),
     "memory_temperature_celsius": (_CELSIUS, "temp mem, mtemp"),
     "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
@@ -93,7 +97,7 @@ _SYNONYMS = {
 }
 _OF_GPU = {"gpu", "device", "card", "cuda"}
 _FILLERS = _OF_GPU | {"current", "cur", "average", "avg", "mean", "in", "deg", "rate"}
-_FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "gpus"}
+_FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "board", "now", "raw", "value"}
 _TIME_WORDS = {"timestamp", "time", "ts", "t", "unix", "epoch", "iso", "wall", "utc", "elapsed"}
 _TIME_FILLERS = {"local", "sample", "rel", "relative", "host", "date", "clock", "8601", "unixtime"}
 _UNITS = {unit for units, _ in _MEANINGS.values() for unit in units}
@@ -111,7 +115,7 @@ class Column(NamedTuple):
     gpu: int | None = None  # where a row holds every GPU, as with gpu0_power
 
     @property
-    def units(self) -> dict[str, float]:
+    def units(self) -> Units:
         return _MEANINGS[self.meaning][0]
 
     @property
@@ -127,14 +131,14 @@ def recognize(title: str) -> Column | None:
     of_gpu = not _OF_GPU.isdisjoint(words)
     name = {_SYNONYMS.get(w, w) for w in words if not (w.isdigit() and len(w) < 4)}
     name -= _FILLERS | _UNITS
-    if len(numbers) > 1:
+    if len(numbers) > 1 or (words[:1] in (["load"], ["usage"]) and len(name) == 1 and not of_gpu):
         return None
     gpu = numbers[0] if numbers else None
     if not name:
         return _without_name(unit, of_gpu, gpu)
     for known, meaning, rank in _NAMES:
         if name == known and (unit is None or unit in _MEANINGS[meaning][0]):
-            return Column(meaning, rank - 100 * (of_gpu and meaning == "index"), unit, gpu)
+            return Column(meaning, rank - 100 * of_gpu, unit, gpu)
     if name & _TIME_WORDS and name <= _TIME_WORDS | _TIME_FILLERS and unit in (None, *_SECONDS):
         return Column("time", 20 if name & {"elapsed", "rel", "relative"} else 5, unit)
     return None
@@ -142,9 +146,9 @@ def recognize(title: str) -> Column | None:
 
 def _without_name(unit: str | None, of_gpu: bool, gpu: int | None) -> Column | None:
     if unit in _WATTS:
-        return Column(POWER, 20, unit, gpu)
+        return Column(POWER, 20 - 100 * of_gpu, unit, gpu)
     if unit in _SHARE and of_gpu:
-        return Column(UTILIZATION, 20, unit, gpu)
+        return Column(UTILIZATION, -80, unit, gpu)
     if unit in _SECONDS and gpu is None:
         return Column("time", 20, unit)
     return Column("index", -100) if of_gpu and unit is None and gpu is None else None

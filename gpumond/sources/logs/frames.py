@@ -12,7 +12,7 @@ from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.sources.logs import holdings, order, sweeps
 from gpumond.sources.logs.cards import UNNUMBERED
-from gpumond.sources.logs.cells import clean, is_absent
+from gpumond.sources.logs.cells import LOST, clean, is_absent
 from gpumond.sources.logs.lines import Line
 from gpumond.sources.logs.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.sources.logs.table import Row, Table
@@ -118,8 +118,14 @@ def _frames(timed: Iterator[sweeps.Sweep], options: LogOptions, named: bool) -> 
             }
             allocation = holdings.allocation(dict(held.values()), options.groups, run)
             last, last_run, phase = shape, run, _label(rows[0][6][2])
-        gpus = [Gpu(row[3], row[4], time, row[5]) for row in rows]
+        gpus = [_marked(row, time) if row[5] else Gpu(row[3], row[4], time) for row in rows]
         yield Frame(time, tuple(gpus), allocation, phase)
+
+
+def _marked(row: Row, time: float) -> Gpu:
+    if LOST in row[5]:
+        return Gpu(row[3], fault="lost", fault_since=time)
+    return Gpu(row[3], row[4], time, row[5])
 
 
 @lru_cache(64)

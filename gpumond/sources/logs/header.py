@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpumond.model.errors import UserError
 from gpumond.sources.logs.cells import clean
-from gpumond.sources.logs.columns import POWER, UTILIZATION, recognize
+from gpumond.sources.logs.columns import NEEDED, recognize
 from gpumond.sources.logs.lines import Line
 
 Delimiter = str | None  # None is any run of blanks, as dmon has it
@@ -15,7 +15,7 @@ Delimiter = str | None  # None is any run of blanks, as dmon has it
 _DELIMITERS = (",", ";", "\t", "|", None)
 _SEARCHED = 200
 _MAX_COLUMNS = 4096
-_NEEDED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
+_VALUE = re.compile(r"""[\s"'=]*[-0-9\[]""")
 _DMON = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
 
 
@@ -27,7 +27,7 @@ class Header(NamedTuple):
 
     def lacks(self) -> list[str]:
         meanings = _meanings(self.titles)
-        return [title for meaning, title in _NEEDED.items() if meaning not in meanings]
+        return [title for meaning, title in NEEDED.items() if meaning not in meanings]
 
     def complain(self) -> UserError:
         place = f"line {self.number}: the header" if self.number else "--columns"
@@ -58,8 +58,7 @@ def as_header(line: Line, delimiters: Sequence[Delimiter] = _DELIMITERS) -> Head
         cells = split(text.lstrip("#\ufeff"), delimiter)
         titles = tuple(clean(cell)[:100] for cell in cells[:_MAX_COLUMNS])
         known = len(_meanings(titles))
-        # Prose has words such as time and power too, but not much else that we know.
-        if known > most and (delimiter or 3 * known >= len(titles) or "gpu" in titles[:3]):
+        if known > most and (delimiter or not re.search("[,;|]", text)):
             best, most = Header(number, titles, delimiter), known
     if best and "gpu" in best.titles and {"pwr", "jpg", "enc", "mclk"} & {*best.titles}:
         return best._replace(titles=tuple(_DMON.get(t, t) for t in best.titles), dmon=True)
@@ -69,12 +68,17 @@ def as_header(line: Line, delimiters: Sequence[Delimiter] = _DELIMITERS) -> Head
 def find_header(lines: Sequence[Line], columns: Sequence[str]) -> Header:
     if columns:
         return _named(lines, tuple(columns))
-    nearest = None
+    found = nearest = None
     for line in lines[:_SEARCHED]:
-        if header := as_header(line):
-            if not header.lacks():
-                return header
+        # A title may have the words of a header, so it is the last one above the rows that counts.
+        if found and _is_row(line[1], found):
+            break
+        if (header := as_header(line)) and not header.lacks():
+            found = header
+        elif header:
             nearest = max(nearest or header, header, key=lambda h: len(_meanings(h.titles)))
+    if found:
+        return found
     text = "".join(text for _, text in lines[:_SEARCHED])
     if re.search(r"\| NVIDIA-SMI \d|=NVSMI LOG=|<nvidia_smi_log>", text):
         raise UserError(
@@ -90,6 +94,15 @@ def find_header(lines: Sequence[Line], columns: Sequence[str]) -> Header:
         f"line {number} is no header: {first.strip()[:60]!r}; name the columns, as in "
         "--columns timestamp,index,utilization.gpu,power.draw"
     )
+
+
+def _is_row(text: str, header: Header) -> bool:
+    cells = split(text, header.delimiter)
+    return abs(len(cells) - len(header.titles)) < 3 and has_values(cells)
+
+
+def has_values(cells: Sequence[str]) -> bool:
+    return sum(_VALUE.match(cell) is not None for cell in cells[:100]) > 1
 
 
 def _named(lines: Sequence[Line], titles: tuple[str, ...]) -> Header:

@@ -70,7 +70,7 @@ def _forward(sweeps: Iterator[list[Row]], clock: Clock, remarks: Remarks) -> Ite
     """Where the time goes back, what follows is another run, and is moved behind the last."""
     last, shift, run, backwards = -math.inf, 0.0, 0, 0
     before = -math.inf
-    gpus: set[int] = set()
+    gpus: set[int] = set()  # those of the first sweep
     for rows in sweeps:
         number, _, stamp = rows[0][:3]
         try:
@@ -83,16 +83,15 @@ def _forward(sweeps: Iterator[list[Row]], clock: Clock, remarks: Remarks) -> Ite
         backwards, before = backwards + 1 if time - shift < before else 0, time - shift
         if backwards == 10:
             raise UserError(f"line {number}: the newest rows come first; sort them by time")
+        gpus = gpus or {row[3].index for row in rows}
+        if time < last - 5 and gpus.isdisjoint(row[3].index for row in rows):
+            raise UserError(f"line {number}: the rows are sorted by GPU; sort them by time")
         if time < last - SLACK:
-            if gpus.isdisjoint(row[3].index for row in rows):
-                raise UserError(f"line {number}: the rows are sorted by GPU; sort them by time")
             if (run := run + 1) == MAX_RUNS:
                 raise UserError(f"line {number}: the time has gone back {MAX_RUNS} times")
             remarks.count("run", f"line {number}: the time goes back, so another run begins")
             shift, time = shift + last + _RUN_GAP - time, last + _RUN_GAP
             remarks.shift(time - SLACK, shift)
-        if len(gpus) < len(rows):
-            gpus = {row[3].index for row in rows}
         if time >= last:
             last = time
             yield Sweep(time, rows, run)

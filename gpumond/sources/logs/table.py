@@ -7,11 +7,12 @@ from operator import itemgetter
 
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
+from gpumond.sources.logs.alignment import cells_of, is_blank, is_stamp, trim
 from gpumond.sources.logs.cards import IDENTITY, Cards
-from gpumond.sources.logs.cells import Cells, clean
+from gpumond.sources.logs.cells import NO_CELL, Cells, clean
 from gpumond.sources.logs.columns import REASONS, recognize
-from gpumond.sources.logs.header import Header, as_header, find_header, split
-from gpumond.sources.logs.layout import Layout, Places, is_blank, is_stamp, lay_out, trim
+from gpumond.sources.logs.header import Header, as_header, find_header
+from gpumond.sources.logs.layout import Layout, Places, lay_out
 from gpumond.sources.logs.lines import MAX_LINE, Line
 from gpumond.sources.logs.options import LogOptions, Remarks
 
@@ -36,7 +37,7 @@ class Table:
 
     def first_times(self) -> list[str]:
         stamp_of = _stamp_picker(self.layout)
-        return [stamp_of([*cells, ""]) for cells in self.layout.sample]
+        return [stamp_of([*cells, NO_CELL]) for cells in self.layout.sample]
 
     def rows(self) -> Iterator[Row]:
         while True:
@@ -74,14 +75,16 @@ class Table:
             try:
                 if len(cells) != width or line[-1] != "\n" or line[0] == "#":
                     cells = self._mend(number, line, before)
-                cells.append("")  # stands in for the columns that the table lacks
+                cells.append(NO_CELL)
                 for identity_of, plan, reasons in parts:
-                    card = cards[identity_of(cells)]
                     values = {n: v for n, known, i in plan if (v := known[cells[i]]) is not None}
+                    if not values and is_blank(line):
+                        raise ValueError(line)
                     if reasons:
                         _join_reasons(values)
                     dropped = tuple(rejected) if rejected else ()
                     rejected.clear()
+                    card = cards[identity_of(cells)]
                     self._stamp = stamp = stamp_of(cells)
                     yield number, self._block, stamp, card, values, dropped, labels_of(cells)
             except ValueError:
@@ -99,14 +102,14 @@ class Table:
             for name, (place, column) in places.items()
             if name not in REASONS or "clock_reasons" not in places
         ]
-        identity = str(gpu), "", "", "", ""
+        identity = str(gpu), *[NO_CELL] * (len(IDENTITY) - 1)
         pick = _picker(self.layout, *IDENTITY) if gpu is None else lambda cells: identity
         return pick, plan, any(name in REASONS for name, _, _ in plan)
 
     def _mend(self, number: int, line: str, before: list[str]) -> list[str]:
         """The cells of a line that a plain split gets wrong. ValueError if it is no row."""
         layout = self.layout
-        cells = trim(split(line, layout.header.delimiter), layout.width - layout.carried)
+        cells = cells_of(line, layout.header, layout.width - layout.carried)
         if layout.carried and len(cells) == layout.width - 1:
             cells.insert(0, self._stamp)
         if len(cells) != layout.width or line.startswith("#") or is_blank(line):
@@ -117,7 +120,7 @@ class Table:
 
     def _pass_over(self, line: Line) -> Header | None:
         (number, text), own = line, self.layout.header
-        if is_stamp(text, own):
+        if self.layout.carried and is_stamp(text, own):
             self._block, self._stamp = self._block + 1, text
         elif number <= own.number or is_blank(text):
             pass

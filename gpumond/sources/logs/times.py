@@ -79,7 +79,7 @@ class Clock:
         if len(starts) == 1:
             return self._lapped(starts[0] + seconds, _DAY)
         # When summer time ends, an hour's local times come twice.
-        return starts[starts[0] + seconds < self._last - SLACK] + seconds
+        return starts[starts[0] + seconds < self._last - 2] + seconds
 
     def _lapped(self, seconds: float, lap: float) -> float:
         self.dated = False
