@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumond.model.words import span
-from gpumond.report.bottleneck import MIN_SECONDS, Limit, limits, trace_limits
+from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, Limit, limits, trace_limits
 from gpumond.report.history import Holdup
 from gpumond.report.kernels import Kernels
 from gpumond.report.place import Place, name_gpus
-from gpumond.report.summary import Summary, Track
+from gpumond.report.summary import Summary
 from gpumond.report.tally import LIMIT, UTILIZATION
+from gpumond.report.track import Track
 from gpumond.report.wording import HOLDUP_CAUSES, WORDING
 
 UNUSED = 0.02  # of the busiest GPU's busy time
 WORTH_A_WORD = 0.1  # of the time of the GPUs concerned
+SLIGHT, MUCH = 0.02, 0.3  # shares of a run that are spent waiting
 LONG_IDLE_SECONDS, LONG_IDLE_SHARE = 300, 0.3
 UNMARKED_SECONDS = 60  # less than this outside a program's phases is its start-up
 
@@ -65,11 +67,12 @@ class _Advisor:
         yield from self._holdups()
         # A hang has its finding, and its idle GPUs are neither spare nor starved.
         hangs = [(node, f) for node, f in self._summary.findings if f.kind == "hang"]
-        hung = {Place(node, card) for node, finding in hangs for card in finding.gpus}
-        yield from self._unused([t for t in self._open() if t.place not in hung])
-        yield from self._unseen_peers([t for t in self._open() if t.place not in hung])
+        self._explained.update(Place(node, card) for node, f in hangs for card in f.gpus)
+        yield from self._unused(self._open())
+        for job in dict.fromkeys(track.job for track in self._open()):
+            yield from self._other_waiting([track for track in self._open() if track.job == job])
         yield from self._limits(self._open())
-        yield from self._long_idle([t for t in self._open() if t.place not in hung])
+        yield from self._long_idle(self._open())
 
     def _open(self) -> list[Track]:
         return [t for t in self._summary.tracks if t.total.known and t.place not in self._explained]
@@ -85,23 +88,21 @@ class _Advisor:
             waiters = list(dict.fromkeys(place for each in holdups for place in each.waiters))
             length = sum(each.end - each.start for each in holdups)
             waited = sum((each.end - each.start) * each.waiting_ratio for each in holdups)
-            if not (waiters and suspects and length):
+            whole = max(track.total.seconds for track in self._summary.tracks)
+            if not waiters or not suspects or waited <= SLIGHT * whole:
                 continue
             cause = max(holdups, key=lambda each: each.end - each.start).cause
-            because, action = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
             evidence = (
                 f"for {span(length)}, {self._names(waiters)} waited about {waited / length:.0%} "
-                f"of the time for {self._names(suspects)}{because}"
+                "of the time"
             )
-            advice = _advice("slow_rank", evidence, waited * len(waiters), suspects)
-            verb = "holds" if len(suspects) == 1 else "hold"
-            title = f"{self._names(suspects)} {verb} the rest up"
-            yield advice._replace(title=title, action=action)
-            self._explained.update(suspects, waiters)
+            yield self._slow_rank(suspects, cause, evidence, waited * len(waiters))
+            if length >= MUCH * whole:
+                self._explained.update(suspects, waiters)
 
     def _unused(self, tracks: Sequence[Track]) -> Iterator[Advice]:
         busiest = max(self._summary.tracks, key=lambda track: track.total.busy)
-        if sum(course.steady().known for course in busiest.phases.values()) < MIN_SECONDS:
+        if busiest.steady.known < MIN_SECONDS:
             return
         level = busiest.total.mean(UTILIZATION) or 0
         unused = [t for t in tracks if (t.total.mean(UTILIZATION) or 0) < UNUSED * level]
@@ -117,28 +118,47 @@ class _Advisor:
             yield _advice("fewer_gpus", evidence, sum(t.total.idle for t in unused), places)
             self._explained.update(places)
 
-    def _unseen_peers(self, tracks: Sequence[Track]) -> Iterator[Advice]:
-        """Where every GPU in sight waits, the one that they wait for is out of sight."""
-        if tracks and all(t.total.waiting >= 2 * WORTH_A_WORD * t.total.known for t in tracks):
-            places, waited = [t.place for t in tracks], sum(t.total.waiting for t in tracks)
-            share = waited / sum(track.total.known for track in tracks)
-            evidence = f"{self._names(places)} read busy but waited about {share:.0%} of the time"
+    def _other_waiting(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+        """Waiting with no finding: the run was too short for one, or no suspect is in sight."""
+        waiters = [t for t in tracks if t.total.waiting >= max(MIN_SECONDS, MUCH * t.steady.known)]
+        if not waiters:
+            return
+        places, waited = [t.place for t in waiters], sum(t.total.waiting for t in waiters)
+        share = waited / max(sum(track.steady.known for track in waiters), waited)
+        evidence = f"{self._names(places)} read busy but waited about {share:.0%} of the time"
+        others = [t for t in tracks if t.total.waiting <= WORTH_A_WORD * t.steady.known]
+        if not others:
             yield _advice("outside_wait", evidence, waited, places)
-            self._explained.update(places)
+        elif len(others) <= len(waiters):
+            stalled = all(t.total.busy < BUSY_ENOUGH * t.steady.known for t in others)
+            cause = "host_stall" if stalled else None
+            suspects = [track.place for track in others]
+            yield self._slow_rank(suspects, cause, evidence, waited)
+            self._explained.update(suspects)
+        self._explained.update(places)
+
+    def _slow_rank(
+        self, suspects: Sequence[Place], cause: str | None, waiting: str, seconds: float
+    ) -> Advice:
+        because, action = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
+        names = self._names(suspects)
+        title = f"{names} {'holds' if len(suspects) == 1 else 'hold'} the rest up"
+        advice = _advice("slow_rank", f"{waiting} for {names}{because}", seconds, suspects)
+        return advice._replace(title=title, action=action)
 
     def _limits(self, tracks: Sequence[Track]) -> Iterator[Advice]:
         cases: dict[str, list[_Case]] = defaultdict(list)
         flat_out = any((t.total.mean(UTILIZATION) or 0) >= 0.9 for t in tracks)
+        alone = sum(track.total.busy > 0 for track in self._summary.tracks) == 1
         for track in tracks:
-            for kind, case in self._cases(track, alone=len(tracks) == 1):
+            for kind, case in self._cases(track, alone):
                 # Without the power limit, a pipeline's lighter stage looks like a starved GPU.
                 if not (kind == "input_pipeline" and flat_out and not track.total.mean(LIMIT)):
                     cases[kind].append(case)
         for kind, each in cases.items():
             concerned = {case.track.place: case.track for case in each}
             seconds = sum(case.seconds for case in each)
-            steady = sum(c.steady().known for t in concerned.values() for c in t.phases.values())
-            if seconds >= WORTH_A_WORD * steady:
+            if seconds >= WORTH_A_WORD * sum(track.steady.known for track in concerned.values()):
                 phases = tuple(dict.fromkeys(c.phase for c in each if c.phase is not None))
                 worst = max(each, key=lambda case: case.seconds)
                 evidence = self._where(worst, concerned) + worst.evidence
@@ -163,7 +183,7 @@ class _Advisor:
         outside = {
             track.place: seconds
             for track in tracks
-            if (seconds := track.total.idle - sum(c.steady().idle for c in track.phases.values()))
+            if (seconds := track.total.idle - track.steady.idle)
             >= max(LONG_IDLE_SECONDS, LONG_IDLE_SHARE * track.total.known)
         }
         if outside:

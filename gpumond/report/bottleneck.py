@@ -16,6 +16,7 @@ from gpumond.report.tally import (
     SM,
     TENSOR,
     UTILIZATION,
+    WAITING,
     Tally,
 )
 
@@ -149,6 +150,8 @@ def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
 
 def _thin_work(steady: Tally, memory_total: float | None) -> Limit | None:
     """Always a kernel, but on a fraction of the card. With no memory traffic it only spins."""
+    if steady.covered(WAITING) < steady.known / 2:
+        return None  # it may be waiting for a GPU on another node
     cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
     room = _room(steady, memory_total)
     if not room or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:

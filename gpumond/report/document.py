@@ -8,7 +8,7 @@ from gpumond.report.advice import advise
 from gpumond.report.headline import headline
 from gpumond.report.kernels import Kernels, Row
 from gpumond.report.place import Place
-from gpumond.report.summary import Summary, Track
+from gpumond.report.summary import Summary
 from gpumond.report.tally import (
     NVLINK_IN,
     NVLINK_OUT,
@@ -20,6 +20,7 @@ from gpumond.report.tally import (
     Tally,
     combined,
 )
+from gpumond.report.track import Track
 
 Json = dict[str, Any]
 

@@ -7,7 +7,7 @@ from gpumond.model.words import span
 from gpumond.report.advice import Advice
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.summary import Summary
-from gpumond.report.tally import combined
+from gpumond.report.tally import WAITING, combined
 
 CONTEXT_BYTES = 200 * 2**20  # the least that a process with a CUDA context takes
 NO_GPU_REASONS = (
@@ -50,10 +50,14 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
     steady = combined(parts)
     share = (steady.busy - steady.waiting) / steady.known
-    who = "the GPU" if len(summary.tracks) == 1 else "the GPUs"
-    return Headline(
-        "fine", f"Nothing to change: once started, {who} worked {share:.0%} of the time"
+    worked = (
+        f"once started, the GPU{'s' * (len(summary.tracks) > 1)} worked {share:.0%} of the time"
     )
+    if steady.covered(WAITING) < steady.known / 2:
+        return Headline("unknown", f"No advice: {worked} or waited; the readings do not say which")
+    if share < 0.75:
+        return Headline("unknown", f"No clear cause, but {worked}")
+    return Headline("fine", f"Nothing to change: {worked}")
 
 
 def _without_work(summary: Summary) -> Headline:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Job
 from gpumond.model.snapshot import Frame
-from gpumond.report.summary import GAP_INTERVALS, GAP_SECONDS
+from gpumond.report.track import GAP_INTERVALS, GAP_SECONDS
 
 
 def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
@@ -23,7 +23,7 @@ def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
     for time, source, frame, until in events:
         over = all(end < time for _, end in latest.values())
         if unsent and (over or source in unsent):
-            yield union(now, (frame for frame, _ in latest.values()))
+            yield _union(now, (frame for frame, _ in latest.values()))
             unsent.clear()
             latest = {n: pair for n, pair in latest.items() if pair[1] >= time}
         if over and now:
@@ -31,7 +31,7 @@ def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
         latest[source], now = (frame, until), time
         unsent.add(source)
     if unsent:
-        yield union(now, (frame for frame, _ in latest.values()))
+        yield _union(now, (frame for frame, _ in latest.values()))
 
 
 def _standing(source: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
@@ -45,18 +45,18 @@ def _standing(source: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int
         yield frame.time, source, frame, following.time if following and not gap else frame.time
 
 
-def union(time: float, frames: Iterable[Frame]) -> Frame:
+def _union(time: float, frames: Iterable[Frame]) -> Frame:
     """A GPU that is in several frames has the readings of all, the newest of each."""
     gpus: dict[str, Gpu] = {}
-    jobs: dict[str, Job] = {}
+    jobs: dict[tuple[str, str], Job] = {}
     phase = None
     for frame in sorted(frames, key=lambda frame: frame.time):
         for gpu in frame.gpus:
             known = gpus.get(gpu.card.key)
             gpus[gpu.card.key] = _both(known, gpu) if known else gpu
         for job in frame.allocation.jobs:
-            holds = (*jobs.get(job.id, job).holds, *job.holds)
-            jobs[job.id] = job._replace(holds=tuple(dict.fromkeys(holds)))
+            holds = (*jobs.get((job.id, job.run), job).holds, *job.holds)
+            jobs[job.id, job.run] = job._replace(holds=tuple(dict.fromkeys(holds)))
         phase = phase if frame.phase is None else frame.phase
     return Frame(time, tuple(gpus.values()), Allocation(tuple(jobs.values())), phase)
 

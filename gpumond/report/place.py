@@ -1,9 +1,10 @@
-"""Names GPUs that may lie on many nodes."""
+"""Names GPUs and jobs that may lie on many nodes."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card
+from gpumond.model.job import Allocation, Job
 from gpumond.model.words import gpu_names
 
 MAX_NAMED_NODES = 3
@@ -26,3 +27,15 @@ def name_gpus(places: Iterable[Place], with_nodes: bool) -> str:
     return " and ".join(
         gpu_names(each) + (f" on {node}" if with_nodes else "") for node, each in indexes.items()
     )
+
+
+def name_jobs(node: str | None, allocation: Allocation) -> list[tuple[str, Job]]:
+    """Slurm's ids hold on every node. Without them, each node's only job is taken to be the run."""
+    jobs = [job for job in allocation.jobs if job.holds]
+
+    def name(job: Job) -> str:
+        if job.id and not job.id.startswith("pid-"):
+            return job.id
+        return "" if len(jobs) == 1 else f"{node} {job.id} {job.run}"
+
+    return [(name(job), job) for job in jobs]

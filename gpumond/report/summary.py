@@ -1,32 +1,17 @@
 """Folds a node's frames into a summary, in memory that does not grow with the run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumond.model.finding import Finding, Verdict
-from gpumond.model.gpu import Values
+from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.course import Course
 from gpumond.report.history import FindingLog, Holdup
-from gpumond.report.place import Place
-from gpumond.report.tally import POWER, UTILIZATION, Tally, combined
-from gpumond.report.timeline import Timeline
+from gpumond.report.place import Place, name_jobs
+from gpumond.report.track import Track, Tracker
 
 MAX_PHASES, OTHER_PHASES = 100, "(other phases)"
 MAX_SPANS = 1000  # of phases, for the charts; beyond that, the longest are kept
-MAX_PIECE_SECONDS = 4
-# A reading stands for the time since the one before, unless it comes far later than usual.
-GAP_SECONDS, GAP_INTERVALS, LONGEST_FIRST_INTERVAL = 30, 5, 600
-
-
-class Track(NamedTuple):
-    """What one GPU did."""
-
-    place: Place
-    phases: Mapping[str | None, Course]
-    total: Tally
-    timelines: Mapping[str, Timeline]
-    memory_total: float | None
 
 
 class Span(NamedTuple):
@@ -47,15 +32,17 @@ class Summary(NamedTuple):
 
 
 class Summarizer:
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
+    def __init__(self, origin: Origin, other_nodes: bool = False) -> None:
+        self._origin, self._other_nodes = origin, other_nodes
         self._start: float | None = None
         self._end: float | None = None
-        self._gpus: dict[str, _Tracker] = {}
+        self._gpus: dict[str, Tracker] = {}
         self._phases: set[str | None] = {None}
         self._phase: str | None = None
         self._spans: list[Span] = []
         self._log = FindingLog()
+        self._allocation = Allocation()
+        self._jobs: dict[str, str] = {}  # by Card.key
 
     def add(self, frame: Frame, verdict: Verdict) -> None:
         """A frame with no GPU marks a break: the time until the next one is nobody's."""
@@ -64,15 +51,21 @@ class Summarizer:
         if not frame.gpus:
             for tracker in self._gpus.values():
                 tracker.last = None
+        if frame.allocation != self._allocation:
+            self._allocation = frame.allocation
+            for name, job in name_jobs(self._origin.node, frame.allocation):
+                self._jobs.update((hold.gpu, name) for hold in job.holds)
+        alone = len(frame.gpus) == 1 and not self._other_nodes
         for gpu in frame.gpus:
             key = gpu.card.key
             if key not in self._gpus:
-                self._gpus[key] = _Tracker(Place(self._origin.node, gpu.card))
-            self._gpus[key].add(frame.time, phase, gpu.values, _waiting(verdict, key))
+                self._gpus[key] = Tracker(Place(self._origin.node, gpu.card))
+            self._gpus[key].add(frame.time, phase, gpu.values, _waiting(verdict, key, alone))
 
     def result(self) -> Summary:
         node = self._origin.node
-        tracks = sorted((t.track() for t in self._gpus.values()), key=lambda t: t.place.card.index)
+        tracks = [tracker.track(self._jobs.get(key)) for key, tracker in self._gpus.items()]
+        tracks.sort(key=lambda track: track.place.card.index)
         return Summary(
             (self._origin,),
             self._start,
@@ -125,56 +118,11 @@ def _within(local: Holdup, across: Sequence[Holdup]) -> bool:
     )
 
 
-def _waiting(verdict: Verdict, key: str) -> float | None:
-    if key in verdict.waiting:
-        return verdict.waiting[key]
-    return {"waiting": 1.0, "working": 0.0, "idle": 0.0}.get(verdict.states.get(key, "unknown"))
-
-
-class _Tracker:
-    """Gathers one GPU's readings into short pieces, which are cheaper to file than each reading."""
-
-    def __init__(self, place: Place) -> None:
-        self.last: float | None = None
-        self._place = place
-        self._interval: float | None = None
-        self._piece, self._piece_end = Tally(), 0.0
-        self._phase: str | None = None
-        self._phases: dict[str | None, Course] = {}
-        self._timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
-        self._memory_total: float | None = None
-
-    def add(self, time: float, phase: str | None, values: Values, waiting: float | None) -> None:
-        last, self.last = self.last, time
-        if last is None or time <= last:
-            return
-        seconds = self._stands_for(time - last)
-        if phase != self._phase or time - seconds > self._piece_end + 1e-3:
-            self._file_piece()
-        self._phase, self._piece_end = phase, time
-        self._piece.add(values, waiting, seconds)
-        self._memory_total = values.get("memory_total_bytes", self._memory_total)
-        if self._piece.seconds >= min(self._timelines[UTILIZATION].width / 2, MAX_PIECE_SECONDS):
-            self._file_piece()
-
-    def track(self) -> Track:
-        self._file_piece()
-        total = combined(course.total for course in self._phases.values())
-        return Track(self._place, self._phases, total, self._timelines, self._memory_total)
-
-    def _stands_for(self, elapsed: float) -> float:
-        usual, self._interval = self._interval, elapsed
-        if usual is None:
-            return min(elapsed, LONGEST_FIRST_INTERVAL)
-        return usual if elapsed > max(GAP_SECONDS, GAP_INTERVALS * usual) else elapsed
-
-    def _file_piece(self) -> None:
-        piece, self._piece = self._piece, Tally()
-        if not piece.seconds:
-            return
-        if self._phase not in self._phases:
-            self._phases[self._phase] = Course()
-        self._phases[self._phase].add(piece)
-        for name, timeline in self._timelines.items():
-            if (mean := piece.mean(name)) is not None:
-                timeline.add(self._piece_end - piece.seconds, self._piece_end, mean)
+def _waiting(verdict: Verdict, key: str, alone: bool) -> float | None:
+    share = verdict.waiting.get(key)
+    if share is None:
+        return 0 if verdict.states.get(key) == "working" else None
+    if alone and share < 1:
+        # With no peer in sight, only plain spinning can be told from lighter work.
+        return 0 if share < 0.1 else None
+    return share

@@ -49,10 +49,13 @@ class Tally:
     def mean(self, name: str) -> float | None:
         return self.sums[name][0] / self.sums[name][1] if name in self.sums else None
 
+    def covered(self, name: str) -> float:
+        return self.sums[name][1] if name in self.sums else 0
+
     @property
     def known(self) -> float:
         """Seconds in which utilization was read."""
-        return self.sums[UTILIZATION][1] if UTILIZATION in self.sums else 0
+        return self.covered(UTILIZATION)
 
     @property
     def busy(self) -> float:
