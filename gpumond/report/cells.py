@@ -7,7 +7,7 @@ from gpumond.model.words import energy, size, span
 from gpumond.report.document import Json
 
 STATES = ("working", "waiting", "idle", "unknown")
-FIGURES = ("Time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
+FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")

@@ -154,7 +154,7 @@ function legendEntry(line, n) {
 function draw() {
   for (const chart of charts.splice(0)) chart.destroy();
   const longest = Math.max(...run.lines.map((line) => line.label.length));
-  byId("legend").style.setProperty("--entry", `min(${longest + 15}ch, 100%)`);
+  byId("legend").style.setProperty("--entry", `min(${longest + 16}ch, 100%)`);
   byId("legend").replaceChildren(...run.lines.map(legendEntry));
   charts = [drawChart("utilization", 100, true), drawChart("power", run.powerLimit, false)];
   zoom(...view);

@@ -1,0 +1,128 @@
+"""The HTML report in Chromium."""
+
+import pytest
+
+from gpumond.model.snapshot import Origin
+from gpumond.report import html
+from gpumond.report.document import document
+from gpumond.report.kernels import read_kernels
+from gpumond.report.nodes import Source
+from tests.support.browser import browser, page  # noqa: F401
+from tests.support.runs import START, frames, play, source, summary_of
+from tests.support.traces import event, write_trace
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.system
+
+HOSTILE = '</script><img src=x onerror="document.title=1">{{ 7*7 }}<!--'
+PIXEL = """([time, value]) => {
+    const chart = charts[0];
+    const [x, y] = [chart.valToPos(time, "x", true), chart.valToPos(value, "y", true)];
+    return [...chart.ctx.getImageData(x, y, 1, 1).data];
+}"""
+
+
+@pytest.fixture(scope="module")
+def mismatch():
+    start = play("hang-asleep", 40) + play("gpt-healthy", 100)
+    waiter, staller = (start + play(part, 260) for part in ("gpt-waiting-1", "gpt-stalled-1"))
+    return summary_of(source(waiter, waiter, staller, phases=[("setup", 0), ("train", 40)]))
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def show(summary, trace=None):
+        path = tmp_path / "report.html"
+        path.write_text(html.page(summary, document(summary, trace)), encoding="utf-8")
+        page.goto(path.as_uri())
+        return path
+
+    return show
+
+
+def ranges(page):
+    return page.evaluate("charts.map(chart => [chart.scales.x.min, chart.scales.x.max])")
+
+
+def test_the_verdict_comes_first_and_nothing_is_fetched(page, show, mismatch):
+    fetched, complaints = [], []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.on("console", complaints.append)
+    path = show(mismatch)
+    assert page.inner_text("h1") == "GPU 2 holds the rest up"
+    assert page.locator("h1").bounding_box()["y"] < page.locator("#power").bounding_box()["y"]
+    assert page.locator("#gpus tbody tr").count() == 4
+    assert (fetched, complaints) == ([path.as_uri()], [])
+
+
+def test_phases_and_findings_are_shaded(page, show, mismatch):
+    show(mismatch)
+    setup, plain, finding = (page.evaluate(PIXEL, [time, 10]) for time in (20, 100, 310))
+    assert plain[3] == 0 < min(setup[3], finding[3])
+    assert setup[2] > setup[0]  # blue
+    assert finding[0] > finding[2]  # amber
+
+
+@pytest.mark.parametrize("chart", ["utilization", "power"])
+def test_a_drag_zooms_both_charts_and_a_button_undoes_it(page, show, mismatch, chart):
+    show(mismatch)
+    whole = ranges(page)
+    area = page.locator(f"#{chart} .u-over")
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 3 / 4, box["y"] + 50, steps=4)
+    page.mouse.up()
+    assert ranges(page) == [pytest.approx([200, 300], abs=2)] * 2
+    page.mouse.move(0, 0)
+    assert "GPU 0\n99% · 36" in page.inner_text("#legend")
+    page.click("#reset")
+    assert ranges(page) == whole
+
+
+def test_the_legend_hides_a_gpu(page, show, mismatch):
+    show(mismatch)
+    page.click("#legend button:has-text('GPU 1')")
+    assert page.evaluate("charts.map(chart => chart.series[2].show)") == [False, False]
+
+
+def test_a_narrow_dark_window(page, show, mismatch):
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 360, "height": 700})
+    show(mismatch)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 26)"
+
+
+def test_other_peoples_text_stays_text(page, show, tmp_path):
+    gpu = play("gpt-stalled-1", 10)
+    run = Source("file", Origin(HOSTILE, HOSTILE), frames(gpu, phases=[(HOSTILE, 0)]))
+    trace = read_kernels(write_trace(tmp_path, event("kernel", HOSTILE + "\ud800", 0, 50)))
+    show(summary_of(run, source(gpu, node="n2")), trace)
+    assert page.locator("img").count() == 0
+    for part in "header", "#advice", "#legend", "#gpus", "#phases", "#kernels":
+        assert HOSTILE in page.text_content(part)
+
+
+def test_a_week_makes_a_small_page(page, show):
+    def week():
+        for n, frame in enumerate(frames(*[play("gpt-healthy", 1008)] * 8)):
+            time = START + n * 120
+            yield frame._replace(time=time, gpus=[gpu._replace(read_at=time) for gpu in frame.gpus])
+
+    path = show(summary_of(Source("week", Origin(), week())))
+    assert path.stat().st_size < 500_000
+    assert "to 6d 23:58" in page.inner_text("#range")
+
+
+def test_many_gpus_are_drawn_by_node(page, show):
+    show(summary_of(*(source(*[play("gemm", 6)] * 8, node=node) for node in "abc")))
+    assert page.locator("#legend b").all_inner_texts() == [f"{n} (mean of 8)" for n in "abc"]
+
+
+@pytest.mark.parametrize("gpus", [[play("idle-no-process", 3)], []], ids=["idle", "none"])
+def test_a_run_that_used_no_gpu_gives_reasons(page, show, gpus):
+    show(summary_of(Source("file", Origin(), frames(*gpus) if gpus else iter([]))))
+    assert "never used a GPU" in page.inner_text("h1")
+    assert page.locator("#reasons li").count() >= 2
