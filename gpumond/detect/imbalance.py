@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumond.detect import power
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.track import ENOUGH, IDLE, Track
+from gpumond.detect.track import ENOUGH, Track
 from gpumond.detect.waiting import Side, Split, find_split, share_behind
 
 RECENT_SECONDS = 80
@@ -30,7 +30,7 @@ def find_imbalance(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance
 def persists(imbalance: Imbalance, thresholds: Thresholds) -> bool:
     """The test for keeping a finding, which is half as strict as that for raising it."""
     history = next(iter(imbalance.split.waiters)).history
-    window = history.last(_RECURRING_SECONDS, 40) if imbalance.recurring else history.last(60, 12)
+    window = history.last(_RECURRING_SECONDS, 40) if imbalance.recurring else history.last(60, 24)
     least = _RECURRING_SHARE if imbalance.recurring else thresholds.waiting_share
     return window is not None and shows(
         imbalance.split, window.start, window.end, least / 2, thresholds
@@ -62,7 +62,9 @@ def _continuous(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | 
         parts = _parts(lead)
         if seconds < past_a_pause and not all(_progresses(split, *part) for part in parts):
             continue
-        if all(shows(split, *part, least / 3, thresholds) for part in parts):
+        # A pause must not lift a mild imbalance over the threshold.
+        each = least if lead.window.spinning else least / 3
+        if all(shows(split, *part, each, thresholds) for part in parts):
             split = _with_accomplices(split, sides, thresholds)
             return Imbalance(split, _onset(split, lead.track, thresholds), _has_paused_again(lead))
     return None
@@ -114,15 +116,13 @@ def _parts(side: Side) -> list[tuple[float, float]]:
 
 
 def _progresses(split: Split, start: float, end: float) -> bool:
-    suspects, waiters = _between(split.suspects, start, end), _between(split.waiters, start, end)
+    waiters = _between(split.waiters, start, end)
     working = sum(
         not window.spinning
         and ((window.memory or 0) > 0.015 or window.watts > power.highest_floor(track.rating))
         for track, window in waiters
     )
-    return 2 * working > len(waiters) and (
-        end - start < 15 or all(side.window.busy > IDLE for side in suspects)
-    )
+    return 2 * working > len(waiters)
 
 
 def _onset(split: Split, lead: Track, thresholds: Thresholds) -> float:

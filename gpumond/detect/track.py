@@ -49,6 +49,7 @@ class Track:
         self.limit: float | None = None
         self.make: Hashable = None  # equal for cards whose watts can be compared
         self._bucket_seconds = 150.0
+        self._watts_before = 0.0
         self.restart()
 
     def restart(self) -> None:
@@ -125,6 +126,7 @@ class Track:
         memory = [x for row in rows if 0 <= (x := row.get("memory_activity_ratio", -1)) <= 1]
         if not busy and end - start < 60 and "utilization_ratio" in self.gpu.rejected:
             return  # a glitch interrupts nothing
+        self._watts_before = self.watts or 0
         self.watts = sum(watts) / len(watts) if watts else None
         mode = self._classify(busy, watts, memory, resting)
         clock = latest.get("sm_clock_hertz", 0)
@@ -221,7 +223,11 @@ class Track:
         cool = (
             not self.limit and high <= 180 and self.gpu.values.get("temperature_celsius", 99) < 55
         )
-        return low or fell or cool or self._draws_like(resting, high)
+        if low or cool or self._draws_like(resting, high):
+            return high <= 1.3 * min(watts)
+        # A kernel that spins on every SM draws more, but as steadily.
+        seen = watts if len(watts) >= 3 else [*watts, self._watts_before]
+        return fell and max(seen) <= 1.05 * min(seen)
 
     def _draws_like(self, resting: Sequence["Track"], watts: float) -> bool:
         """A peer at rest shows the floor, unless it has finished and this GPU has not changed."""

@@ -41,7 +41,7 @@ def find_split(sides: Sequence[Side], least: float, spread: float, sigmas: float
         for side in sides
         if side is not typical
         and share_behind(typical, side, spread) >= least
-        and _beyond_chance(typical, side, sigmas)
+        and _beyond_chance(typical, side, spread, sigmas)
     ]
     if not suspects:
         return None
@@ -66,8 +66,9 @@ def share_behind(waiter: Side, suspect: Side, spread: float) -> float:
     paused = ours.spinning - theirs.spinning
     if gap < paused / 2 and ours.watts > (1 - spread) * watts:
         paused = 0  # both may spin, one a little too warm to be sure of
-    if theirs.busy <= IDLE:
-        return paused  # beside a GPU that has finished, only spinning is waiting
+    if _rests(suspect):
+        # It may have finished, so only spinning is waiting. A pause's ragged ends count with it.
+        return gap if paused >= gap / 2 else paused
     slowed = _is_slower(suspect, waiter, SLOW_CLOCK) and theirs.busy >= BUSY
     if gap < 0.05 and ours.watts > 0.95 * watts and not slowed:
         return paused
@@ -103,8 +104,21 @@ def own_share(side: Side) -> float | None:
 
 def has_fallen(side: Side) -> bool:
     """Whether a GPU does clearly less than it has done in this job."""
+    return _own_work(side) <= 0.8
+
+
+def _rests(side: Side) -> bool:
+    """A few readings of utilization can miss short bursts of work, which power shows."""
     track, window = side
-    return power.work_ratio(window.watts, track.peak, track.floor) <= 0.8
+    return (
+        window.busy <= IDLE
+        and window.watts <= power.highest_floor(track.rating)
+        and window.watts_variance <= (0.03 * window.watts) ** 2
+    )
+
+
+def _own_work(side: Side) -> float:
+    return power.work_ratio(side.window.watts, side.track.peak, side.track.floor)
 
 
 def _load(side: Side) -> tuple[float, float, float]:
@@ -135,7 +149,7 @@ def _may_be_in_step(waiter: Side, suspect: Side) -> bool:
     if _is_slower(waiter, suspect, 0.85):
         return False  # that is why it draws less
     small, large = sorted((ours.memory_used or 0, theirs.memory_used or 0))
-    return (ours.make == theirs.make and large <= 3 * small) or has_fallen(waiter)
+    return (ours.make == theirs.make and large <= 4 * small) or has_fallen(waiter)
 
 
 def _is_slower(side: Side, peer: Side, ratio: float) -> bool:
@@ -147,19 +161,23 @@ def _work_ratio(waiter: Side, suspect: Side, watts: float, spread: float) -> flo
     """The waiter's work over the suspect's: 1 if about the same, None if clearly more."""
     ours, theirs = waiter.window, suspect.window
     by_power = power.work_ratio(ours.watts, watts, waiter.track.floor)
-    backed = has_fallen(waiter)
+    backed, rating = has_fallen(waiter), waiter.track.rating
     if ours.memory is not None and theirs.memory is not None:
         noise = sqrt((ours.memory_variance + theirs.memory_variance) / ours.independent)
         if ours.memory > 1.5 * theirs.memory + 0.01 + 2 * noise:
             return None
         if theirs.memory >= _TELLING_MEMORY:
-            if ours.memory < (1 - spread) * theirs.memory and ours.watts < watts:
-                return (2 * ours.memory / theirs.memory + by_power) / 3
+            by_memory = ours.memory / theirs.memory
+            if by_memory < 1 - spread and ours.watts < (1 + spread / 2 * backed) * watts:
+                # The floor is a guess, so power is given the benefit of that doubt.
+                least = power.work_ratio(ours.watts, watts, power.highest_floor(rating))
+                return (2 * by_memory + min(by_power, max(least, by_memory))) / 3
             return 1 if ours.watts <= (1 + 2 * spread) * watts else None
     # Spinning costs a little more than resting, and on small cards a good deal more.
     if ours.watts > (1 + (2 if backed else 1) * spread) * watts:
         return None
-    margin = spread / 2 if backed and not has_fallen(suspect) else 1.25 * spread
+    # Each against its own past, which takes out what silicon and cooling add.
+    margin = spread / 2 if _own_work(waiter) < 0.7 * _own_work(suspect) else 1.25 * spread
     return by_power if ours.watts < (1 - margin) * watts else 1
 
 
@@ -167,7 +185,7 @@ def _share_behind_slowed(waiter: Side, suspect: Side) -> float:
     """A slowed GPU does the same work as its peers, often on less power, and takes longer."""
     ours, theirs = waiter.window, suspect.window
     if has_fallen(waiter):
-        return 1 - power.work_ratio(ours.watts, waiter.track.peak, waiter.track.floor)
+        return 1 - _own_work(waiter)
     if not (ours.memory and theirs.memory and ours.clock and theirs.clock):
         return 0
     # Peers that ran free would move more memory, unless memory is what limits them all.
@@ -175,14 +193,20 @@ def _share_behind_slowed(waiter: Side, suspect: Side) -> float:
     return 1 - theirs.clock / ours.clock if in_step else 0
 
 
-def _beyond_chance(waiter: Side, suspect: Side, sigmas: float) -> bool:
+def _beyond_chance(waiter: Side, suspect: Side, spread: float, sigmas: float) -> bool:
     """One reading of a stalling GPU is anything from 0 to 100%, so few of them prove nothing."""
     ours, theirs = waiter.window, suspect.window
     count = min(ours.independent, theirs.independent)
+    # Few readings also understate their own variance, hence the terms in 1 / count.
     scale = (sigmas + 16 / count) / sqrt(count)
-    return (
-        ours.busy - theirs.busy > max(0.05, scale * sqrt(ours.busy_variance + theirs.busy_variance))
-        or _comparable_watts(waiter, suspect) - ours.watts
-        > scale * sqrt(ours.watts_variance + theirs.watts_variance)
-        or _is_slower(suspect, waiter, SLOW_CLOCK)
-    )
+    busy_noise = scale * sqrt(ours.busy_variance + theirs.busy_variance + 0.5 / count)
+    if ours.busy - theirs.busy > busy_noise or _is_slower(suspect, waiter, SLOW_CLOCK):
+        return True
+    if ours.memory is not None and theirs.memory is not None:
+        noise = scale * sqrt(ours.memory_variance + theirs.memory_variance + 0.01 / count)
+        if theirs.memory - ours.memory > noise:
+            return True
+    else:
+        spread /= 2  # power alone gave the share, and `_work_ratio` has allowed for the spread
+    more_watts = (1 - spread) * _comparable_watts(waiter, suspect) - ours.watts
+    return more_watts > scale * sqrt(ours.watts_variance + theirs.watts_variance)

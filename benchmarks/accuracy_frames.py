@@ -1,0 +1,130 @@
+"""Composes a job's frames from recordings of one GPU that played each rank's part in turn."""
+
+import csv
+import json
+import random
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gpumond.model.gpu import Card, Gpu
+from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.readings import MIB
+from gpumond.model.snapshot import Frame
+
+DATA = Path(__file__).resolve().parents[1] / "tests/data"
+T0 = 1_767_225_600
+Script = Callable[[int, float], str]  # the part that a GPU plays at a time
+
+
+class Sample(NamedTuple):
+    busy: float
+    memory: float
+    watts: float
+    used: float
+    hertz: float
+
+
+class OtherCard(NamedTuple):
+    """A card whose power is the recording's, stretched between published figures."""
+
+    model: str
+    limit: float
+    resting: float
+    spinning: float
+
+
+class Conditions(NamedTuple):
+    step: float = 2
+    without: tuple[str, ...] = ()  # readings, or "model"
+    lockstep: bool = False  # every rank at the same point of its recording, not at random
+    card: OtherCard | None = None
+
+
+class Recording:
+    def __init__(self, folder: Path) -> None:
+        with (folder / "trace.csv").open() as file:
+            rows = list(csv.DictReader(file))
+        self.name = folder.name
+        self.limit = float(rows[0]["power_limit_w"])
+        self._phases = {p["name"]: p for p in json.loads((folder / "phases.json").read_text())}
+        self.samples = {
+            name: [_sample(row) for row in rows if p["start"] + 2 <= float(row["t"]) <= p["end"]]
+            for name, p in self._phases.items()
+        }
+        self.jobs = [n.removesuffix("-healthy") for n in self.samples if n.endswith("-healthy")]
+        self.others = [n for n in self.samples if not n.startswith((*self.jobs, "hang", "idle"))]
+        self.resting = self.samples["hang-asleep"][-1].watts
+        self.spinning = self.samples["hang-spinning"][-1].watts
+
+    def waiting(self, part: str) -> float:
+        """The true share of time spent spinning, from the steps that were finished."""
+        if "-waiting-" not in part:
+            return float(part.startswith("hang-spinning"))
+        return 1 - self._rate(part) / self._rate(part.partition("-waiting-")[0] + "-healthy")
+
+    def _rate(self, part: str) -> float:
+        phase = self._phases[part]
+        return phase["steps"] / (phase["end"] - phase["start"])
+
+    def rescale(self, watts: float, part: str, card: OtherCard) -> float:
+        spun = self.waiting(part)
+        work = watts - self.resting - spun * (self.spinning - self.resting)
+        scaled = work * (card.limit - card.resting) / (self.limit - self.resting)
+        return card.resting + scaled + spun * (card.spinning - card.resting)
+
+
+@cache
+def recording(name: str) -> Recording:
+    return Recording(DATA / name)
+
+
+def _sample(row: dict[str, str]) -> Sample:
+    return Sample(
+        float(row["util_gpu"]) / 100,
+        float(row["util_mem"]) / 100,
+        float(row["power_w"]),
+        float(row["mem_used_mib"]) * MIB,
+        float(row["sm_mhz"]) * 1e6,
+    )
+
+
+def one_job(gpus: int) -> Allocation:
+    return Allocation((Job("1", tuple(Hold(str(index)) for index in range(gpus))),))
+
+
+def compose(
+    source: Recording,
+    script: Script,
+    gpus: int,
+    seconds: float,
+    conditions: Conditions = Conditions(),  # noqa: B008
+    seed: int | str = 0,
+) -> Iterator[Frame]:
+    """Each GPU has its own bias in power, of up to 6% either way."""
+    rng, other = random.Random(seed), conditions.card
+    model = other.model if other else f"NVIDIA {source.name.upper()}"
+    limit = other.limit if other else source.limit
+    cards = [Card(i, model=None if "model" in conditions.without else model) for i in range(gpus)]
+    biases = [rng.uniform(0.94, 1.06) for _ in cards]
+    allocation = one_job(gpus)
+    for tick in range(int(seconds / conditions.step)):
+        time, place, readings = tick * conditions.step, rng.random(), []
+        for card, bias in zip(cards, biases, strict=True):
+            part = script(card.index, time)
+            samples = source.samples[part]
+            sample = samples[int(len(samples) * (place if conditions.lockstep else rng.random()))]
+            watts = source.rescale(sample.watts, part, other) if other else sample.watts
+            values = {
+                "utilization_ratio": sample.busy,
+                "memory_activity_ratio": sample.memory,
+                "power_watts": min(watts * bias, limit),
+                "power_limit_watts": limit,
+                "memory_used_bytes": sample.used,
+                "sm_clock_hertz": sample.hertz,
+            }
+            for name in conditions.without:
+                values.pop(name, None)
+            readings.append(Gpu(card, values, T0 + time))
+        yield Frame(T0 + time, tuple(readings), allocation)
