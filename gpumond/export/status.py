@@ -92,6 +92,7 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "start": _wall(snapshot, usage.start),
         "end": _wall(snapshot, usage.end),
         "allocated_seconds": usage.allocated_seconds,
+        "working_seconds": usage.working_seconds,
         "idle_seconds": usage.idle_seconds,
         "waiting_seconds": usage.waiting_seconds,
         "energy_joules": usage.energy_joules,

@@ -1,21 +1,19 @@
 """A GPU, and what was last read from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 # By the names in `readings`. A reading that we do not have is absent.
 Values = Mapping[str, float]
 
-# `denied` is a matter of permissions, not of the hardware.
-Fault = Literal["lost", "hung", "crashed", "denied"]
+# `failing` answers every call with an error. `denied` is about permissions, not hardware.
+Fault = Literal["lost", "hung", "crashed", "failing", "denied"]
 
 
-@dataclass(frozen=True, slots=True)
-class Card:
+class Card(NamedTuple):
     """What does not change. A log, or a GPU that never answered, may give the index alone."""
 
-    index: int
+    index: int  # type: ignore[assignment]
     uuid: str | None = None
     model: str | None = None
     minor: int | None = None
@@ -73,3 +71,4 @@ class Gpu(NamedTuple):
     xids: tuple[Xid, ...] = ()  # since the frame before
     fault: Fault | None = None
     fault_since: float | None = None
+    link_totals: Values = {}  # the links' counters of traffic and errors, summed by name

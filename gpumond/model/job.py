@@ -62,8 +62,9 @@ class Usage(NamedTuple):
     start: float
     end: float | None = None
     allocated_seconds: float = 0
+    working_seconds: float | None = None
     idle_seconds: float | None = None
     waiting_seconds: float | None = None
     energy_joules: float | None = None
-    peak_memory_bytes: float | None = None
+    peak_memory_bytes: float | None = None  # on any one GPU
     findings: tuple[Finding, ...] = ()  # the latest of each kind

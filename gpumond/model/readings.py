@@ -49,6 +49,7 @@ class Field(NamedTuple):
     tier: Tier
     id: int
     scale: float = 1
+    scope: int = 0
 
 
 class Gpm(NamedTuple):
@@ -141,27 +142,37 @@ READINGS = dict([
     _row("pcie_link_max_lanes", "Greatest width of the PCIe link in this slot.", 64,
          Call(_HEALTH, "MaxPcieLinkWidth")),
     _row("pcie_replays_total", "PCIe packets that had to be sent again.", _COUNT,
-         Call(_HEALTH, "PcieReplayCounter")),
+         Field(_HEALTH, 94), Call(_HEALTH, "PcieReplayCounter")),
     _row("ecc_corrected_errors_total", "Corrected ECC errors since the driver was loaded.", 1e15,
-         Call(_HEALTH, "TotalEccErrors", (0, 0))),
+         Field(_HEALTH, 3), Call(_HEALTH, "TotalEccErrors", (0, 0))),
     _row("ecc_uncorrected_errors_total", "Uncorrected ECC errors since the driver was loaded.",
-         1e15, Call(_HEALTH, "TotalEccErrors", (1, 0))),
+         1e15, Field(_HEALTH, 4), Call(_HEALTH, "TotalEccErrors", (1, 0))),
     _row("ecc_lifetime_uncorrected_errors_total", "Uncorrected ECC errors in the card's life.",
-         1e15, Call(_HEALTH, "TotalEccErrors", (1, 1))),
+         1e15, Field(_HEALTH, 6), Call(_HEALTH, "TotalEccErrors", (1, 1))),
     _row("remapped_correctable_rows_total", "Memory rows remapped after correctable errors.",
-         _COUNT, Call(_HEALTH, "RemappedRows", part=0)),
+         _COUNT, Field(_HEALTH, 142), Call(_HEALTH, "RemappedRows", part=0)),
     _row("remapped_uncorrectable_rows_total", "Memory rows remapped after uncorrectable errors.",
-         _COUNT, Call(_HEALTH, "RemappedRows", part=1)),
+         _COUNT, Field(_HEALTH, 143), Call(_HEALTH, "RemappedRows", part=1)),
     _row("row_remap_pending", "1 if a row remap waits for a GPU reset.", 1,
-         Call(_HEALTH, "RemappedRows", part=2)),
+         Field(_HEALTH, 144), Call(_HEALTH, "RemappedRows", part=2)),
     _row("row_remap_failed", "1 if a row remap has ever failed.", 1,
-         Call(_HEALTH, "RemappedRows", part=3)),
+         Field(_HEALTH, 145), Call(_HEALTH, "RemappedRows", part=3)),
     _row("page_retirement_pending", "1 if a retired page waits for a reboot (before Ampere).", 1,
          Field(_HEALTH, 31)),
     _row("recovery_action", "The driver's advice: 0 none, 1 reset, 2 reboot, 3 and 4 drain.", 255,
          Field(_HEALTH, 230)),
 ])
 # fmt: on
+
+# What a MIG instance has of its own.
+MIG_READINGS = (
+    "memory_used_bytes",
+    "memory_total_bytes",
+    "graphics_activity_ratio",
+    "sm_activity_ratio",
+    "tensor_activity_ratio",
+    "dram_activity_ratio",
+)
 
 # Worked out from the links' counters for those who cannot ask Prometheus for a rate.
 NVLINK_RATES = ("nvlink_transmit_bytes_per_second", "nvlink_receive_bytes_per_second")

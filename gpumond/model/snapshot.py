@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from gpumond.model.finding import Verdict
-from gpumond.model.gpu import Gpu
+from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, Usage
 
 
@@ -37,12 +37,6 @@ class Driver(NamedTuple):
     errors: Mapping[str, int] = {}  # failed or impossible reads, by reading
 
 
-class Spread(NamedTuple):
-    mean: float
-    min: float
-    max: float
-
-
 class Snapshot(NamedTuple):
     frame: Frame
     node: str
@@ -50,7 +44,7 @@ class Snapshot(NamedTuple):
     driver: Driver = Driver()
     verdict: Verdict = Verdict()
     usage: tuple[Usage, ...] = ()  # of running jobs, and of those that have just ended
-    spreads: Mapping[str, Mapping[str, Spread]] = {}  # of the last minute, by Card.key and reading
+    last_minute: Mapping[str, tuple[Values, ...]] = {}  # the cheap readings, by Card.key
     xid_counts: Mapping[str, Mapping[int, int]] = {}  # by Card.key and code
     last_xids: Mapping[str, int] = {}  # by Card.key
     last_reads: Mapping[str, float] = {}  # by Card.key; kept when the readings have gone stale

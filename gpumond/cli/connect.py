@@ -1,0 +1,121 @@
+"""How a command learns the node's status: from the daemon, or else from the driver."""
+
+import argparse
+import json
+import socket
+import sys
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from gpumond.daemon import state_dir
+from gpumond.jobs.inside import own_job
+from gpumond.model.errors import UserError
+
+Json = dict[str, Any]
+
+ANSWER_SECONDS = 3.0
+
+
+def ask_daemon(folder: str | None, request: str, timeout: float = ANSWER_SECONDS) -> Json | None:
+    for candidate in [Path(folder)] if folder else state_dir.for_commands(own_job()):
+        try:
+            with socket.socket(socket.AF_UNIX) as sock:
+                sock.settimeout(timeout)
+                with state_dir.socket_address(candidate) as address:
+                    sock.connect(address)
+                sock.sendall(request.encode())
+                answer: Json = json.loads(sock.makefile("rb").read())
+        except (OSError, ValueError):
+            continue
+        if "error" in answer:
+            raise UserError(answer["error"])
+        return answer
+    return None
+
+
+def tell_daemon(folder: str | None, request: str) -> Json:
+    if (answer := ask_daemon(folder, request, timeout=10)) is None:
+        raise UserError(f"no gpumond daemon answers{f' in {folder}' if folder else ''}")
+    return answer
+
+
+def node_status(args: argparse.Namespace, timeout: float = 8) -> Json:
+    statuses = node_statuses(args, timeout)
+    try:
+        return next(statuses)
+    finally:
+        statuses.close()
+
+
+def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Json, None, None]:
+    """Each is as fresh as can be had when it is asked for."""
+    job = own_job()
+    while (status := ask_daemon(args.state_dir, "status")) is not None:
+        if job and status["source"] != "demo":
+            status = only_gpus(status, [g for g in status["gpus"] if job in g["job_ids"]])
+            if not status["gpus"] and status["paused_until"] is None:
+                break  # the daemon has not looked the job up yet
+        yield status
+    yield from _read_directly(args, timeout)
+
+
+def only_gpus(status: Json, gpus: list[Json]) -> Json:
+    indexes = {gpu["index"] for gpu in gpus}
+    return status | {
+        "gpus": gpus,
+        "jobs": [job for job in status["jobs"] if indexes.intersection(job["gpus"])],
+        "findings": [found for found in status["findings"] if indexes.intersection(found["gpus"])],
+    }
+
+
+def select(status: Json, wanted: str | None) -> Json:
+    """Cuts a status down to the GPUs that -i names."""
+    if wanted is None or not status["nvml"]["up"]:
+        return status
+    chosen = []
+    for word in wanted.split(","):
+        matches = [gpu for gpu in status["gpus"] if _is_named(gpu, word.strip().lower())]
+        if not matches:
+            raise UserError(f"no GPU has the index, PCI bus id or UUID {word!r}")
+        chosen += matches
+    return only_gpus(status, [gpu for gpu in status["gpus"] if gpu in chosen])
+
+
+def warn_if_unread(status: Json) -> int:
+    """The exit code."""
+    if status["paused_until"] is not None:
+        until = time.strftime("%H:%M:%S", time.localtime(status["paused_until"]))
+        print(f"gpumond is paused until {until}; `gpumond resume` ends that", file=sys.stderr)
+    elif not status["nvml"]["up"]:
+        problem = status["nvml"]["problem"] or "the NVIDIA driver has not answered yet"
+        print(f"gpumond: no readings: {problem}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _is_named(gpu: Json, word: str) -> bool:
+    def bus(text: str) -> list[str]:
+        return [part.lstrip("0") for part in f"0:{text.lower()}".split(":")[-3:]]
+
+    if ":" in word:
+        return bus(word) == bus(gpu["pci_bus_id"] or "")
+    uuids = [gpu["uuid"] or "-", *(instance["uuid"] for instance in gpu["mig"])]
+    return word in (str(gpu["index"]), *map(str.lower, uuids))
+
+
+def _read_directly(args: argparse.Namespace, timeout: float) -> Generator[Json, None, None]:
+    from gpumond.daemon import layers
+    from gpumond.daemon.config import Config
+    from gpumond.daemon.pipeline import Pipeline
+    from gpumond.export.status import status
+
+    # Someone is waiting, so nothing is put off.
+    eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
+    pipeline = Pipeline(layers.load(Config, argparse.Namespace(**vars(args), **eager)))
+    try:
+        while True:
+            yield status(pipeline.first_snapshot(timeout))
+    finally:
+        pipeline.close()

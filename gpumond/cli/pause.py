@@ -1,0 +1,32 @@
+import argparse
+import math
+import sys
+
+from gpumond.cli.connect import tell_daemon
+from gpumond.model.errors import UserError
+from gpumond.model.settings import duration
+from gpumond.model.words import span
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--for",
+        dest="length",
+        metavar="DURATION",
+        default="15m",
+        help="resume by itself after this long (default: 15m)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        seconds = math.ceil(duration("1s", "1d")(args.length))
+    except ValueError as error:
+        raise UserError(f"--for: {error}, not {args.length!r}") from None
+    if not tell_daemon(args.state_dir, f"pause {seconds}")["released"]:
+        print(
+            "gpumond: paused, but a call that hangs in the driver still holds it", file=sys.stderr
+        )
+        return 1
+    print(f"gpumond has let go of the driver for {span(seconds)}, or until `gpumond resume`.")
+    return 0

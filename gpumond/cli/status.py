@@ -1,0 +1,52 @@
+import argparse
+import contextlib
+import json
+import sys
+import time
+
+from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_if_unread
+from gpumond.model.errors import UserError
+from gpumond.model.settings import duration
+from gpumond.report import node
+
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-i", "--id", help="only these GPUs: indexes, PCI bus ids or UUIDs")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-q", "--query", action="store_true", help="one fact a line, for grep")
+    form.add_argument("--json", action="store_true", help="the JSON of /api/v1/status")
+    form.add_argument("--job", metavar="ID", help="what the daemon has seen of one job")
+    parser.add_argument(
+        "--watch", nargs="?", const="2s", metavar="EVERY", help="keep showing it (default: 2s)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.job:
+        from gpumond.cli.job_summary import job_summary
+
+        print(job_summary(tell_daemon(args.state_dir, "status"), args.job))
+        return 0
+    try:
+        every = args.watch and duration("200ms", "1h")(args.watch)
+    except ValueError as error:
+        raise UserError(f"--watch: {error}, not {args.watch!r}") from None
+    with contextlib.closing(node_statuses(args)) as statuses:
+        while True:
+            status = select(next(statuses), args.id)
+            if every and sys.stdout.isatty():
+                print(end=_CLEAR_SCREEN)
+            if args.json or status["gpus"] or status["nvml"]["up"]:
+                print(_render(status, args), flush=True)
+            code = warn_if_unread(status)
+            if not every:
+                return code
+            time.sleep(every)
+
+
+def _render(status: Json, args: argparse.Namespace) -> str:
+    if args.json:
+        return json.dumps(status, indent=None if args.watch else 2)
+    return node.facts(status) if args.query else node.overview(status)

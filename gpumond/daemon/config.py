@@ -1,0 +1,41 @@
+"""Every setting of the daemon."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpumond.detect.thresholds import Thresholds
+from gpumond.export.settings import MetricsSettings, WebSettings
+from gpumond.jobs.settings import SlurmSettings
+from gpumond.model.settings import duration, one_of, optional_path, setting, some_of
+from gpumond.sources.demo.scenarios import SCENARIOS
+
+
+@dataclass(frozen=True)
+class Config:
+    interval: float = setting(
+        "2s", duration("200ms", "1h"), "how often to read a GPU that is allocated or in use"
+    )
+    idle_interval: float = setting("60s", duration("200ms", "1h"), "how often to read a free GPU")
+    state_dir: Path | None = setting(
+        "",
+        optional_path,
+        "the folder of the daemon's socket; without it, /run/gpumond for the service"
+        " and a private node-local folder for a user's own run",
+    )
+    demo: str = setting(
+        "", one_of("", *SCENARIOS), f"serve a simulated node: {', '.join(SCENARIOS)}"
+    )
+    node_name: str = setting("", str.strip, "this node's name; without it, the short host name")
+    compat: frozenset[str] = setting(
+        "", some_of("dcgm", "jobstats"), "also export the metrics of: dcgm, jobstats"
+    )
+    textfile: Path | None = setting(
+        "", optional_path, "also write the metrics to this file, for node_exporter"
+    )
+    summary_interval: float = setting(
+        "10m", duration(), "how often to log a summary of the node; 0 never does"
+    )
+    web: WebSettings = field(default_factory=WebSettings)
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    detect: Thresholds = field(default_factory=Thresholds)

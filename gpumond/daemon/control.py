@@ -1,0 +1,91 @@
+"""The Unix socket through which commands reach the daemon: a line in, JSON out."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import struct
+import threading
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpumond.daemon.state_dir import SOCKET, socket_address
+from gpumond.export.web.loop import READ, WRITE, Client, Loop, Steps
+from gpumond.model.errors import UserError
+
+TIMEOUT = 5.0
+LONGEST_PAUSE = 86400
+
+
+class AlreadyRunning(UserError):
+    pass
+
+
+class Controlled(Protocol):
+    def status(self) -> dict[str, Any]: ...
+    def pause(self, seconds: float) -> bool: ...
+    def resume(self) -> None: ...
+
+
+class _Listener(socket.socket):
+    def accept(self) -> tuple[socket.socket, tuple[str]]:
+        """A client's uid stands for its host, so that no user can crowd out another."""
+        sock, _ = super().accept()
+        _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return sock, (str(uid),)
+
+
+class Control:
+    def __init__(self, folder: Path, daemon: Controlled) -> None:
+        self._folder, self._daemon = folder, daemon
+        try:
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+            self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (folder / SOCKET).unlink(missing_ok=True)
+            listener = _Listener(socket.AF_UNIX)
+            with socket_address(folder) as address:
+                listener.bind(address)
+            (folder / SOCKET).chmod(0o666)
+            listener.listen(128)
+        except BlockingIOError:
+            raise AlreadyRunning(f"another gpumond uses {folder}; give a --state-dir") from None
+        except OSError as error:
+            raise UserError(f"cannot use {folder} as --state-dir: {error.strerror}") from None
+        self._loop = Loop(listener, self._converse)
+
+    def start(self) -> None:
+        threading.Thread(target=self._loop.run, name="control", daemon=True).start()
+
+    def close(self) -> None:
+        self._loop.stop()
+        with contextlib.suppress(OSError):
+            for name in SOCKET, "lock":
+                (self._folder / name).unlink()
+            if self._folder.name.startswith("job-"):
+                self._folder.rmdir()
+
+    def _converse(self, client: Client) -> Steps:
+        with contextlib.suppress(OSError):
+            yield READ, time.monotonic() + TIMEOUT
+            request = client.sock.recv(256).decode(errors="replace").split()
+            reply = memoryview(json.dumps(self._answer(request, int(client.host))).encode())
+            deadline = time.monotonic() + TIMEOUT
+            while reply:
+                yield WRITE, deadline
+                reply = reply[client.sock.send(reply) :]
+
+    def _answer(self, request: list[str], uid: int) -> dict[str, Any]:
+        match request:
+            case ["status"]:
+                return self._daemon.status()
+            case ["pause" | "resume", *_] if uid not in (0, os.geteuid()):
+                return {"error": f"only the daemon's owner or root may {request[0]} it"}
+            case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:
+                return {"released": self._daemon.pause(int(seconds))}
+            case ["resume"]:
+                self._daemon.resume()
+                return {}
+        return {"error": "the daemon does not know this request"}

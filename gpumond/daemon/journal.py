@@ -1,0 +1,106 @@
+"""Logs what has changed from one snapshot to the next. A steady node says almost nothing."""
+
+from collections import Counter
+
+from structlog.typing import FilteringBoundLogger
+
+from gpumond.model.finding import Finding
+from gpumond.model.job import Usage
+from gpumond.model.snapshot import Snapshot
+from gpumond.model.xids import explain
+
+XID_QUIET_SECONDS = 60.0  # a job's clean-up can raise thousands of the same
+
+
+class Journal:
+    def __init__(self, log: FilteringBoundLogger, now: float) -> None:
+        self._log = log
+        self._problem: str | None = None
+        self._up = False
+        self._paused = False
+        self._findings: set[object] = set()
+        self._ended_jobs: set[object] = set()
+        self._xids_logged: dict[tuple[str, int], float] = {}
+        self._summarized_at = now
+
+    def note(self, snapshot: Snapshot, summary_interval: float) -> None:
+        self._note_driver(snapshot)
+        self._note_xids(snapshot)
+        self._note_findings(snapshot)
+        self._note_jobs(snapshot)
+        if 0 < summary_interval <= snapshot.frame.time - self._summarized_at:
+            self._summarized_at = snapshot.frame.time
+            states = snapshot.verdict.states
+            self._log.info(
+                "summary",
+                gpus=Counter(states.get(gpu.card.key, "unknown") for gpu in snapshot.frame.gpus),
+                jobs=sum(usage.end is None for usage in snapshot.usage),
+                findings=len(snapshot.verdict.findings),
+            )
+
+    def _note_driver(self, snapshot: Snapshot) -> None:
+        driver, paused = snapshot.driver, snapshot.paused_until is not None
+        if paused != self._paused:
+            self._log.info("paused" if paused else "resumed")
+        if driver.problem and driver.problem != self._problem:
+            self._log.error("NVML is down; retrying", problem=driver.problem)
+        if driver.up and not self._up:
+            self._log.info("NVML is up", driver_version=driver.version, source=snapshot.source)
+        self._paused, self._problem, self._up = paused, driver.problem, driver.up
+
+    def _note_xids(self, snapshot: Snapshot) -> None:
+        now = snapshot.frame.time
+        for gpu in snapshot.frame.gpus:
+            for code, _ in gpu.xids:
+                logged = self._xids_logged.get((gpu.card.key, code))
+                if logged is None or now - logged >= XID_QUIET_SECONDS:
+                    self._xids_logged[gpu.card.key, code] = now
+                    xid = explain(code)
+                    self._log.warning(
+                        "XID",
+                        xid=code,
+                        gpu=gpu.card.index,
+                        uuid=gpu.card.uuid,
+                        job_ids=[job.id for job in snapshot.frame.allocation.holders(gpu.card.key)],
+                        origin="hardware" if xid.hardware else "application",
+                        meaning=xid.meaning,
+                        advice=xid.action,
+                    )
+
+    def _note_findings(self, snapshot: Snapshot) -> None:
+        def fields(finding: Finding) -> dict[str, object]:
+            return finding.as_json(snapshot.node, snapshot.clock_offset)
+
+        lasting = {
+            (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
+            for finding in snapshot.verdict.findings
+        }
+        for key, finding in lasting.items():
+            if key not in self._findings:
+                self._log.warning("finding raised", **fields(finding))
+        for finding in snapshot.verdict.ended:
+            self._log.info("finding ended", **fields(finding))
+        self._findings = set(lasting)
+
+    def _note_jobs(self, snapshot: Snapshot) -> None:
+        ended = {(u.job.id, u.start): u for u in snapshot.usage if u.end is not None}
+        for key, usage in ended.items():
+            if key not in self._ended_jobs:
+                self._note_finished(usage)
+        self._ended_jobs = set(ended)
+
+    def _note_finished(self, usage: Usage) -> None:
+        job = usage.job
+        self._log.info(
+            "job finished",
+            job_id=job.id,
+            user=job.user,
+            account=job.account,
+            gpus=len(job.holds),
+            **{
+                name: round(value, 1)
+                for name, value in usage._asdict().items()
+                if name.endswith(("_seconds", "_joules", "_bytes")) and value is not None
+            },
+            findings=[finding.kind for finding in usage.findings],
+        )

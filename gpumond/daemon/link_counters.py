@@ -1,0 +1,62 @@
+"""Rates and totals from the counters of a GPU's links."""
+
+from collections.abc import Sequence
+
+from gpumond.model.gpu import Link, Values
+from gpumond.model.sweep import Part
+
+_RATES = {
+    f"{way}_bytes_total": (f"{way}_bytes_per_second", f"nvlink_{way}_bytes_per_second")
+    for way in ("transmit", "receive")
+}
+
+
+def with_rates(part: Part, before: Part, seconds: float) -> Part:
+    if seconds <= 0:
+        return part
+    earlier = {link.number: link.traffic for link in before.links}
+    links, values = [], dict(part.values)
+    for link in part.links:
+        traffic = dict(link.traffic)
+        for counter, (rate, overall) in _RATES.items():
+            old, new = earlier.get(link.number, {}).get(counter), traffic.get(counter)
+            if old is not None and new is not None and new >= old:  # else it was reset
+                traffic[rate] = (new - old) / seconds
+                values[overall] = values.get(overall, 0) + traffic[rate]
+        links.append(Link(link.number, traffic=traffic))
+    return part._replace(values=values, links=tuple(links))
+
+
+class LinkTotals:
+    """A plain sum would dip when one link drops out or restarts, and Prometheus would take the
+    dip for a reset and the rest for new traffic. These fall only when every link is reset."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, dict[int, float]] = {}  # by counter and link
+        self._carried: dict[str, float] = {}  # what single links had counted when they restarted
+
+    def add(self, links: Sequence[Link]) -> None:
+        counters: dict[str, dict[int, float]] = {}
+        for link in links:
+            for name, count in (link.traffic or link.errors).items():
+                counters.setdefault(name, {})[link.number] = count
+        for name, counts in counters.items():
+            last = self._last.setdefault(name, {})
+            lost = [last[number] for number, count in counts.items() if count < last.get(number, 0)]
+            if lost and len(lost) == sum(last.get(number, 0) > 0 for number in counts):
+                last.clear()
+                self._carried[name] = 0
+            else:
+                self._carried[name] = self._carried.get(name, 0) + sum(lost)
+            last.update(counts)
+
+    def of(self, links: Sequence[Link]) -> Values:
+        """The totals of the counters that these links have now."""
+        names = set[str]().union(
+            *(link.traffic for link in links), *(link.errors for link in links)
+        )
+        return {
+            name: self._carried[name] + sum(last.values())
+            for name, last in self._last.items()
+            if name in names
+        }

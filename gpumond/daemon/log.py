@@ -1,0 +1,61 @@
+"""The log: JSON, or readable on a terminal. A log that is full or closed stops nothing."""
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
+
+from gpumond.model.words import printable
+
+BACKLOG_LINES = 1000  # past that, lines are dropped
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._lines: queue.Queue[str | None] = queue.Queue(BACKLOG_LINES)
+        self._thread = threading.Thread(target=self._drain, name="log", daemon=True)
+        self._thread.start()
+
+    def info(self, line: str | None) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put_nowait(line)
+
+    warning = error = info
+
+    def close(self) -> None:
+        self.info(None)
+        self._thread.join(timeout=0.3)
+
+    def _drain(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with contextlib.suppress(OSError):
+                os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def logger(writer: Writer) -> FilteringBoundLogger:
+    rendering: list[Processor] = [structlog.processors.JSONRenderer()]
+    if sys.stderr and sys.stderr.isatty():
+        rendering = [_as_text, structlog.dev.ConsoleRenderer(sort_keys=False)]
+    log: FilteringBoundLogger = structlog.wrap_logger(
+        writer,
+        [
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.format_exc_info,
+            *rendering,
+        ],
+    )
+    return log
+
+
+def _as_text(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    return {
+        name: printable(value) if isinstance(value, str) and name != "exception" else value
+        for name, value in event.items()
+        if value is not None
+    }

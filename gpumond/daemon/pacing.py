@@ -1,0 +1,123 @@
+"""When each tier of each GPU is read next."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+
+from gpumond.model.gpu import Gpu
+from gpumond.model.job import Allocation
+from gpumond.model.readings import Tier
+from gpumond.model.sweep import Due, Part
+
+DISCOVERY_SECONDS = 2.0
+NVML_SHARE = 0.018  # of the clock; a little under the 2% that we promise
+LONGEST_STRETCH = 300.0  # so that a driver that has sped up again is noticed
+
+
+def tick_seconds(interval: float) -> float:
+    """The longest tick that divides the interval and still discovers jobs in time."""
+    return interval / math.ceil(interval / DISCOVERY_SECONDS)
+
+
+class Pacer:
+    def __init__(
+        self, interval: float, idle_interval: float, tier_seconds: Mapping[Tier, float]
+    ) -> None:
+        self._tier_seconds = tier_seconds
+        self._read_at: dict[str, dict[Tier, float]] = {}
+        self._costs: dict[tuple[str, Tier], deque[float]] = {}
+        self._free: dict[str, bool] = {}
+        self._holders: dict[str, list[tuple[str, str]]] = {}
+        self.intervals: dict[str, dict[Tier, float]] = {}  # of the GPUs that may be read
+        self.set_pace(interval, idle_interval)
+
+    def set_pace(self, interval: float, idle_interval: float) -> None:
+        self._busy_interval, self._idle_interval = interval, max(interval, idle_interval)
+        self._slack = tick_seconds(interval) / 2
+        self._plan()
+
+    def follow(self, gpus: Sequence[Gpu], allocation: Allocation) -> None:
+        scope = allocation.scope
+        readable = [gpu for gpu in gpus if scope is None or gpu.card.key in scope]
+        keys = [gpu.card.key for gpu in readable]
+        holders = {key: [(job.id, job.run) for job in allocation.holders(key)] for key in keys}
+        for key in keys:
+            if holders[key] != self._holders.get(key, holders[key]):
+                self._bring_forward(key, Tier.ACTIVITY)  # its processes have changed too
+        self._holders = holders
+        free = {gpu.card.key: scope is None and allocation.is_free(gpu) for gpu in readable}
+        if free != self._free:
+            self._free = free
+            self._plan()
+
+    def due(self, now: float) -> Due:
+        horizon = now + self._slack
+        return {
+            key: [
+                tier
+                for tier, interval in intervals.items()
+                if horizon - self._read_at.get(key, {}).get(tier, -math.inf) >= interval
+            ]
+            for key, intervals in self.intervals.items()
+        }
+
+    def note(self, parts: Iterable[Part], now: float) -> None:
+        replan = False
+        for part in parts:
+            times = self._read_at.setdefault(part.key, {})
+            first = part.tier not in times
+            times[part.tier] = now
+            if first and part.tier == Tier.ACTIVITY and part.key in self.intervals:
+                # GPM and rates take a second sample, which comes with the next poll.
+                intervals = self.intervals[part.key]
+                times[part.tier] -= intervals[part.tier] - max(1, intervals[Tier.CHEAP])
+            costs = self._costs.setdefault((part.key, part.tier), deque(maxlen=5))
+            costs.append(part.seconds)
+            replan = replan or part.tier != Tier.CHEAP or self._stretched or len(costs) < 5
+        if replan:
+            self._plan()
+
+    def forget(self, key: str) -> None:
+        """Everything is due again once the GPU answers."""
+        self._read_at.pop(key, None)
+
+    def _bring_forward(self, key: str, tier: Tier) -> None:
+        if tier in self._read_at.get(key, {}) and not self._stretched:
+            self._read_at[key][tier] = -math.inf
+
+    def _plan(self) -> None:
+        wished = {
+            key: {
+                tier: max(seconds, self._idle_interval if free else self._busy_interval)
+                for tier, seconds in self._tier_seconds.items()
+                if seconds < math.inf
+            }
+            for key, free in self._free.items()
+        }
+        loads = {True: 0.0, False: 0.0}  # by whether the tier is the cheap one
+        for key, intervals in wished.items():
+            for tier, interval in intervals.items():
+                # The median, so that one stall or a cold first read stretches nothing for long.
+                costs = sorted(self._costs.get((key, tier), [0]))
+                loads[tier == Tier.CHEAP] += costs[(len(costs) - 1) // 2] / interval
+        cheap, slow = _stretches(loads[True], loads[False])
+        self._stretched = cheap > 1 or slow > 1
+        self.intervals = {key: _stretch(tiers, cheap, slow) for key, tiers in wished.items()}
+
+
+def _stretches(cheap_load: float, slow_load: float) -> tuple[float, float]:
+    """The slow tiers give way first, down to a quarter of the budget."""
+    slow_share = max(NVML_SHARE - cheap_load, NVML_SHARE / 4)
+    cheap_share = NVML_SHARE - min(slow_load, slow_share)
+    return max(1, cheap_load / cheap_share), max(1, slow_load / slow_share)
+
+
+def _stretch(intervals: Mapping[Tier, float], cheap: float, slow: float) -> dict[Tier, float]:
+    def stretched(interval: float, factor: float) -> float:
+        return max(interval, min(interval * factor, LONGEST_STRETCH))
+
+    own = stretched(intervals[Tier.CHEAP], cheap)
+    return {
+        tier: own if tier == Tier.CHEAP else max(own, stretched(interval, slow))
+        for tier, interval in intervals.items()
+    }

@@ -1,0 +1,169 @@
+"""The running daemon: its threads, its signals and its end."""
+
+import dataclasses
+import math
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
+
+from gpumond import __version__
+from gpumond.daemon import state_dir
+from gpumond.daemon.config import Config
+from gpumond.daemon.control import AlreadyRunning, Control
+from gpumond.daemon.journal import Journal
+from gpumond.daemon.pacing import tick_seconds
+from gpumond.daemon.pipeline import Pipeline
+from gpumond.daemon.site import Site
+from gpumond.daemon.systemd import notify
+from gpumond.daemon.textfile import Textfile
+from gpumond.daemon.ticker import Ticker
+from gpumond.export.server import Server
+from gpumond.export.status import status
+from gpumond.jobs.inside import own_job
+from gpumond.model.errors import UserError
+
+DEFAULT_ADDRESS = "127.0.0.1:9466"
+ANY_FREE_PORT = "127.0.0.1:0"
+WATCH_SECONDS = 3.0
+_NEED_A_RESTART = "state_dir", "demo", "node_name", "web"
+
+
+class Service:
+    def __init__(self, load_config: Callable[[], Config], log: FilteringBoundLogger) -> None:
+        self._load_config, self._log = load_config, log
+        self._signals, self._signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._signal_writer, warn_on_full_buffer=False)
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            signal.signal(number, lambda *_: None)  # `_watch` reads it from the pipe
+        config = load_config()
+        self._lock = threading.Lock()  # of the pipeline
+        self._pipeline = Pipeline(config)
+        self._site = Site(self._pipeline.snapshot(), config, self._pipeline.clock)
+        self._journal = Journal(log, self._pipeline.clock())
+        self._textfile = Textfile(self._site, log)
+        self._ticker = Ticker(self._tick, tick_seconds(config.interval))
+        self._failed_at = -math.inf
+
+    def run(self) -> None:
+        config = self._site.config
+        job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
+        with ExitStack() as stack:
+            stack.callback(self._close_pipeline)
+            address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
+            server = Server(address, config.web.config_file, self._site)
+            stack.callback(server.close)
+            self._textfile.check()
+            stack.callback(self._textfile.remove)
+            if control := self._open_control(job):
+                stack.callback(control.close)
+                control.start()
+            self._log.info(
+                "listening",
+                address=server.address,
+                url=server.url,
+                version=__version__,
+                source=self._site.snapshot.source,
+                job_id=job,
+            )
+            self._ticker.start()
+            server.start()
+            notify("READY=1")
+            self._watch()
+            notify("STOPPING=1")
+            self._log.info("stopping")
+
+    def status(self) -> dict[str, Any]:
+        return status(self._site.current())
+
+    def pause(self, seconds: float) -> bool:
+        with self._lock:
+            released = self._pipeline.pause(seconds)
+            self._publish()
+        return released
+
+    def resume(self) -> None:
+        with self._lock:
+            self._pipeline.resume()
+            self._publish()
+        self._ticker.tick_now()
+
+    def _open_control(self, job: str | None) -> Control | None:
+        config = self._site.config
+        try:
+            return Control(config.state_dir or state_dir.for_daemon(job, bool(config.demo)), self)
+        except AlreadyRunning as error:
+            if config.state_dir:
+                raise
+            self._log.warning("commands will not reach this daemon", problem=str(error))
+            return None
+
+    def _watch(self) -> None:
+        """Returns when it is time to stop."""
+        offset = self._pipeline.clock.offset()
+        while True:
+            if select.select([self._signals], [], [], WATCH_SECONDS)[0]:
+                if set(os.read(self._signals, 256)) - {signal.SIGHUP}:
+                    return
+                self._reload()
+            if self._site.alive():
+                notify("WATCHDOG=1")
+            if (step := self._pipeline.clock.offset() - offset) and not self._lock.locked():
+                offset += step
+                self._ticker.tick_now()
+
+    def _tick(self) -> None:
+        try:
+            with self._lock:
+                self._pipeline.poll()
+                self._publish()
+        except Exception:
+            # If it goes on, the readings go stale and the watchdog restarts us.
+            if time.monotonic() - self._failed_at > 60:
+                self._failed_at = time.monotonic()
+                self._log.exception("the poll failed")
+
+    def _publish(self) -> None:
+        snapshot = self._site.snapshot = self._pipeline.snapshot()
+        self._journal.note(snapshot, self._site.config.summary_interval)
+        self._textfile.update()
+        allocation = snapshot.frame.allocation
+        if allocation.own_job and all(job.id != allocation.own_job for job in allocation.jobs):
+            self._log.info("our job has ended", job_id=allocation.own_job)
+            os.write(self._signal_writer, bytes([signal.SIGTERM]))
+
+    def _reload(self) -> None:
+        notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            self._apply(self._load_config())
+        except UserError as error:
+            self._log.error("kept the old configuration", problem=str(error))
+        notify("READY=1")
+
+    def _apply(self, new: Config) -> None:
+        old = self._site.config
+        kept = {name: getattr(old, name) for name in _NEED_A_RESTART}
+        if changed := [name for name, value in kept.items() if getattr(new, name) != value]:
+            self._log.warning("these settings take a restart", settings=changed)
+        new = dataclasses.replace(new, **kept)
+        if not self._lock.acquire(timeout=2):
+            raise UserError("the poll loop is busy; try again")
+        try:
+            if new.textfile != old.textfile:
+                self._textfile.remove()
+            self._pipeline.reconfigure(new)
+            self._site.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
+        finally:
+            self._lock.release()
+        self._log.info("configuration reloaded")
+
+    def _close_pipeline(self) -> None:
+        # The lock is kept, so that no tick follows. Without it, the kernel ends the children.
+        if self._lock.acquire(timeout=1.5):
+            self._pipeline.close()

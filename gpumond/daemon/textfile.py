@@ -1,0 +1,46 @@
+"""Keeps the file for node_exporter's textfile collector current."""
+
+import contextlib
+import math
+import os
+
+from structlog.typing import FilteringBoundLogger
+
+from gpumond.daemon.site import Site
+from gpumond.export import textfile
+from gpumond.model.errors import UserError
+
+WRITE_SECONDS = 5.0
+
+
+class Textfile:
+    def __init__(self, site: Site, log: FilteringBoundLogger) -> None:
+        self._site, self._log = site, log
+        self._written_at = -math.inf
+        self._problem: str | None = None
+
+    def check(self) -> None:
+        path = self._site.config.textfile
+        if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+            raise UserError(f"--textfile: expected a file in a writable folder, not {path}")
+
+    def update(self) -> None:
+        path, now = self._site.config.textfile, self._site.snapshot.frame.time
+        if not path or now - self._written_at < WRITE_SECONDS:
+            return
+        if self._site.ready():
+            self._written_at = now
+        try:
+            textfile.write(path, self._site.metrics(openmetrics=False))
+            self._problem = None
+        except OSError as error:
+            self.remove()
+            if error.strerror != self._problem:
+                self._problem = error.strerror
+                self._log.error("cannot write the textfile", path=str(path), problem=self._problem)
+
+    def remove(self) -> None:
+        """node_exporter would serve an old file for ever."""
+        if path := self._site.config.textfile:
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -1,0 +1,59 @@
+"""Writes metric families in Prometheus's text format or as OpenMetrics."""
+
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.openmetrics.exposition import generate_latest as generate_openmetrics
+
+from gpumond.export.family import Family
+
+_END = "# EOF\n"
+LabelSets = Sequence[tuple[str, ...]]
+
+
+class Exposition:
+    """prometheus-client writes a family's names and labels when its series change.
+    In between, only the numbers are filled in, which is ten times as fast."""
+
+    def __init__(self) -> None:
+        self._forms: dict[tuple[str, bool], tuple[LabelSets, str]] = {}
+
+    def render(self, families: Iterable[Family], openmetrics: bool) -> bytes:
+        texts = []
+        for family in families:
+            if not family.samples:
+                continue
+            series, values = zip(*family.samples, strict=True)
+            known = self._forms.get((family.name, openmetrics))
+            if known is None or known[0] != series:
+                known = series, _form(family, series, openmetrics)
+                self._forms[family.name, openmetrics] = known
+            texts.append(known[1] % values)
+        return ("".join(texts) + (_END if openmetrics else "")).encode()
+
+
+class _Only:
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
+
+    def collect(self) -> Iterable[Metric]:
+        return [self._metric]
+
+
+def _form(family: Family, series: LabelSets, openmetrics: bool) -> str:
+    """The family's text, with a placeholder for each value."""
+    # A counter of dcgm-exporter has no _total, and the client would add one.
+    foreign = family.type == "counter" and not family.name.endswith("_total")
+    name = family.name.removesuffix("_total") if family.type == "counter" else family.name
+    metric = Metric(name, family.help, "unknown" if foreign else family.type)
+    for values in series:
+        # To Prometheus an empty label is no label. A name from /proc may not be UTF-8.
+        labels = zip(family.labels, values, strict=True)
+        metric.add_sample(
+            family.name, {k: v.encode(errors="replace").decode() for k, v in labels if v}, 0
+        )
+    generate = generate_openmetrics if openmetrics else generate_latest
+    text = generate(_Only(metric)).decode().removesuffix(_END)
+    if foreign and not openmetrics:
+        text = text.replace(f"# TYPE {name} untyped\n", f"# TYPE {name} counter\n")
+    return text.replace("%", "%%").replace(" 0.0\n", " %s\n")

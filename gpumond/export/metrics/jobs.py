@@ -1,0 +1,54 @@
+"""Who holds the GPUs, and what they have made of them."""
+
+from collections.abc import Iterator
+
+from gpumond.export.family import Family
+from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.model.snapshot import Snapshot
+
+_JOB = "job_id", "user", "account"
+_ACCOUNTS = {
+    "allocated_seconds": ("gpu_allocated_seconds_total", "GPU time that the job has held here."),
+    "idle_seconds": ("gpu_idle_seconds_total", "GPU time in which no kernel of the job ran."),
+    "waiting_seconds": ("gpu_waiting_seconds_total", "GPU time that read busy but was waiting."),
+    "energy_joules": ("energy_joules_total", "Energy of the job's GPUs; a shared one is split."),
+    "peak_memory_bytes": ("peak_memory_bytes", "The most memory that the job used on one GPU."),
+}
+
+
+def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    by_key = {gpu.card.key: (labels, gpu) for labels, gpu in gpus}
+    series = []
+    for job in snapshot.frame.allocation.jobs:
+        for key, mig_uuid in job.holds:
+            if key in by_key:
+                labels, gpu = by_key[key]
+                number = {one.uuid: one.gpu_instance for one in gpu.instances}.get(text(mig_uuid))
+                about = job.id, job.user, job.account, job.partition, text(number), text(mig_uuid)
+                series.append((*labels, *about))
+    yield Family(
+        "gpumond_gpu_job_info",
+        "1 while the job holds the GPU, or a MIG instance of it.",
+        (*GPU, *_JOB, "partition", "gpu_instance", "mig_uuid"),
+        [(labels, 1) for labels in dict.fromkeys(series)],
+    )
+
+
+def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    # Of a requeued job's runs, the latest has the series.
+    latest = {
+        (usage.job.id, usage.job.user, usage.job.account): usage
+        for usage in sorted(snapshot.usage, key=lambda usage: usage.start)
+    }
+    for field, (name, help) in _ACCOUNTS.items():
+        yield Family(
+            f"gpumond_job_{name}",
+            help,
+            _JOB,
+            [
+                (labels, round(value, 3))
+                for labels, usage in latest.items()
+                if (value := getattr(usage, field)) is not None
+            ],
+            "counter" if name.endswith("_total") else "gauge",
+        )

@@ -1,0 +1,101 @@
+"""What was read from each GPU."""
+
+from collections.abc import Iterator
+
+from gpumond.export.family import Family
+from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.model.readings import MIG_READINGS, READINGS, ClockReason
+from gpumond.model.snapshot import Snapshot
+
+_LIMITS = {
+    reason.name.lower(): int(reason)
+    for reason in ClockReason
+    if reason.name and reason not in ClockReason.IDLE | ClockReason.DISPLAY_CLOCK
+}
+_WINDOWS = {
+    "utilization_ratio": ("gpumond_gpu_utilization_window_ratio", "Utilization"),
+    "power_watts": ("gpumond_gpu_power_window_watts", "Power draw"),
+}
+
+
+def identity(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    yield Family(
+        "gpumond_gpu_info",
+        "What the GPU is, and where.",
+        (*GPU, "model", "minor", "pci_bus_id"),
+        [
+            ((*labels, text(gpu.card.model), text(gpu.card.minor), text(gpu.card.pci_bus_id)), 1)
+            for labels, gpu in gpus
+        ],
+    )
+
+
+def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    for name, reading in READINGS.items():
+        if name != "clock_reasons":
+            yield Family(
+                f"gpumond_gpu_{name}",
+                reading.help,
+                GPU,
+                [(labels, gpu.values[name]) for labels, gpu in gpus if name in gpu.values],
+                "counter" if name.endswith("_total") else "gauge",
+            )
+    yield Family(
+        "gpumond_gpu_xid_errors_total",
+        "XID events since gpumond started.",
+        (*GPU, "xid"),
+        [
+            ((*labels, str(code)), count)
+            for labels, gpu in gpus
+            for code, count in snapshot.xid_counts.get(gpu.card.key, {}).items()
+        ],
+        "counter",
+    )
+
+
+def clock_reasons(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    yield Family(
+        "gpumond_gpu_clock_limited",
+        "1 if this holds the clocks down. power_cap is normal under load.",
+        (*GPU, "reason"),
+        [
+            ((*labels, reason), 1 if int(mask) & bit else 0)
+            for labels, gpu in gpus
+            if (mask := gpu.values.get("clock_reasons")) is not None
+            for reason, bit in _LIMITS.items()
+        ],
+    )
+
+
+def last_minute(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    for reading, (name, subject) in _WINDOWS.items():
+        samples = []
+        for labels, gpu in gpus:
+            window = snapshot.last_minute.get(gpu.card.key, ())
+            seen = [values[reading] for values in window if reading in values]
+            if seen and reading in gpu.values:
+                samples += [
+                    ((*labels, "mean"), round(sum(seen) / len(seen), 4)),
+                    ((*labels, "min"), min(seen)),
+                    ((*labels, "max"), max(seen)),
+                ]
+        help = f"{subject} over the last minute: mean, min and max."
+        yield Family(name, help, (*GPU, "stat"), samples)
+
+
+def instances(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    names = *GPU, "gpu_instance", "mig_uuid"
+    found = [
+        ((*labels, str(instance.gpu_instance), instance.uuid), instance)
+        for labels, gpu in gpus
+        for instance in gpu.instances
+    ]
+    yield Family(
+        "gpumond_mig_info",
+        "A MIG instance, and its size.",
+        (*names, "profile"),
+        [((*labels, text(instance.profile)), 1) for labels, instance in found],
+    )
+    for name in MIG_READINGS:
+        samples = [(labels, one.values[name]) for labels, one in found if name in one.values]
+        yield Family(f"gpumond_mig_{name}", READINGS[name].help, names, samples)

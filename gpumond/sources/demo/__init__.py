@@ -1,0 +1,1 @@
+"""A simulated node of 8 GPUs with NVLink and jobs."""

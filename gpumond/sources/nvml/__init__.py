@@ -1,0 +1,1 @@
+"""NVML, kept in a child process because its calls can hang or crash."""

@@ -1,0 +1,128 @@
+"""Reads one GPU, a tier at a time. Child only."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from gpumond.model.gpu import Card, Link, MigInstance, Process
+from gpumond.model.readings import MIG_READINGS, READINGS, Tier, is_possible
+from gpumond.model.sweep import Part
+from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
+from gpumond.sources.nvml.links import Links
+from gpumond.sources.nvml.plan import GpmSampler, Plan
+
+_NO_INSTANCE = 0xFFFFFFFF
+_PROCESS_LISTS: dict[Literal["compute", "graphics", "mps"], str] = {
+    "compute": "ComputeRunningProcesses",
+    "graphics": "GraphicsRunningProcesses",
+    "mps": "MPSComputeRunningProcesses",
+}
+_QUERIES = {name: reading.queries for name, reading in READINGS.items()}
+_MIG_QUERIES = {name: _QUERIES[name] for name in MIG_READINGS}
+
+
+class Instance:
+    def __init__(self, nvml: Nvml, parent: Any, handle: Any, identity: MigInstance) -> None:
+        self.handle, self.identity = handle, identity
+        self.gpm = GpmSampler(nvml, parent, identity.gpu_instance)
+        self.plan = Plan(nvml, handle, _MIG_QUERIES, self.gpm)
+
+    def read(self, tier: Tier) -> MigInstance:
+        return self.identity._replace(values=_possible(self.plan.read(tier)[0]))
+
+
+class Device:
+    """Opening one learns its identity and takes no reading, since it may be another job's."""
+
+    def __init__(self, nvml: Nvml, index: int) -> None:
+        self._nvml = nvml
+        try:
+            self.handle = nvml.call("nvmlDeviceGetHandleByIndex", index)
+        except CallError as error:
+            raise GpuError("denied" if error.denied else "failing") from error
+        self.card = Card(
+            index,
+            uuid=nvml.get("UUID", self.handle),
+            model=nvml.get("Name", self.handle),
+            minor=nvml.get("MinorNumber", self.handle),
+            pci_bus_id=nvml.bus_id("PciInfo", self.handle),
+        )
+        self._gpm = GpmSampler(nvml, self.handle)
+        self._plan = Plan(nvml, self.handle, _QUERIES, self._gpm)
+        self._links: Links | None = None
+        self._instances: list[Instance] = []
+        self._find_instances()
+
+    def identity(self) -> tuple[MigInstance, ...]:
+        return tuple(instance.identity for instance in self._instances)
+
+    def read(self, tier: Tier) -> Part:
+        start = time.perf_counter()
+        if tier == Tier.HEALTH:
+            self._find_instances()
+        answered, failed = self._plan.read(tier)
+        if tier == Tier.CHEAP and failed and not answered:
+            raise GpuError("failing")
+        values = _possible(answered)
+        return Part(
+            self.card.key,
+            tier,
+            values,
+            rejected=tuple(name for name in answered if name not in values),
+            failed=tuple(failed),
+            processes=self._processes() if tier == Tier.ACTIVITY else None,
+            links=self._read_links(tier),
+            instances=tuple(instance.read(tier) for instance in self._instances),
+            seconds=time.perf_counter() - start,
+        )
+
+    def _read_links(self, tier: Tier) -> tuple[Link, ...]:
+        if tier not in (Tier.ACTIVITY, Tier.HEALTH):
+            return ()
+        self._links = self._links or Links(self._nvml, self.handle)
+        return self._links.traffic() if tier == Tier.ACTIVITY else self._links.health()
+
+    def _find_instances(self) -> None:
+        found = dict(self._enumerate_instances())
+        if list(found) == [instance.identity[:3] for instance in self._instances]:
+            return
+        for instance in self._instances:
+            instance.gpm.free()
+        self._instances = [
+            Instance(self._nvml, self.handle, handle, MigInstance(*identity))
+            for identity, handle in found.items()
+        ]
+        self._plan = Plan(self._nvml, self.handle, _QUERIES, self._gpm)  # MIG changes what works
+
+    def _enumerate_instances(self) -> Iterator[tuple[tuple[int, str, str | None], Any]]:
+        get = self._nvml.get
+        if not (get("MigMode", self.handle) or [0])[0]:
+            return
+        for slot in range(get("MaxMigDeviceCount", self.handle) or 0):
+            if (handle := get("MigDeviceHandleByIndex", self.handle, slot)) is None:
+                continue
+            number, uuid = get("GpuInstanceId", handle), get("UUID", handle)
+            if number is not None and uuid:
+                profile = (get("Name", handle) or "").partition(" MIG ")[2]
+                yield (number, uuid, profile or None), handle
+
+    def _processes(self) -> tuple[Process, ...] | None:
+        # Under MIG, the card's own handle lists processes only to the privileged.
+        handles = [instance.handle for instance in self._instances] or [self.handle]
+        found: dict[tuple[int, int], Process] = {}
+        for handle in handles:
+            for kind, function in _PROCESS_LISTS.items():
+                listed = self._nvml.get(function, handle)
+                if listed is None:  # an old driver, or a burst of new processes
+                    listed = self._nvml.get(f"{function}_v2", handle)
+                if listed is None and kind == "compute":
+                    return None
+                for info in listed or ():
+                    instance = None if info.gpuInstanceId == _NO_INSTANCE else info.gpuInstanceId
+                    process = Process(info.pid, kind, info.usedGpuMemory, instance)
+                    found.setdefault((info.pid, info.gpuInstanceId), process)
+        return tuple(found.values())
+
+
+def _possible(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if is_possible(name, value)}

@@ -1,0 +1,65 @@
+"""What the daemon and its child say to each other."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpumond.model.gpu import Card, Fault, MigInstance
+from gpumond.model.readings import Tier
+from gpumond.model.sweep import Part
+
+LENGTH_BYTES = 4
+
+
+class Open(NamedTuple):
+    """The first request. The indexes to skip hold only while there are still `gpus` GPUs."""
+
+    gpus: int | None
+    skip: frozenset[int]
+
+
+class Read(NamedTuple):
+    tiers: Mapping[int, Sequence[Tier]]  # by index
+
+
+class Started(NamedTuple):
+    gpus: int
+    version: str | None
+
+
+class Opened(NamedTuple):
+    card: Card
+    instances: tuple[MigInstance, ...]
+
+
+class Touching(NamedTuple):
+    """Sent before the calls that it is about, so that a hang or a crash has an address."""
+
+    gpu: int | None
+
+
+class Failed(NamedTuple):
+    gpu: int
+    fault: Fault
+
+
+class XidSeen(NamedTuple):
+    key: str
+    code: int
+
+
+class DriverDown(NamedTuple):
+    problem: str
+
+
+class Done(NamedTuple):
+    pass
+
+
+Request = Open | Read
+Reply = Started | Opened | Touching | Part | Failed | XidSeen | DriverDown | Done
+
+
+def pack(message: Request | list[Reply]) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(data).to_bytes(LENGTH_BYTES, "big") + data

@@ -1,0 +1,176 @@
+"""Keeps the readings coming when a GPU or the whole driver is sick."""
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from gpumond.model.gpu import Fault, Gpu, Xid
+from gpumond.model.readings import Tier
+from gpumond.model.sweep import Due, Part, Sweep
+from gpumond.sources.nvml import messages
+from gpumond.sources.nvml.probe import Probe
+from gpumond.sources.nvml.roster import Roster
+from gpumond.sources.nvml.worker import CALL_TIMEOUT, Worker
+
+PATIENCE = 1.0
+RETRY_SECONDS = 2.0, 5.0, 10.0, 15.0  # after the first, second... failure in a row
+MOST_UNKILLABLE = 4
+HUNG_DRIVER = "the NVIDIA driver does not answer"
+
+
+class NvmlSource:
+    name: Literal["nvml", "demo"] = "nvml"
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._roster = Roster()
+        self._worker: Worker | None = None
+        self._probe: Probe | None = None
+        self._unkillable: list[subprocess.Popen[bytes]] = []
+        self._proven = False  # this worker has read a GPU, or had none to read
+        self._failures = 0  # workers in a row that ended before they finished a read
+        self._start_at = 0.0
+        self._ended_at = 0.0
+        self._state = Sweep()
+        self._parts: list[Part] = []
+        self._xids: list[tuple[str, Xid]] = []
+
+    def read(self, due: Due) -> Sweep:
+        self._parts, self._xids = [], []
+        self._unkillable = [process for process in self._unkillable if process.poll() is None]
+        try:
+            self._tend_probe(due)
+            self._converse(due)
+        except OSError as error:
+            self._fail(f"cannot start the NVML reader: {error.strerror}")
+        if self._state.up and not self._proven and self._clock() - self._ended_at > CALL_TIMEOUT:
+            self._state = self._state._replace(up=False, problem=HUNG_DRIVER)
+        # Half a list would shift the scheduler's numbering.
+        if not (self._worker and isinstance(self._worker.request, messages.Open)):
+            self._state = self._state._replace(gpus=self._roster.gpus())
+        return self._state._replace(parts=self._parts, xids=self._xids)
+
+    def release(self, patience: float = 0) -> bool:
+        self._end_worker()
+        self._end_probe()
+        self._roster.outages.clear()  # a reset may cure them
+        self._state = self._state._replace(gpus=self._roster.gpus(), up=False, problem=None)
+        self._failures, self._start_at = 0, 0
+        deadline = time.monotonic() + patience
+        for process in self._unkillable:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+        return all(process.poll() is not None for process in self._unkillable)
+
+    def _converse(self, due: Due) -> None:
+        """Has the worker read what is due, after starting or replacing it if need be."""
+        deadline, asked = time.monotonic() + PATIENCE, False
+        while worker := self._worker or self._start():
+            if not worker.busy:
+                if asked:
+                    return
+                worker.ask(self._request(due))
+                asked = True
+            for reply in worker.listen(deadline - time.monotonic()):
+                self._take(reply, worker.request)
+            if worker is self._worker and (worker.crashed or worker.hung):
+                self._replace(worker, due)
+                asked = False
+            elif worker.busy:
+                return
+
+    def _start(self) -> Worker | None:
+        if len(self._unkillable) >= MOST_UNKILLABLE or self._clock() < self._start_at:
+            return None
+        self._worker = Worker(messages.Open(self._roster.count, frozenset(self._roster.outages)))
+        return self._worker
+
+    def _request(self, due: Due) -> messages.Read:
+        # A new worker reads every GPU, which shows whether the others still answer.
+        least = [] if self._proven else [Tier.CHEAP]
+        wanted = {
+            index: due[gpu.card.key] or least
+            for index, gpu in self._roster.present.items()
+            if gpu.card.key in due and index not in self._roster.outages
+        }
+        return messages.Read({index: tiers for index, tiers in wanted.items() if tiers})
+
+    def _take(self, reply: messages.Reply, request: messages.Request) -> None:
+        match reply:
+            case Part():
+                self._parts.append(reply)
+                self._prove()
+            case messages.XidSeen(key, code):
+                self._xids.append((key, Xid(code, self._clock())))
+            case messages.Started(count, version):
+                self._roster.begin_count(count)
+                self._state = self._state._replace(version=version)
+            case messages.Opened(card, instances):
+                self._roster.present[card.index] = Gpu(card, instances=instances)
+            case messages.Failed(index, fault):
+                self._roster.sideline(index, fault, self._clock(), blamed=True)
+            case messages.DriverDown(problem):
+                self._fail(problem)
+            case messages.Done() if isinstance(request, messages.Open):
+                self._roster.end_count(self._clock())
+            case messages.Done():
+                self._failures = 0
+                self._prove()
+
+    def _prove(self) -> None:
+        """The driver answers. If it did so promptly, the GPU that was left out is to blame."""
+        if self._proven:
+            return
+        if self._state.up:
+            self._roster.blame_suspect()
+        self._proven, self._state = True, self._state._replace(up=True, problem=None)
+
+    def _replace(self, worker: Worker, due: Due) -> None:
+        fault: Fault = "crashed" if worker.crashed else "hung"
+        if worker.touching is not None:
+            self._roster.sideline(worker.touching, fault, self._clock(), blamed=False)
+            isolated = len(self._roster.suspects()) == 1
+        else:
+            isolated = self._proven and not self._failures
+            self._failures += isolated
+        if isolated:
+            self._end_worker()
+        else:
+            self._fail("NVML crashes" if worker.crashed else HUNG_DRIVER)
+            if not self._request(due).tiers:  # every GPU has had its turn to be left out
+                self._roster.acquit_suspects()
+        self._state = self._state._replace(restarts=self._state.restarts + 1)
+
+    def _fail(self, problem: str) -> None:
+        self._end_worker()
+        self._end_probe()
+        self._start_at = self._clock() + RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)]
+        self._failures += 1
+        self._state = self._state._replace(up=False, problem=problem)
+
+    def _tend_probe(self, due: Due) -> None:
+        now, probe = self._clock(), self._probe
+        if probe is None:
+            room = len(self._unkillable) < MOST_UNKILLABLE // 2  # the rest is kept for workers
+            if self._proven and room and (retry := self._roster.next_retry(now, due)):
+                self._probe = Probe(self._roster, *retry)
+        elif (recovered := probe.recovered()) is not None:
+            self._end_probe()
+            probe.outage.retry_later(now)
+            if recovered:
+                self._roster.readmit(probe.index)
+                self._end_worker()  # a new one gets fresh handles
+            elif self._proven:
+                probe.outage.blamed = True
+
+    def _end_worker(self) -> None:
+        if self._worker:
+            self._unkillable.append(self._worker.kill())
+        self._worker, self._proven, self._ended_at = None, False, self._clock()
+
+    def _end_probe(self) -> None:
+        if self._probe:
+            self._unkillable.append(self._probe.worker.kill())
+        self._probe = None

@@ -1,0 +1,107 @@
+"""A child process, as the daemon sees it: asked without ever being waited for."""
+
+import contextlib
+import os
+import pickle
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gpumond
+from gpumond.sources.nvml import messages
+from gpumond.sources.nvml.messages import LENGTH_BYTES, Reply, Request
+
+CALL_TIMEOUT = 5.0
+ATTACH_TIMEOUT = 10.0  # for a GPU's first calls, which wake it if nothing else holds it
+START_TIMEOUT = 60.0
+
+# The current folder is left off the path: it may be anyone's.
+_LAUNCH = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
+    "from gpumond.sources.nvml.child import main; main(int(sys.argv[2]))"
+)
+_LONGEST_GAP = 3.0  # a longer one between two looks means that we were stopped, not the child
+
+
+class Worker:
+    def __init__(self, request: messages.Open) -> None:
+        home = Path(gpumond.__file__).parents[1]
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _LAUNCH, home, str(os.getpid())],
+                stdin=requests,
+                stdout=replies,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            self._close_pipes()
+            raise
+        finally:
+            os.close(requests)
+            os.close(replies)
+        self._readable = select.poll()
+        self._readable.register(self._replies, select.POLLIN)
+        self._buffer = b""
+        self._timeout = START_TIMEOUT
+        self.touching: int | None = None
+        self.crashed = False
+        self.ask(request)
+
+    @property
+    def hung(self) -> bool:
+        return self.busy and self._silence >= self._timeout
+
+    def ask(self, request: Request) -> None:
+        self.request, self.busy = request, True
+        self._silence, self._looked_at = 0.0, time.monotonic()
+        with contextlib.suppress(BrokenPipeError):  # `listen` will find it dead
+            os.write(self._requests, messages.pack(request))
+
+    def listen(self, patience: float) -> list[Reply]:
+        """The replies that come until the request is done or patience runs out."""
+        deadline = time.monotonic() + patience
+        replies: list[Reply] = []
+        while self.busy and not self.crashed:
+            ready = self._readable.poll(max(0, deadline - time.monotonic()) * 1000)
+            now = time.monotonic()
+            gap, self._looked_at = now - self._looked_at, now
+            if not ready:
+                self._silence += min(gap, _LONGEST_GAP)
+                break
+            self._silence = 0
+            replies += self._receive()
+        return replies
+
+    def kill(self) -> "subprocess.Popen[bytes]":
+        """The process may linger: a call that sleeps in the kernel cannot be killed."""
+        self.process.kill()
+        self._close_pipes()
+        return self.process
+
+    def _receive(self) -> list[Reply]:
+        data = os.read(self._replies, 2**16)
+        self.crashed = not data
+        self._buffer += data
+        replies: list[Reply] = []
+        while len(self._buffer) >= (
+            end := LENGTH_BYTES + int.from_bytes(self._buffer[:LENGTH_BYTES], "big")
+        ):
+            replies += pickle.loads(self._buffer[LENGTH_BYTES:end])
+            self._buffer = self._buffer[end:]
+        for reply in replies:
+            if isinstance(reply, messages.Touching):
+                self.touching = reply.gpu
+            elif isinstance(reply, messages.Started):
+                self._timeout = ATTACH_TIMEOUT
+            elif isinstance(reply, messages.Done):
+                self.busy, self.touching, self._timeout = False, None, CALL_TIMEOUT
+        return replies
+
+    def _close_pipes(self) -> None:
+        os.close(self._requests)
+        os.close(self._replies)
