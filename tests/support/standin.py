@@ -1,0 +1,99 @@
+"""Builds the stand-in libnvidia-ml.so.1, and steers it while a daemon runs.
+
+nvml = StandIn(tmp_path, gpus=2, links=0)   # keywords go to every GPU; see GPU_DEFAULTS
+subprocess.run([...], env=nvml.env)
+nvml.set(1, utilization=100, power_mw=130_000, pids=[1234])
+nvml.set(0, hangs=1)                        # or crashes=1, error=GPU_LOST, xid=79, xids=1
+nvml.set(DRIVER, error=DRIVER_NOT_LOADED)
+"""
+
+import hashlib
+import mmap
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+DRIVER = -1
+NO_PERMISSION, DRIVER_NOT_LOADED, GPU_LOST, VERSION_MISMATCH, UNKNOWN = 4, 9, 15, 18, 999
+UNSUPPORTED = -1
+MOST_GPUS, MOST_PROCESSES = 80, 7
+
+GPU_DEFAULTS = {
+    "utilization": 97,
+    "memory_activity": 55,
+    "sm_activity": 88,
+    "power_mw": 571_500,
+    "limit_mw": 700_000,
+    "energy_mj": 123_456_789,
+    "memory_mib": 40960,
+    "sm_mhz": 1980,
+    "temperature": 61,
+    "links": 18,
+    "link_kib": 1000,
+}
+# The rest start at zero. links_down and links_asleep are masks; calls, polls and starts count.
+SLOTS = [
+    *GPU_DEFAULTS,
+    *("minor", "bad_name", "absent", "clock_reasons", "mig_instances", "gpus"),
+    *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
+    *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
+    *("hangs", "crashes", "error", "delay_us", "calls", "polls", "starts", "pids"),
+]
+ROW = len(SLOTS) - 1 + MOST_PROCESSES
+
+
+def uuid(index):
+    return f"GPU-00000000-0000-0000-0000-{index:012}"
+
+
+def build(old_driver):
+    """The library's folder, which any user may read."""
+    source = Path(__file__).with_suffix(".c")
+    names = ", ".join(SLOTS).upper()
+    header = f"{'#define OLD_DRIVER' * old_driver}\nenum {{ {names}, SLOTS = {ROW} }};\n"
+    header += f"enum {{ MOST_GPUS = {MOST_GPUS}, MOST_PROCESSES = {MOST_PROCESSES} }};\n"
+    digest = hashlib.sha256(source.read_bytes() + header.encode()).hexdigest()[:16]
+    folder = Path(tempfile.gettempdir(), f"gpumond-standin-{os.getuid()}-{digest}")
+    library = folder / "libnvidia-ml.so.1"
+    if not library.exists():
+        folder.mkdir(mode=0o755, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            Path(scratch, "slots.h").write_text(header)
+            draft = Path(scratch, library.name)
+            subprocess.run(
+                ["cc", "-shared", "-fPIC", "-I", scratch, "-o", draft, source], check=True
+            )
+            draft.replace(library)
+    return folder
+
+
+class StandIn:
+    def __init__(self, folder, gpus=2, old_driver=False, **readings):
+        path = Path(folder, "standin.state")
+        path.write_bytes(bytes(8 * ROW * (MOST_GPUS + 1)))
+        path.chmod(0o666)
+        with path.open("r+b") as file:
+            self._table = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        self.variables = {"LD_LIBRARY_PATH": str(build(old_driver)), "STANDIN_STATE": str(path)}
+        self.set(DRIVER, gpus=gpus)
+        for index in range(gpus):
+            self.set(index, **{**GPU_DEFAULTS, "minor": index, **readings})
+
+    @property
+    def env(self):
+        return {**os.environ, **self.variables}
+
+    def set(self, index, pids=None, **slots):
+        for name, value in slots.items():
+            self._table[self._place(index, name)] = value
+        if pids is not None:
+            for position, pid in enumerate([*pids, *[0] * MOST_PROCESSES][:MOST_PROCESSES]):
+                self._table[self._place(index, "pids") + position] = pid
+
+    def get(self, index, name):
+        return self._table[self._place(index, name)]
+
+    @staticmethod
+    def _place(index, name):
+        return (index + 1) * ROW + SLOTS.index(name)
