@@ -1,3 +1,6 @@
 """A GPU monitor that names the GPU which holds a job up."""
 
+from gpumond.phases import phase
+
+__all__ = ["phase"]
 __version__ = "0.1.0"

@@ -15,7 +15,7 @@ WORKING, SPINNING, ASLEEP = (100, 55, 680), (100, 0, 125), (0, 0, 115)
 
 
 def smi_lines(reading, gpus=2, seconds=10, step=1, start=START):
-    """As nvidia-smi -l writes them; reading(gpu, t) gives utilization, memory activity and watts."""
+    """As nvidia-smi -l writes them. `reading` gives utilization, memory activity and watts."""
     yield HEADER + "\n"
     for t in range(0, seconds, step):
         stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.localtime(start + t))

@@ -42,7 +42,12 @@ def test_a_name_may_give_the_unit(title, scale):
     assert recognize(title).scale == scale
 
 
-@given(st.lists(st.sampled_from("gpu power mem sm w % 0 12 ms time é _".split())) | st.text())
+@given(
+    st.lists(
+        st.sampled_from(["gpu", "power", "mem", "sm", "w", "%", "0", "12", "ms", "time", "é", "_"])
+    )
+    | st.text()
+)
 def test_any_title_has_a_unit_or_no_meaning(words):
     column = recognize(" ".join(words))
     assert column is None or column.scale > 0

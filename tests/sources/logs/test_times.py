@@ -108,7 +108,32 @@ def test_what_is_no_time_is_refused(text):
         times(text)
 
 
-@given(st.lists(st.sampled_from("2026 07 14 99 0 : : / - . , + T Z PM Jul _".split()), max_size=14))
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "2026",
+                "07",
+                "14",
+                "99",
+                "0",
+                ":",
+                ":",
+                "/",
+                "-",
+                ".",
+                ",",
+                "+",
+                "T",
+                "Z",
+                "PM",
+                "Jul",
+                "_",
+            ]
+        ),
+        max_size=14,
+    )
+)
 def test_any_text_is_a_time_or_refused(parts):
     try:
         (time,) = times("".join(parts).replace("_", " "))

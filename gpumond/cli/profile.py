@@ -1,0 +1,37 @@
+"""gpumond profile: runs a program, and records its GPUs from a process of its own."""
+
+import argparse
+import os
+
+from gpumond.daemon.profile_launch import launch
+from gpumond.model.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpumond profile [-o PATH] [--config FILE] -- COMMAND..."
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        default="",
+        help="the recording's file or folder; nothing is overwritten (default: this folder)",
+    )
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    parser.add_argument(
+        "command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the program and its arguments"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[args.command[:1] == ["--"] :]
+    if not command or not command[0]:
+        raise UserError("name the program to run, as in: gpumond profile -- python train.py")
+    launcher = os.getpid()
+
+    def record(until: int, phase_file: int | None) -> None:
+        # Imported only here, so that the program starts at once, and even if this fails.
+        from gpumond.daemon import profiler
+
+        profiler.record(profiler.Run(command, launcher, until, phase_file), args)
+
+    return launch(command, record)
