@@ -1,51 +1,19 @@
-"""The HTTP server: its settings, its socket and its thread."""
+"""The HTTP server: its socket and its thread."""
 
 import errno
-import re
 import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from gpumond.export.settings import split_address
 from gpumond.export.web.conversation import Conversation
 from gpumond.export.web.loop import Loop
 from gpumond.export.web.policy import Policy
 from gpumond.export.web.routes import Routes, Site
 from gpumond.model.errors import UserError
-from gpumond.model.settings import optional_path, setting
 
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[!-Z_-~]+)?)\]|([A-Za-z0-9._-]*)):([0-9]{1,5})")
 _BACKLOG = 1024
-
-
-def split_address(text: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(text)
-    if not match or int(match[3]) > 65535:
-        raise ValueError("expected an address such as 127.0.0.1:9466, [::1]:9466 or :9466")
-    return match[1] or match[2], int(match[3])
-
-
-def _optional_address(text: str) -> str:
-    if text:
-        split_address(text)
-    return text
-
-
-@dataclass(frozen=True)
-class WebSettings:
-    listen_address: str = setting(
-        "",
-        _optional_address,
-        "HOST:PORT to serve on; :PORT is every interface, which shows user names to the network."
-        " Without it, 127.0.0.1:9466, or inside a job a free loopback port",
-    )
-    config_file: Path | None = setting(
-        "",
-        optional_path,
-        "a Prometheus web config (YAML) for TLS, client certificates and basic auth",
-        name="config.file",
-    )
 
 
 class Server:

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from gpumond.export.server import Server, split_address
+from gpumond.export.server import Server
+from gpumond.export.settings import split_address
 from gpumond.export.web import conversation, loop
 from gpumond.export.web.messages import BadRequest, parse_request, quality
 from gpumond.model.errors import UserError
@@ -176,7 +177,9 @@ def test_a_plain_server_loads_nothing_heavy():
     assert not loaded & {"ssl", "yaml", "bcrypt", "asyncio", "hashlib", "http", "structlog"}
 
 
-@given(st.sampled_from(["", "gpu-01.a_b", "127.0.0.1", "[::]", "[fe80::1%ib0]"]), st.integers(0, 65535))
+@given(
+    st.sampled_from(["", "gpu-01.a_b", "127.0.0.1", "[::]", "[fe80::1%ib0]"]), st.integers(0, 65535)
+)
 def test_addresses_come_apart(host, port):
     assert split_address(f"{host}:{port}") == (host.strip("[]"), port)
 

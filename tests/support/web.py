@@ -6,7 +6,8 @@ import socket
 import ssl
 import subprocess
 
-from gpumond.export.server import Server, split_address
+from gpumond.export.server import Server
+from gpumond.export.settings import split_address
 
 
 class Site:

@@ -1,0 +1,43 @@
+"""The rows of other exporters: one for each GPU or MIG instance, and each job that holds it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpumond.model.gpu import Gpu, MigInstance, Values
+from gpumond.model.job import Job
+from gpumond.model.snapshot import Frame
+
+# What differs among the instances of a card. Power, clocks and health are the whole card's.
+_OF_AN_INSTANCE = ("_ratio", "_bytes", "_bytes_per_second")
+
+
+class Row(NamedTuple):
+    gpu: Gpu
+    instance: MigInstance | None
+    job: Job | None
+    values: Values
+
+
+def rows(frame: Frame) -> Iterator[Row]:
+    # Those exporters know only a scheduler's jobs; a launcher's pid would split their series.
+    jobs = [job for job in frame.allocation.jobs if job.source != "launcher"]
+    for gpu in frame.gpus:
+        for instance in gpu.instances or (None,):
+            holders = {job.id: job for job in jobs if _holds(job, gpu, instance)}
+            values = _values(gpu, instance)
+            for job in holders.values() or (None,):
+                yield Row(gpu, instance, job, values)
+
+
+def _holds(job: Job, gpu: Gpu, instance: MigInstance | None) -> bool:
+    return any(
+        hold.gpu == gpu.card.key and (instance is None or hold.mig_uuid in (None, instance.uuid))
+        for hold in job.holds
+    )
+
+
+def _values(gpu: Gpu, instance: MigInstance | None) -> Values:
+    if instance is None:
+        return gpu.values
+    shared = {name: v for name, v in gpu.values.items() if not name.endswith(_OF_AN_INSTANCE)}
+    return {**shared, **instance.values}
