@@ -1,0 +1,20 @@
+# From the repository's root: docker build -f deploy/container/Dockerfile -t gpumond .
+FROM python:3.12-slim AS build
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY gpumond gpumond
+RUN python -m venv /opt/gpumond && /opt/gpumond/bin/pip install --no-cache-dir .
+
+FROM python:3.12-slim
+COPY --from=build /opt/gpumond /opt/gpumond
+RUN useradd --system --uid 9466 gpumond && install -d -o gpumond /run/gpumond
+USER 9466
+# The NVIDIA Container Toolkit mounts the host's NVML for `utility`.
+ENV PATH=/opt/gpumond/bin:$PATH \
+    NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=utility \
+    GPUMOND_STATE_DIR=/run/gpumond \
+    GPUMOND_WEB_LISTEN_ADDRESS=:9466
+EXPOSE 9466
+ENTRYPOINT ["gpumond"]
+CMD ["run"]

@@ -1,0 +1,197 @@
+# These need recording.yml. `audience` is what Alertmanager routes by.
+# A finding has already lasted before a node reports it, so most wait only briefly here.
+groups:
+  - name: gpumond-hardware
+    rules:
+      # No job_id label: a fault is the same alert whichever jobs come and go.
+      - alert: GpuFault
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="gpu_fault", severity!~"warning|info"}
+          )
+        labels: {severity: critical, audience: operators}
+        annotations:
+          summary: &on_gpu >-
+            {{ $labels.kind }} on GPU {{ $labels.gpu }} of {{ $labels.node }},
+            {{- with printf "group by (job_id) (gpumond_gpu_job_info{instance=%q,uuid=%q})"
+              $labels.instance $labels.uuid | query }} in job
+            {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
+            {{- else }} in no job{{ end }}
+          description: The GPU is lost, does not answer or needs a reset. Drain the node.
+          runbook: docs/findings.md#gpu_fault
+
+      - alert: GpuErrors
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="gpu_fault", severity="warning"}
+          )
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: *on_gpu
+          description: The GPU still works, but has reported a hardware error.
+          runbook: docs/findings.md#gpu_fault
+
+      - alert: GpuNvlinkDegraded
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="nvlink_degraded", role="suspect", severity!="info"}
+          )
+        for: 1m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: *on_gpu
+          description: A link is down or missing, or its errors climb.
+          runbook: docs/findings.md#nvlink_degraded
+
+      - alert: GpuThrottled
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="throttled", role="suspect", severity!="info"}
+          )
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: *on_gpu
+          description: Heat, a power brake or a lowered cap slows the GPU.
+          runbook: docs/findings.md#throttled
+
+      - alert: GpuSensorFault
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="sensor_fault", role="suspect"}
+          )
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: *on_gpu
+          description: The GPU keeps giving a reading that cannot be true.
+          runbook: docs/findings.md#sensor_fault
+
+      - alert: GpuStrayProcess
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, kind) (
+            gpu:gpumond_finding:info{kind="stray_process", role="suspect"}
+          )
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: *on_gpu
+          description: A process uses this GPU, though its own job does not hold it.
+          runbook: docs/findings.md#stray_process
+
+  - name: gpumond-inefficiency
+    rules:
+      # One alert for each node. It has a gpu label where that node has a single suspect.
+      - alert: GpuHoldsUpJob
+        expr: |
+          (
+            job_gpu:gpumond_suspect:info
+            and on (cluster, instance, job_id)
+            count by (cluster, instance, job_id) (job_gpu:gpumond_suspect:info) == 1
+            or on (cluster, instance, job_id)
+            count by (cluster, instance, node, job_id) (job_gpu:gpumond_suspect:info)
+          )
+          unless on (cluster, job_id) job:gpumond_hung_nodes:count
+          unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
+        for: 4m  # a single pause of 2 minutes colours the averages for less than this
+        labels: {severity: warning, audience: job}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} waits for GPU
+            {{- range printf "job_gpu:gpumond_suspect:info{instance=%q,job_id=%q}"
+              $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
+            {{- end }} of {{ $labels.node }}
+          description: The job's other GPUs read busy, but spend much of their time waiting.
+          runbook: docs/fleet.md#gpuholdsupjob
+
+      - alert: GpuJobHung
+        expr: |
+          job:gpumond_hung_nodes:count
+          or
+          group by (cluster, node, job_id) (gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"})
+        for: 2m
+        labels: {severity: critical, audience: job}
+        annotations:
+          summary: >-
+            {{ $job := printf "cluster=%q,job_id=%q" $labels.cluster $labels.job_id -}}
+            {{ with $labels.node }}{{ $job = printf "%s,node=%q" $job . }}{{ end -}}
+            Job {{ $labels.job_id }} hangs on all its GPUs
+            {{- with printf "job_gpu:gpumond_suspect:info{%s}" $job | query }}; look first at
+            {{- range $n, $suspect := sortByLabel "gpu" . | sortByLabel "node" }}
+            {{- if lt $n 8 }}{{ if $n }},{{ end }} GPU {{ .Labels.gpu }} of {{ .Labels.node }}{{ end }}
+            {{- end }}
+            {{- else }}, on
+            {{- range $n, $node := printf "group by (node) (gpu:gpumond_finding:info{kind='hang',%s})" $job
+              | query | sortByLabel "node" }}
+            {{- if lt $n 8 }} {{ .Labels.node }}{{ else if eq $n 8 }} and more{{ end }}
+            {{- end }}
+            {{- end }}
+          description: No GPU of the job has done real work for minutes, though some read busy.
+          runbook: docs/findings.md#hang
+
+      - alert: GpuAllocationIdle
+        expr: |
+          count by (cluster, instance, node, job_id) (
+            gpu:gpumond_finding:info{kind="idle_allocation", role="suspect"}
+          )
+          unless on (cluster, job_id) job:gpumond_hung_nodes:count
+        for: 10m
+        labels: {severity: info, audience: job}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} does not use GPU
+            {{- range printf "gpumond_finding{kind='idle_allocation',role='suspect',instance=%q,job_id=%q}"
+              $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
+            {{- end }} of {{ $labels.node }}
+          description: The job holds GPUs that others could use.
+          runbook: docs/findings.md#idle_allocation
+
+  - name: gpumond-itself
+    rules:
+      - alert: GpumondMissing
+        expr: absent(up{job="gpumond"})
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: No node, GPU or job is watched, because Prometheus has no gpumond target
+          runbook: docs/fleet.md#gpumondmissing
+
+      - alert: GpumondDown
+        expr: label_replace(up{job="gpumond"} == 0, "node", "$1", "instance", "(.*?)(:[0-9]+)?")
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: No GPU or job on {{ $labels.node }} is watched, because gpumond does not answer
+          runbook: docs/fleet.md#gpumonddown
+
+      - alert: GpumondDriverDown
+        expr: |
+          (gpumond_nvml_up == 0) * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: critical, audience: operators}
+        annotations:
+          summary: No GPU or job on {{ $labels.node }} is watched, because the driver does not answer
+          runbook: docs/fleet.md#gpumonddriverdown
+
+      # By Prometheus's clock too, which catches a daemon that serves the same page for ever.
+      - alert: GpumondReadingsStale
+        expr: |
+          (
+            gpumond_gpu_up == 0
+            or
+            time() - gpumond_gpu_last_read_timestamp_seconds > 180
+            unless time() - gpumond_gpu_last_read_timestamp_seconds <= 3 * gpumond_gpu_interval_seconds
+          )
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+          unless on (cluster, instance) gpumond_nvml_up == 0
+          unless on (cluster, instance, uuid) gpumond_finding{kind="gpu_fault", severity!~"warning|info"}
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: >-
+            No fresh readings from GPU {{ $labels.gpu }} of {{ $labels.node }},
+            {{- with printf "group by (job_id) (gpumond_gpu_job_info{instance=%q,uuid=%q})"
+              $labels.instance $labels.uuid | query }} in job
+            {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
+            {{- else }} in no job{{ end }}
+          runbook: docs/fleet.md#gpumondreadingsstale

@@ -1,0 +1,155 @@
+# tests/system/test_rules.py has more cases, from the readings of a real GPU.
+rule_files: [../recording.yml, ../alerts.yml]
+group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-itself]
+
+tests:
+  - name: one GPU a node; from minute 10, a waits for b, whose GPU a second job shares
+    interval: 1m
+    input_series:
+      - &a {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - &b {series: 'gpumond_info{instance="b:9466",node="b"}', values: 1x30}
+      - &a_held {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
+      - &b_held {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="8"}', values: 1x30}
+      - {series: 'gpumond_gpu_utilization_ratio{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
+      - {series: 'gpumond_gpu_utilization_ratio{instance="b:9466",gpu="0",uuid="B0"}', values: 1x30}
+      - {series: 'gpumond_gpu_power_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 560x9 247x20}
+      - {series: 'gpumond_gpu_power_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 572x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 700x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 700x30}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: GpuHoldsUpJob}
+      - eval_time: 16m
+        alertname: GpuHoldsUpJob
+        exp_alerts:
+          - exp_labels: {instance: "b:9466", node: b, gpu: "0", uuid: B0, job_id: "7", severity: warning, audience: job}
+            exp_annotations:
+              summary: Job 7 waits for GPU 0 of b
+              description: &holds_up The job's other GPUs read busy, but spend much of their time waiting.
+              runbook: docs/fleet.md#gpuholdsupjob
+
+  - name: a node's own suspects make one alert; checkpoints make none
+    interval: 1m
+    input_series:
+      - *b
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="1",uuid="B1",kind="straggler",role="suspect",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="2",uuid="B2",kind="straggler",role="affected",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="3",uuid="B3",kind="power_util_mismatch",role="suspect",severity="info",job_id="8"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: GpuHoldsUpJob
+        exp_alerts:
+          - exp_labels: {instance: "b:9466", node: b, job_id: "7", severity: warning, audience: job}
+            exp_annotations:
+              summary: Job 7 waits for GPU 0 1 of b
+              description: *holds_up
+              runbook: docs/fleet.md#gpuholdsupjob
+
+  - name: a hangs while b works, and from minute 10 both hang
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *a_held
+      - *b_held
+      - &a_hangs {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="hang",role="affected",severity="critical",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="hang",role="affected",severity="critical",job_id="7"}', values: _x10 1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpuJobHung}
+      - eval_time: 12m
+        alertname: GpuJobHung
+        exp_alerts:
+          - exp_labels: {job_id: "7", severity: critical, audience: job}
+            exp_annotations:
+              summary: Job 7 hangs on all its GPUs, on a b
+              description: &hung No GPU of the job has done real work for minutes, though some read busy.
+              runbook: docs/findings.md#hang
+
+  - name: a spins while b sleeps, which is one alert and not three
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *a_held
+      - *b_held
+      - *a_hangs
+      - {series: 'gpumond_gpu_state{instance="b:9466",gpu="0",uuid="B0",state="idle"}', values: 1x30}
+      - &b_idle {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="idle_allocation",role="suspect",severity="info",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_gpu_utilization_ratio{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
+      - {series: 'gpumond_gpu_utilization_ratio{instance="b:9466",gpu="0",uuid="B0"}', values: 0x30}
+      - {series: 'gpumond_gpu_power_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 132x30}
+      - {series: 'gpumond_gpu_power_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 124x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 700x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 700x30}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GpuJobHung
+        exp_alerts:
+          - exp_labels: {job_id: "7", severity: critical, audience: job}
+            exp_annotations:
+              summary: Job 7 hangs on all its GPUs; look first at GPU 0 of b
+              description: *hung
+              runbook: docs/findings.md#hang
+      - {eval_time: 15m, alertname: GpuHoldsUpJob}
+      - {eval_time: 15m, alertname: GpuAllocationIdle}
+
+  - name: with no scheduler, the same id on two nodes is two jobs
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="pid-9"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="pid-9"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="hang",role="suspect",severity="critical",job_id="pid-9"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: GpuJobHung
+        exp_alerts:
+          - exp_labels: {node: a, job_id: pid-9, severity: critical, audience: job}
+            exp_annotations:
+              summary: Job pid-9 hangs on all its GPUs; look first at GPU 0 of a
+              description: *hung
+              runbook: docs/findings.md#hang
+      - {eval_time: 5m, alertname: GpuHoldsUpJob}
+
+  - name: an idle allocation
+    interval: 1m
+    input_series: [*b, *b_held, *b_idle]
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpuAllocationIdle}
+      - eval_time: 10m
+        alertname: GpuAllocationIdle
+        exp_alerts:
+          - exp_labels: {instance: "b:9466", node: b, job_id: "7", severity: info, audience: job}
+            exp_annotations:
+              summary: Job 7 does not use GPU 0 of b
+              description: The job holds GPUs that others could use.
+              runbook: docs/findings.md#idle_allocation
+
+  - name: job 7 wastes 2 of its 8 GPUs over two nodes; job 8 its only one, and has no energy reading
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_job_gpu_allocated_seconds_total{instance="a",job_id="7",user="u",account="x"}', values: 0+240x60}
+      - {series: 'gpumond_job_gpu_allocated_seconds_total{instance="b",job_id="7",user="u",account="x"}', values: 0+240x60}
+      - {series: 'gpumond_job_gpu_idle_seconds_total{instance="a",job_id="7",user="u",account="x"}', values: 0+30x60}
+      - {series: 'gpumond_job_gpu_waiting_seconds_total{instance="a",job_id="7",user="u",account="x"}', values: 0+30x60}
+      - {series: 'gpumond_job_gpu_waiting_seconds_total{instance="b",job_id="7",user="u",account="x"}', values: 0+60x60}
+      - {series: 'gpumond_job_energy_joules_total{instance="a",job_id="7",user="u",account="x"}', values: 0+60000x60}
+      - {series: 'gpumond_job_energy_joules_total{instance="b",job_id="7",user="u",account="x"}', values: 0+60000x60}
+      - {series: 'gpumond_job_gpu_idle_seconds_total{instance="a",job_id="8",user="u",account="y"}', values: 0+60x60}
+    promql_expr_test:
+      - expr: user:gpumond_wasted_gpu_hours:increase1h
+        eval_time: 1h
+        exp_samples:
+          - {labels: 'user:gpumond_wasted_gpu_hours:increase1h{user="u"}', value: 3}
+      - expr: account:gpumond_wasted_gpu_hours:increase1h
+        eval_time: 1h
+        exp_samples:
+          - {labels: 'account:gpumond_wasted_gpu_hours:increase1h{account="x"}', value: 2}
+          - {labels: 'account:gpumond_wasted_gpu_hours:increase1h{account="y"}', value: 1}
+      - expr: user:gpumond_wasted_energy_joules:increase1h or account:gpumond_wasted_energy_joules:increase1h
+        eval_time: 1h
+        exp_samples:
+          - {labels: 'user:gpumond_wasted_energy_joules:increase1h{user="u"}', value: 1800000}
+          - {labels: 'account:gpumond_wasted_energy_joules:increase1h{account="x"}', value: 1800000}

@@ -1,0 +1,142 @@
+# promtool test rules deploy/prometheus/tests/*.yml
+rule_files: [../recording.yml, ../alerts.yml]
+group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-itself]
+
+tests:
+  - name: findings on a GPU that two jobs share, from minute 5 until a pause at minute 20
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a",version="1"}', values: 1x30}
+      - {series: 'gpumond_info{instance="a:9466",node="a",version="2"}', values: 1x30}
+      - {series: 'gpumond_paused{instance="a:9466"}', values: 0x19 1x10}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="8",gpu_instance="1"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="8",gpu_instance="2"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="gpu_fault",role="suspect",severity="critical",job_id="7"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="gpu_fault",role="suspect",severity="critical",job_id="8"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="1",uuid="A1",kind="gpu_fault",role="suspect",severity="warning"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="nvlink_degraded",role="suspect",severity="warning"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="throttled",role="suspect",severity="warning"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="sensor_fault",role="suspect",severity="warning"}', values: _x5 1x25}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="stray_process",role="suspect",severity="warning"}', values: _x5 1x25}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpuFault}
+      - {eval_time: 4m, alertname: GpuErrors}
+      - {eval_time: 5m, alertname: GpuNvlinkDegraded}
+      - {eval_time: 9m, alertname: GpuThrottled}
+      - {eval_time: 9m, alertname: GpuSensorFault}
+      - {eval_time: 9m, alertname: GpuStrayProcess}
+      - eval_time: 5m
+        alertname: GpuFault
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: gpu_fault, severity: critical, audience: operators}
+            exp_annotations:
+              summary: gpu_fault on GPU 0 of a, in job 7 8
+              description: The GPU is lost, does not answer or needs a reset. Drain the node.
+              runbook: docs/findings.md#gpu_fault
+      - eval_time: 5m
+        alertname: GpuErrors
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "1", uuid: A1, kind: gpu_fault, severity: warning, audience: operators}
+            exp_annotations:
+              summary: gpu_fault on GPU 1 of a, in no job
+              description: The GPU still works, but has reported a hardware error.
+              runbook: docs/findings.md#gpu_fault
+      - eval_time: 6m
+        alertname: GpuNvlinkDegraded
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: nvlink_degraded, severity: warning, audience: operators}
+            exp_annotations:
+              summary: nvlink_degraded on GPU 0 of a, in job 7 8
+              description: A link is down or missing, or its errors climb.
+              runbook: docs/findings.md#nvlink_degraded
+      - eval_time: 10m
+        alertname: GpuThrottled
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: throttled, severity: warning, audience: operators}
+            exp_annotations:
+              summary: throttled on GPU 0 of a, in job 7 8
+              description: Heat, a power brake or a lowered cap slows the GPU.
+              runbook: docs/findings.md#throttled
+      - eval_time: 10m
+        alertname: GpuSensorFault
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: sensor_fault, severity: warning, audience: operators}
+            exp_annotations:
+              summary: sensor_fault on GPU 0 of a, in job 7 8
+              description: The GPU keeps giving a reading that cannot be true.
+              runbook: docs/findings.md#sensor_fault
+      - eval_time: 10m
+        alertname: GpuStrayProcess
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: stray_process, severity: warning, audience: operators}
+            exp_annotations:
+              summary: stray_process on GPU 0 of a, in job 7 8
+              description: A process uses this GPU, though its own job does not hold it.
+              runbook: docs/findings.md#stray_process
+      - {eval_time: 20m, alertname: GpuFault}
+      - {eval_time: 20m, alertname: GpuErrors}
+      - {eval_time: 20m, alertname: GpuThrottled}
+
+  - name: the one target appears at minute 10 and stops answering at minute 20
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpumond",instance="a:9466"}', values: _x10 1x9 0x10}
+      - {series: 'up{job="node",instance="a:9100"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: GpumondMissing
+        exp_alerts:
+          - exp_labels: {job: gpumond, severity: warning, audience: operators}
+            exp_annotations:
+              summary: No node, GPU or job is watched, because Prometheus has no gpumond target
+              runbook: docs/fleet.md#gpumondmissing
+      - {eval_time: 10m, alertname: GpumondMissing}
+      - {eval_time: 24m, alertname: GpumondDown}
+      - eval_time: 25m
+        alertname: GpumondDown
+        exp_alerts:
+          - exp_labels: {job: gpumond, instance: "a:9466", node: a, severity: warning, audience: operators}
+            exp_annotations:
+              summary: No GPU or job on a is watched, because gpumond does not answer
+              runbook: docs/fleet.md#gpumonddown
+
+  - name: no driver, which is no news during the first 10 minutes' pause
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_paused{instance="a:9466"}', values: 1x9 0x20}
+      - {series: 'gpumond_nvml_up{instance="a:9466"}', values: 0x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="0",uuid="A0"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpumondDriverDown}
+      - {eval_time: 9m, alertname: GpumondReadingsStale}
+      - eval_time: 15m
+        alertname: GpumondDriverDown
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, severity: critical, audience: operators}
+            exp_annotations:
+              summary: No GPU or job on a is watched, because the driver does not answer
+              runbook: docs/fleet.md#gpumonddriverdown
+      - {eval_time: 20m, alertname: GpumondReadingsStale}
+
+  - name: GPU 0's readings stand still; GPU 1 is read only hourly; GPU 2 has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_gpu_last_read_timestamp_seconds{instance="a:9466",gpu="0",uuid="A0"}', values: 0+60x10 600x19}
+      - {series: 'gpumond_gpu_interval_seconds{instance="a:9466",gpu="0",uuid="A0"}', values: 2x30}
+      - {series: 'gpumond_gpu_last_read_timestamp_seconds{instance="a:9466",gpu="1",uuid="A1"}', values: 0x30}
+      - {series: 'gpumond_gpu_interval_seconds{instance="a:9466",gpu="1",uuid="A1"}', values: 3600x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="2",uuid="A2"}', values: 0x30}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="2",uuid="A2",kind="gpu_fault",role="suspect",severity="critical"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: GpumondReadingsStale}
+      - eval_time: 20m
+        alertname: GpumondReadingsStale
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, severity: warning, audience: operators}
+            exp_annotations:
+              summary: No fresh readings from GPU 0 of a, in job 7
+              runbook: docs/fleet.md#gpumondreadingsstale
