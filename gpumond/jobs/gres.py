@@ -11,6 +11,8 @@ from gpumond.jobs.site import Site
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Hold
 
+GUESS = "NVML index (assumed, since gres.conf names no NVIDIA device)"
+
 _DEVICE = re.compile(r"nvidia([0-9]{1,9})(?:,|$)")
 _CAPABILITY = re.compile(r"nvidia-cap([0-9]{1,9})")
 _INSTANCE_ACCESS = re.compile(r"^gpu[0-9]+/gi([0-9]+)/access ([0-9]+)$", re.MULTILINE)
@@ -76,7 +78,7 @@ def number(site: Site, units: Sequence[Unit], procfs: str) -> Numbering:
     elif any(map(_DEVICE.search, files)):
         rule, listed = "the device files in gres.conf", named
     else:
-        rule, listed = "NVML index (assumed: gres.conf names no NVIDIA device)", [*units]
+        rule, listed = GUESS, [*units]
     shared = {}
     for name in "shard", "mps":
         if sharing := {_unit_at(file, units, procfs) for file in _files(site.gres, name)}:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
@@ -11,6 +12,14 @@ from gpumond.model.snapshot import Frame
 LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 MAX_FINISHED = 64
 IDLE_ACTIVITY = 0.02  # of a MIG instance, which has no state of its own
+
+
+class _Split(NamedTuple):
+    """Shares of a moment. What they leave over is the gaps between kernels."""
+
+    idle: float
+    waiting: float
+    working: float
 
 
 class Ledger:
@@ -67,9 +76,9 @@ def _charge(
         if (memory := _memory(job, gpu, instances, alone, frame.allocation)) is not None:
             peak = max(peak or 0, memory)
         if not job.suspended and (split := _split(gpu, instances, seen)):
-            idle = (idle or 0) + share * split[0]
-            waiting = (waiting or 0) + share * split[1]
-            working = (working or 0) + share * (1 - split[0] - split[1])
+            idle = (idle or 0) + share * split.idle
+            waiting = (waiting or 0) + share * split.waiting
+            working = (working or 0) + share * split.working
     usage = usage._replace(
         allocated_seconds=allocated,
         idle_seconds=idle,
@@ -81,27 +90,30 @@ def _charge(
     return _note(usage, seen)
 
 
-def _split(gpu: Gpu, instances: list[MigInstance], verdict: Verdict) -> tuple[float, float] | None:
-    """The shares of this moment that are idle and waiting, where they are known."""
+def _split(gpu: Gpu, instances: list[MigInstance], verdict: Verdict) -> _Split | None:
     if instances:
-        idle = [_is_idle(gpu, instance) for instance in instances]
-        return None if None in idle else (idle.count(True) / len(idle), 0)
+        known = [a for instance in instances if (a := _activity(gpu, instance)) is not None]
+        if len(known) < len(instances):
+            return None
+        busy = [activity for activity in known if activity >= IDLE_ACTIVITY]
+        return _Split(1 - len(busy) / len(known), 0, sum(busy) / len(known))
     state = verdict.states.get(gpu.card.key, "unknown")
     if state == "unknown":
         return None
     if state == "idle":
-        return 1, 0
-    return 0, min(1, verdict.waiting.get(gpu.card.key, state == "waiting"))
+        return _Split(1, 0, 0)
+    waiting = min(1, verdict.waiting.get(gpu.card.key, state == "waiting"))
+    return _Split(0, waiting, gpu.values.get("utilization_ratio", 1) * (1 - waiting))
 
 
-def _is_idle(gpu: Gpu, instance: MigInstance) -> bool | None:
+def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
     for name in "graphics_activity_ratio", "sm_activity_ratio":
         if name in instance.values:
-            return instance.values[name] < IDLE_ACTIVITY
+            return instance.values[name]
     # Before Hopper an instance has no activity, and all that can be told is that nothing runs.
     if gpu.processes is None or any(p.gpu_instance == instance.gpu_instance for p in gpu.processes):
         return None
-    return True
+    return 0
 
 
 def _memory(

@@ -146,7 +146,7 @@ class Tracker:
         elif job_id == self._own:
             own = inside.from_environment(self._local.site, self._numbering, self._units)
             return job._replace(holds=tuple(own)), False
-        elif claims is not None:
+        elif claims is not None and all(_is_claimed(hold, claims) for hold in run.used):
             return job._replace(source="file"), True
         return job._replace(holds=run.used), False
 
@@ -162,3 +162,7 @@ class Tracker:
         if job_id == self._own:
             return inside.granted(grants, self._numbering, self._units)
         return self._numbering.holds(grants)
+
+
+def _is_claimed(hold: Hold, claims: Mapping[str, Claim]) -> bool:
+    return any(hold in claim.holds for claim in claims.values())

@@ -1,0 +1,77 @@
+import argparse
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpumond.cli.health import OPTIONAL_DRAINS, Context, Level, Problem, problems
+from gpumond.cli.look import look
+from gpumond.daemon import layers
+from gpumond.daemon.config import Config
+from gpumond.jobs.drain import drain
+from gpumond.jobs.inside import own_job
+from gpumond.jobs.site import find_site
+from gpumond.model.errors import UserError
+from gpumond.model.settings import number, some_of, switch
+from gpumond.model.words import printable
+
+T = TypeVar("T")
+
+LOOK_SECONDS, TOTAL_SECONDS = 7.0, 9.0
+SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--expect-gpus", metavar="N", help="fewer GPUs than this is critical")
+    parser.add_argument(
+        "--drain",
+        action="store_const",
+        const="true",
+        help="drain the node through scontrol if a GPU is broken",
+    )
+    parser.add_argument(
+        "--drain-on", metavar="KINDS", help=f"also drain for: {', '.join(OPTIONAL_DRAINS)}"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the daemon's TOML file of settings")
+
+
+def run(args: argparse.Namespace) -> int:
+    start = time.monotonic()
+    expected = _option(args, "expect-gpus", number(0, 1024), "0")
+    may_drain = _option(args, "drain", switch, "false")
+    also_drain = _option(args, "drain-on", some_of(*OPTIONAL_DRAINS), "")
+    config = layers.load(Config, args)
+
+    status, through = look(config, LOOK_SECONDS)
+    found, notes = [Problem(Level.UNKNOWN, "the daemon does not answer")], []
+    if status:
+        in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
+        context = Context(time.time(), through == "daemon", in_job, int(expected), also_drain)
+        found = problems(status, context)
+        if not found:
+            count = len(status["gpus"])
+            found = [Problem(Level.OK, f"no fault on {count} GPU{'s' * (count != 1)}")]
+        if status["source"] == "demo":
+            notes.append("simulated")
+        elif through == "driver" and status["nvml"]["up"]:
+            notes.append("no daemon, so XIDs and what needs history are not covered")
+    if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
+        site = find_site(config.slurm.node_name, config.node_name)
+        left = max(2.0, start + TOTAL_SECONDS - time.monotonic())
+        notes = [drain(site, "; ".join(reasons), left)]
+
+    texts = [problem.text for problem in found[:SHOWN]]
+    texts += [f"and {len(found) - SHOWN} more"] * (len(found) > SHOWN)
+    line = f"{found[0].level.name}: {'; '.join(texts)}" + "".join(f" ({note})" for note in notes)
+    print(printable(line).replace("|", "/"))  # to Nagios, a bar starts the performance data
+    return found[0].level
+
+
+def _option(args: argparse.Namespace, name: str, parse: Callable[[str], T], default: str) -> T:
+    flag, variable = getattr(args, name.replace("-", "_")), layers.variable(name)
+    text = os.environ.get(variable) or default if flag is None else flag
+    try:
+        return parse(text)
+    except ValueError as error:
+        place = variable if flag is None else f"--{name}"
+        raise UserError(f"{place}: {error}, not {text[:80]!r}") from None

@@ -1,0 +1,99 @@
+"""Judges a node's health from its status, and says what would justify draining it."""
+
+from collections.abc import Container, Iterator, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from gpumond.model.words import gpu_names, span
+
+Json = Mapping[str, Any]
+
+STALE_SECONDS = 60.0
+UNANSWERING_SECONDS = 300.0
+NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
+DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset"
+# What a site may add. Nothing that a job does is among them.
+OPTIONAL_DRAINS = (
+    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid"),
+    *("nvlink_degraded", "throttled", "sensor_fault"),
+)
+
+
+class Level(IntEnum):
+    """The exit codes of a Nagios plugin."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+    UNKNOWN = 3
+
+
+class Problem(NamedTuple):
+    level: Level
+    text: str
+    drain_reason: str | None = None
+
+
+class Context(NamedTuple):
+    now: float
+    from_daemon: bool
+    in_job: bool = False
+    expected_gpus: int = 0
+    also_drain: Container[str] = ()
+
+
+def problems(status: Json, context: Context) -> list[Problem]:
+    """The worst comes first, and gives the exit code."""
+    if status["paused_until"] is not None:
+        left = span(max(0, status["paused_until"] - context.now))
+        return [Problem(Level.UNKNOWN, f"the daemon is paused for another {left}")]
+    if (age := context.now - status["time"]) > STALE_SECONDS:
+        return [Problem(Level.UNKNOWN, f"the daemon's last look was {span(age)} ago")]
+    if not status["nvml"]["up"]:
+        return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
+    found = [*_of_findings(status, context), *_of_gpus(status, context)]
+    order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
+    found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
+    if status["source"] != "nvml" or (found and found[0].level == Level.UNKNOWN):
+        return [problem._replace(drain_reason=None) for problem in found]
+    return found
+
+
+def _of_findings(status: Json, context: Context) -> Iterator[Problem]:
+    for finding in status["findings"]:
+        kind, cause = finding["kind"], finding["cause"]
+        if kind not in NODE_KINDS or finding["severity"] == "info":
+            continue
+        name = cause if kind == "gpu_fault" else kind
+        drains = name in DRAINING_CAUSES or name in context.also_drain or kind in context.also_drain
+        if name == "unanswering":
+            drains = status["time"] - finding["start"] >= UNANSWERING_SECONDS
+        text = f"{gpu_names(finding['suspects'] or finding['gpus'])} {name}: {finding['evidence']}"
+        level = Level.CRITICAL if finding["severity"] == "critical" else Level.WARNING
+        yield Problem(level, text.rstrip("."), text if drains else None)
+
+
+def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
+    gpus = status["gpus"]
+    if len(gpus) < context.expected_gpus:
+        text = f"{len(gpus)} of {context.expected_gpus} GPUs found"
+        if context.in_job:
+            yield Problem(Level.UNKNOWN, f"{text}, but a job sees only its own")
+        else:
+            yield Problem(Level.CRITICAL, f"GPU missing: {text}", f"GPU missing: {text}")
+    elif not gpus:
+        yield Problem(Level.UNKNOWN, "no GPU found")
+    if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
+        yield Problem(Level.UNKNOWN, f"no permission to read {gpu_names(denied)}")
+    faults = [finding for finding in status["findings"] if finding["kind"] == "gpu_fault"]
+    reported = {
+        i for finding in faults if finding["severity"] == "critical" for i in finding["gpus"]
+    }
+    silent = [
+        g for g in gpus if not g["up"] and g["fault"] != "denied" and g["index"] not in reported
+    ]
+    if silent:
+        # A daemon that has only just started has not asked yet.
+        asked = not context.from_daemon or any(gpu["fault"] for gpu in silent)
+        text = f"no answer from {gpu_names(gpu['index'] for gpu in silent)}"
+        yield Problem(Level.CRITICAL if asked else Level.UNKNOWN, text)

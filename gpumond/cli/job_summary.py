@@ -1,0 +1,53 @@
+"""A few lines on one job, as the epilog appends them to its output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpumond.model.errors import UserError
+from gpumond.model.words import energy, gpu_names, printable, size, span
+from gpumond.report.terminal import describe_finding, paragraph
+
+SHORTEST_TO_JUDGE = 60.0
+MOSTLY = 0.5
+PROFILE = "`gpumond profile -- COMMAND`"
+
+
+def job_summary(status: Mapping[str, Any], job_id: str) -> str:
+    job = next((job for job in status["jobs"] if job["job_id"] == job_id), None)
+    if not job:
+        raise UserError(f"job {job_id} holds no GPU on this node, and held none just now")
+    watched = (job["end"] or status["time"]) - job["start"]
+    simulated = " (simulated)" if status["source"] == "demo" else ""
+    title = f"gpumond: job {job_id} on {status['node']}{simulated}"
+    lines = [printable(f"{title}, {gpu_names(job['gpus'])}, watched for {span(watched)}")]
+    lines += [paragraph(text) for text in (_time(job), _resources(job)) if text]
+    lines += [describe_finding(finding | {"job_id": None}) for finding in job["findings"]]
+    if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):
+        lines.append(paragraph(f"Next: {advice}"))
+    return "\n".join(lines)
+
+
+def _advice(job: Mapping[str, Any]) -> str | None:
+    if job["idle_seconds"] is None or job["working_seconds"] >= MOSTLY * job["allocated_seconds"]:
+        return None
+    if job["idle_seconds"] > MOSTLY * job["allocated_seconds"]:
+        return f"The GPUs were mostly idle. Ask for fewer, or find out why with {PROFILE}."
+    return f"The GPUs were seen working for under half of the time. Find out why with {PROFILE}."
+
+
+def _time(job: Mapping[str, Any]) -> str:
+    if job["idle_seconds"] is None or not (total := job["allocated_seconds"]):
+        return "GPU time: not measured"
+    shares = {state: job[f"{state}_seconds"] / total for state in ("working", "waiting", "idle")}
+    if (rest := 1 - sum(shares.values())) >= 0.005:
+        shares["between kernels, suspended or not measured"] = rest
+    return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares.items())
+
+
+def _resources(job: Mapping[str, Any]) -> str:
+    joules, peak = job["energy_joules"], job["peak_memory_bytes"]
+    parts = (
+        joules is not None and f"Energy: {energy(joules)}.",
+        peak is not None and f"Peak memory on one GPU: {size(peak)}.",
+    )
+    return " ".join(part for part in parts if part)

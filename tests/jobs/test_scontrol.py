@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumond.jobs.gres import Grant
+from gpumond.jobs.scontrol import Person, Record, records
+from tests.support.slurm_node import ALICE, NODE, record
+
+DATA = Path(__file__).parents[1] / "data/slurm"
+SECRET = "0123456789abcdef"
+
+
+@pytest.mark.parametrize(
+    ("file", "job", "node", "positions"),
+    [
+        ("", "1", "gpu001", [0, 1, 2, 3]),
+        ("", "2", "gpu001", [4, 5]),
+        ("", "3", "gpu001", []),
+        ("", "6", "gpu001", [7]),
+        ("", "4", "gpu001", None),
+        ("", "1", "gpu002", None),
+        ("-multinode", "3", "gpu001", [0, 1, 3]),
+        ("-multinode", "3", "gpu003", [0, 1, 2]),
+        ("-het", "4", "gpu002", [3]),
+        ("-het", "5", "gpu003", [3, 4]),
+        ("-het", "4", "gpu003", None),
+        ("-shard", "2", "gpu001", [1]),
+        ("-mps", "2", "gpu001", [1]),
+        ("-suspended", "2", "gpu001", [4, 5]),
+        ("-completing", "2", "gpu001", None),
+    ],
+)
+def test_real_output(file, job, node, positions):
+    found = records((DATA / f"scontrol-show-job-d{file}.txt").read_text(), job, node, SECRET)
+    grants = (Grant(tuple(positions)),) if positions else ()
+    expected = Record(Person("nobody", 65534, ""), "gpu", grants)
+    assert found == ([] if positions is None else [expected])
+
+
+@pytest.mark.parametrize(
+    ("gres", "grants"),
+    [
+        ("nic:1(IDX:0),gpu:a:1(IDX:2),gpu:b:2(IDX:4,6)", (Grant((2,)), Grant((4, 6)))),
+        ("gpu(IDX:0-1)", (Grant((0, 1)),)),
+        ("gpu_mem:10(CNT:10)", ()),
+        ("mps:50(0/100,50/100)", (Grant((1,), "mps"),)),
+    ],
+)
+def test_other_forms_of_gres(gres, grants):
+    assert records(record(7, gres), "7", NODE, SECRET)[0].grants == grants
+
+
+FORGERY = record(7, "gpu:8(IDX:0-7)", uid=0).replace("@TIME@", "").replace("=gpu ", "=vip ")
+imitations = st.lists(st.sampled_from(["", FORGERY, *FORGERY.split("\n")])).map("\n".join)
+
+
+@given(name=imitations | st.text(), comment=imitations | st.text())
+def test_no_name_or_comment_changes_what_a_job_holds(name, comment):
+    text = record(7, "gpu:1(IDX:2)", name=name, comment=comment).replace("@TIME@", SECRET)
+    (found,) = records(text, "7", NODE, SECRET)
+    assert (found.grants, found.partition) == ((Grant((2,)),), "gpu")
+    assert found.person in (None, Person(f"user{ALICE}", ALICE, "physics"))
+
+
+@given(imitations | st.text())
+def test_any_text_is_survived(text):
+    assert all(isinstance(found, Record) for found in records(text, "7", NODE, SECRET))
