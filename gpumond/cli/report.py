@@ -3,7 +3,6 @@
 import argparse
 import filecmp
 import json
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,6 @@ from gpumond.daemon.config import Config
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.errors import UserError
-from gpumond.model.words import printable
 from gpumond.report import text
 from gpumond.report.document import document
 from gpumond.report.kernels import read_kernels
@@ -45,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
     if args.html:
         _check_target(args.html, [*args.files, *filter(None, [args.kernels])])
     trace = read_kernels(args.kernels) if args.kernels else None
+    if trace and trace.skipped:
+        _note(args.kernels, f"events left out for want of a name or a duration: {trace.skipped}")
     summary = _summary(args)
     report = document(summary, trace)
     if args.html:
@@ -76,12 +76,16 @@ def _distinct(paths: Sequence[str]) -> list[str]:
     for path in dict.fromkeys(paths):
         alike = kept.setdefault(_size(path), [])
         if twin := next((other for other in alike if _same(path, other)), None):
-            print(
-                printable(f"gpumond: {path}: note: left out, as a copy of {twin}"), file=sys.stderr
-            )
+            _note(path, f"left out, as a copy of {twin}")
         else:
             alike.append(path)
     return [path for alike in kept.values() for path in alike]
+
+
+def _note(path: str, text: str) -> None:
+    remarks = Remarks()
+    remarks.note(text)
+    print_notes(path, remarks)
 
 
 def _size(path: str) -> int | None:

@@ -50,10 +50,10 @@ class Kernels(NamedTuple):
     tables: Mapping[str, list[Row]]  # kernels, copies and api_calls, the longest first
     seconds: float  # traced, on all of its GPUs together
     # Shares of that time in which...
-    kernel_share: float  # a kernel ran
     upload_share: float  # a copy to the GPU ran, and no kernel
     loader_share: float | None  # the host waited for a DataLoader, and the GPU had nothing to do
     plain_math_share: float  # matrix kernels ran without the tensor cores that the GPU has
+    skipped: int  # events with no name or no duration
 
     @property
     def mean_kernel_seconds(self) -> float | None:
@@ -106,14 +106,16 @@ class _Events:
         self._kernels: dict[str, _Intervals] = defaultdict(_Intervals)  # by device
         self._uploads: dict[str, _Intervals] = defaultdict(_Intervals)
         self._loader = _Intervals()
+        self._skipped = 0
 
     def add(self, event: dict[str, Any]) -> None:
         category, name = str(event.get("cat")).lower(), event.get("name")
         table = TABLES.get(category)
-        if not isinstance(name, str) or not (table or name.startswith(_LOADER)):
+        if not table and not str(name).startswith(_LOADER):
             return
         start, length = _number(event.get("ts")), _number(event.get("dur"))
-        if length is None:
+        if length is None or not isinstance(name, str):
+            self._skipped += 1
             return
         if table:
             if (table, name) not in self.rows:
@@ -135,7 +137,7 @@ class _Events:
         devices = sorted({*self._kernels, *self._uploads})
         window = _window([*self._kernels.values(), *self._uploads.values(), self._loader])
         if not (seconds := window * len(devices)):
-            return Kernels(tables, 0, 0, 0, None, 0)
+            return Kernels(tables, 0, 0, None, 0, self._skipped)
         # Each adds the time that is not covered yet, so that what overlaps a kernel is free.
         kernels = sum(_covered(self._kernels[d]) for d in devices)
         uploads = sum(_covered(self._kernels[d], self._uploads[d]) for d in devices)
@@ -144,10 +146,10 @@ class _Events:
         return Kernels(
             tables,
             seconds,
-            kernels / seconds,
             (uploads - kernels) / seconds,
             (loader - uploads) / seconds if self._loader.starts else None,
             min(plain, kernels) / seconds if has_tensor_cores else 0,
+            self._skipped,
         )
 
 

@@ -21,7 +21,8 @@ WORDING = {
     "outside_wait": (
         "The GPUs wait for something that these files do not show",
         "If the job has other nodes, give all their files to one `gpumond report`. If not, look "
-        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO.",
+        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO. Work that "
+        "merely became lighter can look the same.",
     ),
     "host_copies": (
         "Host-to-device copies dominate",

@@ -62,6 +62,12 @@ def test_a_trace_alone_gives_tables_and_advice(capsys, tmp_path):
     assert f"100.0%  1.000 ms  1      1.000 ms  1.000 ms  1.000 ms  {BF16}" in lines
 
 
+def test_unreadable_events_are_counted(capsys, tmp_path):
+    path = write_trace(tmp_path, event("kernel", BF16, 0, None), event("kernel", BF16, 0, 5))
+    assert main(["report", "--kernels", path]) == 0
+    assert capsys.readouterr().err.endswith("a name or a duration: 1\n")
+
+
 def test_the_page_never_replaces_a_recording(capsys, recording, log):
     before = log.read_bytes()
     assert "would overwrite" in report(capsys, "--html", log, recording, code=2)
