@@ -32,7 +32,8 @@ HEADER = (
 # The peak of a child's memory starts at its parent's, so a small process starts it.
 TIMER = """
 import json, os, sys
-_, status, use = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, [sys.executable, *sys.argv[1:]]), 0)
+pid = os.spawnv(os.P_NOWAIT, sys.executable, [sys.executable, *sys.argv[1:]])
+_, status, use = os.wait4(pid, 0)
 print(json.dumps([status, use.ru_utime + use.ru_stime, use.ru_maxrss / 1024]))
 """
 CSV_PASS = "import csv, sys\nfor row in csv.reader(open(sys.argv[1])): pass"

@@ -14,7 +14,7 @@ from gpumond.sources.logs.options import Remarks
 
 MAX_FINDINGS = 10_000
 _BATCH = 64  # frames; sums over a batch are far quicker than one reading at a time
-_LONGEST_STEP = 600  # seconds; a longer one is a hole in the log
+_HOLE = 600  # seconds; a longer step is not counted, unless the log is that sparse
 _SUMMED = "utilization_ratio", "power_watts", "power_limit_watts", "memory_used_bytes"
 
 
@@ -70,7 +70,7 @@ def analyze(
     totals: dict[int, _Totals] = {}
     ended: list[Finding] = []
     start = last = None
-    seconds = counted = 0.0
+    seconds = counted = elapsed = 0.0
 
     def count_states(states: Mapping[str, State]) -> float:
         for total in totals.values():
@@ -83,8 +83,9 @@ def analyze(
         if start is None or last is None:
             start = last = batch[0].time
         for frame in batch:
-            if frame.time - last <= _LONGEST_STEP:
-                seconds += frame.time - last
+            usual, elapsed = elapsed, frame.time - last
+            if elapsed <= _HOLE or elapsed <= 3 * usual:
+                seconds += elapsed
             last, states, verdict = frame.time, verdict.states, step(frame)
             if verdict.states != states:
                 counted = count_states(states)

@@ -68,7 +68,7 @@ def trim(cells: list[str], width: int) -> list[str]:
 
 
 def is_blank(text: str) -> bool:
-    return not text.strip(' \t\n\0\x1a\ufeff,;|"-=:')
+    return not text.strip(' \t\n\0\x1a\ufeff,;|"-=:`')
 
 
 def is_stamp(text: str, header: Header) -> bool:

@@ -1,14 +1,16 @@
 """A cell's text as a number in base units."""
 
 import re
+from unicodedata import normalize
 
-from gpumond.model.readings import READINGS
-from gpumond.sources.logs.columns import Column
+from gpumond.model.readings import MIB, READINGS
+from gpumond.sources.logs.columns import POWER, Column
 
 NO_CELL = "[no column]"
 LOST = "lost"
 
 _REMEMBERED = 4096
+_SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
     r"|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
@@ -31,7 +33,7 @@ def is_absent(text: str) -> bool:
 
 def split_number(text: str, whole: bool = False) -> tuple[float, str]:
     """The number and its unit. In a column of `whole` numbers, 1,980 and 1.980 are both 1980."""
-    text = _NOISE.sub("", clean(text)).lower().replace("\u2212", "-")
+    text = _NOISE.sub("", normalize("NFKC", clean(text)[:100])).lower().replace("\u2212", "-")
     if len(text) > 40 or not (match := _NUMBER.fullmatch(text)):
         raise ValueError(text)
     digits, unit = match.groups()
@@ -50,42 +52,45 @@ class Cells(dict[str, float | None]):
     So is LOST, where nvidia-smi says that.
     """
 
+    __slots__ = "_column", "_commas", "_high", "_rejected", "_remembers", "_scale", "_suffix"
+
     def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
-        self._name, self._units, self._scale = column.meaning, column.units, column.scale
-        self._high = READINGS[self._name].high if self._name in READINGS else 1
-        self._rejected = rejected
-        self._whole = self._scale in (2**20, 1e6)  # the driver gives whole MiB and MHz
+        self._column, self._scale, self._rejected = column, column.scale, rejected
+        self._high = READINGS[column.meaning].high if column.meaning in READINGS else 1
         self._commas = commas  # the file's decimal mark, so that a dot may group thousands
-        self._padding = " \n" + {1: "W", 0.01: "%"}.get(self._scale, "")
+        self._remembers = column.meaning != POWER  # which is rarely the same twice
+        units = column.units
+        self._suffix = next((u for u in _SMI_UNITS if units.get(u.lower()) == self._scale), "")
 
     def __missing__(self, text: str) -> float | None:
         value: float | None
-        if "GPU is lost" in text:
-            self._rejected.append(LOST)
-            return None
         try:
-            if self._whole and self._commas:
-                raise ValueError
-            value = float(text.rstrip(self._padding)) * self._scale
+            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
         except ValueError:
-            value = self._parse(text)
-        if value is not None and not 0 <= value <= self._high:
-            if value == value:  # NaN is how scripts write "no value"
-                self._rejected.append(self._name)
-            return None
-        if len(self) < _REMEMBERED and len(text) < 50:
+            value = -1
+        if self._commas or not 0 <= value <= self._high:
+            if "GPU is lost" in text:
+                self._rejected.append(LOST)
+                return None
+            if (value := self._parse(text)) is not None and not 0 <= value <= self._high:
+                self._rejected.append(self._column.meaning)
+                return None
+        if (self._remembers or value is None) and len(text) < 50:
+            if len(self) == _REMEMBERED:
+                self.clear()
             self[text] = value
         return value
 
     def _parse(self, text: str) -> float | None:
-        word = clean(text).lower()
+        word, units = clean(text).lower(), self._column.units
         if is_absent(word):
             return None
-        if "" in self._units and word in _WORDS:
+        if "" in units and word in _WORDS:
             return _WORDS[word]
-        if "" in self._units and word.startswith("0x") and len(word) < 20:
+        if "" in units and word.startswith("0x") and len(word) < 20:
             return int(word, 16)
-        number, unit = split_number(word, self._whole and (self._commas or "," in word))
-        if unit and unit not in self._units:
+        whole = self._scale in (MIB, 1e6)  # the driver gives whole MiB and MHz
+        number, unit = split_number(word, whole and (self._commas or "," in word))
+        if unit and unit not in units:
             raise ValueError(text)
-        return number * (self._units[unit] if unit else self._scale)
+        return number * (units[unit] if unit else self._scale)

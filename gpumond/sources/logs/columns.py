@@ -154,9 +154,12 @@ def _without_name(unit: str | None, of_gpu: bool, gpu: int | None) -> Column | N
     return Column("index", -100) if of_gpu and unit is None and gpu is None else None
 
 
+def _as_one_word(unit: re.Match[str]) -> str:
+    return f" {unit[0].replace(' ', '').lower()} "
+
+
 def _words(title: str) -> list[str]:
     title = re.sub(r"(?i)([kmg])i?b/s", r" \1bps ", title)
-    title = re.sub(r"(?i)(?<![a-z])([kmg]ib|[mg]hz|mw)(?![a-z])", lambda m: m[0].lower(), title)
-    title = re.sub(r"([KMG]iB|[MG]Hz)", lambda m: f" {m[0].lower()} ", title)
+    title = re.sub(r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)", _as_one_word, title)
     title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)
     return re.findall(r"[a-z]+|[0-9]+|%", title.lower())

@@ -19,6 +19,8 @@ from gpumond.sources.logs.table import Row, Table
 from gpumond.sources.logs.times import Clock
 
 _MISSED_SWEEPS = 20  # after which a GPU has left its job
+# Calling a NamedTuple takes twice as long as this, which is a tenth of the time for a row.
+_new, _UNKNOWN = tuple.__new__, Gpu(Card(0))[3:]
 
 
 def read_table(
@@ -118,8 +120,11 @@ def _frames(timed: Iterator[sweeps.Sweep], options: LogOptions, named: bool) -> 
             }
             allocation = holdings.allocation(dict(held.values()), options.groups, run)
             last, last_run, phase = shape, run, _label(rows[0][6][2])
-        gpus = [_marked(row, time) if row[5] else Gpu(row[3], row[4], time) for row in rows]
-        yield Frame(time, tuple(gpus), allocation, phase)
+        gpus = [
+            _marked(row, time) if row[5] else _new(Gpu, (row[3], row[4], time) + _UNKNOWN)  # noqa: RUF005
+            for row in rows
+        ]
+        yield _new(Frame, (time, tuple(gpus), allocation, phase))
 
 
 def _marked(row: Row, time: float) -> Gpu:

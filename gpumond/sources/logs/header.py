@@ -16,6 +16,7 @@ _DELIMITERS = (",", ";", "\t", "|", None)
 _SEARCHED = 200
 _MAX_COLUMNS = 4096
 _VALUE = re.compile(r"""[\s"'=]*[-0-9\[]""")
+_INVISIBLE = re.compile(r"[\0\ufeff]|\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _DMON = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
 
 
@@ -39,7 +40,7 @@ class Header(NamedTuple):
 
 
 def split(line: str, delimiter: Delimiter) -> list[str]:
-    line = line.replace("\0", "").replace("\ufeff", "")
+    line = _INVISIBLE.sub("", line)
     if '"' not in line or delimiter is None:
         return line.split(delimiter)
     try:
@@ -55,7 +56,7 @@ def as_header(line: Line, delimiters: Sequence[Delimiter] = _DELIMITERS) -> Head
     number, text = line
     best, most = None, 1
     for delimiter in delimiters:
-        cells = split(text.lstrip("#\ufeff"), delimiter)
+        cells = split(_INVISIBLE.sub("", text).lstrip("#"), delimiter)
         titles = tuple(clean(cell)[:100] for cell in cells[:_MAX_COLUMNS])
         known = len(_meanings(titles))
         if known > most and (delimiter or not re.search("[,;|]", text)):

@@ -2,22 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from gpumond.model.errors import UserError
 from gpumond.sources.logs.options import Remarks
 from gpumond.sources.logs.table import Row
 from gpumond.sources.logs.times import SLACK, Clock
 
-MAX_RUNS = 1000
+MAX_SHIFTS = 1000
 _MAX_TIED_ROWS = 20_000
-_RUN_GAP = 3600  # seconds put between two runs whose times overlap
+_HOLE = 300  # seconds
+_HOUR = 3600
 
-
-class Sweep(NamedTuple):
-    time: float
-    rows: list[Row]
-    run: int = 0
+Sweep = tuple[float, list[Row], int]  # the time, the rows, and the number of their run
 
 
 def gather(rows: Iterator[Row]) -> Iterator[list[Row]]:
@@ -37,39 +33,41 @@ def gather(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 
 def evenly(sweeps: Iterator[list[Row]], interval: float) -> Iterator[Sweep]:
-    return (Sweep(count * interval, rows) for count, rows in enumerate(sweeps))
+    return ((count * interval, rows, 0) for count, rows in enumerate(sweeps))
 
 
 def timed(sweeps: Iterator[list[Row]], clock: Clock, remarks: Remarks) -> Iterator[Sweep]:
     """Sweeps that share a time, since the log rounds it, are spread up to the next."""
     tied: list[Sweep] = []
-    step = 1.0
+    last, step = math.inf, 1.0
     for sweep in _forward(sweeps, clock, remarks):
-        if tied and sweep.time > tied[0].time:
-            if len(tied) == 1:
-                yield tied[0]
-            else:
-                gap = sweep.time - tied[0].time
-                step = (gap if gap <= SLACK else min(step * len(tied), SLACK)) / len(tied)
-                yield from _spread(tied, step)
-            tied = []
-        tied.append(sweep)
-        if len(tied) * len(sweep.rows) > _MAX_TIED_ROWS:
-            raise UserError(
-                f"line {sweep.rows[0][0]}: the time has stood still since line "
-                f"{tied[0].rows[0][0]}; --interval can stand in for it"
+        time, rows, _ = sweep
+        if time > last and len(tied) == 1:
+            yield tied.pop()
+        elif time > last:
+            step = (time - last if time - last <= SLACK else min(step * len(tied), SLACK)) / len(
+                tied
             )
+            yield from _spread(tied, step)
+            tied = []
+        elif len(tied) * len(rows) > _MAX_TIED_ROWS:
+            raise UserError(
+                f"line {rows[0][0]}: the time has long stood still; --interval can stand in for it"
+            )
+        tied.append(sweep)
+        last = time
     yield from _spread(tied, step)
 
 
 def _spread(tied: list[Sweep], step: float) -> Iterator[Sweep]:
-    return (sweep._replace(time=sweep.time + place * step) for place, sweep in enumerate(tied))
+    return ((time + place * step, rows, run) for place, (time, rows, run) in enumerate(tied))
 
 
 def _forward(sweeps: Iterator[list[Row]], clock: Clock, remarks: Remarks) -> Iterator[Sweep]:
-    """Where the time goes back, what follows is another run, and is moved behind the last."""
-    last, shift, run, backwards = -math.inf, 0.0, 0, 0
-    before = -math.inf
+    """After a hole, another run begins. So it does where the time goes back, and is moved on."""
+    last = before = -math.inf
+    step, shift = math.inf, 0.0
+    run = shifts = backwards = 0
     gpus: set[int] = set()  # those of the first sweep
     for rows in sweeps:
         number, _, stamp = rows[0][:3]
@@ -87,13 +85,18 @@ def _forward(sweeps: Iterator[list[Row]], clock: Clock, remarks: Remarks) -> Ite
         if time < last - 5 and gpus.isdisjoint(row[3].index for row in rows):
             raise UserError(f"line {number}: the rows are sorted by GPU; sort them by time")
         if time < last - SLACK:
-            if (run := run + 1) == MAX_RUNS:
-                raise UserError(f"line {number}: the time has gone back {MAX_RUNS} times")
+            run, shifts = run + 1, shifts + 1
+            if shifts == MAX_SHIFTS:
+                raise UserError(f"line {number}: the time has gone back {MAX_SHIFTS} times")
             remarks.count("run", f"line {number}: the time goes back, so another run begins")
-            shift, time = shift + last + _RUN_GAP - time, last + _RUN_GAP
+            # By whole hours, so that the detector's buckets fall as they would for this run alone.
+            more = (math.ceil((last - time) / _HOUR) + 1) * _HOUR
+            shift, time = shift + more, time + more
             remarks.shift(time - SLACK, shift)
+        elif time - last > max(_HOLE, 10 * step):
+            run += 1
         if time >= last:
-            last = time
-            yield Sweep(time, rows, run)
+            last, step = time, time - last or step
+            yield time, rows, run
         else:
             remarks.count("early", f"line {number} is left out: it is older than the one before")

@@ -64,7 +64,7 @@ class Table:
 
     def _rows(self, lines: Iterator[Line]) -> Generator[Row, None, Header | None]:
         """Ends with the header that changes the columns, if one comes."""
-        layout, cards = self.layout, self._cards
+        layout, known_card = self.layout, self._cards.get
         delimiter, width = layout.header.delimiter, layout.width
         stamp_of, labels_of = _stamp_picker(layout), _picker(layout, "node", "job", "phase")
         rejected: list[str] = []
@@ -77,15 +77,17 @@ class Table:
                     cells = self._mend(number, line, before)
                 cells.append(NO_CELL)
                 for identity_of, plan, reasons in parts:
-                    values = {n: v for n, known, i in plan if (v := known[cells[i]]) is not None}
+                    values = {}
+                    for name, known, place in plan:
+                        if (value := known[cells[place]]) is not None:
+                            values[name] = value
                     if not values and is_blank(line):
                         raise ValueError(line)
                     if reasons:
                         _join_reasons(values)
-                    dropped = tuple(rejected) if rejected else ()
-                    rejected.clear()
-                    card = cards[identity_of(cells)]
-                    self._stamp = stamp = stamp_of(cells)
+                    identity, stamp = identity_of(cells), stamp_of(cells)
+                    card = known_card(identity) or self._meet(identity, stamp)
+                    self._stamp, dropped = stamp, _drain(rejected) if rejected else ()
                     yield number, self._block, stamp, card, values, dropped, labels_of(cells)
             except ValueError:
                 rejected.clear()
@@ -93,6 +95,11 @@ class Table:
                 if header := self._pass_over((number, line)):
                     return header
         return None
+
+    def _meet(self, identity: tuple[str, ...], stamp: str) -> Card:
+        if stamp != NO_CELL and not re.search("[0-9]", stamp):
+            raise ValueError(stamp)  # a row of totals has the sum of the indexes
+        return self._cards[identity]
 
     def _part(
         self, gpu: int | None, places: Places, rejected: list[str]
@@ -128,6 +135,8 @@ class Table:
             return as_header(line)
         elif text.startswith("#") or as_header(line, [own.delimiter]):
             self._block += not own.dmon  # dmon repeats its header wherever the page is full
+        elif number == own.number + 1 and not re.search("[0-9]", text):
+            pass  # the units
         elif not text.endswith("\n"):
             self._remarks.note(f"line {number}, the last, is cut off and left out")
         else:
@@ -157,6 +166,12 @@ def _stamp_picker(layout: Layout) -> Callable[[list[str]], str]:
     if date is None or time is None or not re.match(r"\d\d?:", clean(layout.sample[0][time])):
         return itemgetter(layout.width if time is None else time)
     return lambda cells: f"{clean(cells[date])} {clean(cells[time])}"
+
+
+def _drain(names: list[str]) -> tuple[str, ...]:
+    taken = tuple(names)
+    names.clear()
+    return taken
 
 
 def _join_reasons(values: dict[str, float]) -> None:

@@ -18,6 +18,7 @@ _COMPACT = re.compile(
     r"((?:19|20)\d\d[-/.]?\d\d[-/.]?\d\d)[-_T ]?(\d\d)[-_.]?(\d\d)[-_.]?(\d\d(?:[.,]\d+)?)(\D.*|)",
     re.ASCII,
 )
+_SECONDS = re.compile(r"[0-5][0-9](?:\.[0-9]+)?\n?")
 _MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d)", re.ASCII)  # what Excel leaves of nvidia-smi's time
 _OFFSET = re.compile(r"(?:utc|gmt)?([-+])(\d\d?):?(\d\d)?(?!\d)")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -40,9 +41,7 @@ class Clock:
         self.dated = True
         self.notes: list[str] = []
         self._order, self._unit = order, unit
-        self._last = -math.inf
-        self._laps = 0.0
-        self._minute: tuple[object, tuple[float, ...]] = None, ()
+        self._rewind()
         self._serial = unit is None and _are_serial_days(sample)
         if self._serial:
             self.notes.append("the times are taken as a spreadsheet's count of days")
@@ -51,16 +50,28 @@ class Clock:
                 self.read(text)
             except (ValueError, UserError):
                 continue
-        self._last, self._laps, self._minute = -math.inf, 0, (None, ())
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._last, self._laps = -math.inf, 0.0
+        self._minute: tuple[object, tuple[float, ...]] = None, ()
+        self._head: str | None = None  # the last text, up to its seconds
+        self._head_time = 0
 
     def read(self, text: str) -> float:
         """Raises ValueError for what is no time."""
-        text = clean(text)
+        head, _, tail = text.rpartition(":")
+        if head == self._head and _SECONDS.fullmatch(tail):  # the usual case, made quick
+            self._last = self._head_time + float(tail)
+            return self._last
+        text, self._head = clean(text), None
         if len(text) > 60:
             raise ValueError(text)
         try:
             if match := _CLOCK.fullmatch(text) if ":" in text else _COMPACT.fullmatch(text):
                 self._last = self._of_clock(*match.groups())
+                if head and match[4] and not match[5]:
+                    self._head, self._head_time = head, round(self._last - _float(match[4]))
             elif match := _MINUTES.fullmatch(text):
                 self._last = self._lapped(int(match[1]) * 60 + _float(match[2]), 3600)
             else:

@@ -62,8 +62,8 @@ def test_other_text_is_refused(text):
 
 
 def test_what_is_remembered_is_bounded():
-    cells = Cells(recognize("power.draw"), [])
-    assert [cells[f"{n / 100:.2f} W"] for n in range(20_000)] == [n / 100 for n in range(20_000)]
+    cells = Cells(recognize("memory.used"), [])
+    assert [cells[f"{n} MiB"] for n in range(20_000)] == [n * MIB for n in range(20_000)]
     assert len(cells) < 10_000
 
 

@@ -102,6 +102,13 @@ def test_a_run_whose_time_goes_back_follows_as_another_job(read):
     assert log.notes == ["line 23: the time goes back, so another run begins"]
 
 
+@pytest.mark.parametrize(("step", "runs"), [(1, 2), (600, 1)])
+def test_a_hole_begins_another_job_unless_the_log_is_that_sparse(read, step, runs):
+    shape = {"seconds": 3 * step, "step": step}
+    log = read(smi_log(**shape) + smi_log(start=START + 3000, **shape))
+    assert len({frame.allocation.jobs for frame in log.frames}) == runs
+
+
 def test_a_clock_that_is_set_back_a_little_costs_those_rows(read):
     log = read(smi_log() + smi_log(start=START + 7))
     assert len(log.times) == len({*log.times}) == 18

@@ -52,6 +52,9 @@ SHAPES = {
     "empty rows": LOG.replace("\n", "\n,,,,,,,\n\n"),
     "empty columns": rejoined(lambda row: ",".join(["", *row, "", ""])),
     "pandas' row numbers": "".join(f"{n or ''},{s}\n" for n, s in enumerate(LOG.splitlines())),
+    "a row of units": LOG.replace("[MiB]\n", "[MiB]\n,,,%,%,W,W,MiB\n"),
+    "a code fence": f"```\n{LOG}```\n",
+    "colours": LOG.replace(HEADER, f"\x1b[1m{HEADER}\x1b[0m"),
     "tabs": rejoined("\t".join),
     "bars": rejoined(lambda row: f"| {' | '.join(row)} |"),
     "quotes": rejoined(lambda row: ",".join(f'"{cell}"' for cell in row)),
@@ -143,6 +146,11 @@ def test_lines_that_are_no_rows_are_counted(read):
     log = read("".join([HEADER + "\n", *ROWS[:4], error, *ROWS[4:], error]))
     assert log.frames == read(LOG).frames
     assert log.notes == [f"line 6 is left out: {error.strip()!r} (and 1 more like it)"]
+
+
+def test_a_row_of_totals_is_no_gpu(read):
+    log = read(LOG + "Total,10,,1810,90,12095,14000,1402460\n")
+    assert (log.frames, len(log.notes)) == (read(LOG).frames, 1)
 
 
 def test_a_last_line_that_is_cut_anywhere_gives_no_wrong_value(read):

@@ -1,0 +1,153 @@
+import gzip
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from gpumond.cli.main import main
+from gpumond.model.snapshot import Origin
+from gpumond.sources.logs.recorder import Recorder
+from tests.support.logs import ASLEEP, START, WORKING, hang, read, smi_lines, smi_log
+
+HANG = smi_log(hang, gpus=4, seconds=700, step=5)
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(content, *flags):
+        path = tmp_path / "gpu.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return main(["analyze", str(path), *flags]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def analyze(run):
+    def analyze(content, *flags):
+        code, out, _ = run(content, "--json", *flags)
+        assert code == 0
+        return json.loads(out)
+
+    return analyze
+
+
+def hangs(result):
+    return [finding for finding in result["findings"] if finding["kind"] == "hang"]
+
+
+def test_a_hang_is_found_and_its_suspect_named(analyze):
+    result = analyze(HANG)
+    (finding,) = hangs(result)
+    assert (result["schema_version"], result["start"], result["seconds"]) == (1, START, 695)
+    assert (finding["suspects"], finding["suspect_uuids"]) == ([1], [None])
+    assert (finding["job_id"], finding["end"]) == (None, None)
+    assert finding["start"] == pytest.approx(START + 240, abs=20)
+
+
+def test_each_gpu_is_summed_up(analyze):
+    log = smi_log(lambda gpu, t: WORKING if t < 300 else ASLEEP, gpus=1, seconds=400)
+    (gpu,) = analyze(log.replace("55 %", "4294967295 %", 2))["gpus"]
+    states = {"working": 300, "idle": 100, "waiting": 0, "unknown": 0}
+    assert gpu == {
+        "index": 0,
+        "uuid": None,
+        "model": "NVIDIA H200",
+        "samples": 400,
+        "mean_utilization_ratio": 0.75,
+        "mean_power_watts": 538.75,
+        "peak_power_watts": 680,
+        "power_limit_watts": 700,
+        "peak_memory_bytes": 70123 * 2**20,
+        "state_seconds": pytest.approx(states, abs=30),
+        "rejected": {"memory_activity_ratio": 2},
+    }
+
+
+def test_text_has_the_gpus_and_the_findings_and_no_control_characters(run):
+    code, out, err = run(HANG.replace("H200", "H\x1b[2J200"))
+    assert (code, err) == (0, "")
+    assert "4 GPUs, 11.6 min from 2026-07-14" in out
+    assert "NVIDIA H\\x1b[2J200  140" in out
+    assert "CRITICAL hang, suspect GPU 1, from" in out
+    assert run(smi_log())[1].endswith("No findings.\n")
+
+
+def test_only_the_gpus_of_one_group_are_compared(analyze):
+    result = analyze(HANG, "--group", "0,1", "--group", "2-3")
+    assert sorted((f["gpus"], f["suspects"]) for f in hangs(result)) == [
+        ([0, 1], [1]),
+        ([2, 3], []),
+    ]
+
+
+def test_findings_keep_the_files_own_times_when_its_time_goes_back(analyze):
+    result = analyze(smi_log(gpus=4, start=START + 86400) + HANG)
+    assert [f["start"] for f in hangs(result)] == [f["start"] for f in hangs(analyze(HANG))]
+
+
+def test_a_recording_gives_the_findings_of_its_log(analyze, run, tmp_path):
+    written = bytearray()
+    recorder = Recorder(written.extend, Origin(simulated=True))
+    for frame in read(tmp_path, HANG).frames:
+        recorder.add(frame)
+    recorder.close()
+    assert analyze(bytes(written)) == analyze(HANG) | {"simulated": True}
+    assert run(bytes(written))[1].startswith("SIMULATED")
+
+
+def test_thresholds_come_from_the_daemons_file_and_flags(analyze, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text('interval = "5s"\n[detect]\nhang-after = "20m"\n')
+    assert not hangs(analyze(HANG, "--config", str(config), "--interval", "5s"))
+    assert hangs(analyze(HANG, "--config", str(config), "--detect.hang-after", "3m"))
+
+
+def test_what_was_skipped_is_on_standard_error_and_in_the_json(run):
+    _, out, err = run(HANG[:-20], "--json")
+    (note,) = json.loads(out)["notes"]
+    assert "line 561" in note
+    assert err.endswith(f"gpu.csv: note: {note}\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--group", "a"], "--group: expected GPU indexes"),
+        (["--group", "3-1"], "--group: expected GPU indexes"),
+        (["--group", "0,1", "--group", "1,2"], "more than one --group has GPU 1"),
+        (["--group", "8"], "--group names GPU 8"),
+        (["--power-limit", "nan"], "--power-limit: expected a number from 1 to 5000"),
+        (["--interval", "0"], "--interval: expected a duration"),
+        (["--gpus", "0"], "--gpus: expected a number from 1 to 256"),
+        (["--columns", "timestamp,index"], "--columns has no column utilization.gpu"),
+    ],
+)
+def test_a_bad_flag_gets_one_line(run, flags, problem):
+    code, out, err = run(HANG, *flags)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert problem in err
+
+
+def test_gzip_on_standard_input(analyze):
+    command = [sys.executable, "-m", "gpumond", "analyze", "-", "--json"]
+    output = subprocess.check_output(command, input=gzip.compress(HANG.encode()))
+    assert json.loads(output) == analyze(HANG)
+
+
+def test_memory_does_not_grow_with_the_log(tmp_path):
+    def peak(seconds):
+        path = tmp_path / "long.csv"
+        with path.open("w") as file:
+            file.writelines(smi_lines(lambda gpu, t: (99, 55, 600 + t / 100), 1, seconds))
+        tracemalloc.start()
+        try:
+            main(["analyze", str(path)])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # the imports
+    assert peak(6000) < 1.2 * peak(2000)
