@@ -70,7 +70,7 @@ class Detector:
                 fresh = True
         # Waiting for a new reading makes the buckets the same however often we are stepped.
         if urgent or (now >= self._due and (fresh or now >= self._due + _BUCKET_SECONDS)):
-            return self._conclude(now)
+            return self._conclude(frame)
         return self._verdict
 
     def _meet(self, gpu: Gpu, now: float) -> tuple[Track, bool]:
@@ -91,12 +91,13 @@ class Detector:
             news |= self._xids.note(gpu, job_id or None, now)
         return track, news
 
-    def _conclude(self, now: float) -> Verdict:
+    def _conclude(self, frame: Frame) -> Verdict:
+        now = frame.time
         for key, track in list(self._tracks.items()):
             if track.read_at is None:
                 track.lose_sight()
-            elif track.is_stale(now):
-                del self._tracks[key]  # it is no longer in the frames
+            if track.is_stale(now) and track.gpu not in frame.gpus:
+                del self._tracks[key]
                 self._must_regroup = True
         ended = self._regroup(now) if self._must_regroup else []
         length = _YOUNG_BUCKET_SECONDS if now < self._young_until else _BUCKET_SECONDS

@@ -7,24 +7,31 @@ from math import inf
 from gpumond.detect import wording
 from gpumond.detect.hang import find_standstill, is_hang
 from gpumond.detect.history import Mark
-from gpumond.detect.imbalance import RECENT_SECONDS, Imbalance, find_imbalance, persists, shows
+from gpumond.detect.imbalance import (
+    RECENT_SECONDS,
+    Imbalance,
+    find_imbalance,
+    onset,
+    persists,
+    shows,
+)
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.track import LOADED, Track
+from gpumond.detect.track import Track
 from gpumond.detect.waiting import Side, Split, find_split, share_behind
 from gpumond.model.finding import Finding
 
 _NOTICEABLE = 0.1  # the least waiting that the ratio shows, far below what makes a finding
-_REVIEW_SECONDS = 30  # between searches for other suspects while a finding holds
 
 
 @dataclass
 class _Episode:
     finding: Finding
-    shown_at: float  # the last bucket that showed it
+    as_shown: Finding  # as it was in the last bucket that showed it
+    shown_at: float
     imbalance: Imbalance | None = None  # None for a hang
     marks: dict[Track, Mark] | None = None  # the totals at its start
     doubted_at: float = inf
-    reviewed_at: float = 0
+    described_at: float = 0
 
 
 class Group:
@@ -42,7 +49,7 @@ class Group:
 
     def close_buckets(self) -> None:
         tracks = self.tracks
-        resting = [track for track in tracks if track.mode == "idle" and track.takes_part]
+        resting = [track for track in tracks if track.mode == "idle" and not track.is_empty]
         for track in tracks:
             track.close(resting)
         if all(map(_is_between_programs, tracks)):
@@ -63,14 +70,12 @@ class Group:
         episode = self._episode
         if episode and any(inf > track.began > episode.shown_at for track in self.tracks):
             self._end()  # nothing is known of the gap
-        sides = [Side(t, t.recent) for t in self.tracks if t.recent and t.takes_part]
+        ranks = _ranks(self.tracks)
+        sides = [Side(track, track.recent) for track in ranks if track.recent]
         split = find_split(sides, _NOTICEABLE, self._thresholds.peer_spread, sigmas=2)
         self.behind = {**split.waiters, **dict.fromkeys(split.suspects, 0)} if split else {}
-        if not self._follow_hang(now):
-            sparse = any(side.window.samples < 20 for side in sides)
-            suspicious = sparse or split is not None or self._episode is not None
-            if suspicious:
-                self._follow_imbalance(now, [side.track for side in sides], causes)
+        if not self._follow_hang(now, ranks):
+            self._follow_imbalance(now, sides, split, causes)
         return self._ended
 
     def finish(self) -> list[Finding]:
@@ -78,53 +83,62 @@ class Group:
         self._end()
         return self._ended
 
-    def _follow_hang(self, now: float) -> bool:
+    def _follow_hang(self, now: float, ranks: list[Track]) -> bool:
         episode = self._episode
         hung = episode if episode and episode.imbalance is None else None
-        standstill = find_standstill(self.tracks)
+        standstill = find_standstill(ranks)
         if standstill and hung:
             # The odd one out stays who it was, though ranks now time out and exit one by one.
             hung.shown_at, hung.doubted_at = now, inf
             text = wording.hang(standstill, self.job_id, hung.finding.start, now).evidence
-            hung.finding = hung.finding._replace(evidence=text)
+            hung.finding = hung.as_shown = hung.finding._replace(evidence=text)
         elif standstill and is_hang(standstill, self._thresholds.hang_after):
             self._end(now)
             finding = wording.hang(standstill, self.job_id, standstill.start, now)
-            self._episode = _Episode(finding, now)
+            self._episode = _Episode(finding, finding, now)
         elif hung:
             self._doubt(hung, now)
         return self._episode is not None and self._episode.imbalance is None
 
-    def _follow_imbalance(self, now: float, tracks: list[Track], causes: wording.Causes) -> None:
-        episode = self._episode
+    def _follow_imbalance(
+        self, now: float, sides: list[Side], hint: Split | None, causes: wording.Causes
+    ) -> None:
+        """`hint` is what the last minute suggests. The long search is made only if it is news."""
+        thresholds, episode = self._thresholds, self._episode
+        if hint and max(hint.waiters.values()) < 0.75 * thresholds.waiting_share:
+            hint = None
+        unsure = any(window.samples < 20 or window.spinning for _, window in sides)
+        if not (episode or hint or unsure):
+            return
+        tracks = [side.track for side in sides]
         old = episode.imbalance if episode else None
-        holds = bool(old and _is_among(old.split, tracks) and persists(old, self._thresholds))
-        if not (episode and holds and now < episode.reviewed_at + _REVIEW_SECONDS):
-            if episode:
-                episode.reviewed_at = now
-            if found := find_imbalance(tracks, self._thresholds):
-                holds = self._adopt(found, holds, now, causes)
+        agrees = bool(old and hint and hint.suspects == old.split.suspects)
+        holds = agrees or bool(old and _is_among(old.split, tracks) and persists(old, thresholds))
+        settled = agrees and old and (old.recurring or not unsure)
+        if (hint or unsure) and not settled and (found := find_imbalance(tracks, thresholds)):
+            holds = self._adopt(found, holds, now, causes)
         if (episode := self._episode) and holds:
             self._renew(episode, now, causes)
         elif episode:
             self._doubt(episode, now)
 
     def _adopt(self, found: Imbalance, holds: bool, now: float, causes: wording.Causes) -> bool:
-        episode = self._episode
+        episode, earliest = self._episode, 0.0
         if episode and (old := episode.imbalance):
             before, after = set(old.split.suspects), set(found.split.suspects)
             if after & before:
                 if after >= before or not holds:
                     recurring = found.recurring or (old.recurring and _is_paused(found.split))
-                    episode.imbalance = found._replace(start=old.start, recurring=recurring)
+                    episode.imbalance = old._replace(split=found.split, recurring=recurring)
                 return True
             if holds and not old.recurring:
                 return True
-            found = found._replace(start=max(found.start, episode.shown_at))
+            earliest = episode.shown_at
             self._end()
+        found = found._replace(start=min(now, max(earliest, onset(found, self._thresholds))))
         marks = {track: track.history.mark(found.start) for track in self.tracks}
         if finding := self._describe(found, marks, now, causes):
-            self._episode = _Episode(finding, now, found, marks, reviewed_at=now)
+            self._episode = _Episode(finding, finding, now, found, marks)
         return finding is not None
 
     def _renew(self, episode: _Episode, now: float, causes: wording.Causes) -> None:
@@ -134,14 +148,15 @@ class Group:
         split = imbalance.split
         edges = split.suspects[0].history.edges
         showing = shows(split, edges[-2], edges[-1], thresholds.waiting_share / 2, thresholds)
+        # Means since the start move ever more slowly, and so need redoing ever less often.
+        stale = now - episode.described_at >= min(120, (now - imbalance.start) / 30)
+        if stale and (showing or imbalance.recurring):
+            episode.described_at, old = now, episode.finding
+            finding = self._describe(imbalance, episode.marks, now, causes) or old
+            kind = finding.kind if imbalance.recurring else old.kind
+            episode.finding = finding._replace(kind=kind, raised=old.raised)
         if showing:
-            episode.shown_at = now
-        if (showing or imbalance.recurring) and (
-            finding := self._describe(imbalance, episode.marks, now, causes)
-        ):
-            if finding.kind != episode.finding.kind and not imbalance.recurring:
-                finding = finding._replace(kind=episode.finding.kind)
-            episode.finding = finding._replace(raised=episode.finding.raised)
+            episode.shown_at, episode.as_shown = now, episode.finding
 
     def _describe(
         self, imbalance: Imbalance, marks: dict[Track, Mark], now: float, causes: wording.Causes
@@ -168,7 +183,7 @@ class Group:
 
     def _end(self, end: float | None = None) -> None:
         if episode := self._episode:
-            self._ended.append(episode.finding._replace(end=end or episode.shown_at))
+            self._ended.append(episode.as_shown._replace(end=end or episode.shown_at))
             self._episode = None
 
 
@@ -184,5 +199,24 @@ def _is_between_programs(track: Track) -> bool:
     """One job, and above all one log, may run several programs. Each is its own yardstick."""
     if track.mode not in ("idle", "stuck"):
         return False
-    used = track.memory_used
-    return (used is not None and used < LOADED) or track.mode_seconds >= 300
+    return track.is_empty or track.mode_seconds >= 300
+
+
+def _ranks(tracks: list[Track]) -> list[Track]:
+    """Leaves out the idle GPUs that the job has never used, or that had already finished."""
+    busy = [track for track in tracks if track.unused_since == inf]
+    if len(busy) == len(tracks):
+        return tracks
+    spins = [track.mode_since for track in busy if track.mode == "spinning"]
+    least_watts = min([track.watts for track in busy if track.watts], default=0)
+
+    def is_rank(track: Track) -> bool:
+        if track.unused_since == inf:
+            return True
+        if track.has_worked:
+            return track.unused_since >= min(spins, default=track.history.edges[-1]) - 120
+        if track.memory_used is None:
+            return (track.watts or 0) >= 0.75 * least_watts  # with no context it draws far less
+        return not track.is_empty
+
+    return list(filter(is_rank, tracks))

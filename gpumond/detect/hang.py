@@ -26,14 +26,13 @@ def find_standstill(tracks: Sequence[Track]) -> Standstill | None:
     spinning = [track for track in tracks if track.mode == "spinning" and not track.gpu.fault]
     if not spinning:
         return None
-    spin_watts = min(track.watts or 0 for track in spinning)
     silent = []
     for track in tracks:
         if track.gpu.fault not in (None, "denied"):
             silent.append(track)
         elif track.mode in ("active", "unknown") or _works_unseen(track, spinning):
             return None
-        elif track.mode != "spinning" and _is_rank(track, spin_watts):
+        elif track.mode != "spinning":
             silent.append(track)
     since = [track.mode_since for track in spinning]
     since += [track.unused_since for track in silent if not track.gpu.fault]
@@ -60,9 +59,3 @@ def _works_unseen(track: Track, spinning: Sequence[Track]) -> bool:
     """Short bursts of work can fall between readings of utilization, but they show in power."""
     alike = [peer.watts or 0 for peer in spinning if peer.make == track.make]
     return track.mode == "idle" and bool(alike) and (track.watts or 0) > 1.25 * max(alike)
-
-
-def _is_rank(track: Track, spin_watts: float) -> bool:
-    if track.has_worked or track.memory_used is not None:
-        return track.takes_part
-    return (track.watts or 0) >= 0.75 * spin_watts  # a card with no context draws far less

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from statistics import median_high
 from typing import NamedTuple
 
 from gpumond.detect import power
@@ -29,12 +30,29 @@ def find_imbalance(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance
 
 def persists(imbalance: Imbalance, thresholds: Thresholds) -> bool:
     """The test for keeping a finding, which is half as strict as that for raising it."""
-    history = next(iter(imbalance.split.waiters)).history
-    window = history.last(_RECURRING_SECONDS, 40) if imbalance.recurring else history.last(60, 24)
-    least = _RECURRING_SHARE if imbalance.recurring else thresholds.waiting_share
-    return window is not None and shows(
-        imbalance.split, window.start, window.end, least / 2, thresholds
-    )
+    split, start, recurring = imbalance
+    history = next(iter(split.waiters)).history
+    window = history.last(*((_RECURRING_SECONDS, 40) if recurring else (60, 24)), not_before=start)
+    least = (_RECURRING_SHARE if recurring else thresholds.waiting_share) / 2
+    return window is not None and shows(split, window.start, window.end, least, thresholds)
+
+
+def onset(imbalance: Imbalance, thresholds: Thresholds) -> float:
+    """When it began, which may be before or after the start of the window that proved it."""
+    split, start, recurring = imbalance
+    edges = next(iter(split.waiters)).history.edges
+    if recurring:
+        buckets = pairwise(edge for edge in edges if edge >= start)
+        return next((b[0] for b in buckets if shows(split, *b, 0.5, thresholds)), start)
+    # The moment since which the buckets that show it most outnumber those that do not.
+    score = best = 0
+    for later, earlier in pairwise(reversed(edges)):
+        score += 2 if shows(split, earlier, later, thresholds.waiting_share / 2, thresholds) else -1
+        if score > best:
+            best, start = score, earlier
+        elif score < best - 8:
+            break
+    return start
 
 
 def shows(split: Split, start: float, end: float, least: float, thresholds: Thresholds) -> bool:
@@ -50,24 +68,38 @@ def shows(split: Split, start: float, end: float, least: float, thresholds: Thre
 def _continuous(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
     least, past_a_pause = thresholds.waiting_share, thresholds.pause + 30
     # Waiters that go on working are in no pause, so a clear case need not outlast one.
-    trials = (RECENT_SECONDS, 12, 1.3 * least), (past_a_pause, ENOUGH, least)
-    for seconds, samples, share in (*trials, (past_a_pause, 24, least), (past_a_pause, 60, least)):
-        sides = _last(tracks, seconds, samples)
-        split = find_split(sides, share, thresholds.peer_spread, _SIGMAS)
-        if split is None:
-            continue
-        lead = next(side for side in sides if side.track in split.waiters)
-        if lead.window.seconds < seconds - 1 or lead.window.samples < samples:
-            continue
-        parts = _parts(lead)
-        if seconds < past_a_pause and not all(_progresses(split, *part) for part in parts):
-            continue
-        # A pause must not lift a mild imbalance over the threshold.
-        each = least if lead.window.spinning else least / 3
-        if all(shows(split, *part, each, thresholds) for part in parts):
-            split = _with_accomplices(split, sides, thresholds)
-            return Imbalance(split, _onset(split, lead.track, thresholds), _has_paused_again(lead))
+    if found := _trial(_last(tracks, RECENT_SECONDS, 12), RECENT_SECONDS, 1.3 * least, thresholds):
+        return found
+    tried = 0.0
+    for samples in ENOUGH, 20, 32, 48, 72:  # sparse readings take longer to prove anything
+        if samples > tried:
+            sides = _last(tracks, past_a_pause, samples)
+            if found := _trial(sides, past_a_pause, least, thresholds):
+                return found
+            tried = max([side.window.samples for side in sides], default=0)
     return None
+
+
+def _trial(
+    sides: Sequence[Side], seconds: float, least: float, thresholds: Thresholds
+) -> Imbalance | None:
+    """An imbalance that shows in the window as a whole, and in every part of it."""
+    split = find_split(sides, least, thresholds.peer_spread, _SIGMAS)
+    if split is None:
+        return None
+    waiters = [side for side in sides if side.track in split.waiters]
+    lead = max(waiters, key=lambda side: (side.window.spinning, side.window.watts))
+    if lead.window.seconds < seconds - 1 or lead.window.samples < ENOUGH:
+        return None
+    parts = _parts(lead, thresholds.pause)
+    if seconds <= thresholds.pause and not all(_progresses(split, *part) for part in parts):
+        return None
+    # A pause must not lift a mild imbalance over the threshold.
+    each = thresholds.waiting_share / (1 if lead.window.spinning else 3)
+    if not all(shows(split, *part, each, thresholds) for part in parts):
+        return None
+    recurring = all(map(_has_paused_again, waiters))
+    return Imbalance(_with_accomplices(split, sides, thresholds), lead.window.start, recurring)
 
 
 def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
@@ -77,12 +109,11 @@ def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | N
     split = find_split(sides, _RECURRING_SHARE, thresholds.peer_spread, _SIGMAS)
     if split is None:
         return None
-    track, window = next(side for side in sides if side.track in split.waiters)
-    if window.spinning * window.seconds < 2 * thresholds.pause or window.samples < 20:
+    windows = [window for track, window in sides if track in split.waiters]
+    paused = median_high(window.spinning * window.seconds for window in windows)
+    if paused < 2 * thresholds.pause or windows[0].samples < 20:
         return None
-    buckets = pairwise(edge for edge in track.history.edges if edge >= window.start)
-    pauses = (start for start, end in buckets if shows(split, start, end, 0.5, thresholds))
-    return Imbalance(split, next(pauses, window.start), recurring=True)
+    return Imbalance(split, windows[0].start, recurring=True)
 
 
 def _is_rare_pause(tracks: Sequence[Track], thresholds: Thresholds) -> bool:
@@ -107,9 +138,11 @@ def _with_accomplices(split: Split, sides: Sequence[Side], thresholds: Threshold
     return wider if wider and set(wider.suspects) > set(split.suspects) else split
 
 
-def _parts(side: Side) -> list[tuple[float, float]]:
+def _parts(side: Side, pause: float) -> list[tuple[float, float]]:
     """The first bucket and the last, which no one pause spans, and six stretches between."""
     edges = [edge for edge in side.track.history.edges if edge >= side.window.start]
+    if side.window.seconds > 3 * pause:  # sparse readings: no one pause spans the middle third
+        return list(pairwise(edges[(len(edges) - 1) * third // 3] for third in range(4)))
     inner = edges[1:-1]
     step = max(2, len(inner) // 6)
     return list(pairwise(sorted({edges[0], *inner[:-step:step], *inner[-1:], edges[-1]})))
@@ -123,18 +156,6 @@ def _progresses(split: Split, start: float, end: float) -> bool:
         for track, window in waiters
     )
     return 2 * working > len(waiters)
-
-
-def _onset(split: Split, lead: Track, thresholds: Thresholds) -> float:
-    """The moment since which the buckets that show it most outnumber those that do not."""
-    score, best, onset = 0, 0, lead.history.edges[-1]
-    for end, start in pairwise(reversed(lead.history.edges)):
-        score += 1 if shows(split, start, end, thresholds.waiting_share / 2, thresholds) else -1
-        if score > best:
-            best, onset = score, start
-        elif score < best - 6:
-            break
-    return onset
 
 
 def _last(tracks: Iterable[Track], seconds: float, samples: int) -> list[Side]:

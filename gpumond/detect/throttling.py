@@ -59,7 +59,8 @@ class Throttling:
             self._full_limits[name] = track.limit
 
     def _full_limit(self, track: Track) -> float:
-        return self._full_limits.get(track.card.model or track.card.key, 0)
+        seen = self._full_limits.get(track.card.model or track.card.key, 0)
+        return max(seen, track.gpu.values.get("power_default_limit_watts", 0))
 
     def _cause(self, track: Track, slow: bool) -> str | None:
         values = track.gpu.values
@@ -89,7 +90,7 @@ class Throttling:
         if track.watts:
             facts.append(f"{track.watts:.0f} W" + (f" of {track.limit:.0f}" if track.limit else ""))
         if cause == "lowered_cap":
-            facts.append(f"where such a card has had {self._full_limit(track):.0f} W")
+            facts.append(f"where such a card has {self._full_limit(track):.0f} W")
         what, advice = _TEXTS[cause]
         evidence = f"GPU {card.index} {what}{': ' if facts else ''}{', '.join(facts)}."
         return Sign(

@@ -48,7 +48,7 @@ class Track:
         self.history = History()
         self.limit: float | None = None
         self.make: Hashable = None  # equal for cards whose watts can be compared
-        self._bucket_seconds = 150.0
+        self._spacing: float | None = None  # of the buckets, lately
         self._watts_before = 0.0
         self.restart()
 
@@ -99,13 +99,15 @@ class Track:
         return self.history.edges[-1] - self.mode_since
 
     @property
-    def takes_part(self) -> bool:
-        """A GPU that the job has never touched holds nobody up."""
-        used = self.memory_used
-        return self.has_worked or self.mode == "spinning" or used is None or used >= LOADED
+    def is_empty(self) -> bool:
+        return self.gpu.values.get("memory_used_bytes", inf) < LOADED
+
+    @property
+    def _longest_gap(self) -> float:
+        return 60 + 4 * (150 if self._spacing is None else self._spacing)
 
     def is_stale(self, now: float) -> bool:
-        return self.read_at is None or now - self.read_at > 60 + 4 * self._bucket_seconds
+        return self.read_at is None or now - self.read_at > self._longest_gap
 
     def is_far_below_peak(self, watts: float) -> bool:
         return watts <= _FAR_BELOW * self.peak
@@ -163,8 +165,9 @@ class Track:
         """When the bucket began. Nothing is assumed about a gap in the readings."""
         start = self.history.edges[-1]
         if self.began < inf:
-            usual, self._bucket_seconds = self._bucket_seconds, min(abs(end - start), 3600)
-            if 0 < end - start <= 60 + 4 * usual:
+            unbroken = 0 < end - start <= self._longest_gap
+            self._spacing = max(min(end - start, 900), 0.7 * (self._spacing or 0))
+            if unbroken:
                 return start
             self.restart()
         self.began = end - 0.001

@@ -43,6 +43,12 @@ def find_split(sides: Sequence[Side], least: float, spread: float, sigmas: float
         and share_behind(typical, side, spread) >= least
         and _beyond_chance(typical, side, spread, sigmas)
     ]
+    # One that itself waits for another is not what holds the job up.
+    suspects = [
+        side
+        for side in suspects
+        if all(share_behind(side, other, spread) < least for other in suspects if other is not side)
+    ]
     if not suspects:
         return None
     shares = {
