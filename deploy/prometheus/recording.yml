@@ -31,7 +31,11 @@ groups:
         expr: |
           (job_gpu:gpumond_held:info and on (cluster, job_id) job:gpumond_nodes:count > 1)
           * on (cluster, instance, uuid) group_left ()
-          max by (cluster, instance, uuid) (avg_over_time(gpumond_gpu_utilization_ratio[2m]))
+          max by (cluster, instance, uuid) (
+            # One sample of a stalling GPU lies anywhere from 0 to 1, so the node's mean is better.
+            avg_over_time(gpumond_gpu_utilization_window_ratio{stat="mean"}[1m])
+            or ignoring (stat) avg_over_time(gpumond_gpu_utilization_ratio[2m])
+          )
 
       - record: job_gpu:gpumond_power_share:avg2m
         expr: |

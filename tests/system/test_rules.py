@@ -105,6 +105,12 @@ def test_whom_a_job_waits_for(tmp_path, nodes, suspects):
     expect(tmp_path, series(nodes), expr, [f'{{uuid="{uuid}"}}' for uuid in suspects])
 
 
+def test_the_nodes_own_mean_beats_unlucky_samples(tmp_path):
+    mean = 'gpumond_gpu_utilization_window_ratio{instance="b",gpu="0",uuid="b0",stat="mean"}'
+    inputs = [*series({"a": [WAITS], "b": [(0.9, *STALLS[1:])]}), (mean, "0.49x80")]
+    expect(tmp_path, inputs, "group by (uuid) (job_gpu:gpumond_suspect:info)", ['{uuid="b0"}'])
+
+
 EVER_FIRED = 'group by (node) (count_over_time(ALERTS{alertstate="firing",audience="job"}[20m]))'
 
 
