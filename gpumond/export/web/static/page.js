@@ -46,6 +46,9 @@ function drawing(tag, attributes, ...children) {
 const figure = (name, value, classes = "") =>
   element("div", classes, element("dd", "", value), element("dt", "", name));
 
+const withCode = (text) =>
+  text.split("`").map((part, place) => (place % 2 ? element("code", "", part) : part));
+
 // Leaves alone what has not changed, so that a reader's selection survives.
 function fill(id, nodes) {
   const parent = byId(id);
@@ -140,7 +143,7 @@ function findingCard(finding, status) {
       element("span", "quiet", joined(
         finding.job_id && holders([finding.job_id], status.jobs), `since ${clock(finding.start)}`))),
     element("p", "", finding.evidence),
-    element("p", "quiet", element("b", "", "Next: "), finding.advice));
+    element("p", "quiet", element("b", "", "Next: "), ...withCode(finding.advice)));
 }
 
 function jobRow(job) {
@@ -157,7 +160,7 @@ function jobRow(job) {
 function notices({ source, paused_until: paused, nvml }) {
   return [
     source === "demo" && ["info", "Simulated data: this node is a demo, and reads no GPU."],
-    paused && ["warning", `Paused until ${clock(paused)}. "gpumond resume" ends the pause.`],
+    paused && ["warning", `Paused until ${clock(paused)}. "gpumond resume" ends it sooner.`],
     !paused && !nvml.up && ["critical", `No readings: ${nvml.problem ?? "waiting for the driver"}`],
   ].filter(Boolean).map(([tone, text]) => element("p", `notice ${tone}`, text));
 }

@@ -1,0 +1,72 @@
+import copy
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import browser, page  # noqa: F401
+from tests.support.daemon import Daemon, wait_for
+from tests.support.web import Site, serving
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.system
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("node"), "--demo", "--node-name", "n1") as daemon:
+        wait_for(lambda: daemon.status()["findings"], 200)
+        yield daemon
+
+
+@pytest.fixture
+def site(daemon):
+    site = Site()
+    site.json = daemon.status()
+    return site
+
+
+def test_the_page_shows_the_node_and_loads_nothing_from_outside(page, daemon):
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(daemon.url)
+    expect(page.locator("h1")).to_have_text("n1")
+    expect(page.locator("#notices")).to_contain_text("Simulated")
+    expect(page.locator(".finding").first).to_contain_text("power_util_mismatch · suspect GPU 2")
+    expect(page.locator(".suspect h3").first).to_have_text("GPU 2")
+    cards = page.locator(".gpu")
+    expect(cards).to_have_count(8)
+    for text in "job 4242 · demo1", "waiting", "of 700 W":
+        expect(cards.first).to_contain_text(text)
+    expect(cards.last).to_contain_text("free")
+    for name in "utilization", "power":  # a line needs a second reading
+        expect(cards.first.locator(f"path.line.{name}[d*=L]").first).to_be_attached()
+    assert all(url.startswith(daemon.url) for url in requests) and not complaints
+
+
+def test_names_stay_text_and_fit_a_phone(page, site):
+    name = "<img src=x onerror=alert(1)>" + "x" * 200
+    site.json["node"] = site.json["findings"][0]["evidence"] = site.json["jobs"][0]["user"] = name
+    page.set_viewport_size({"width": 360, "height": 800})
+    with serving(site) as server:
+        page.goto(server.url)
+        for part in "h1", "#findings", "#gpus", "#jobs":
+            expect(page.locator(part)).to_contain_text(name)
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_what_is_not_known_is_not_shown_as_fine(page, site):
+    with serving(site) as server:
+        page.goto(server.url)
+        expect(page.locator(".gpu").first).to_contain_text(" W")
+        blind = copy.deepcopy(site.json) | {"findings": []}
+        blind["nvml"] |= {"up": False, "problem": "the driver hangs"}
+        for gpu in blind["gpus"]:
+            gpu |= {"up": False, "readings": {}, "state": "unknown", "waiting_ratio": None}
+        site.json = blind
+        expect(page.locator("#notices")).to_contain_text("the driver hangs")
+        expect(page.locator("#findings")).to_have_text("Nothing to judge by.")
+        expect(page.locator(".gpu").first.locator("dd")).to_have_text(["\N{EN DASH}"] * 2)
+    expect(page.locator("#notices")).to_contain_text("does not answer")
