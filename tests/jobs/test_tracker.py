@@ -6,7 +6,7 @@ import pytest
 
 from gpumond.jobs import lookups
 from gpumond.model.job import Hold
-from tests.support.slurm import until
+from tests.support.daemon import wait_for
 from tests.support.slurm_node import ALICE, BOB, EXTERN, LAYOUTS, gpu, record, write
 
 
@@ -199,14 +199,14 @@ def test_a_dead_controller_is_retried_and_processes_do_meanwhile(node, monkeypat
     assert node.held() == {"7": ["GPU-1"]}
     assert free(node, node.tick()) == []
     down.unlink()
-    until(lambda: node.held() == {"7": ["GPU-1", "GPU-2"]})
+    wait_for(lambda: node.held() == {"7": ["GPU-1", "GPU-2"]})
 
 
 def test_a_slow_controller_holds_nothing_up(node):
     write(node.answers / "slow")
     node.use(1, node.start(7, "gpu:2(IDX:1-2)"))
     node.tick()
-    until(node.calls)
+    wait_for(node.calls)
     (job,) = node.tick(6).jobs
     assert (job.holds, job.source, len(node.calls())) == ((Hold("GPU-1"),), "process", 1)
 
@@ -217,7 +217,7 @@ def test_a_crowd_of_new_jobs_is_rationed_and_gpu_users_go_first(node, monkeypatc
     for job in range(1, 9):
         node.start(job, "")
     node.use(0, node.start(9, "gpu:1(IDX:0)"))
-    until(lambda: sum(job.source == "scontrol" for job in node.tick(0).jobs) == 3)
+    wait_for(lambda: sum(job.source == "scontrol" for job in node.tick(0).jobs) == 3)
     time.sleep(0.05)
     assert len(node.calls()) == 3
     assert node.calls()[0].endswith(" 9")
@@ -241,9 +241,9 @@ def test_the_sweep_finds_a_job_with_no_trace(node):
     node.watch(sweep_interval=0.05)
     write(node.answers / "7", record(7, "gpu:1(IDX:2)"))
     write(node.answers / "squeue", "7\n")
-    until(lambda: node.held() == {"7": ["GPU-2"]})
+    wait_for(lambda: node.held() == {"7": ["GPU-2"]})
     write(node.answers / "squeue")
-    until(lambda: free(node, node.tick()) == [0, 1, 2, 3])
+    wait_for(lambda: free(node, node.tick()) == [0, 1, 2, 3])
     assert node.calls().count("scontrol show job -d 7") == 1
 
 

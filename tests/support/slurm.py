@@ -11,13 +11,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from tests.support.daemon import wait_for
 
 NOBODY = 65534
 ROOT = Path(__file__).parents[2]
 PATH = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
-GPUMOND = [sys.executable, "-m", "gpumond"]
 
 CONF = """\
 ClusterName=sandbox
@@ -44,15 +44,6 @@ NODE = (
     "NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} "
     "Sockets=1 CoresPerSocket=64 RealMemory=65536 Gres={gres}"
 )
-
-
-def until(condition, seconds=60):
-    """The first true value of `condition`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"not true within {seconds} s"
-        time.sleep(0.2)
-    return value
 
 
 class Cluster:
@@ -92,12 +83,12 @@ class Cluster:
         munge = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
         options = [f"--{flag}={self.dir}/munge.{suffix}" for flag, suffix in munge.items()]
         self.start("munged", "munged", "--foreground", "--origin=127.0.0.1", *options)
-        until((self.dir / "munge.sock").exists)
+        wait_for((self.dir / "munge.sock").exists)
         self.start("slurmctld", "slurmctld", "-D")
-        until(lambda: self.run("ss", "-Hltn", "sport = 6817"))
+        wait_for(lambda: self.run("ss", "-Hltn", "sport = 6817"))
         for node in self.nodes:
             self.start(node, "slurmd", "-D", "-N", node)
-        until(lambda: self.run("sinfo", "-h", "-o", "%t").split() == ["idle"])
+        wait_for(lambda: self.run("sinfo", "-h", "-o", "%t").split() == ["idle"])
         return self
 
     def start(self, name, *command, uid=0, env=None):
@@ -127,15 +118,11 @@ class Cluster:
         """Returns the job's id once its script has been launched."""
         arguments = "--parsable", f"--wrap={script}", *options
         job = self.run("sbatch", *arguments, uid=uid, env=env).strip()
-        until(lambda: self.run("squeue", "-h", "-t", "R,CG,CD,F", "-j", job))
+        wait_for(lambda: self.run("squeue", "-h", "-t", "R,CG,CD,F", "-j", job))
         return job
 
-    def calls(self, *types):
-        """How many RPCs of these types the controller has served."""
-        counts = dict(re.findall(r"(REQUEST_\w+) +\( *\d+\) count:(\d+)", self.run("sdiag")))
-        return sum(int(counts.get(f"REQUEST_{name}", 0)) for name in types)
-
     def calls_by(self, uid):
+        """How many RPCs the controller has served to a user."""
         found = re.search(rf"\( *{uid}\) count:(\d+)", self.run("sdiag").partition("by user")[2])
         return int(found[1]) if found else 0
 
