@@ -1,0 +1,104 @@
+"""The daemon on a real GPU, the first that NVML lists, which nothing else may be using."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import Daemon, samples, wait_for
+
+pytestmark = pytest.mark.gpu
+
+MIB = 2**20
+# nvidia-smi's field: our reading, its unit in ours, and by how much two looks may differ.
+AGREEMENT = {
+    "utilization.gpu": ("utilization_ratio", 0.01, 3),
+    "utilization.memory": ("memory_activity_ratio", 0.01, 5),
+    "power.draw": ("power_watts", 1, 20),
+    "enforced.power.limit": ("power_limit_watts", 1, 0.01),
+    "memory.used": ("memory_used_bytes", MIB, 2),
+    "memory.reserved": ("memory_reserved_bytes", MIB, 1),
+    "memory.total": ("memory_total_bytes", MIB, 1),
+    "clocks.sm": ("sm_clock_hertz", 1e6, 60),
+    "clocks.mem": ("memory_clock_hertz", 1e6, 1),
+    "temperature.gpu": ("temperature_celsius", 1, 2),
+    "pcie.link.width.current": ("pcie_link_lanes", 1, 0),
+    "ecc.errors.uncorrected.volatile.total": ("ecc_uncorrected_errors_total", 1, 0),
+}
+
+
+@pytest.fixture
+def load():
+    """Call it with `train` or `spin`."""
+    command = [sys.executable, Path(__file__).with_name("load.py")]
+    env = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=env, **pipes) as process:
+
+        def switch(word):
+            print(word, file=process.stdin, flush=True)
+            assert process.stdout.readline().strip() == word
+            return process.pid
+
+        yield switch
+
+
+def nvidia_smi(*fields):
+    command = [
+        "nvidia-smi",
+        "--id=0",
+        f"--query-gpu={','.join(fields)}",
+        "--format=csv,noheader,nounits",
+    ]
+    cells = subprocess.check_output(command, text=True).strip().split(", ")
+    return dict(zip(fields, cells, strict=True))
+
+
+def test_metrics_agree_with_nvidia_smi_under_load(tmp_path, load):
+    pid = load("train")
+    with Daemon(tmp_path, "--interval", "200ms") as daemon:
+        time.sleep(5)  # for power and temperature to level off
+        looks = []
+        for _ in range(7):
+            theirs, text = nvidia_smi(*AGREEMENT), daemon.get("/metrics")[1]
+            looks.append((theirs, {s.name: s.value for s in samples(text, gpu="0")}))
+            time.sleep(0.5)
+        info = daemon.samples("gpumond_gpu_info", gpu="0")[0].labels
+        assert pid in [process["pid"] for process in daemon.status()["gpus"][0]["processes"]]
+    assert [info["uuid"], info["model"], info["pci_bus_id"]] == [
+        *nvidia_smi("uuid", "name", "pci.bus_id").values()
+    ]
+    for field, (reading, unit, tolerance) in AGREEMENT.items():
+        name = f"gpumond_gpu_{reading}"
+        if "N/A" in looks[0][0][field]:
+            assert name not in looks[0][1]
+            continue
+        theirs = statistics.median(float(look[0][field]) for look in looks)
+        ours = statistics.median(look[1][name] / unit for look in looks)
+        print(f"{field}: nvidia-smi {theirs:g}, gpumond {ours:g}")
+        assert ours == pytest.approx(theirs, abs=tolerance), field
+
+
+def test_work_shows_as_work_and_a_spinning_kernel_becomes_a_hang(tmp_path, load):
+    def reading(name):
+        return daemon.value(f"gpumond_gpu_{name}", gpu="0")
+
+    load("train")
+    with Daemon(tmp_path) as daemon:
+        time.sleep(40)
+        print(daemon.command("status").stdout, daemon.status()["gpus"][0]["readings"])
+        assert daemon.value("gpumond_gpu_state", gpu="0", state="working") == 1
+        assert not daemon.samples("gpumond_finding")
+        working_watts = reading("power_watts")
+        load("spin")
+        start = time.monotonic()
+        wait_for(lambda: daemon.value("gpumond_gpu_state", gpu="0", state="waiting"), 90)
+        assert reading("utilization_ratio") > 0.95
+        assert reading("power_watts") < working_watts / 2
+        wait_for(lambda: time.sleep(2) or daemon.samples("gpumond_finding", kind="hang"), 360)
+        print(daemon.command("status").stdout, f"after {time.monotonic() - start:.0f} s")
+        assert time.monotonic() - start < 360
