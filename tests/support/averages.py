@@ -5,7 +5,8 @@ import pytest
 
 def assert_tables_agree(tables, averages):
     # On the GPU's side PyTorch also lists its own annotations, such as Optimizer.step#SGD.step.
-    theirs = {r["name"]: r for r in averages if r["device"] == "CUDA" and "#" not in r["name"]}
+    on_gpu = (row for row in averages if row["device"] == "CUDA")
+    theirs = {row["name"]: row for row in on_gpu if not row["name"].startswith("Optimizer.")}
     ours = {row["name"]: row for row in tables["kernels"] + tables["copies"]}
     assert len(tables["kernels"]) > 10
     assert ours.keys() == theirs.keys()
