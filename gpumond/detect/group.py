@@ -16,7 +16,7 @@ from gpumond.detect.imbalance import (
     shows,
 )
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.track import Track
+from gpumond.detect.track import ENOUGH, Track
 from gpumond.detect.waiting import Side, Split, find_split, share_behind
 from gpumond.model.finding import Finding
 
@@ -123,19 +123,22 @@ class Group:
             self._doubt(episode, now)
 
     def _adopt(self, found: Imbalance, holds: bool, now: float, causes: wording.Causes) -> bool:
-        episode, earliest = self._episode, 0.0
+        thresholds, episode, earliest = self._thresholds, self._episode, 0.0
+        least = thresholds.waiting_share / 2
         if episode and (old := episode.imbalance):
             before, after = set(old.split.suspects), set(found.split.suspects)
-            if after & before:
+            # One that joins in later starts a new finding: the old one's past is not its own.
+            joined = after - before and not shows(found.split, old.start, now, least, thresholds)
+            if after & before and not joined:
                 if after >= before or not holds:
                     recurring = found.recurring or (old.recurring and _is_paused(found.split))
                     episode.imbalance = old._replace(split=found.split, recurring=recurring)
                 return True
-            if holds and not old.recurring:
+            if holds and not old.recurring and not after > before:
                 return True
             earliest = episode.shown_at
             self._end()
-        found = found._replace(start=min(now, max(earliest, onset(found, self._thresholds))))
+        found = found._replace(start=min(now, max(earliest, onset(found, thresholds))))
         marks = {track: track.history.mark(found.start) for track in self.tracks}
         if finding := self._describe(found, marks, now, causes):
             self._episode = _Episode(finding, finding, now, found, marks)
@@ -214,7 +217,9 @@ def _ranks(tracks: list[Track]) -> list[Track]:
         if track.unused_since == inf:
             return True
         if track.has_worked:
-            return track.unused_since >= min(spins, default=track.history.edges[-1]) - 120
+            stopped_with_them = min(spins, default=track.history.edges[-1]) - 120
+            # A few sparse readings of a GPU that stalls may all be zero.
+            return track.unused_since >= stopped_with_them or track.mode_samples < 2 * ENOUGH
         if track.memory_used is None:
             return (track.watts or 0) >= 0.75 * least_watts  # with no context it draws far less
         return not track.is_empty

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpumond.detect.track import ENOUGH, Track
 
 _FLAT = 0.04  # power's deviation over its mean; a spinning kernel has 0.002, work in steps 0.03 up
+_UNBROKEN = 0.985  # a kernel that never ends reads 99 or 100%; less means that kernels do end
 
 
 class Standstill(NamedTuple):
@@ -46,6 +47,8 @@ def is_hang(standstill: Standstill, hang_after: float) -> bool:
         needed = min(max(ENOUGH, 3 * track.longest_pause_samples), 30)
         lasted = track.history.edges[-1] - standstill.start
         if window is None or lasted < hang_after or track.mode_samples < needed:
+            return False
+        if window.busy < _UNBROKEN:
             return False
         if window.memory is None and not (
             track.is_far_below_peak(window.watts)

@@ -91,6 +91,8 @@ def _trial(
     lead = max(waiters, key=lambda side: (side.window.spinning, side.window.watts))
     if lead.window.seconds < seconds - 1 or lead.window.samples < ENOUGH:
         return None
+    if _is_mostly_one_pause(lead):
+        return None
     parts = _parts(lead, thresholds.pause)
     if seconds <= thresholds.pause and not all(_progresses(split, *part) for part in parts):
         return None
@@ -99,7 +101,8 @@ def _trial(
     if not all(shows(split, *part, each, thresholds) for part in parts):
         return None
     recurring = all(map(_has_paused_again, waiters))
-    return Imbalance(_with_accomplices(split, sides, thresholds), lead.window.start, recurring)
+    split = _with_accomplices(split, sides, parts[-1], thresholds)
+    return Imbalance(split, lead.window.start, recurring)
 
 
 def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
@@ -112,6 +115,10 @@ def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | N
     windows = [window for track, window in sides if track in split.waiters]
     paused = median_high(window.spinning * window.seconds for window in windows)
     if paused < 2 * thresholds.pause or windows[0].samples < 20:
+        return None
+    # The pause under way must be theirs too, or they may have been replaced as suspects.
+    *_, start, end = split.suspects[0].history.edges
+    if not shows(split, start, end, _RECURRING_SHARE, thresholds):
         return None
     return Imbalance(split, windows[0].start, recurring=True)
 
@@ -127,15 +134,32 @@ def _is_rare_pause(tracks: Sequence[Track], thresholds: Thresholds) -> bool:
     return False
 
 
+def _is_mostly_one_pause(side: Side) -> bool:
+    """Then the few readings outside it can look like waiting by chance."""
+    track, window = side
+    last = track.last_pause
+    if not last or last.end <= window.start:
+        return False
+    return window.samples - last.samples < min(ENOUGH, last.samples)
+
+
 def _has_paused_again(side: Side) -> bool:
-    last = side.track.last_pause
-    return last is not None and last.end > side.window.start and side.window.spinning >= 0.25
+    track, window = side
+    if not track.last_pause or track.last_pause.end <= window.start or window.spinning < 0.25:
+        return False
+    # Light work can pass for spinning. Between true pauses, power returns to that of work.
+    return window.watts_variance >= (0.15 * (track.peak - window.watts)) ** 2
 
 
-def _with_accomplices(split: Split, sides: Sequence[Side], thresholds: Thresholds) -> Split:
-    """Of two suspects one is proven first. Name both, rather than call the other unaffected."""
-    wider = find_split(sides, thresholds.waiting_share, thresholds.peer_spread, _SIGMAS / 2)
-    return wider if wider and set(wider.suspects) > set(split.suspects) else split
+def _with_accomplices(
+    split: Split, sides: Sequence[Side], lately: tuple[float, float], thresholds: Thresholds
+) -> Split:
+    """Of two suspects one is proven first. Name both, but not one that the other has replaced."""
+    least = thresholds.waiting_share
+    wider = find_split(sides, least, thresholds.peer_spread, _SIGMAS / 2)
+    if not wider or not set(wider.suspects) > set(split.suspects):
+        return split
+    return wider if shows(wider, *lately, least / 2, thresholds) else split
 
 
 def _parts(side: Side, pause: float) -> list[tuple[float, float]]:

@@ -10,6 +10,7 @@ from gpumond.detect.track import BUSY, IDLE, Track
 
 SLOW_CLOCK = 0.7  # of a peer's; the normal power cap alone takes an H200 down to 0.76
 _HEADROOM = 0.75  # a GPU with more of its working power than this is not waiting
+_SPIN_WATTS = 12  # over resting: 8 on an H200, 12 on a T4
 _TELLING_MEMORY = 0.05  # less memory activity is too coarse to compare, in steps of 1%
 
 
@@ -75,6 +76,8 @@ def share_behind(waiter: Side, suspect: Side, spread: float) -> float:
     if _rests(suspect):
         # It may have finished, so only spinning is waiting. A pause's ragged ends count with it.
         return gap if paused >= gap / 2 else paused
+    if theirs.spinning >= 0.75:
+        return paused  # what more it draws is its silicon's, not work
     slowed = _is_slower(suspect, waiter, SLOW_CLOCK) and theirs.busy >= BUSY
     if gap < 0.05 and ours.watts > 0.95 * watts and not slowed:
         return paused
@@ -168,6 +171,8 @@ def _work_ratio(waiter: Side, suspect: Side, watts: float, spread: float) -> flo
     ours, theirs = waiter.window, suspect.window
     by_power = power.work_ratio(ours.watts, watts, waiter.track.floor)
     backed, rating = has_fallen(waiter), waiter.track.rating
+    # Spinning costs a little more than resting, which on a small card is a good deal more.
+    dearest = (1 + 2 * spread) * watts + _SPIN_WATTS * backed * (1 - theirs.busy)
     if ours.memory is not None and theirs.memory is not None:
         noise = sqrt((ours.memory_variance + theirs.memory_variance) / ours.independent)
         if ours.memory > 1.5 * theirs.memory + 0.01 + 2 * noise:
@@ -178,12 +183,12 @@ def _work_ratio(waiter: Side, suspect: Side, watts: float, spread: float) -> flo
                 # The floor is a guess, so power is given the benefit of that doubt.
                 least = power.work_ratio(ours.watts, watts, power.highest_floor(rating))
                 return (2 * by_memory + min(by_power, max(least, by_memory))) / 3
-            return 1 if ours.watts <= (1 + 2 * spread) * watts else None
-    # Spinning costs a little more than resting, and on small cards a good deal more.
-    if ours.watts > (1 + (2 if backed else 1) * spread) * watts:
+            return 1 if ours.watts <= dearest else None
+    if ours.watts > (dearest if backed else (1 + spread) * watts):
         return None
     # Each against its own past, which takes out what silicon and cooling add.
-    margin = spread / 2 if _own_work(waiter) < 0.7 * _own_work(suspect) else 1.25 * spread
+    fell_further = _own_work(waiter) < min(0.7 * _own_work(suspect), _own_work(suspect) - spread)
+    margin = spread / 2 if fell_further else 1.25 * spread
     return by_power if ours.watts < (1 - margin) * watts else 1
 
 
