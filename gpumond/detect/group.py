@@ -14,6 +14,7 @@ from gpumond.detect.imbalance import (
     onset,
     persists,
     shows,
+    swings,
 )
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.track import ENOUGH, Track
@@ -176,7 +177,8 @@ class Group:
         # Means over a long, changing run can fail a test that every part of it has passed.
         shares = [share for share in shares if share > 0] or list(imbalance.split.waiters.values())
         share = min(1, sum(shares) / len(shares))
-        finding = wording.imbalance(suspects, waiters, share, imbalance.recurring, causes)
+        pauses = imbalance.recurring and 2 * sum(map(swings, waiters)) >= len(waiters)
+        finding = wording.imbalance(suspects, waiters, share, pauses, causes)
         return finding._replace(start=imbalance.start, raised=now, job_id=self.job_id)
 
     def _doubt(self, episode: _Episode, now: float) -> None:

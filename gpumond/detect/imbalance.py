@@ -65,6 +65,12 @@ def shows(split: Split, start: float, end: float, least: float, thresholds: Thre
     )
 
 
+def swings(side: Side) -> bool:
+    """Light work can pass for spinning. Between true pauses, power returns to that of work."""
+    track, window = side
+    return window.watts_variance >= (0.15 * (track.peak - window.watts)) ** 2
+
+
 def _continuous(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
     least, past_a_pause = thresholds.waiting_share, thresholds.pause + 30
     # Waiters that go on working are in no pause, so a clear case need not outlast one.
@@ -145,10 +151,8 @@ def _is_mostly_one_pause(side: Side) -> bool:
 
 def _has_paused_again(side: Side) -> bool:
     track, window = side
-    if not track.last_pause or track.last_pause.end <= window.start or window.spinning < 0.25:
-        return False
-    # Light work can pass for spinning. Between true pauses, power returns to that of work.
-    return window.watts_variance >= (0.15 * (track.peak - window.watts)) ** 2
+    last = track.last_pause
+    return bool(last and last.end > window.start and window.spinning >= 0.25 and swings(side))
 
 
 def _with_accomplices(

@@ -1,0 +1,141 @@
+import pytest
+
+from benchmarks.accuracy import detect
+from benchmarks.accuracy_frames import T0, one_job
+from gpumond.model.gpu import Card, Gpu, Link, Process
+from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.snapshot import Frame
+
+WORKING = {
+    "utilization_ratio": 0.98,
+    "memory_activity_ratio": 0.5,
+    "power_watts": 600,
+    "power_limit_watts": 700,
+    "memory_used_bytes": 2**35,
+    "sm_clock_hertz": 1.9e9,
+}
+EMPTY = {
+    "utilization_ratio": 0,
+    "memory_activity_ratio": 0,
+    "power_watts": 75,
+    "memory_used_bytes": 0,
+}
+
+
+def run(change, seconds=300, allocation=None):
+    """Four working GPUs. `change(index, time)` gives fields of Gpu to replace."""
+
+    def gpu(index, time):
+        card = Card(index, model="H100", pci_bus_id=f"00000000:0{index}:00.0")
+        fields = change(index, time) or {}
+        return Gpu(card, read_at=T0 + time)._replace(
+            **fields | {"values": WORKING | fields.get("values", {})}
+        )
+
+    allocation = allocation or one_job(4)
+    return detect(
+        Frame(T0 + time, tuple(gpu(index, time) for index in range(4)), allocation)
+        for time in range(0, seconds, 5)
+    )
+
+
+def gist(findings):
+    return [(f.kind, f.cause, [card.index for card in f.suspects]) for f in findings]
+
+
+def on_gpu_1(**values):
+    return lambda index, time: index == 1 and {"values": values}
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "cause"),
+    [
+        ({"clock_reasons": 0x40}, "throttled", "thermal"),
+        ({"clock_reasons": 0x88}, "throttled", "power_brake"),
+        ({"clock_reasons": 0x4, "power_limit_watts": 600}, "throttled", "lowered_cap"),
+        ({"ecc_uncorrected_errors_total": 1}, "gpu_fault", "ecc"),
+        ({"row_remap_failed": 1}, "gpu_fault", "remap_failed"),
+        (EMPTY | {"utilization_ratio": 1}, "sensor_fault", "stuck_gauge"),
+    ],
+)
+def test_one_gpu_is_unwell(values, kind, cause):
+    assert gist(run(on_gpu_1(**values))) == [(kind, cause, [1])]
+
+
+def test_the_normal_power_cap_and_a_moment_of_heat_are_nothing():
+    assert not run(on_gpu_1(clock_reasons=0x4, power_watts=695, sm_clock_hertz=1.5e9))
+    assert not run(lambda index, time: 100 < time < 130 and {"values": {"clock_reasons": 0x20}})
+
+
+def test_a_flickering_fault_is_one_finding_that_ends():
+    [finding] = run(
+        lambda i, t: i == 1 and t < 400 and t % 100 < 80 and on_gpu_1(clock_reasons=0x20)(i, t), 600
+    )
+    assert T0 + 360 <= finding.end <= T0 + 400
+
+
+def test_unused_gpus_are_an_idle_allocation_within_20_minutes():
+    [finding] = run(lambda index, time: index > 1 and {"values": EMPTY}, 1500)
+    assert gist([finding]) == [("idle_allocation", None, [2, 3])]
+    assert 900 < finding.raised - T0 <= 1200 and finding.job_id == "1"
+
+
+def links(states, far="switch", errors=0, bus_id=None):
+    found = (
+        Link(n, s, remote_type=far, remote_bus_id=bus_id, errors={"crc": errors * (n == 0)})
+        for n, s in enumerate(states)
+    )
+    return {"links": tuple(found)}
+
+
+UP = ["up"] * 18
+
+
+def test_a_gpu_with_every_link_down_beside_its_peers():
+    [finding] = run(lambda index, time: links(["down"] * 18 if index == 2 else UP))
+    assert gist([finding]) == [("nvlink_degraded", "link_missing", [2])]
+    assert finding.severity == "critical"
+
+
+def test_a_link_that_goes_down_names_both_ends():
+    def change(index, time):
+        states = ["down" if index < 2 and time > 100 else "up", "up"]
+        return links(states, "gpu", bus_id=f"0000:0{index ^ 1}:00.0")
+
+    assert gist(run(change)) == [("nvlink_degraded", "link_down", [0, 1])]
+
+
+def test_errors_count_when_they_climb():
+    def climbing(index, time):
+        return links(UP, errors=5000 + (index == 3) * (time // 60))
+
+    assert gist(run(climbing)) == [("nvlink_degraded", "link_errors", [3])]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda index, time: links(["asleep"] * 18 if index else UP),
+        lambda index, time: links(["down"] * 12),
+        lambda i, time: links(["up" if i < 2 else "down"] * 4, "gpu", bus_id=f"0000:0{i ^ 1}:00.0"),
+    ],
+    ids=["asleep", "no bridges", "one bridged pair"],
+)
+def test_links_that_are_fine(change):
+    assert not run(change)
+
+
+@pytest.mark.parametrize(
+    ("owner", "complete", "expected"),
+    [
+        (Owner("python", "ann", "1"), True, [("stray_process", "wrong_gpu", [3])]),
+        (Owner("python", "ann"), True, [("stray_process", "no_job", [3])]),
+        (Owner("python", "ann"), False, []),
+        (Owner("Xorg", "root", infrastructure=True), True, []),
+    ],
+)
+def test_a_process_on_a_gpu_that_its_job_does_not_hold(owner, complete, expected):
+    job = Job("1", (Hold("0"),), source="scontrol")
+    allocation = Allocation((job,), {99: owner}, "slurm", complete)
+    found = run(lambda index, time: index == 3 and {"processes": (Process(99),)}, 120, allocation)
+    assert gist(found) == expected
