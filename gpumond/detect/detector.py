@@ -183,6 +183,7 @@ def _causes(signs: list[Sign], tracks: Iterable[Track]) -> dict[str, str]:
         values = track.gpu.values
         if values.get("pcie_link_lanes", inf) <= values.get("pcie_link_max_lanes", 0) / 4:
             causes[track.card.key] = "link"
+    signs = [sign for sign in signs if sign.severity != "info"]
     for kind, cause in ("nvlink_degraded", "link"), ("throttled", "slowed"):
         causes.update({card.key: cause for s in signs if s.kind == kind for card in s.gpus})
     return causes

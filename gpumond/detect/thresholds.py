@@ -10,36 +10,36 @@ class Thresholds:
     waiting_share: float = setting(
         "0.3",
         number(0.1, 0.9),
-        "Share of its time that a GPU must wait to count as waiting, and for a finding.",
+        "share of its time that a GPU must wait to count as waiting, and for a finding",
     )
     peer_spread: float = setting(
         "0.15",
         number(0.02, 0.5),
-        "How far the power of healthy GPUs that do the same work may differ.",
+        "how far the power of healthy GPUs that do the same work may differ",
     )
     pause: float = setting(
         "2m",
         duration("10s", "1h"),
-        "One pause shorter than this, such as a checkpoint, is no finding.",
+        "one pause shorter than this, such as a checkpoint, is no finding",
     )
     hang_after: float = setting(
         "5m",
         duration("10s", "1d"),
-        "How long a job must read busy and do no work to be hung. Set it above your longest "
-        "checkpoint.",
+        "how long a job must read busy and do no work to be hung; set it above your longest "
+        "checkpoint",
     )
     idle_after: float = setting(
         "18m",
         duration("10s", "7d"),
-        "How long a job may hold a GPU without using it.",
+        "how long a job may hold a GPU without using it",
     )
     clear_after: float = setting(
         "1m",
         duration("0s", "1h"),
-        "How long the signs of a finding must be gone before it ends.",
+        "how long the signs of a finding must be gone before it ends",
     )
     error_memory: float = setting(
         "15m",
         duration("10s", "7d"),
-        "How long a hardware XID, or a rise in NVLink errors, stays a finding.",
+        "how long a hardware XID, or a rise in NVLink errors, stays a finding",
     )

@@ -6,6 +6,7 @@ from statistics import median
 from gpumond.detect.register import Sign
 from gpumond.detect.track import BUSY, Track
 from gpumond.detect.waiting import SLOW_CLOCK
+from gpumond.model.finding import Severity
 from gpumond.model.readings import ClockReason
 
 _SECONDS = 60
@@ -58,9 +59,11 @@ class Throttling:
         if track.limit and track.limit > self._full_limits.get(name, 0):
             self._full_limits[name] = track.limit
 
+    def _highest_limit(self, track: Track) -> float:
+        return self._full_limits.get(track.card.model or track.card.key, 0)
+
     def _full_limit(self, track: Track) -> float:
-        seen = self._full_limits.get(track.card.model or track.card.key, 0)
-        return max(seen, track.gpu.values.get("power_default_limit_watts", 0))
+        return max(self._highest_limit(track), track.gpu.values.get("power_default_limit_watts", 0))
 
     def _cause(self, track: Track, slow: bool) -> str | None:
         values = track.gpu.values
@@ -89,12 +92,15 @@ class Throttling:
             facts.append(f"{degrees:.0f} C")
         if track.watts:
             facts.append(f"{track.watts:.0f} W" + (f" of {track.limit:.0f}" if track.limit else ""))
+        severity: Severity = "warning"
         if cause == "lowered_cap":
             facts.append(f"where such a card has {self._full_limit(track):.0f} W")
+            if not peers and (track.limit or 0) >= _LOWERED * self._highest_limit(track):
+                severity = "info"  # every such card here has always had it, as by a site's policy
         what, advice = _TEXTS[cause]
         evidence = f"GPU {card.index} {what}{': ' if facts else ''}{', '.join(facts)}."
         return Sign(
-            "throttled", card.key, "warning", cause, (card,), evidence, advice, job_id,
+            "throttled", card.key, severity, cause, (card,), evidence, advice, job_id,
             must_last=_SECONDS, read_at=track.read_at,
         )  # fmt: skip
 

@@ -133,6 +133,8 @@ READINGS = dict([
     _row("energy_joules_total", "Energy used since the driver was loaded.", 1e13,
          Call(_ENERGY, "TotalEnergyConsumption", scale=0.001)),
 
+    _row("power_default_limit_watts", "Power limit that the card has unless it is changed.", 5000,
+         Call(_HEALTH, "PowerManagementDefaultLimit", scale=0.001)),
     _row("fan_speed_ratio", "Intended fan speed, as a share of the nominal maximum.", 2,
          Call(_HEALTH, "FanSpeed", scale=0.01)),
     _row("pcie_link_generation", "Current PCIe generation; an idle card lowers it.", 16,

@@ -62,6 +62,16 @@ def test_one_gpu_is_unwell(values, kind, cause):
     assert gist(run(on_gpu_1(**values))) == [(kind, cause, [1])]
 
 
+@pytest.mark.parametrize(
+    ("capped", "since", "severities"),
+    [(range(4), 0, ["info"] * 4), (range(4), 60, ["warning"] * 4), ([1], 0, ["warning"])],
+)
+def test_a_cap_that_every_card_has_always_had_pages_nobody(capped, since, severities):
+    lowered = {"clock_reasons": 0x4, "power_limit_watts": 600, "power_default_limit_watts": 700}
+    found = run(lambda index, time: index in capped and time >= since and {"values": lowered})
+    assert [finding.severity for finding in found] == severities
+
+
 def test_the_normal_power_cap_and_a_moment_of_heat_are_nothing():
     assert not run(on_gpu_1(clock_reasons=0x4, power_watts=695, sm_clock_hertz=1.5e9))
     assert not run(lambda index, time: 100 < time < 130 and {"values": {"clock_reasons": 0x20}})

@@ -15,7 +15,14 @@ from gpumond.sources.logs.options import LogOptions
 from gpumond.sources.logs.reader import read_log
 from gpumond.sources.logs.recorder import Recorder
 
-PARTS = "gpt-healthy gpt-waiting-1 gpt-waiting-3 gpt-stalled-1 hang-spinning hang-asleep".split()
+PARTS = [
+    "gpt-healthy",
+    "gpt-waiting-1",
+    "gpt-waiting-3",
+    "gpt-stalled-1",
+    "hang-spinning",
+    "hang-asleep",
+]
 # For each stretch of 400 s: the part of most ranks, that of the odd one, and which it is.
 ACTS = st.lists(
     st.tuples(st.sampled_from(PARTS), st.sampled_from(PARTS), st.integers(0, 3)),

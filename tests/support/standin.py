@@ -25,6 +25,7 @@ GPU_DEFAULTS = {
     "sm_activity": 88,
     "power_mw": 571_500,
     "limit_mw": 700_000,
+    "default_limit_mw": 700_000,
     "energy_mj": 123_456_789,
     "memory_mib": 40960,
     "sm_mhz": 1980,

@@ -73,6 +73,7 @@ class DemoCard:
             "memory_activity_ratio": round(0.56 * role.works * self._random.uniform(0.9, 1.1), 2),
             "power_watts": round(watts, 3),
             "power_limit_watts": 700,
+            "power_default_limit_watts": 700,
             "memory_used_bytes": sum(process.memory_bytes or 0 for process in self._processes),
             "memory_reserved_bytes": 615 * MIB,
             "memory_total_bytes": 143771 * MIB,
