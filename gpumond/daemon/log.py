@@ -41,15 +41,17 @@ def logger(writer: Writer) -> FilteringBoundLogger:
     rendering: list[Processor] = [structlog.processors.JSONRenderer()]
     if sys.stderr and sys.stderr.isatty():
         rendering = [_as_text, structlog.dev.ConsoleRenderer(sort_keys=False)]
-    log: FilteringBoundLogger = structlog.wrap_logger(
-        writer,
-        [
+    # For the whole process, since the HTTP server logs too.
+    structlog.configure(
+        logger_factory=lambda *_: writer,
+        processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("iso"),
             structlog.processors.format_exc_info,
             *rendering,
         ],
     )
+    log: FilteringBoundLogger = structlog.get_logger().bind()
     return log
 
 

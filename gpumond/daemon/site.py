@@ -9,7 +9,7 @@ from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.metrics.catalogue import families
 from gpumond.export.status import status
-from gpumond.model.finding import Verdict
+from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Job
 from gpumond.model.snapshot import Snapshot
@@ -67,6 +67,13 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     def nameless(job: Job) -> Job:
         return job._replace(user="", account="", uid=None)
 
+    def discreet(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        evidence = "A process uses this GPU without holding it. The daemon's log names it."
+        return tuple(
+            finding._replace(evidence=evidence) if finding.kind == "stray_process" else finding
+            for finding in findings
+        )
+
     allocation = snapshot.frame.allocation
     allocation = allocation._replace(
         jobs=tuple(map(nameless, allocation.jobs)),
@@ -74,5 +81,9 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     )
     return snapshot._replace(
         frame=snapshot.frame._replace(allocation=allocation),
-        usage=tuple(usage._replace(job=nameless(usage.job)) for usage in snapshot.usage),
+        verdict=snapshot.verdict._replace(findings=discreet(snapshot.verdict.findings)),
+        usage=tuple(
+            usage._replace(job=nameless(usage.job), findings=discreet(usage.findings))
+            for usage in snapshot.usage
+        ),
     )

@@ -107,7 +107,7 @@ def test_a_failing_site_costs_one_answer(server, site):
     site.json = object()
     with capture_logs() as logs:
         assert get(server, "/api/v1/status").status == 500
-    assert [entry["event"] for entry in logs] == ["request_failed"]
+    assert [entry["event"] for entry in logs] == ["a request failed"]
     assert get(server).status == 200
 
 

@@ -110,7 +110,7 @@ def test_a_bad_edit_keeps_the_door_shut(config, broken):
     with serving(web_config=config(USERS)) as server, capture_logs() as logs:
         config(broken)
         assert (get(server).status, status_with(server, b"prom:right")) == (401, 200)
-    assert [entry["event"] for entry in logs] == ["web_config_refused"]
+    assert [entry["event"] for entry in logs] == ["kept the old web config"]
 
 
 def test_a_changed_password_ends_the_old_one(config):

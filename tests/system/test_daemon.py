@@ -122,6 +122,15 @@ def test_a_reload_takes_a_good_file_and_keeps_the_old_for_a_bad_one(tmp_path, nv
         assert daemon.value("gpumond_gpu_interval_seconds", gpu="0") == 0.5
 
 
+def test_the_server_logs_where_and_as_the_daemon_does(tmp_path):
+    web = tmp_path / "web.yml"
+    web.write_text("")
+    with Daemon(tmp_path, "--demo", "--web.config.file", web) as daemon:
+        web.write_text("rate_limit: {}")
+        assert daemon.get("/healthz")[0] == 200
+        assert "rate_limit" in wait_for(lambda: daemon.log("kept the old web config"))[0]["problem"]
+
+
 def test_steps_of_the_wall_clock_stop_nothing(tmp_path, nvml):
     clock = WallClock(tmp_path)
     with running(tmp_path, nvml.env | clock.variables, "--interval", "500ms") as daemon:

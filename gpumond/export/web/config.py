@@ -47,9 +47,9 @@ class WebConfig:
             try:
                 self._load()
             except UserError as error:
-                structlog.get_logger().error("web_config_refused", reason=str(error))
+                structlog.get_logger().error("kept the old web config", problem=str(error))
             else:
-                structlog.get_logger().info("web_config_reloaded", path=str(self._path))
+                structlog.get_logger().info("web config reloaded", path=str(self._path))
         return self._policy
 
     def _load(self) -> None:

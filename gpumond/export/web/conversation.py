@@ -162,4 +162,4 @@ class Conversation:
 def _log_failure() -> None:
     import structlog
 
-    structlog.get_logger().exception("request_failed")
+    structlog.get_logger().exception("a request failed")
