@@ -18,7 +18,7 @@ def test_a_steady_hour_logs_each_change_once_and_a_few_summaries():
         (line["kind"], line["suspects"]) for line in lines if line["event"] == "finding raised"
     ]
     assert ("gpu_fault", [7]) in raised and raised.count(("throttled", [4])) == 1
-    assert 5 <= sum(line["event"] == "summary" for line in lines) and len(lines) <= 20
+    assert sum(line["event"] == "summary" for line in lines) >= 5 and len(lines) <= 20
 
 
 def test_a_finished_job_gets_one_line():
