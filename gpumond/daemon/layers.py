@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import difflib
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -52,11 +51,7 @@ def load(kind: type[T], args: argparse.Namespace) -> T:
     if path := flags.get("config") or os.environ.get(variable("config")):
         for name, text in _read_file(Path(path)).items():
             if name not in names:
-                hint = "".join(
-                    f"; did you mean {close}?"
-                    for close in difflib.get_close_matches(name, names, 1)
-                )
-                raise UserError(f"{path}: unknown key {name}{hint}")
+                raise UserError(f"{path}: unknown key {name}{_hint(name, names)}")
             given[name] = text, f"{path}: {name}"
     for name in names:
         if flags.get(name) is not None:
@@ -65,6 +60,12 @@ def load(kind: type[T], args: argparse.Namespace) -> T:
             given[name] = text, variable(name)
     settings: T = _build(kind, "", given)
     return settings
+
+
+def _hint(name: str, names: list[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f"; did you mean {close}?" for close in get_close_matches(name, names, 1))
 
 
 def _name(field: "dataclasses.Field[Any]", prefix: str) -> str:

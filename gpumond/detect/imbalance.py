@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from statistics import median_high
 from typing import NamedTuple
 
 from gpumond.detect import power
@@ -119,7 +118,7 @@ def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | N
     if split is None:
         return None
     windows = [window for track, window in sides if track in split.waiters]
-    paused = median_high(window.spinning * window.seconds for window in windows)
+    paused = sorted(window.spinning * window.seconds for window in windows)[len(windows) // 2]
     if paused < 2 * thresholds.pause or windows[0].samples < 20:
         return None
     # The pause under way must be theirs too, or they may have been replaced as suspects.

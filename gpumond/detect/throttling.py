@@ -1,7 +1,6 @@
 """`throttled`: a GPU that has work, and is held below the speed that it should have."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from gpumond.detect.register import Sign
 from gpumond.detect.track import BUSY, Track
@@ -109,4 +108,4 @@ def _peer_clock(track: Track, tracks: Sequence[Track]) -> float:
     """A GPU with little to do lowers its own clock, so only busy ones are compared."""
     busy = {t: t.recent.clock for t in tracks if t.recent and t.recent.busy >= BUSY}
     clocks = [hz for t, hz in busy.items() if hz and t is not track and t.make == track.make]
-    return median(clocks) if clocks and track in busy else 0
+    return sorted(clocks)[(len(clocks) - 1) // 2] if clocks and track in busy else 0

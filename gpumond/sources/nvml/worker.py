@@ -20,7 +20,7 @@ START_TIMEOUT = 60.0
 # The current folder is left off the path: it may be anyone's.
 _LAUNCH = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
-    "from gpumond.sources.nvml.child import main; main(int(sys.argv[2]))"
+    "from gpumond.sources.nvml.launch import launch; launch(int(sys.argv[2]))"
 )
 _LONGEST_GAP = 3.0  # a longer one between two looks means that we were stopped, not the child
 
