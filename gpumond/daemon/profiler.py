@@ -22,11 +22,12 @@ from gpumond.detect.detector import Detector
 from gpumond.jobs.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Origin, Snapshot
+from gpumond.model.snapshot import Driver, Origin, Snapshot
 from gpumond.model.words import printable
 from gpumond.report.summary import Summarizer
 from gpumond.report.text import brief
 from gpumond.sources.logs.recorder import Recorder
+from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
 
 INTERVAL = 0.2
 # The energy counter holds up the program's cudaMalloc, so power is integrated instead.
@@ -62,14 +63,23 @@ def record(run: Run, args: argparse.Namespace) -> None:
                 recorder.flush()
                 flushed = frame.time
         recorder.close()
-        lines = [f"gpumond on {printable(first.node)}: {brief(summarizer.result())}"]
-        if problem := snapshot.driver.problem:
-            lines.append(printable(f"The GPUs could not be read: {problem}"))
+        lines = [f"gpumond on {printable(first.node)}: {_outcome(summarizer, snapshot.driver)}"]
         if file.path:
             lines.append(printable(f"For more: gpumond report {shlex.quote(str(file.path))}"))
         say("\n".join(lines))
     finally:
         pipeline.close()
+
+
+def _outcome(summarizer: Summarizer, driver: Driver) -> str:
+    summary = summarizer.result()
+    if driver.up:
+        return brief(summary)
+    problem = driver.problem or HUNG_DRIVER
+    unread = printable(f"The GPUs could not be read: {problem}.")
+    # Without a driver the program had no GPU either. With a sick one, we cannot know.
+    unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.tracks
+    return unread if unknown else f"{brief(summary)}\n{unread}"
 
 
 def _config(args: argparse.Namespace) -> Config:

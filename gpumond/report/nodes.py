@@ -20,6 +20,7 @@ class Source(NamedTuple):
 class _File(NamedTuple):
     source: Source
     cards: tuple[Card, ...]  # of its first frame
+    in_job: bool  # then its node has Slurm's name, which is sure
 
 
 def by_node(sources: Sequence[Source]) -> list[tuple[Origin, Iterator[Frame]]]:
@@ -30,7 +31,7 @@ def by_node(sources: Sequence[Source]) -> list[tuple[Origin, Iterator[Frame]]]:
     homes: dict[str, str] = {}  # by UUID; containers on one node each have a host name of their own
     for file in sorted(map(_open, sources), key=lambda file: file.source.origin.node is None):
         uuids = [card.uuid for card in file.cards if card.uuid]
-        node = next((homes[uuid] for uuid in uuids if uuid in homes), None)
+        node = next((homes[uuid] for uuid in uuids if uuid in homes and not file.in_job), None)
         node = node or file.source.origin.node or file.source.name
         homes.update(dict.fromkeys(uuids, node))
         nodes.setdefault(node, []).append(file)
@@ -43,7 +44,8 @@ def by_node(sources: Sequence[Source]) -> list[tuple[Origin, Iterator[Frame]]]:
 def _open(source: Source) -> _File:
     first = list(islice(source.frames, 1))
     cards = tuple(gpu.card for frame in first for gpu in frame.gpus)
-    return _File(source._replace(frames=chain(first, source.frames)), cards)
+    in_job = any(frame.allocation.own_job for frame in first)
+    return _File(source._replace(frames=chain(first, source.frames)), cards, in_job)
 
 
 def _origin(node: str | None, files: Sequence[_File]) -> Origin:

@@ -8,6 +8,7 @@ cgroups: tests/support/slurm_node.py makes those up.
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -72,6 +73,8 @@ class Cluster:
         return self
 
     def __exit__(self, failure, *_):
+        for child in self._children:
+            child.send_signal(signal.SIGCONT)  # nsenter stops when its child does, and must reap it
         self._init.communicate()
         for child in self._children:
             child.wait()

@@ -1,7 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1. Its state is a table of numbers in a shared file, which
  * standin.py lays out (slots.h) and changes while a daemon runs. Row 0 is the driver's. */
 #include <fcntl.h>
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,7 +32,7 @@ static char watched[MOST_GPUS];
 static int enter(volatile int64_t *row) {
     __sync_fetch_and_add(&row[CALLS], 1);
     while (row[HANGS]) usleep(20000);
-    if (row[CRASHES]) raise(SIGSEGV);
+    if (row[CRASHES]) *(volatile int *)0 = 0;
     if (row[DELAY_US]) usleep(row[DELAY_US]);
     return row[ERROR];
 }

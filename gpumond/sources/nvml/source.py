@@ -18,6 +18,7 @@ PATIENCE = 1.0
 RETRY_SECONDS = 2.0, 5.0, 10.0, 15.0  # after the first, second... failure in a row
 MOST_UNKILLABLE = 4
 HUNG_DRIVER = "the NVIDIA driver does not answer"
+CRASHING_DRIVER = "NVML crashes"
 
 
 class NvmlSource:
@@ -138,7 +139,7 @@ class NvmlSource:
         if isolated:
             self._end_worker()
         else:
-            self._fail("NVML crashes" if worker.crashed else HUNG_DRIVER)
+            self._fail(CRASHING_DRIVER if worker.crashed else HUNG_DRIVER)
             if not self._request(due).tiers:  # every GPU has had its turn to be left out
                 self._roster.acquit_suspects()
         self._state = self._state._replace(restarts=self._state.restarts + 1)
