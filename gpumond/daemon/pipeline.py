@@ -86,9 +86,8 @@ class Pipeline:
         self._pacer.set_pace(config.interval, config.idle_interval)
         if config.detect != self._config.detect:
             self._detector = Detector(config.detect)
-        if config.slurm != self._config.slurm and not config.demo:
-            self._jobs.close()
-            self._jobs = Tracker(config.slurm, config.node_name)
+        if config.slurm != self._config.slurm and isinstance(self._jobs, Tracker):
+            self._jobs = self._jobs.reconfigured(config.slurm)
         self._config = config
 
     def pause(self, seconds: float) -> bool:

@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 6.0
 
 class Tracker:
     def __init__(self, settings: SlurmSettings, node_name: str = "") -> None:
-        self._settings = settings
+        self._settings, self._node_name = settings, node_name
         procfs = Procfs(settings.procfs)
         self._local = LocalJobs(settings, node_name, procfs)
         self._owners, self._lookups = Owners(procfs), Lookups(settings)
@@ -64,6 +64,18 @@ class Tracker:
             return Allocation(tuple(jobs), owners.by_pid, "slurm", complete)
         scope = frozenset(hold.gpu for job in jobs if job.id == self._own for hold in job.holds)
         return Allocation(tuple(jobs), owners.by_pid, "slurm", False, self._own, scope)
+
+    def reconfigured(self, settings: SlurmSettings) -> "Tracker":
+        """Running jobs stay the same runs, and are not asked about again, if it can be helped."""
+        self.close()
+        old, answers = self._settings, self._lookups.answers
+        if any(
+            getattr(old, n) != getattr(settings, n) for n in ("procfs", "cgroupfs", "node_name")
+        ):
+            return Tracker(settings, self._node_name)
+        self._settings, self._lookups = settings, Lookups(settings)
+        self._lookups.answers = answers
+        return self
 
     def close(self) -> None:
         self._lookups.close()

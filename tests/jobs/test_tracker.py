@@ -317,3 +317,13 @@ class TestInsideAJob:
         monkeypatch.setenv("SLURM_JOB_ID", "7")
         monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", "epilog_slurmd")
         assert node.tick().scope is None
+
+
+def test_a_reload_neither_restarts_a_job_nor_asks_about_it_again(node):
+    node.start(7, "gpu:1(IDX:0)")
+    node.settle()
+    node.end(7)
+    node.start(8, "gpu:1(IDX:1)")
+    jobs, calls = node.settle().jobs, node.calls()
+    node.tracker = node.tracker.reconfigured(node.settings(jitter=0.01))
+    assert (node.settle().jobs, node.calls()) == (jobs, calls)

@@ -123,16 +123,18 @@ def test_a_requeued_job_moves_and_a_crashed_one_goes():
         watcher.await_holders(job, "", "", "")
         cluster.run("scontrol", "requeuehold", job)
         watcher.await_holders("", "", "", "")
-        sharers = " ".join(cluster.submit("--gres=shard:1") for _ in range(2))
-        watcher.await_holders(sharers, "", "", "")
+        other = cluster.submit("--gres=gpu:1")
+        watcher.await_holders(other, "", "", "")
         cluster.run("scontrol", "update", f"job={job}", "starttime=now")
         cluster.run("scontrol", "release", job)
-        watcher.await_holders(sharers, job, "", "")
+        watcher.await_holders(other, job, "", "")
+        sharers = " ".join(cluster.submit("--gres=shard:1") for _ in range(2))
+        watcher.await_holders(other, job, sharers, "")
 
         rows = cluster.run("ps", "-eo", "pid,args").splitlines()
         stepds = [row.split()[0] for row in rows if f"slurmstepd: [{job}." in row]
         cluster.run("bash", "-c", f"kill -KILL {' '.join(stepds)}")
-        watcher.await_holders(sharers, "", "", "")
+        watcher.await_holders(other, "", sharers, "")
         assert list(cluster.dir.glob(f"spool-gpu001/gpu001_{job}.*"))
 
 
