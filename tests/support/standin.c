@@ -114,8 +114,8 @@ int nvmlDeviceGetUtilizationRates(Device *d, unsigned *out) {
     out[0] = GPU[UTILIZATION], out[1] = GPU[MEMORY_ACTIVITY];
     return OK;
 }
-int nvmlDeviceGetEncoderUtilization(Device *d, unsigned *out, unsigned *period) { ENTER; *out = 4; return OK; }
-int nvmlDeviceGetDecoderUtilization(Device *d, unsigned *out, unsigned *period) { ENTER; *out = 5; return OK; }
+int nvmlDeviceGetEncoderUtilization(Device *d, unsigned *out, unsigned *period) { ENTER; *out = GPU[ENCODER]; return OK; }
+int nvmlDeviceGetDecoderUtilization(Device *d, unsigned *out, unsigned *period) { ENTER; *out = GPU[DECODER]; return OK; }
 int nvmlDeviceGetRemappedRows(Device *d, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
     ENTER; *correctable = 1, *uncorrectable = 0, *pending = GPU[REMAP_PENDING], *failed = GPU[REMAP_FAILED]; return OK;
 }

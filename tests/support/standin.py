@@ -23,6 +23,8 @@ GPU_DEFAULTS = {
     "utilization": 97,
     "memory_activity": 55,
     "sm_activity": 88,
+    "encoder": 4,
+    "decoder": 5,
     "power_mw": 571_500,
     "limit_mw": 700_000,
     "default_limit_mw": 700_000,
