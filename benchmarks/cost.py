@@ -36,7 +36,15 @@ class Contender:
 
     def cpu_seconds(self):
         # The kernel's CPU clock of each process, which counts its finished threads too.
-        return sum(time.clock_gettime((~pid << 3) | 2) for pid in self.pids())
+        return [time.clock_gettime((~pid << 3) | 2) for pid in self.pids()]
+
+    def cpu_since(self, before, seconds):
+        own, *rest = (
+            100 * (b - a) / seconds for a, b in zip(before, self.cpu_seconds(), strict=True)
+        )
+        return {"CPU, % of a core": own + sum(rest)} | (
+            {"  its child's": sum(rest)} if rest else {}
+        )
 
     def pss_mib(self):
         texts = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.pids()]
@@ -97,8 +105,7 @@ def measure(contenders, seconds):
             server.scrape()
     elapsed = time.monotonic() - start
     results = {
-        one: {"CPU, % of a core": 100 * (one.cpu_seconds() - used) / elapsed}
-        | {"PSS, MiB": one.pss_mib()}
+        one: one.cpu_since(used, elapsed) | {"PSS, MiB": one.pss_mib()}
         for one, used in before.items()
     }
     timings = {server: [] for server in servers}
@@ -141,7 +148,8 @@ def main():
         for name, figures in results.items():
             print(name)
             for what, figure in figures.items():
-                print(f"  {what:20} {figure:9.3f}  x{figure / peer[what]:.2f}")
+                ratio = f"x{figure / peer[what]:.2f}" if what in peer else ""
+                print(f"  {what:20} {figure:9.3f}  {ratio}")
         served = f"{folder}/{contenders['gpumond, defaults'].port}"
         print(f"status from the daemon   {status_seconds(served, env):.3f} s")
         print(f"status with no daemon    {status_seconds(folder, env):.3f} s")
