@@ -12,6 +12,7 @@ INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia|card|device)?[-_: ]?([0-9]{1,6})(?:[
 UNNUMBERED = -1  # the index of a GPU that only the order of rows can tell
 
 _REMEMBERED = 4096
+_STYLING = re.compile(r"\x1b\[[0-9;]*m|\0")
 
 
 class Cards(dict[tuple[str, ...], Card]):
@@ -22,6 +23,7 @@ class Cards(dict[tuple[str, ...], Card]):
 
     def __missing__(self, cells: tuple[str, ...]) -> Card:
         index, uuid, bus, serial, model = (None if is_absent(c) else clean(c)[:100] for c in cells)
+        model = model and " ".join(_STYLING.sub(" ", model).split())  # like cards must stay alike
         if cells[0] != NO_CELL and not (index and INDEX.fullmatch(index)):
             raise ValueError(index)
         name = int(INDEX.sub(r"\1", index)) if index else uuid or bus or serial

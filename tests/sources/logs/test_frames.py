@@ -73,6 +73,12 @@ def test_gpus_known_by_uuid_are_numbered_as_they_come(read, title):
     assert [(card.index, card.uuid) for card in cards] == [(0, "GPU-bbbbbbbb"), (1, "GPU-aaaaaaaa")]
 
 
+@pytest.mark.parametrize("name", ["Tesla\u00a0T4", "Tesla  T4\0", "\x1b[32mTesla T4\x1b[0m"])
+def test_a_models_name_is_the_same_however_it_was_pasted(read, name):
+    (frame,) = read(f"t,index,name,util,power\n0,0,{name},1,100\n").frames
+    assert frame.gpus[0].card.model == "Tesla T4"
+
+
 def test_gpus_with_one_scrubbed_uuid_stay_apart(read):
     (frame,) = read("t,index,uuid,util,power\n0,0,GPU-0,1,100\n0,1,GPU-0,1,100\n").frames
     assert len({gpu.card.key for gpu in frame.gpus}) == 2
