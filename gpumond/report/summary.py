@@ -64,7 +64,10 @@ class Summarizer:
 
     def result(self) -> Summary:
         node = self._origin.node
-        tracks = [tracker.track(self._jobs.get(key)) for key, tracker in self._gpus.items()]
+        # A profile also records the free GPUs, in case the program turns to them.
+        keys = (self._origin.command and self._gpus.keys() & self._jobs) or self._gpus.keys()
+        tracks = [self._gpus[key].track(self._jobs.get(key)) for key in keys]
+        findings = [f for f in self._log.findings() if any(card.key in keys for card in f.gpus)]
         tracks.sort(key=lambda track: track.place.card.index)
         return Summary(
             (self._origin,),
@@ -72,7 +75,7 @@ class Summarizer:
             self._end,
             tuple(tracks),
             tuple(self._spans),
-            tuple((node, finding) for finding in self._log.findings()),
+            tuple((node, finding) for finding in findings),
             self._log.left_out,
             self._log.holdups(lambda card: Place(node, card)),
         )

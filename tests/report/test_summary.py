@@ -2,6 +2,7 @@ import pytest
 
 from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Card, Gpu
+from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report import course, history, summary, timeline
 from gpumond.report.document import document
@@ -90,3 +91,13 @@ def test_a_timeline_keeps_its_means_and_its_holes_as_it_widens():
     means = line.means(32, range(31, 282))
     assert means[:3] == pytest.approx([10, 40, None])
     assert means[-1] == 70
+
+
+@pytest.mark.parametrize(
+    ("command", "held", "shown"), [("train", "1", [1]), ("train", "", [0, 1]), (None, "1", [0, 1])]
+)
+def test_a_profile_leaves_out_the_gpus_that_were_never_the_programs(command, held, shown):
+    summarizer = Summarizer(Origin(command=command))
+    allocation = Allocation((Job("pid-1", tuple(map(Hold, held))),))
+    summarizer.add(frame(0)._replace(allocation=allocation), Verdict())
+    assert [track.place.card.index for track in summarizer.result().tracks] == shown
