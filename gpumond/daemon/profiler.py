@@ -76,7 +76,7 @@ def _outcome(summarizer: Summarizer, driver: Driver) -> str:
     if driver.up:
         return brief(summary)
     problem = driver.problem or HUNG_DRIVER
-    unread = printable(f"The GPUs could not be read: {problem}.")
+    unread = printable(f"The GPUs could not be read: {problem}")
     # Without a driver the program had no GPU either. With a sick one, we cannot know.
     unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.tracks
     return unread if unknown else f"{brief(summary)}\n{unread}"
