@@ -3,6 +3,8 @@
 python -m benchmarks.growth
 """
 
+import cProfile
+import pstats
 import time
 
 from gpumond.daemon.config import Config
@@ -39,7 +41,17 @@ def cpu_seconds(jobs):
     return time.process_time() - start
 
 
+def calls(jobs):
+    """Unlike time, this does not depend on caches or on the machine's other work."""
+    profile = cProfile.Profile()
+    profile.runcall(cpu_seconds, jobs)
+    return pstats.Stats(profile).total_calls
+
+
 if __name__ == "__main__":
     for layout in one_job, a_job_each, instances:
         small, large = (min(cpu_seconds(layout(count)) for _ in range(3)) for count in (8, 80))
-        print(f"{layout.__name__}: ten times as many cost x{large / small:.1f}")
+        work = calls(layout(80)) / calls(layout(8))
+        print(
+            f"{layout.__name__}: ten times as many take x{large / small:.1f} CPU, x{work:.1f} calls"
+        )

@@ -40,12 +40,16 @@ class Pacer:
         scope = allocation.scope
         readable = [gpu for gpu in gpus if scope is None or gpu.card.key in scope]
         keys = [gpu.card.key for gpu in readable]
-        holders = {key: [(job.id, job.run) for job in allocation.holders(key)] for key in keys}
+        jobs = allocation.holders_by_gpu()
+        holders = {key: [(job.id, job.run) for job in jobs.get(key, ())] for key in keys}
         for key in keys:
             if holders[key] != self._holders.get(key, holders[key]):
                 self._bring_forward(key, Tier.ACTIVITY)  # its processes have changed too
         self._holders = holders
-        free = {gpu.card.key: scope is None and allocation.is_free(gpu) for gpu in readable}
+        free = {
+            key: scope is None and key not in jobs and allocation.is_free(gpu)
+            for key, gpu in zip(keys, readable, strict=True)
+        }
         if free != self._free:
             self._free = free
             self._plan()

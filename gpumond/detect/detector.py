@@ -30,7 +30,8 @@ class Detector:
         self._thresholds = thresholds
         self._tracks: dict[str, Track] = {}
         self._allocation = Allocation()
-        self._holders: dict[str, tuple[Hashable, ...]] = {}  # the jobs on each GPU
+        self._jobs_on: dict[str, list[Job]] = {}
+        self._holders: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
         self._job_ids: dict[str, str | None] = {}  # of each GPU that has just one job
         self._groups: dict[Hashable, Group] = {}
         self._unjudged: set[Hashable] = set()  # groups whose readings are no one job's
@@ -137,13 +138,14 @@ class Detector:
         excused = {card for finding in held_up for card in finding.gpus}
         for job, watch in self._idle_watches.values():
             yield from watch.signs(job, self._tracks, excused, now)
-        for track in self._tracks.values():
+        for key, track in self._tracks.items():
             if track.gpu.processes:
-                yield from stray_processes(track.gpu, self._allocation)
+                holders = {job.id for job in self._jobs_on.get(key, ())}
+                yield from stray_processes(track.gpu, holders, self._allocation)
 
     def _regroup(self, now: float) -> list[Finding]:
         """Puts each GPU with the others of its job, or alone. Returns the findings that end."""
-        self._must_regroup = False
+        self._must_regroup, self._jobs_on = False, self._allocation.holders_by_gpu()
         running = {_identity(job): job for job in self._allocation.jobs if not job.suspended}
         self._idle_watches = {
             name: (job, self._idle_watches[name][1])
@@ -154,7 +156,7 @@ class Detector:
         before, self._groups, self._unjudged = self._groups, {}, set()
         holders, self._holders, self._job_ids = self._holders, {}, {}
         for key, track in sorted(self._tracks.items(), key=lambda item: item[1].card.index):
-            jobs = self._allocation.holders(key)
+            jobs = self._jobs_on.get(key, [])
             names = self._holders[key] = tuple(_identity(j) for j in jobs if not j.suspended)
             if names != holders.get(key):
                 track.restart()

@@ -67,11 +67,11 @@ class IdleWatch:
         return self._instances.setdefault(hold, now)
 
 
-def stray_processes(gpu: Gpu, allocation: Allocation) -> Iterator[Sign]:
+def stray_processes(gpu: Gpu, holders: Collection[str], allocation: Allocation) -> Iterator[Sign]:
     strays: dict[str | None, list[tuple[Process, Owner]]] = {}
     for process in gpu.processes or ():
         owner = allocation.owners.get(process.pid)
-        if owner and not owner.infrastructure and _is_stray(owner, gpu.card, allocation):
+        if owner and not owner.infrastructure and _is_stray(owner, holders, allocation):
             strays.setdefault(owner.job_id, []).append((process, owner))
     for job_id, found in strays.items():
         who = ", ".join(
@@ -99,11 +99,11 @@ def stray_processes(gpu: Gpu, allocation: Allocation) -> Iterator[Sign]:
         )  # fmt: skip
 
 
-def _is_stray(owner: Owner, card: Card, allocation: Allocation) -> bool:
-    if allocation.scheduler != "slurm":
+def _is_stray(owner: Owner, holders: Collection[str], allocation: Allocation) -> bool:
+    if allocation.scheduler != "slurm" or owner.job_id in holders:
         return False
     job = next((job for job in allocation.jobs if job.id == owner.job_id), None)
     if job is None:
         return allocation.complete
     known = allocation.complete or job.source in ("scontrol", "file")
-    return known and not job.suspended and all(hold.gpu != card.key for hold in job.holds)
+    return known and not job.suspended

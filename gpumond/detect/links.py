@@ -53,25 +53,28 @@ class LinkWatch:
     def signs(self, gpus: Sequence[Gpu], now: float) -> list[Sign]:
         # MIG takes a card's links down on purpose.
         linked = [gpu for gpu in gpus if gpu.links and not gpu.instances]
+        most = max([len(gpu.links) for gpu in linked], default=0)
         signs: dict[object, Sign] = {}
         for gpu in linked:
             links = self._links.get(gpu.card.key) or self._links.setdefault(gpu.card.key, _Links())
             links.note(gpu.links, now)
-            for sign in self._signs(gpu, links, linked, now):
+            for sign in self._signs(gpu, links, linked, most, now):
                 # Both ends of a link tell of the same fault.
                 other = signs.get(sign.subject)
                 evidence = f"{other.evidence} {sign.evidence}" if other else sign.evidence
                 signs[sign.subject] = sign._replace(evidence=evidence)
         return list(signs.values())
 
-    def _signs(self, gpu: Gpu, links: _Links, gpus: Sequence[Gpu], now: float) -> Iterator[Sign]:
+    def _signs(
+        self, gpu: Gpu, links: _Links, gpus: Sequence[Gpu], most: int, now: float
+    ) -> Iterator[Sign]:
         name, up = gpu_names([gpu.card.index]), _count_up(gpu)
         lost = [k.number for k in gpu.links if k.state == "down" and k.number in links.far_ends]
         severity: Severity = "warning" if up else "critical"
         if lost:
             evidence = f"{name} has lost {_link_names(lost)}, and has {up} up."
             yield _sign("link_down", severity, _ends(gpu, lost, links, gpus), evidence)
-        elif up < (expected := _expected(gpu, gpus)):
+        elif up < most and up < (expected := _expected(gpu, gpus)):
             down = [link.number for link in gpu.links if link.state == "down"]
             evidence = f"{name} has {up} NVLinks up, where its peers have {expected}."
             yield _sign("link_missing", severity, _ends(gpu, down, links, gpus), evidence)
@@ -105,8 +108,6 @@ def _expected(gpu: Gpu, gpus: Sequence[Gpu]) -> int:
     if any(link.state is None for link in gpu.links):
         return 0
     up = _count_up(gpu)
-    if up >= max(len(peer.links) for peer in gpus):
-        return 0
     peers = [peer for peer in gpus if peer is not gpu and peer.card.model == gpu.card.model]
     best = max(peers, key=_count_up, default=gpu)
     far = [link for link in best.links if _is_up(link)]

@@ -19,9 +19,10 @@ class Row(NamedTuple):
 
 
 def rows(frame: Frame) -> Iterator[Row]:
-    # Those exporters know only a scheduler's jobs; a launcher's pid would split their series.
-    jobs = [job for job in frame.allocation.jobs if job.source != "launcher"]
+    on_gpu = frame.allocation.holders_by_gpu()
     for gpu in frame.gpus:
+        # Those exporters know only a scheduler's jobs; a launcher's pid would split their series.
+        jobs = [job for job in on_gpu.get(gpu.card.key, ()) if job.source != "launcher"]
         for instance in gpu.instances or (None,):
             holders = {job.id: job for job in jobs if _holds(job, gpu, instance)}
             values = _values(gpu, instance)

@@ -22,6 +22,13 @@ class _Split(NamedTuple):
     working: float
 
 
+class _Node(NamedTuple):
+    gpus: Mapping[str, Gpu]  # by Card.key
+    sharers: Mapping[str, int]  # how many jobs hold each
+    allocation: Allocation
+    verdict: Verdict
+
+
 class Ledger:
     def __init__(self) -> None:
         self._accounts: dict[str, Usage] = {}
@@ -33,17 +40,18 @@ class Ledger:
         self._forget(frame.time)
         jobs = {job.id: job for job in frame.allocation.jobs}
         sharers = Counter(key for job in jobs.values() for key in {hold.gpu for hold in job.holds})
+        node = _Node({gpu.card.key: gpu for gpu in frame.gpus}, sharers, frame.allocation, verdict)
         for job_id, known in self._accounts.items():
             job = jobs.pop(job_id, None) if known.end is None else None
             if job and job.run == known.job.run:
                 known = known._replace(job=job) if job.holds else known
-                self._accounts[job_id] = _charge(known, job, seconds, sharers, frame, verdict)
+                self._accounts[job_id] = _charge(known, job, seconds, node)
             elif known.end is None:  # its next run, if any, opens an account with the next frame
                 self._accounts[job_id] = _note(known._replace(end=frame.time), verdict)
         for job in jobs.values():
             if job.holds:
                 usage = self._open(job, frame.time)
-                self._accounts[job.id] = _charge(usage, job, 0, sharers, frame, verdict)
+                self._accounts[job.id] = _charge(usage, job, 0, node)
         return tuple(self._accounts.values())
 
     def _open(self, job: Job, now: float) -> Usage:
@@ -60,20 +68,19 @@ class Ledger:
                 del self._accounts[job_id]
 
 
-def _charge(
-    usage: Usage, job: Job, seconds: float, sharers: Mapping[str, int], frame: Frame, seen: Verdict
-) -> Usage:
+def _charge(usage: Usage, job: Job, seconds: float, node: _Node) -> Usage:
+    gpus, sharers, allocation, seen = node
     allocated, energy, peak = usage.allocated_seconds, usage.energy_joules, usage.peak_memory_bytes
     idle, waiting, working = usage.idle_seconds, usage.waiting_seconds, usage.working_seconds
-    held = {hold.gpu for hold in job.holds}
+    held = dict.fromkeys(hold.gpu for hold in job.holds)
     allocated += sum(seconds / sharers[key] for key in held)
-    for gpu in (gpu for gpu in frame.gpus if gpu.card.key in held):
+    for gpu in (gpus[key] for key in held if key in gpus):
         share = seconds / sharers[gpu.card.key]
         instances = [mig for mig in gpu.instances if (gpu.card.key, mig.uuid) in job.holds]
         if (watts := gpu.values.get("power_watts")) is not None:
             energy = (energy or 0) + watts * share
         alone = sharers[gpu.card.key] == 1
-        if (memory := _memory(job, gpu, instances, alone, frame.allocation)) is not None:
+        if (memory := _memory(job, gpu, instances, alone, allocation)) is not None:
             peak = max(peak or 0, memory)
         if not job.suspended and (split := _split(gpu, instances, seen)):
             idle = (idle or 0) + share * split.idle

@@ -47,6 +47,14 @@ class Allocation(NamedTuple):
     def holders(self, key: str) -> list[Job]:
         return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]
 
+    def holders_by_gpu(self) -> dict[str, list[Job]]:
+        """For a pass over all GPUs. One that no job holds is absent."""
+        holders: dict[str, list[Job]] = {}
+        for job in self.jobs:
+            for key in {hold.gpu for hold in job.holds}:
+                holders.setdefault(key, []).append(job)
+        return holders
+
     def is_free(self, gpu: Gpu) -> bool:
         """Unknown is never free."""
         if not self.complete or gpu.processes is None or self.holders(gpu.card.key):
