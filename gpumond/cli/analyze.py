@@ -1,6 +1,7 @@
 """gpumond analyze: the daemon's detector, run over a file."""
 
 import argparse
+import gc
 import json
 import time
 from typing import Any
@@ -33,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
     # Our --interval is not the daemon's.
     thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
     remarks = Remarks()
+    gc.set_threshold(50_000)  # rows come and go by the million, and make no cycles
     result = analyze(*read_log(args.file, log_options(args), remarks), thresholds, remarks)
     print_notes(args.file, remarks)
     print(json.dumps(result, indent=2) if args.json else _text(result))

@@ -1,14 +1,15 @@
 """Runs the detector over a file's frames, in constant memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from operator import itemgetter
 from typing import Any, get_args
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import Finding, State, Verdict
-from gpumond.model.gpu import Card, Gpu
+from gpumond.model.gpu import Card, Gpu, Values
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.sources.logs.options import Remarks
 
@@ -40,7 +41,7 @@ class _Totals:
         self._rejected.update([name for gpu in fresh.values() for name in gpu.rejected])
         readings = [gpu.values for gpu in fresh.values()]
         for name in _SUMMED:
-            if numbers := [values[name] for values in readings if name in values]:
+            if numbers := _column(readings, name):
                 self._counts[name] += len(numbers)
                 self._sums[name] += sum(numbers)
                 self._peaks[name] = max(self._peaks.get(name, 0), max(numbers))
@@ -109,11 +110,18 @@ def analyze(
     }
 
 
+def _column(readings: list[Values], name: str) -> list[float]:
+    try:
+        return list(map(itemgetter(name), readings))  # the usual case, made quick
+    except KeyError:
+        return [values[name] for values in readings if name in values]
+
+
 def _add(totals: dict[int, _Totals], frames: list[Frame]) -> None:
-    by_index: dict[int, list[Gpu]] = {}
+    by_index: dict[int, list[Gpu]] = defaultdict(list)
     for frame in frames:
         for gpu in frame.gpus:
-            by_index.setdefault(gpu.card.index, []).append(gpu)
+            by_index[gpu.card.index].append(gpu)
     for index, gpus in by_index.items():
         if index not in totals:
             totals[index] = _Totals(gpus[0].card)
