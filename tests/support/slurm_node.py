@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from pathlib import Path
 
 from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.tracker import Tracker
@@ -161,9 +162,8 @@ class Node:
                 if path.exists():
                     path.rename(self.root / f"gone-{next(self._pids)}")
             elif path.is_dir():
-                for procs in path.rglob("*/"):
-                    write(procs / "cgroup.procs")
-                write(path / "cgroup.procs")
+                for group, _, _ in os.walk(path):
+                    write(Path(group, "cgroup.procs"))
 
     def hide_spool(self):
         shutil.rmtree(self.spool)
