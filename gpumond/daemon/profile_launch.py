@@ -183,10 +183,8 @@ class _Recorder:
             nothing = os.open(os.devnull, os.O_RDWR)
             os.dup2(nothing, 0)
             os.dup2(nothing, 1)
-            launcher = os.getppid()
             record(until, phase_file.descriptor)
-            if os.getppid() != launcher:
-                phase_file.remove()
+            phase_file.remove()  # in case the launcher was killed
         except UserError as error:
             warn(f"cannot record: {error}; the program runs on")
         except Exception as error:
