@@ -108,4 +108,10 @@ def _peer_clock(track: Track, tracks: Sequence[Track]) -> float:
     """A GPU with little to do lowers its own clock, so only busy ones are compared."""
     busy = {t: t.recent.clock for t in tracks if t.recent and t.recent.busy >= BUSY}
     clocks = [hz for t, hz in busy.items() if hz and t is not track and t.make == track.make]
-    return sorted(clocks)[(len(clocks) - 1) // 2] if clocks and track in busy else 0
+    return _median(clocks) if clocks and track in busy else 0
+
+
+def _median(numbers: list[float]) -> float:
+    """The statistics module would cost the daemon half a MiB."""
+    ordered, middle = sorted(numbers), len(numbers) // 2
+    return (ordered[middle] + ordered[-1 - middle]) / 2

@@ -62,6 +62,12 @@ def test_one_gpu_is_unwell(values, kind, cause):
     assert gist(run(on_gpu_1(**values))) == [(kind, cause, [1])]
 
 
+def test_a_clock_is_judged_by_the_middle_of_two_peers():
+    clocks = 1.2e9, 1.6e9, 2e9, 0
+    [found] = run(lambda index, time: {"values": {"sm_clock_hertz": clocks[index]}})
+    assert "1200 MHz beside its peers' 1800" in found.evidence
+
+
 @pytest.mark.parametrize(
     ("capped", "since", "severities"),
     [(range(4), 0, ["info"] * 4), (range(4), 60, ["warning"] * 4), ([1], 0, ["warning"])],
