@@ -11,8 +11,7 @@ from gpumond.daemon.config import Config
 from gpumond.jobs.drain import drain
 from gpumond.jobs.inside import own_job
 from gpumond.jobs.site import find_site
-from gpumond.model.errors import UserError
-from gpumond.model.settings import number, some_of, switch
+from gpumond.model.settings import number, parsed, some_of, switch
 from gpumond.model.words import printable
 
 T = TypeVar("T")
@@ -70,8 +69,4 @@ def run(args: argparse.Namespace) -> int:
 def _option(args: argparse.Namespace, name: str, parse: Callable[[str], T], default: str) -> T:
     flag, variable = getattr(args, name.replace("-", "_")), layers.variable(name)
     text = os.environ.get(variable) or default if flag is None else flag
-    try:
-        return parse(text)
-    except ValueError as error:
-        place = variable if flag is None else f"--{name}"
-        raise UserError(f"{place}: {error}, not {text[:80]!r}") from None
+    return parsed(parse, text, variable if flag is None else f"--{name}")

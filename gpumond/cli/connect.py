@@ -41,14 +41,6 @@ def tell_daemon(folder: str | None, request: str) -> Json:
     return answer
 
 
-def node_status(args: argparse.Namespace, timeout: float = 8) -> Json:
-    statuses = node_statuses(args, timeout)
-    try:
-        return next(statuses)
-    finally:
-        statuses.close()
-
-
 def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Json, None, None]:
     """Each is as fresh as can be had when it is asked for."""
     job = own_job()

@@ -3,8 +3,7 @@ import math
 import sys
 
 from gpumond.cli.connect import tell_daemon
-from gpumond.model.errors import UserError
-from gpumond.model.settings import duration
+from gpumond.model.settings import duration, parsed
 from gpumond.model.words import span
 
 
@@ -19,10 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        seconds = math.ceil(duration("1s", "1d")(args.length))
-    except ValueError as error:
-        raise UserError(f"--for: {error}, not {args.length!r}") from None
+    seconds = math.ceil(parsed(duration("1s", "1d"), args.length, "--for"))
     if not tell_daemon(args.state_dir, f"pause {seconds}")["released"]:
         print(
             "gpumond: paused, but a call that hangs in the driver still holds it", file=sys.stderr

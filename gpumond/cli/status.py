@@ -5,8 +5,7 @@ import sys
 import time
 
 from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_if_unread
-from gpumond.model.errors import UserError
-from gpumond.model.settings import duration
+from gpumond.model.settings import duration, parsed
 from gpumond.report import node
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -29,10 +28,7 @@ def run(args: argparse.Namespace) -> int:
 
         print(job_summary(tell_daemon(args.state_dir, "status"), args.job))
         return 0
-    try:
-        every = args.watch and duration("200ms", "1h")(args.watch)
-    except ValueError as error:
-        raise UserError(f"--watch: {error}, not {args.watch!r}") from None
+    every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
     with contextlib.closing(node_statuses(args)) as statuses:
         while True:
             status = select(next(statuses), args.id)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpumond.model.errors import UserError
-from gpumond.model.settings import switch
+from gpumond.model.settings import parsed, switch
 
 T = TypeVar("T")
 
@@ -78,11 +78,7 @@ def _build(kind: Any, prefix: str, given: Mapping[str, tuple[str, str]]) -> Any:
         if dataclasses.is_dataclass(field.default_factory):
             values[field.name] = _build(field.default_factory, f"{prefix}{field.name}.", given)
         elif _name(field, prefix) in given:
-            text, place = given[_name(field, prefix)]
-            try:
-                values[field.name] = field.metadata["parse"](text)
-            except ValueError as error:
-                raise UserError(f"{place}: {error}, not {text[:80]!r}") from None
+            values[field.name] = parsed(field.metadata["parse"], *given[_name(field, prefix)])
     return kind(**values)
 
 

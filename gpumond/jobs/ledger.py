@@ -1,6 +1,5 @@
 """Each job's account on this node. A pure fold over frames, with bounded state."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ class Ledger:
         seconds, self._time = max(0.0, frame.time - self._time), frame.time
         self._forget(frame.time)
         jobs = {job.id: job for job in frame.allocation.jobs}
-        sharers = Counter(key for job in jobs.values() for key in {hold.gpu for hold in job.holds})
+        sharers = {key: len(held) for key, held in frame.allocation.holders_by_gpu().items()}
         node = _Node({gpu.card.key: gpu for gpu in frame.gpus}, sharers, frame.allocation, verdict)
         for job_id, known in self._accounts.items():
             job = jobs.pop(job_id, None) if known.end is None else None

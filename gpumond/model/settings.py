@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from gpumond.model.errors import UserError
+
 T = TypeVar("T")
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -17,6 +19,14 @@ def setting(default: str, parse: Callable[[str], T], help: str, name: str | None
     """A field of a frozen dataclass. `parse` raises ValueError saying what it expected."""
     metadata = {"default": default, "parse": parse, "help": help, "name": name}
     return dataclasses.field(default=parse(default), metadata=metadata)
+
+
+def parsed(parse: Callable[[str], T], text: str, place: str) -> T:
+    """`place` is the flag, variable or key that a refusal names."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UserError(f"{place}: {error}, not {text[:80]!r}") from None
 
 
 def seconds(text: str) -> float:
