@@ -1,22 +1,22 @@
 """Runs the detector over a file's frames, in constant memory."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from operator import itemgetter
 from typing import Any, get_args
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import Finding, State, Verdict
-from gpumond.model.gpu import Card, Gpu, Values
+from gpumond.model.gpu import Card, Values
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.sources.logs.options import Remarks
 
 MAX_FINDINGS = 10_000
-_BATCH = 64  # frames; sums over a batch are far quicker than one reading at a time
+_BATCH = 128  # frames; sums over a batch are far quicker than one reading at a time
 _HOLE = 600  # seconds; a longer step is not counted, unless the log is that sparse
-_SUMMED = "utilization_ratio", "power_watts", "power_limit_watts", "memory_used_bytes"
+_AVERAGED = {"utilization_ratio", "power_watts"}
+_PEAKED = {"power_watts", "power_limit_watts", "memory_used_bytes"}
 
 
 class _Totals:
@@ -25,25 +25,23 @@ class _Totals:
     def __init__(self, card: Card) -> None:
         self.card = card
         self.states: dict[State, float] = dict.fromkeys(get_args(State), 0)
-        self._read_at: float | None = None
+        self.read_at: float | None = None
+        self.pending: list[Values] = []
+        self.rejected: Counter[str] = Counter()
         self._samples = 0
-        self._rejected: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
-        self._sums = dict.fromkeys(_SUMMED, 0.0)
+        self._sums = dict.fromkeys(_AVERAGED, 0.0)
         self._peaks: dict[str, float] = {}
 
-    def add(self, gpus: list[Gpu]) -> None:
-        fresh = {gpu.read_at: gpu for gpu in gpus}
-        fresh.pop(None, None)
-        fresh.pop(self._read_at, None)
-        self.card, self._read_at = gpus[-1].card, gpus[-1].read_at
-        self._samples += len(fresh)
-        self._rejected.update([name for gpu in fresh.values() for name in gpu.rejected])
-        readings = [gpu.values for gpu in fresh.values()]
-        for name in _SUMMED:
-            if numbers := _column(readings, name):
+    def fold(self) -> None:
+        readings, self.pending = self.pending, []
+        self._samples += len(readings)
+        for name in _AVERAGED | _PEAKED:
+            numbers = _column(readings, name)
+            if numbers and name in _AVERAGED:
                 self._counts[name] += len(numbers)
                 self._sums[name] += sum(numbers)
+            if numbers and name in _PEAKED:
                 self._peaks[name] = max(self._peaks.get(name, 0), max(numbers))
 
     def as_json(self) -> dict[str, Any]:
@@ -59,7 +57,7 @@ class _Totals:
             "power_limit_watts": self._peaks.get("power_limit_watts"),
             "peak_memory_bytes": self._peaks.get("memory_used_bytes"),
             "state_seconds": {state: round(seconds, 3) for state, seconds in self.states.items()},
-            "rejected": dict(self._rejected),
+            "rejected": dict(self.rejected),
         }
 
 
@@ -88,7 +86,7 @@ def analyze(
             if elapsed <= _HOLE or elapsed <= 3 * usual:
                 seconds += elapsed
             last, states, verdict = frame.time, verdict.states, step(frame)
-            if verdict.states != states:
+            if verdict.states is not states and verdict.states != states:
                 counted = count_states(states)
             ended += verdict.ended
         if len(ended) > MAX_FINDINGS:
@@ -112,17 +110,21 @@ def analyze(
 
 def _column(readings: list[Values], name: str) -> list[float]:
     try:
-        return list(map(itemgetter(name), readings))  # the usual case, made quick
+        return [values[name] for values in readings]  # the usual case, made quick
     except KeyError:
         return [values[name] for values in readings if name in values]
 
 
 def _add(totals: dict[int, _Totals], frames: list[Frame]) -> None:
-    by_index: dict[int, list[Gpu]] = defaultdict(list)
     for frame in frames:
         for gpu in frame.gpus:
-            by_index[gpu.card.index].append(gpu)
-    for index, gpus in by_index.items():
-        if index not in totals:
-            totals[index] = _Totals(gpus[0].card)
-        totals[index].add(gpus)
+            card, read_at = gpu.card, gpu.read_at
+            total = totals.get(card.index) or totals.setdefault(card.index, _Totals(card))
+            total.card = card
+            if read_at is not None and read_at != total.read_at:
+                total.read_at = read_at
+                total.pending.append(gpu.values)
+                if gpu.rejected:
+                    total.rejected.update(gpu.rejected)
+    for total in totals.values():
+        total.fold()

@@ -29,6 +29,7 @@ class Detector:
     def __init__(self, thresholds: Thresholds) -> None:
         self._thresholds = thresholds
         self._tracks: dict[str, Track] = {}
+        self._by_index: dict[int, Track] = {}  # a short cut to them, while their cards stay
         self._allocation = Allocation()
         self._jobs_on: dict[str, list[Job]] = {}
         self._holders: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
@@ -45,7 +46,7 @@ class Detector:
         self._must_regroup = True
 
     def step(self, frame: Frame) -> Verdict:
-        now, tracks = frame.time, self._tracks
+        now, by_index = frame.time, self._by_index
         urgent = fresh = False
         if frame.allocation is not self._allocation:
             urgent = frame.allocation.jobs != self._allocation.jobs
@@ -53,9 +54,10 @@ class Detector:
             self._allocation = frame.allocation
         for gpu in frame.gpus:
             card, values, read_at = gpu.card, gpu.values, gpu.read_at
-            track = tracks.get(card.uuid or str(card.index))
+            track = by_index.get(card.index)
             if (
                 track is None
+                or track.card is not card
                 or not track.is_ordinary
                 or gpu.xids
                 or gpu.fault
@@ -80,6 +82,7 @@ class Detector:
         track = self._tracks.get(key)
         news = track is None or gpu.card != track.card
         track = track or self._tracks.setdefault(key, Track(gpu))
+        self._by_index[gpu.card.index] = track
         self._must_regroup |= news
         news |= gpu.fault != track.gpu.fault or (gpu.read_at is None) != (track.read_at is None)
         news |= len(gpu.values) > track.most_values
@@ -99,6 +102,7 @@ class Detector:
                 track.lose_sight()
             if track.is_stale(now) and track.gpu not in frame.gpus:
                 del self._tracks[key]
+                self._by_index.clear()
                 self._must_regroup = True
         ended = self._regroup(now) if self._must_regroup else []
         length = _YOUNG_BUCKET_SECONDS if now < self._young_until else _BUCKET_SECONDS

@@ -4,7 +4,7 @@ import re
 from unicodedata import normalize
 
 from gpumond.model.readings import MIB, READINGS
-from gpumond.sources.logs.columns import POWER, Column
+from gpumond.sources.logs.columns import Column
 
 NO_CELL = "[no column]"
 LOST = "lost"
@@ -52,15 +52,22 @@ class Cells(dict[str, float | None]):
     So is LOST, where nvidia-smi says that.
     """
 
-    __slots__ = "_column", "_commas", "_high", "_rejected", "_remembers", "_scale", "_suffix"
+    __slots__ = "_column", "_commas", "_high", "_rejected", "_scale", "_suffix"
 
     def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
         self._column, self._scale, self._rejected = column, column.scale, rejected
-        self._high = READINGS[column.meaning].high if column.meaning in READINGS else 1
+        self._high = float(READINGS[column.meaning].high if column.meaning in READINGS else 1)
         self._commas = commas  # the file's decimal mark, so that a dot may group thousands
-        self._remembers = column.meaning != POWER  # which is rarely the same twice
         units = column.units
         self._suffix = next((u for u in _SMI_UNITS if units.get(u.lower()) == self._scale), "")
+
+    def read(self, text: str) -> float | None:
+        """For power, which is too rarely the same twice to be worth remembering."""
+        try:
+            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
+        except ValueError:
+            return self[text]
+        return value if 0.0 <= value <= self._high and not self._commas else self[text]
 
     def __missing__(self, text: str) -> float | None:
         value: float | None
@@ -75,7 +82,7 @@ class Cells(dict[str, float | None]):
             if (value := self._parse(text)) is not None and not 0 <= value <= self._high:
                 self._rejected.append(self._column.meaning)
                 return None
-        if (self._remembers or value is None) and len(text) < 50:
+        if len(text) < 50:
             if len(self) == _REMEMBERED:
                 self.clear()
             self[text] = value

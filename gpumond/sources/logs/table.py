@@ -8,13 +8,14 @@ from operator import itemgetter
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
 from gpumond.sources.logs.alignment import cells_of, is_blank, is_stamp, trim
-from gpumond.sources.logs.cards import IDENTITY, Cards
-from gpumond.sources.logs.cells import NO_CELL, Cells, clean
-from gpumond.sources.logs.columns import REASONS, recognize
+from gpumond.sources.logs.cards import Cards
+from gpumond.sources.logs.cells import NO_CELL, clean
+from gpumond.sources.logs.columns import POWER, recognize
 from gpumond.sources.logs.header import Header, as_header, find_header
-from gpumond.sources.logs.layout import Layout, Places, lay_out
+from gpumond.sources.logs.layout import Layout, lay_out
 from gpumond.sources.logs.lines import MAX_LINE, Line
 from gpumond.sources.logs.options import LogOptions, Remarks
+from gpumond.sources.logs.part import Part
 
 _SAMPLED = 1200  # lines that are looked at before the first is read
 _MAX_HEADERS = 32
@@ -23,7 +24,6 @@ _POWER_WORD = re.compile(r"(?i)pow|pwr|watt|draw")
 # A plain tuple, for speed: the line's number, how many headers and lines of `date` came before,
 # the time, the GPU, its values, the readings that were rejected, and the node, job and phase.
 Row = tuple[int, int, str, Card, dict[str, float], tuple[str, ...], tuple[str, ...]]
-Picker = Callable[[list[str]], tuple[str, ...]]
 
 
 class Table:
@@ -64,11 +64,10 @@ class Table:
 
     def _rows(self, lines: Iterator[Line]) -> Generator[Row, None, Header | None]:
         """Ends with the header that changes the columns, if one comes."""
-        layout, known_card = self.layout, self._cards.get
-        delimiter, width = layout.header.delimiter, layout.width
-        stamp_of, labels_of = _stamp_picker(layout), _picker(layout, "node", "job", "phase")
+        layout = self.layout
         rejected: list[str] = []
-        parts = [self._part(gpu, places, rejected) for gpu, places in layout.parts.items()]
+        delimiter, width, stamp_of = layout.header.delimiter, layout.width, _stamp_picker(layout)
+        parts = [Part(layout, gpu, self._cards, rejected) for gpu in layout.parts]
         cells: list[str] = []
         for number, line in lines:
             before, cells = cells, line.split(delimiter)
@@ -76,42 +75,23 @@ class Table:
                 if len(cells) != width or line[-1] != "\n" or line[0] == "#":
                     cells = self._mend(number, line, before)
                 cells.append(NO_CELL)
-                for identity_of, plan, reasons in parts:
-                    values = {}
-                    for name, known, place in plan:
-                        if (value := known[cells[place]]) is not None:
-                            values[name] = value
-                    if not values and is_blank(line):
+                stamp = stamp_of(cells)
+                for part in parts:
+                    key = "\n".join(part.steady_cells(cells))  # quicker to look up than a tuple
+                    card, steady, labels = part.seen.get(key) or part.read(key, cells, stamp)
+                    values = steady.copy()
+                    if (watts := part.watts_of(cells[part.power_place])) is not None:
+                        values[POWER] = watts
+                    elif not values and is_blank(line):
                         raise ValueError(line)
-                    if reasons:
-                        _join_reasons(values)
-                    identity, stamp = identity_of(cells), stamp_of(cells)
-                    card = known_card(identity) or self._meet(identity, stamp)
                     self._stamp, dropped = stamp, _drain(rejected) if rejected else ()
-                    yield number, self._block, stamp, card, values, dropped, labels_of(cells)
+                    yield number, self._block, stamp, card, values, dropped, labels
             except ValueError:
                 rejected.clear()
                 cells = before
                 if header := self._pass_over((number, line)):
                     return header
         return None
-
-    def _meet(self, identity: tuple[str, ...], stamp: str) -> Card:
-        if stamp != NO_CELL and not re.search("[0-9]", stamp):
-            raise ValueError(stamp)  # a row of totals has the sum of the indexes
-        return self._cards[identity]
-
-    def _part(
-        self, gpu: int | None, places: Places, rejected: list[str]
-    ) -> tuple[Picker, list[tuple[str, Cells, int]], bool]:
-        plan = [
-            (name, Cells(column, rejected, self.layout.commas), place)
-            for name, (place, column) in places.items()
-            if name not in REASONS or "clock_reasons" not in places
-        ]
-        identity = str(gpu), *[NO_CELL] * (len(IDENTITY) - 1)
-        pick = _picker(self.layout, *IDENTITY) if gpu is None else lambda cells: identity
-        return pick, plan, any(name in REASONS for name, _, _ in plan)
 
     def _mend(self, number: int, line: str, before: list[str]) -> list[str]:
         """The cells of a line that a plain split gets wrong. ValueError if it is no row."""
@@ -156,11 +136,6 @@ def _replaces(line: Line, own: Header) -> bool:
     return header is not None and not header.lacks() and _shape(header) != _shape(own)
 
 
-def _picker(layout: Layout, *meanings: str) -> Picker:
-    places = (layout.place(meaning) for meaning in meanings)
-    return itemgetter(*(layout.width if place is None else place for place in places))
-
-
 def _stamp_picker(layout: Layout) -> Callable[[list[str]], str]:
     date, time = layout.place("date"), layout.place("time")
     if date is None or time is None or not re.match(r"\d\d?:", clean(layout.sample[0][time])):
@@ -172,11 +147,6 @@ def _drain(names: list[str]) -> tuple[str, ...]:
     taken = tuple(names)
     names.clear()
     return taken
-
-
-def _join_reasons(values: dict[str, float]) -> None:
-    if bits := [values.pop(name) * bit for name, bit in REASONS.items() if name in values]:
-        values["clock_reasons"] = sum(bits)
 
 
 def _is_cut(last: str, before: str) -> bool:

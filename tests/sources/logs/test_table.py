@@ -224,3 +224,16 @@ def test_a_damaged_log_is_read_or_refused(tmp_path_factory, text, edits):
     except UserError:
         return
     assert log.frames and log.times == sorted(log.times)
+
+
+def test_rows_that_differ_only_in_time_and_power_keep_their_own(read):
+    powers = "300", "N/A", "9e9", "310.5", "300"
+    rows = (f"{START + t},0,{550 if t > 2 else 50},{p}\n" for t, p in enumerate(powers))
+    log = read("timestamp,index,utilization.gpu,power.draw\n" + "".join(rows))
+    assert [(frame.gpus[0].values, frame.gpus[0].rejected) for frame in log.frames] == [
+        ({UTIL: 0.5, POWER: 300}, ()),
+        ({UTIL: 0.5}, ()),
+        ({UTIL: 0.5}, (POWER,)),
+        ({POWER: 310.5}, (UTIL,)),
+        ({POWER: 300}, (UTIL,)),
+    ]
