@@ -27,7 +27,7 @@ def slurm(tmp_path, monkeypatch):
         (0, {}, "--expect-gpus 3", 2, True),
         (1, {"error": GPU_LOST}, "", 2, True),
         (1, {"remap_failed": 1}, "", 2, True),
-        (1, {"crashes": 1}, "", 2, False),
+        pytest.param(1, {"crashes": 1}, "", 2, False, marks=pytest.mark.system),
         (1, {"remap_pending": 1}, "", 1, False),
         (1, {"remap_pending": 1}, "--drain-on remap_pending", 1, True),
         (1, {"links_down": 0b1111}, "", 2, False),
