@@ -30,7 +30,9 @@ CONDITIONS = {
         without=(MEMORY, LIMIT, "memory_used_bytes", "sm_clock_hertz", "model")
     ),
     "every 15 s": Conditions(step=15),
+    "every 15 s, with energy": Conditions(step=15, energy=True),
     "every 3 min": Conditions(step=180),
+    "every 3 min, with energy": Conditions(step=180, energy=True),
     "power rescaled to a T4": Conditions(card=OtherCard("Tesla T4", 70, 29, 41)),
     "power rescaled to a GB200": Conditions(card=OtherCard("NVIDIA GB200", 1200, 225, 240)),
 }

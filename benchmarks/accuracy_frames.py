@@ -6,11 +6,12 @@ import random
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.readings import MIB
+from gpumond.model.readings import MEAN_POWER, MIB
 from gpumond.model.snapshot import Frame
 
 DATA = Path(__file__).resolve().parents[1] / "tests/data"
@@ -40,6 +41,7 @@ class Conditions(NamedTuple):
     without: tuple[str, ...] = ()  # readings, or "model"
     lockstep: bool = False  # every rank at the same point of its recording, not at random
     card: OtherCard | None = None
+    energy: bool = False  # the counter that the daemon reads, and that logs lack
 
 
 class Recording:
@@ -53,6 +55,7 @@ class Recording:
             name: [_sample(row) for row in rows if p["start"] + 2 <= float(row["t"]) <= p["end"]]
             for name, p in self._phases.items()
         }
+        self.watts = {name: fmean(s.watts for s in all_) for name, all_ in self.samples.items()}
         self.jobs = [n.removesuffix("-healthy") for n in self.samples if n.endswith("-healthy")]
         self.others = [n for n in self.samples if not n.startswith((*self.jobs, "hang", "idle"))]
         self.resting = self.samples["hang-asleep"][-1].watts
@@ -124,6 +127,9 @@ def compose(
                 "memory_used_bytes": sample.used,
                 "sm_clock_hertz": sample.hertz,
             }
+            if conditions.energy and tick:
+                past = (script(card.index, time - ago) for ago in range(int(conditions.step)))
+                values[MEAN_POWER] = bias * fmean(map(source.watts.__getitem__, past))
             for name in conditions.without:
                 values.pop(name, None)
             readings.append(Gpu(card, values, T0 + time))

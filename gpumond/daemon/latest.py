@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
-from gpumond.model.readings import Tier
+from gpumond.model.readings import MEAN_POWER, Tier, is_possible
 from gpumond.model.sweep import Part
 
 SHORTEST_LIFE = 15.0
@@ -31,6 +31,9 @@ class Latest:
         if part.tier == Tier.ACTIVITY and part.links and Tier.ACTIVITY in self._parts:
             then, before = self._parts[Tier.ACTIVITY]
             part = with_rates(part, before, now - then)
+        if part.tier == Tier.ENERGY and Tier.ENERGY in self._parts:
+            then, before = self._parts[Tier.ENERGY]
+            part = _with_mean_power(part, before, now - then)
         self._parts[part.tier] = now, part
         if part.tier == Tier.CHEAP:
             self.read_at = now
@@ -100,3 +103,13 @@ class Latest:
             links[link.number] = links.get(link.number, link)._replace(traffic=link.traffic)
         self._links = tuple(links.values())
         self._link_totals = self._totals.of(self._links)
+
+
+def _with_mean_power(part: Part, before: Part, seconds: float) -> Part:
+    new, old = (one.values.get("energy_joules_total") for one in (part, before))
+    if new is None or old is None or seconds <= 0:
+        return part
+    watts = (new - old) / seconds
+    if not is_possible("power_watts", watts):  # the counter was reset
+        return part
+    return part._replace(values={**part.values, MEAN_POWER: watts})

@@ -11,13 +11,15 @@ from gpumond.detect.imbalance import (
     RECENT_SECONDS,
     Imbalance,
     find_imbalance,
+    is_proven,
     onset,
     persists,
     shows,
     swings,
 )
+from gpumond.detect.ranks import find_ranks
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.track import ENOUGH, Track
+from gpumond.detect.track import Track
 from gpumond.detect.waiting import Side, Split, find_split, share_behind
 from gpumond.model.finding import Finding
 
@@ -43,6 +45,7 @@ class Group:
         self._thresholds = thresholds
         self._episode: _Episode | None = None
         self._ended: list[Finding] = []
+        self._last_end = 0.0  # the readings before it have been told of
 
     @property
     def finding(self) -> Finding | None:
@@ -71,7 +74,8 @@ class Group:
         episode = self._episode
         if episode and any(inf > track.began > episode.shown_at for track in self.tracks):
             self._end()  # nothing is known of the gap
-        ranks = _ranks(self.tracks)
+        imbalance = self._episode and self._episode.imbalance
+        ranks = find_ranks(self.tracks, imbalance.split.suspects if imbalance else ())
         sides = [Side(track, track.recent) for track in ranks if track.recent]
         split = find_split(sides, _NOTICEABLE, self._thresholds.peer_spread, sigmas=2)
         self.behind = {**split.waiters, **dict.fromkeys(split.suspects, 0)} if split else {}
@@ -116,30 +120,45 @@ class Group:
         agrees = bool(old and hint and hint.suspects == old.split.suspects)
         holds = agrees or bool(old and _is_among(old.split, tracks) and persists(old, thresholds))
         settled = agrees and old and (old.recurring or not unsure)
-        if (hint or unsure) and not settled and (found := find_imbalance(tracks, thresholds)):
-            holds = self._adopt(found, holds, now, causes)
+        search = (hint or unsure) and not settled
+        if search and (found := find_imbalance(tracks, self._last_end, thresholds)):
+            holds = self._adopt(found, tracks, holds, now, causes)
         if (episode := self._episode) and holds:
             self._renew(episode, now, causes)
         elif episode:
             self._doubt(episode, now)
 
-    def _adopt(self, found: Imbalance, holds: bool, now: float, causes: wording.Causes) -> bool:
-        thresholds, episode, earliest = self._thresholds, self._episode, 0.0
-        least = thresholds.waiting_share / 2
-        if episode and (old := episode.imbalance):
-            before, after = set(old.split.suspects), set(found.split.suspects)
-            # One that joins in later starts a new finding: the old one's past is not its own.
-            joined = after - before and not shows(found.split, old.start, now, least, thresholds)
-            if after & before and not joined:
-                if after >= before or not holds:
-                    recurring = found.recurring or (old.recurring and _is_paused(found.split))
-                    episode.imbalance = old._replace(split=found.split, recurring=recurring)
-                return True
-            if holds and not old.recurring and not after > before:
-                return True
-            earliest = episode.shown_at
-            self._end()
-        found = found._replace(start=min(now, max(earliest, onset(found, thresholds))))
+    def _adopt(
+        self, found: Imbalance, tracks: list[Track], holds: bool, now: float, causes: wording.Causes
+    ) -> bool:
+        """Returns whether there is a finding that holds."""
+        episode, thresholds = self._episode, self._thresholds
+        if not (episode and (old := episode.imbalance)):
+            start = onset(found, self._last_end, thresholds)
+            return self._begin(found._replace(start=start), now, causes)
+        before = set(old.split.suspects)
+        if newcomers := tuple(track for track in found.split.suspects if track not in before):
+            theirs = found._replace(split=found.split._replace(suspects=newcomers))
+            arrival = onset(theirs, self._last_end, thresholds)
+            if not is_proven(theirs.split, arrival, now, thresholds):
+                return holds
+            raised = episode.finding.raised
+            if arrival >= raised or not before & set(found.split.suspects):
+                # The old finding's past is not theirs, and proves nothing about today's suspects.
+                arrival = max(arrival, raised)
+                again = find_imbalance(tracks, arrival, thresholds)
+                after = set(again.split.suspects if again else ())
+                if not again or after <= before:
+                    return holds
+                self._end(min(arrival, episode.shown_at))
+                return self._begin(again._replace(start=arrival), now, causes)
+        if set(found.split.suspects) >= before or not holds:
+            recurring = found.recurring or (old.recurring and _is_paused(found.split))
+            episode.imbalance = old._replace(split=found.split, recurring=recurring)
+        return True
+
+    def _begin(self, found: Imbalance, now: float, causes: wording.Causes) -> bool:
+        found = found._replace(start=min(now, found.start))
         marks = {track: track.history.mark(found.start) for track in self.tracks}
         if finding := self._describe(found, marks, now, causes):
             self._episode = _Episode(finding, finding, now, found, marks)
@@ -188,7 +207,8 @@ class Group:
 
     def _end(self, end: float | None = None) -> None:
         if episode := self._episode:
-            self._ended.append(episode.as_shown._replace(end=end or episode.shown_at))
+            self._last_end = end or episode.shown_at
+            self._ended.append(episode.as_shown._replace(end=self._last_end))
             self._episode = None
 
 
@@ -205,25 +225,3 @@ def _is_between_programs(track: Track) -> bool:
     if track.mode not in ("idle", "stuck"):
         return False
     return track.is_empty or track.mode_seconds >= 300
-
-
-def _ranks(tracks: list[Track]) -> list[Track]:
-    """Leaves out the idle GPUs that the job has never used, or that had already finished."""
-    busy = [track for track in tracks if track.unused_since == inf]
-    if len(busy) == len(tracks):
-        return tracks
-    spins = [track.mode_since for track in busy if track.mode == "spinning"]
-    least_watts = min([track.watts for track in busy if track.watts], default=0)
-
-    def is_rank(track: Track) -> bool:
-        if track.unused_since == inf:
-            return True
-        if track.has_worked:
-            stopped_with_them = min(spins, default=track.history.edges[-1]) - 120
-            # A few sparse readings of a GPU that stalls may all be zero.
-            return track.unused_since >= stopped_with_them or track.mode_samples < 2 * ENOUGH
-        if track.memory_used is None:
-            return (track.watts or 0) >= 0.75 * least_watts  # with no context it draws far less
-        return not track.is_empty
-
-    return list(filter(is_rank, tracks))

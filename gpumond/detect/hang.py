@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumond.detect.track import ENOUGH, Track
+from gpumond.detect.history import Window
+from gpumond.detect.track import ENOUGH, UNBROKEN, Track
 
 _FLAT = 0.04  # power's deviation over its mean; a spinning kernel has 0.002, work in steps 0.03 up
-_UNBROKEN = 0.985  # a kernel that never ends reads 99 or 100%; less means that kernels do end
+_SPARSE_SECONDS = 60  # beyond which a whole spell of work between two checkpoints can be missed
+_ACQUAINTED = 30  # sparse readings in which a job's recurring pauses would have shown
+_MOST_READINGS = 150  # what five minutes give at the default interval
 
 
 class Standstill(NamedTuple):
@@ -35,7 +38,7 @@ def find_standstill(tracks: Sequence[Track]) -> Standstill | None:
             return None
         elif track.mode != "spinning":
             silent.append(track)
-    since = [track.mode_since for track in spinning]
+    since = [max(track.mode_since, track.worked_unseen) for track in spinning]
     since += [track.unused_since for track in silent if not track.gpu.fault]
     return Standstill(max(since), spinning, silent)
 
@@ -43,12 +46,10 @@ def find_standstill(tracks: Sequence[Track]) -> Standstill | None:
 def is_hang(standstill: Standstill, hang_after: float) -> bool:
     for track in standstill.spinning:
         window = track.history.last(hang_after, ENOUGH, not_before=standstill.start)
-        # Sparse readings can land in one checkpoint after another, so outlast any such run.
-        needed = min(max(ENOUGH, 3 * track.longest_pause_samples), 30)
         lasted = track.history.edges[-1] - standstill.start
-        if window is None or lasted < hang_after or track.mode_samples < needed:
+        if window is None or lasted < hang_after or window.samples < ENOUGH:
             return False
-        if window.busy < _UNBROKEN:
+        if window.busy < UNBROKEN or _may_be_checkpoints(track, window):
             return False
         if window.memory is None and not (
             track.is_far_below_peak(window.watts)
@@ -56,6 +57,14 @@ def is_hang(standstill: Standstill, hang_after: float) -> bool:
         ):
             return False
     return True
+
+
+def _may_be_checkpoints(track: Track, window: Window) -> bool:
+    """Sparse readings can land in one checkpoint after another, so outlast any such run."""
+    if track.mode_samples < min(ENOUGH + 2 * track.longest_pause_samples, _MOST_READINGS):
+        return True
+    sparse = window.seconds > _SPARSE_SECONDS * window.samples
+    return sparse and len(track.history.edges) <= _ACQUAINTED
 
 
 def _works_unseen(track: Track, spinning: Sequence[Track]) -> bool:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from math import hypot
-from operator import add, sub
+from operator import sub
 from typing import NamedTuple
 
 _BUCKETS = 400  # an hour's worth, or that many readings where they are sparse
@@ -64,14 +64,15 @@ class History:
         clock: float | None,
         spinning: bool,
     ) -> None:
-        bucket = (
-            len(busy), sum(busy), hypot(*busy) ** 2,
-            len(watts), sum(watts), hypot(*watts) ** 2,
-            len(memory), sum(memory), hypot(*memory) ** 2, memory.count(0),
-            1 if clock else 0, clock or 0,
-            end - self.edges[-1] if spinning else 0,
-        )  # fmt: skip
-        self._totals.append(tuple(map(add, self._totals[-1], bucket)))
+        n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clocks, spun = self._totals[-1]
+        self._totals.append((
+            n + len(busy), u + sum(busy), uu + hypot(*busy) ** 2,
+            n_w + len(watts), w + sum(watts), ww + hypot(*watts) ** 2,
+            n_m + len(memory), m + sum(memory), mm + hypot(*memory) ** 2,
+            silent + memory.count(0.0),
+            n_clock + 1 if clock else n_clock, clocks + clock if clock else clocks,
+            spun + (end - self.edges[-1]) if spinning else spun,
+        ))  # fmt: skip
         self.edges.append(end)
         if len(self.edges) > _BUCKETS + 50:
             del self.edges[:50], self._totals[:50]
@@ -79,7 +80,7 @@ class History:
     def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
         """The newest stretch that has both that length and that many readings, or all there is."""
         edges, totals = self.edges, self._totals
-        first = min(self._index(edges[-1] - seconds), max(0, len(edges) - 2))
+        first = (bisect_right(edges, edges[-1] - seconds + _JITTER, 0, len(edges) - 1) or 1) - 1
         while first and totals[-1][0] - totals[first][0] < samples:
             first -= 1
         if not_before > edges[first]:

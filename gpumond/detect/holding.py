@@ -31,7 +31,7 @@ class IdleWatch:
         for hold in job.holds:
             if track := tracks.get(hold.gpu):
                 since = (
-                    self._instance_since(hold, track, now) if hold.mig_uuid else track.unused_since
+                    self._instance_since(hold, track, now) if hold.mig_uuid else track.rest_began
                 )
                 if now - since >= self._idle_after and track.card not in excused:
                     idle[track] = max(since, self._began)

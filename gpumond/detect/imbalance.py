@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpumond.detect import power
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.track import ENOUGH, Track
-from gpumond.detect.waiting import Side, Split, find_split, share_behind
+from gpumond.detect.waiting import Side, Split, beyond_chance, find_split, share_behind
 
 RECENT_SECONDS = 80
 _SIGMAS = 4  # tried every bucket for months, so chance must be very remote
@@ -21,10 +21,13 @@ class Imbalance(NamedTuple):
     recurring: bool
 
 
-def find_imbalance(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
+def find_imbalance(
+    tracks: Sequence[Track], since: float, thresholds: Thresholds
+) -> Imbalance | None:
+    """Goes by the readings after `since` alone."""
     if _is_rare_pause(tracks, thresholds):
         return None
-    return _continuous(tracks, thresholds) or _recurring(tracks, thresholds)
+    return _continuous(tracks, since, thresholds) or _recurring(tracks, since, thresholds)
 
 
 def persists(imbalance: Imbalance, thresholds: Thresholds) -> bool:
@@ -36,30 +39,45 @@ def persists(imbalance: Imbalance, thresholds: Thresholds) -> bool:
     return window is not None and shows(split, window.start, window.end, least, thresholds)
 
 
-def onset(imbalance: Imbalance, thresholds: Thresholds) -> float:
+def onset(imbalance: Imbalance, since: float, thresholds: Thresholds) -> float:
     """When it began, which may be before or after the start of the window that proved it."""
-    split, start, recurring = imbalance
-    edges = next(iter(split.waiters)).history.edges
-    if recurring:
-        buckets = pairwise(edge for edge in edges if edge >= start)
-        return next((b[0] for b in buckets if shows(split, *b, 0.5, thresholds)), start)
-    # The moment since which the buckets that show it most outnumber those that do not.
-    score = best = 0
-    for later, earlier in pairwise(reversed(edges)):
-        score += 2 if shows(split, earlier, later, thresholds.waiting_share / 2, thresholds) else -1
-        if score > best:
-            best, start = score, earlier
-        elif score < best - 8:
+    split, start, _ = imbalance
+    history = next(iter(split.waiters)).history
+    # The moment since which the most time was lost beyond a bar a little under the proven share.
+    # Whole windows are judged, because one sparse reading shows next to nothing.
+    now, most = history.edges[-1], 0.0
+    bar = 0.75 * _share(split, start, now, thresholds)
+    fewest = history.last(0, ENOUGH, since)
+    for edge in reversed([e for e in history.edges if fewest and since <= e <= fewest.start]):
+        lost = (_share(split, edge, now, thresholds) - bar) * (now - edge)
+        if lost > most:
+            most, start = lost, edge
+        elif lost < -most and edge < start:
             break
     return start
 
 
 def shows(split: Split, start: float, end: float, least: float, thresholds: Thresholds) -> bool:
-    """Whether, in that time, at least half of the waiters waited for each suspect."""
+    return _share(split, start, end, thresholds) >= least
+
+
+def is_proven(split: Split, start: float, end: float, thresholds: Thresholds) -> bool:
+    """Whether chance is ruled out for every suspect, accomplices too."""
+    waiters, spread = _between(split.waiters, start, end), thresholds.peer_spread
+    return all(
+        2 * sum(beyond_chance(side, suspect, spread, _SIGMAS) for side in waiters) >= len(waiters)
+        for suspect in _between(split.suspects, start, end)
+    )
+
+
+def _share(split: Split, start: float, end: float, thresholds: Thresholds) -> float:
+    """How much of that time at least half of the waiters waited for each suspect."""
     waiters, suspects = _between(split.waiters, start, end), _between(split.suspects, start, end)
-    return len(suspects) == len(split.suspects) and all(
-        2 * sum(share_behind(side, suspect, thresholds.peer_spread) >= least for side in waiters)
-        >= len(split.waiters)
+    half = (len(split.waiters) + 1) // 2
+    if len(suspects) < len(split.suspects) or len(waiters) < half:
+        return 0
+    return min(
+        sorted(share_behind(side, suspect, thresholds.peer_spread) for side in waiters)[-half]
         for suspect in suspects
     )
 
@@ -70,15 +88,16 @@ def swings(side: Side) -> bool:
     return window.watts_variance >= (0.15 * (track.peak - window.watts)) ** 2
 
 
-def _continuous(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
+def _continuous(tracks: Sequence[Track], since: float, thresholds: Thresholds) -> Imbalance | None:
     least, past_a_pause = thresholds.waiting_share, thresholds.pause + 30
     # Waiters that go on working are in no pause, so a clear case need not outlast one.
-    if found := _trial(_last(tracks, RECENT_SECONDS, 12), RECENT_SECONDS, 1.3 * least, thresholds):
+    sides = _last(tracks, RECENT_SECONDS, 12, since)
+    if found := _trial(sides, RECENT_SECONDS, 1.3 * least, thresholds):
         return found
     tried = 0.0
     for samples in ENOUGH, 20, 32, 48, 72:  # sparse readings take longer to prove anything
         if samples > tried:
-            sides = _last(tracks, past_a_pause, samples)
+            sides = _last(tracks, past_a_pause, samples, since)
             if found := _trial(sides, past_a_pause, least, thresholds):
                 return found
             tried = max([side.window.samples for side in sides], default=0)
@@ -110,10 +129,10 @@ def _trial(
     return Imbalance(split, lead.window.start, recurring)
 
 
-def _recurring(tracks: Sequence[Track], thresholds: Thresholds) -> Imbalance | None:
+def _recurring(tracks: Sequence[Track], since: float, thresholds: Thresholds) -> Imbalance | None:
     if not any(track.mode == "spinning" and track.last_pause for track in tracks):
         return None
-    sides = _last(tracks, _RECURRING_SECONDS, 40)
+    sides = _last(tracks, _RECURRING_SECONDS, 40, since)
     split = find_split(sides, _RECURRING_SHARE, thresholds.peer_spread, _SIGMAS)
     if split is None:
         return None
@@ -185,8 +204,8 @@ def _progresses(split: Split, start: float, end: float) -> bool:
     return 2 * working > len(waiters)
 
 
-def _last(tracks: Iterable[Track], seconds: float, samples: int) -> list[Side]:
-    return [Side(t, window) for t in tracks if (window := t.history.last(seconds, samples))]
+def _last(tracks: Iterable[Track], seconds: float, samples: int, since: float) -> list[Side]:
+    return [Side(t, window) for t in tracks if (window := t.history.last(seconds, samples, since))]
 
 
 def _between(tracks: Iterable[Track], start: float, end: float) -> list[Side]:

@@ -7,15 +7,17 @@ from typing import Literal, NamedTuple
 from gpumond.detect import power
 from gpumond.detect.history import History, Window
 from gpumond.model.gpu import Gpu, Values
-from gpumond.model.readings import MIB, NVLINK_RATES, READINGS
+from gpumond.model.readings import MEAN_POWER, MIB, NVLINK_RATES, READINGS
 
 IDLE = 0.02  # utilization up to this is a display or a monitor
 BUSY = 0.85  # a GPU that waits in a collective reads at least this
+UNBROKEN = 0.985  # a kernel that never ends reads 99 or 100%; less means that kernels do end
 ENOUGH = 8  # readings, below which nothing is concluded
 NO_CONTEXT = 64 * MIB  # less than any CUDA context takes
 LOADED = 1024 * MIB  # more than the driver's reserve, which old drivers count as used
 _SPIN_PREMIUM = 1.25  # a spinning card's power over that of a loaded one at rest
 _FAR_BELOW = 0.7  # of earlier power; a hung T4 draws 0.6 of what it works at
+_UNSEEN = 1.1  # mean power over its readings; on a spinning H200 the two agree to 0.1%
 _MOST_WATTS = READINGS["power_watts"].high
 
 # Above these, something is being done. A collective that polls host memory causes some PCIe reads.
@@ -60,6 +62,7 @@ class Track:
         self.mode_since = self.unused_since = inf
         self.mode_samples = 0
         self.resumed = 0.0  # when it last came out of a long spell of rest or spinning
+        self.worked_unseen = 0.0  # when its energy last showed work between readings of spinning
         self.recent: Window | None = None
         self.watts: float | None = None  # in the last bucket
         self.forget_work()
@@ -99,6 +102,14 @@ class Track:
         return self.history.edges[-1] - self.mode_since
 
     @property
+    def rest_began(self) -> float:
+        """`unused_since`, once it is sure: a few sparse readings of a stall may all be zero."""
+        may_stall = self.mode_samples < 2 * ENOUGH and (
+            self.has_worked or (self.memory_used or 0) >= LOADED
+        )
+        return inf if may_stall else self.unused_since
+
+    @property
     def is_empty(self) -> bool:
         return self.gpu.values.get("memory_used_bytes", inf) < LOADED
 
@@ -122,10 +133,7 @@ class Track:
         limit = latest.get("power_limit_watts", 0)
         self.limit = limit if 1 <= limit <= _MOST_WATTS else self.limit
         self.make = self.card.model or (self.limit, latest.get("memory_clock_hertz"))
-        most = 2 * self.limit if self.limit else _MOST_WATTS
-        busy = [x for row in rows if 0 <= (x := row.get("utilization_ratio", -1)) <= 1]
-        watts = [x for row in rows if 0 < (x := row.get("power_watts", -1)) <= most]
-        memory = [x for row in rows if 0 <= (x := row.get("memory_activity_ratio", -1)) <= 1]
+        busy, watts, memory = _columns(rows, 2.0 * self.limit if self.limit else _MOST_WATTS)
         if not busy and end - start < 60 and "utilization_ratio" in self.gpu.rejected:
             return  # a glitch interrupts nothing
         self._watts_before = self.watts or 0
@@ -138,6 +146,10 @@ class Track:
         if mode != self.mode:
             self._change_mode(mode, start, end)
         self.mode_samples += len(rows)
+        if mode == "spinning" and len(rows) == 1:
+            seen = max(self.watts or 0, self._watts_before)
+            if latest.get(MEAN_POWER, 0) > _UNSEEN * seen:
+                self.worked_unseen = end
         if mode == "active":
             self.has_worked = True
             if self.watts and self.watts > self.burst:
@@ -214,7 +226,8 @@ class Track:
         high = max(watts)
         fell = self.is_far_below_peak(high)
         # One kernel that never ends reads exactly 100%; a stream of tiny ones falls short of it.
-        if level < (0.95 if fell else 0.995) or (not fell and (moved or 0) > 0.005):
+        least = 0.995 if not fell else UNBROKEN if moved is None else 0.95
+        if level < least or (not fell and (moved or 0) > 0.005):
             return False
         low = high <= power.highest_floor(self.rating) and (
             fell or bool(self.limit or power.least_limit(self.card.model))
@@ -243,6 +256,19 @@ class Track:
 
 
 _NOTHING = Window(0, 0, 0, 0, 0, 0, 0, None, 0, 0, None, 0)
+
+
+def _columns(rows: list[Values], most_watts: float) -> tuple[list[float], list[float], list[float]]:
+    """Utilization, power and memory activity, without what is absent or cannot be true."""
+    busy, watts, memory = [], [], []
+    for row in rows:
+        if 0.0 <= (value := row.get("utilization_ratio", -1.0)) <= 1.0:
+            busy.append(value)
+        if 0.0 < (value := row.get("power_watts", -1.0)) <= most_watts:
+            watts.append(value)
+        if 0.0 <= (value := row.get("memory_activity_ratio", -1.0)) <= 1.0:
+            memory.append(value)
+    return busy, watts, memory
 
 
 def instance_activity(values: Values) -> float | None:

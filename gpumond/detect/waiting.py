@@ -42,7 +42,7 @@ def find_split(sides: Sequence[Side], least: float, spread: float, sigmas: float
         for side in sides
         if side is not typical
         and share_behind(typical, side, spread) >= least
-        and _beyond_chance(typical, side, spread, sigmas)
+        and beyond_chance(typical, side, spread, sigmas)
     ]
     # One that itself waits for another is not what holds the job up.
     suspects = [
@@ -204,7 +204,7 @@ def _share_behind_slowed(waiter: Side, suspect: Side) -> float:
     return 1 - theirs.clock / ours.clock if in_step else 0
 
 
-def _beyond_chance(waiter: Side, suspect: Side, spread: float, sigmas: float) -> bool:
+def beyond_chance(waiter: Side, suspect: Side, spread: float, sigmas: float) -> bool:
     """One reading of a stalling GPU is anything from 0 to 100%, so few of them prove nothing."""
     ours, theirs = waiter.window, suspect.window
     count = min(ours.independent, theirs.independent)

@@ -7,12 +7,14 @@ from gpumond.detect.track import Track
 from gpumond.detect.waiting import SLOW_CLOCK, Side
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
+from gpumond.model.readings import MEAN_POWER
 from gpumond.model.words import gpu_names, span
 
 # What the health checks know that would explain a suspect: `slowed` or `link`, by Card.key.
 Causes = Mapping[str, str]
 
 _FAR_LESS_BUSY = 0.2
+_WIDE_GAP_SECONDS = 10
 _ADVICE = {
     "host_stall": "Look at the host side of the rank on {suspects}: data loading, logging and "
     "CPU binding. line_profiler on the training loop shows which line takes the time.",
@@ -83,6 +85,10 @@ def hang(standstill: Standstill, job_id: str | None, start: float, now: float) -
         evidence += f"; {names(resting)} {agree(resting, 'read')} idle"
     if failed := [track for track in silent if track.gpu.fault]:
         evidence += f"; {names(failed)} cannot be read"
+    lead = spinning[0]
+    gap = lead.mode_seconds / lead.mode_samples
+    if gap >= _WIDE_GAP_SECONDS and MEAN_POWER not in lead.gpu.values:
+        evidence += f". Work that fits between readings, {span(gap)} apart, would not show"
     odd = standstill.odd_ones
     advice = _HANG_ADVICE.format(whom=f"the rank on {names(odd)}" if odd else "each rank")
     return Finding(

@@ -178,6 +178,8 @@ MIG_READINGS = (
 
 # Worked out from the links' counters for those who cannot ask Prometheus for a rate.
 NVLINK_RATES = ("nvlink_transmit_bytes_per_second", "nvlink_receive_bytes_per_second")
+# Between two reads of the energy counter, which misses nothing that happens between readings.
+MEAN_POWER = "mean_power_watts"
 
 
 def is_possible(name: str, value: float) -> bool:

@@ -18,7 +18,6 @@ CASES = [
     *(("h200", "every 2 s", name) for name in H200),
     ("h200", "ranks in lock-step", "resnet/host-stall-1-x8"),
     ("h200", "utilization and power alone", "resnet/more-work-1-x2"),
-    ("h200", "every 15 s", "working-day"),
     ("h200", "every 3 min", "gpt/host-stall-3-x2"),
     ("h200", "power rescaled to a GB200", "gpt/hang-one-asleep"),
     ("h100", "power rescaled to a T4", "lstm/host-stall-4-x2"),
@@ -27,15 +26,47 @@ CASES = [
     ("h100", "every 15 s", "working-day"),
     ("h100", "every 2 s", "steady/in-cache"),
     ("h100", "every 2 s", "steady/copies"),
+    ("h100", "utilization and power alone", "lstm/more-work-4-x2"),
+    ("h200", "every 3 min", "gpt/checkpoints-58%-108s"),
+    ("h200", "every 3 min", "gpt/hang-one-asleep"),
+    ("h200", "every 15 s, with energy", "gpt/checkpoints-98%-108s"),
+    ("h200", "every 15 s, with energy", "gpt/hang-one-asleep"),
 ]
+
+
+def composed(card, label, name, seed=0):
+    source, conditions = recording(card), CONDITIONS[label]
+    [scenario] = (s for s in scenarios(source, max(1, conditions.step / 4)) if s.name == name)
+    run = scenario.script, scenario.gpus, scenario.seconds, conditions
+    return scenario, detect(compose(source, *run, seed=f"{seed} {name}"))
 
 
 @pytest.mark.parametrize(("card", "label", "name"), CASES)
 def test_composed_jobs(card, label, name):
-    source, conditions = recording(card), CONDITIONS[label]
-    [scenario] = (s for s in scenarios(source, max(1, conditions.step / 4)) if s.name == name)
-    run = scenario.script, scenario.gpus, scenario.seconds, conditions
-    assert judge(scenario, detect(compose(source, *run, seed=f"0 {name}"))).wrong is None
+    assert judge(*composed(card, label, name)).wrong is None
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("h100", "every 15 s", "mobilenet/host-stall-4-suspect-changes", 1),  # nearly alike
+        ("h200", "every 15 s", "gpt/host-stall-1-two-suspects", 3),  # busy in the last reading
+        ("h200", "every 15 s", "resnet/more-work-1-clears", 0),  # a waiter looks like a suspect
+        ("h100", "every 3 min", "mobilenet/host-stall-4-x2", 0),  # an hour of zeros
+    ],
+)
+def test_chance_in_sparse_readings_changes_no_finding(case):
+    scenario, findings = composed(*case)
+    assert judge(scenario, findings).wrong is None
+    assert len(findings) == len(scenario.faults)
+    for finding, fault in zip(findings, scenario.faults, strict=True):
+        assert abs(finding.start - T0 - fault.onset) <= 6 * CONDITIONS[case[1]].step
+
+
+def test_a_hang_in_a_sparse_log_says_what_it_cannot_see_and_is_not_raised_again():
+    _, findings = composed("h200", "every 15 s", "gpt/checkpoints-98%-108s")
+    [hang] = (finding for finding in findings if finding.kind == "hang")
+    assert hang.evidence.endswith("Work that fits between readings, 15 s apart, would not show.")
 
 
 def frames(reading, gpus=2, seconds=600, step=2, allocation=None, models=None):
@@ -165,3 +196,11 @@ def test_light_work_that_waits_without_a_break_is_no_pause():
     conditions = CONDITIONS["no memory activity"]
     [finding] = detect(compose(recording("h100"), script, 8, 900, conditions))
     assert (finding.severity, finding.cause) == ("warning", "host_stall")
+
+
+def test_a_few_sparse_zeros_from_a_loaded_gpu_are_no_idle_allocation():
+    def reading(gpu, time):
+        busy = 0 if 3600 < time < 5400 else 0.5
+        return busy, 175, h100(busy / 5, memory_used_bytes=2**35)
+
+    assert verdicts(reading, step=180, seconds=9000) == []

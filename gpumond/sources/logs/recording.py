@@ -6,7 +6,7 @@ from typing import Any
 
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Gpu
-from gpumond.model.readings import NVLINK_RATES, READINGS
+from gpumond.model.readings import MEAN_POWER, NVLINK_RATES, READINGS
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.sources.logs.lines import Line
 from gpumond.sources.logs.options import MAX_GPUS, Remarks
@@ -15,7 +15,7 @@ from gpumond.sources.logs.typed import decoder, field_decoders
 
 _LATEST = 1e10  # in the year 2286
 _HIGHS = {name: reading.high for name, reading in READINGS.items()}
-_HIGHS |= dict.fromkeys(NVLINK_RATES, 2.0**64)
+_HIGHS |= dict.fromkeys((*NVLINK_RATES, MEAN_POWER), 2.0**64)
 _DAMAGE = ValueError, TypeError, LookupError, AttributeError, RecursionError
 _OF_FRAME, _OF_GPU = field_decoders(Frame), field_decoders(Gpu)
 
