@@ -11,7 +11,7 @@ from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.replay import analyze
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.words import printable, size, span
+from gpumond.model.words import count, printable, size, span
 from gpumond.report.terminal import describe_finding, table
 from gpumond.sources.logs.options import Remarks
 from gpumond.sources.logs.reader import read_log
@@ -42,11 +42,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _text(result: Json) -> str:
-    count = len(result["gpus"])
     title = [
         result["simulated"] and "SIMULATED",
         result["node"],
-        f"{count} GPU{'s' * (count != 1)}",
+        count(len(result["gpus"]), "GPU"),
         f"{span(result['seconds'])} from {_moment(result, result['start'])}",
     ]
     findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]

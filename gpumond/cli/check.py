@@ -12,7 +12,7 @@ from gpumond.jobs.drain import drain
 from gpumond.jobs.inside import own_job
 from gpumond.jobs.site import find_site
 from gpumond.model.settings import number, parsed, some_of, switch
-from gpumond.model.words import printable
+from gpumond.model.words import count, printable
 
 T = TypeVar("T")
 
@@ -48,8 +48,7 @@ def run(args: argparse.Namespace) -> int:
         context = Context(time.time(), through == "daemon", in_job, int(expected), also_drain)
         found = problems(status, context)
         if not found:
-            count = len(status["gpus"])
-            found = [Problem(Level.OK, f"no fault on {count} GPU{'s' * (count != 1)}")]
+            found = [Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")]
         if status["source"] == "demo":
             notes.append("simulated")
         elif through == "driver" and status["nvml"]["up"]:

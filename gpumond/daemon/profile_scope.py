@@ -3,9 +3,9 @@
 from gpumond.jobs.procfs import Procfs
 from gpumond.model.gpu import Gpu, Link
 from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.model.snapshot import Frame
 
-_CONTEXT_BYTES = 2**28  # a CUDA context takes more, and an unused GPU shows less
 _UNEXPLAINED_SECONDS = 3.0  # longer than a process takes to appear in NVML's list
 
 
@@ -92,5 +92,5 @@ class Scope:
 
 def _in_use(gpu: Gpu) -> bool:
     values = gpu.values
-    loaded = values.get("memory_used_bytes", 0) > _CONTEXT_BYTES
+    loaded = values.get("memory_used_bytes", 0) >= CONTEXT_BYTES
     return bool(gpu.processes or values.get("utilization_ratio") or loaded)

@@ -4,6 +4,7 @@ from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 KIB, MIB = 2**10, 2**20
+CONTEXT_BYTES = 256 * MIB  # a framework's CUDA context takes more, and an unused GPU shows less
 
 
 class Tier(IntEnum):

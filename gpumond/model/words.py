@@ -9,6 +9,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def ranges(numbers: Iterable[int]) -> str:
     """0-3, 5, 6"""
     parts: list[str] = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from gpumond.model.words import energy, size, span
+from gpumond.model.words import count, energy, size, span
 from gpumond.report.document import Json
 
 STATES = ("working", "waiting", "idle", "unknown")
@@ -13,10 +13,6 @@ TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
 UNMARKED = "(no phase)"
 SIMULATED = "Simulated readings, not from a real GPU"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def scope(report: Json) -> str:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.model.words import span
 from gpumond.report.advice import Advice
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.summary import Summary
 from gpumond.report.tally import WAITING, combined
 
-CONTEXT_BYTES = 200 * 2**20  # the least that a process with a CUDA context takes
 NO_GPU_REASONS = (
     "The job was given no GPU: ask for one with --gpus or --gres=gpu:1.",
     "The driver, or its library, is missing or hidden from this container: see `gpumond doctor`.",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumond.model.words import energy, printable, size
+from gpumond.model.words import count, energy, printable, size
 from gpumond.report import cells
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
@@ -27,7 +27,7 @@ def full(report: Json) -> str:
     parts = ["\n".join(_head(report)), *_advice(report)]
     parts += [describe_finding(f, cells.when(report, f)) for f in report["findings"]]
     if report["findings_left_out"]:
-        parts.append(f"Left out: {cells.count(report['findings_left_out'], 'shorter finding')}.")
+        parts.append(f"Left out: {count(report['findings_left_out'], 'shorter finding')}.")
     return "\n\n".join([*parts, *_tables(report), *_trace_tables(report)])
 
 
