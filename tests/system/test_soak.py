@@ -97,13 +97,16 @@ def test_a_simulated_month_stays_flat(node, start):
         days.append(
             (sys.getallocatedblocks(), series, count("/proc/self/fd"), threading.active_count())
         )
+    # A Slurm command under way holds descriptors for a moment. A leak would lift their lowest.
+    picks = max, max, min, max
     early, late = (
-        [max(column) for column in zip(*part, strict=True)] for part in (days[5:15], days[20:])
+        [pick(column) for pick, column in zip(picks, zip(*part, strict=True), strict=True)]
+        for part in (days[5:15], days[20:])
     )
     print(f"objects, series, descriptors, threads: {early} early, {late} late")
     assert log.kinds >= {"power_util_mismatch", "straggler", "hang", "idle_allocation", "gpu_fault"}
     assert late[0] < early[0] + 10_000  # some 800 jobs lie between the two
-    assert late[1] <= early[1] + 30 and late[2] <= early[2] + 2 and late[3] <= early[3]
+    assert late[1] <= early[1] + 30 and late[2] <= early[2] and late[3] <= early[3]
 
 
 class Mischief:
