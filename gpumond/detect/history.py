@@ -80,7 +80,7 @@ class History:
     def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
         """The newest stretch that has both that length and that many readings, or all there is."""
         edges, totals = self.edges, self._totals
-        first = (bisect_right(edges, edges[-1] - seconds + _JITTER, 0, len(edges) - 1) or 1) - 1
+        first = min(self._index(edges[-1] - seconds), max(0, len(edges) - 2))
         while first and totals[-1][0] - totals[first][0] < samples:
             first -= 1
         if not_before > edges[first]:

@@ -63,19 +63,11 @@ class Cells(dict[str, float | None]):
 
     def read(self, text: str) -> float | None:
         """For power, which is too rarely the same twice to be worth remembering."""
-        try:
-            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
-        except ValueError:
-            return self[text]
-        return value if 0.0 <= value <= self._high and not self._commas else self[text]
+        value = self._plain(text)
+        return self[text] if value is None else value
 
     def __missing__(self, text: str) -> float | None:
-        value: float | None
-        try:
-            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
-        except ValueError:
-            value = -1
-        if self._commas or not 0 <= value <= self._high:
+        if (value := self._plain(text)) is None:
             if "GPU is lost" in text:
                 self._rejected.append(LOST)
                 return None
@@ -87,6 +79,14 @@ class Cells(dict[str, float | None]):
                 self.clear()
             self[text] = value
         return value
+
+    def _plain(self, text: str) -> float | None:
+        """A possible value as nvidia-smi writes it. None leaves the text to `_parse`."""
+        try:
+            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
+        except ValueError:
+            return None
+        return value if 0.0 <= value <= self._high and not self._commas else None
 
     def _parse(self, text: str) -> float | None:
         word, units = clean(text).lower(), self._column.units
