@@ -134,31 +134,29 @@ class Group:
         """Returns whether there is a finding that holds."""
         episode, thresholds = self._episode, self._thresholds
         if not (episode and (old := episode.imbalance)):
-            start = onset(found, self._last_end, thresholds)
-            return self._begin(found._replace(start=start), now, causes)
-        before = set(old.split.suspects)
+            return self._begin(found, onset(found, self._last_end, thresholds), now, causes)
+        before, after = set(old.split.suspects), set(found.split.suspects)
         if newcomers := tuple(track for track in found.split.suspects if track not in before):
             theirs = found._replace(split=found.split._replace(suspects=newcomers))
             arrival = onset(theirs, self._last_end, thresholds)
             if not is_proven(theirs.split, arrival, now, thresholds):
                 return holds
             raised = episode.finding.raised
-            if arrival >= raised or not before & set(found.split.suspects):
+            if arrival >= raised or not before & after:
                 # The old finding's past is not theirs, and proves nothing about today's suspects.
                 arrival = max(arrival, raised)
                 again = find_imbalance(tracks, arrival, thresholds)
-                after = set(again.split.suspects if again else ())
-                if not again or after <= before:
+                if not again or before.issuperset(again.split.suspects):
                     return holds
                 self._end(min(arrival, episode.shown_at))
-                return self._begin(again._replace(start=arrival), now, causes)
-        if set(found.split.suspects) >= before or not holds:
+                return self._begin(again, arrival, now, causes)
+        if after >= before or not holds:
             recurring = found.recurring or (old.recurring and _is_paused(found.split))
             episode.imbalance = old._replace(split=found.split, recurring=recurring)
         return True
 
-    def _begin(self, found: Imbalance, now: float, causes: wording.Causes) -> bool:
-        found = found._replace(start=min(now, found.start))
+    def _begin(self, found: Imbalance, start: float, now: float, causes: wording.Causes) -> bool:
+        found = found._replace(start=min(now, start))
         marks = {track: track.history.mark(found.start) for track in self.tracks}
         if finding := self._describe(found, marks, now, causes):
             self._episode = _Episode(finding, finding, now, found, marks)
