@@ -18,6 +18,7 @@ CASES = [
     *(("h200", "every 2 s", name) for name in H200),
     ("h200", "ranks in lock-step", "resnet/host-stall-1-x8"),
     ("h200", "utilization and power alone", "resnet/more-work-1-x2"),
+    ("h200", "every 15 s", "working-day"),
     ("h200", "every 3 min", "gpt/host-stall-3-x2"),
     ("h200", "power rescaled to a GB200", "gpt/hang-one-asleep"),
     ("h100", "power rescaled to a T4", "lstm/host-stall-4-x2"),
