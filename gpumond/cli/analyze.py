@@ -11,14 +11,15 @@ from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.replay import analyze
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.words import count, printable, size, span
-from gpumond.report.terminal import describe_finding, table
+from gpumond.report import cells
+from gpumond.report.terminal import conclusions, describe_finding, table
 from gpumond.sources.logs.options import Remarks
 from gpumond.sources.logs.reader import read_log
+from gpumond.wording.text import count, printable, size, span
 
 Json = dict[str, Any]
 
-_HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle Dropped"
+_HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle Unknown Dropped"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,7 @@ def _text(result: Json) -> str:
     parts = [
         printable(", ".join(filter(None, title))),
         table(_HEADER.split(), map(_row, result["gpus"])),
-        *(findings or ["No findings."]),
+        *conclusions(findings, result["unchecked"]),
     ]
     return "\n\n".join(parts)
 
@@ -61,7 +62,7 @@ def _row(gpu: Json) -> list[object]:
     def show(key: str, form: str) -> str | None:
         return None if gpu[key] is None else form.format(gpu[key])
 
-    total = sum(gpu["state_seconds"].values())
+    shares = cells.shares(gpu)
     return [
         gpu["index"],
         gpu["model"],
@@ -69,12 +70,7 @@ def _row(gpu: Json) -> list[object]:
         show("mean_utilization_ratio", "{:.0%}"),
         *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
         None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(
-            f"{gpu['state_seconds'][state] / total:.0%}"
-            if total > gpu["state_seconds"]["unknown"]
-            else None
-            for state in ("working", "waiting", "idle")
-        ),
+        *(f"{shares[state]:.0%}" if state in shares else None for state in cells.STATES),
         sum(gpu["rejected"].values()),
     ]
 

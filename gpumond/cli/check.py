@@ -12,7 +12,7 @@ from gpumond.jobs.drain import drain
 from gpumond.jobs.inside import own_job
 from gpumond.jobs.site import find_site
 from gpumond.model.settings import number, parsed, some_of, switch
-from gpumond.model.words import count, printable
+from gpumond.wording.text import count, printable
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from gpumond.cli.look import look
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.jobs.settings import SlurmSettings
-from gpumond.model.words import printable
 from gpumond.report.terminal import WIDTH
+from gpumond.wording.text import printable
 
 LOOK_SECONDS = 15.0
 MARGIN = 20

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gpumond.model.words import gpu_names, span
+from gpumond.wording.text import gpu_names, span
 
 Json = Mapping[str, Any]
 

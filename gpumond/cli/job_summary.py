@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpumond.model.errors import UserError
-from gpumond.model.words import energy, gpu_names, printable, size, span
 from gpumond.report.terminal import describe_finding, paragraph
+from gpumond.wording.text import energy, gpu_names, printable, size, span
 
 SHORTEST_TO_JUDGE = 60.0
 MOSTLY = 0.5

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, number
-from gpumond.model.words import gpu_names, printable
 from gpumond.sources.logs.options import MAX_GPUS, LogOptions, Remarks
+from gpumond.wording.text import gpu_names, printable
 
 T = TypeVar("T")
 

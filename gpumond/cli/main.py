@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from gpumond import __version__
 from gpumond.model.errors import UserError
-from gpumond.model.words import printable
+from gpumond.wording.text import printable
 
 # Each is a module here, with add_arguments(parser) and run(args).
 COMMANDS = {

@@ -4,7 +4,7 @@ import sys
 
 from gpumond.cli.connect import tell_daemon
 from gpumond.model.settings import duration, parsed
-from gpumond.model.words import span
+from gpumond.wording.text import span
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
-from gpumond.model.words import printable
+from gpumond.wording.text import printable
 
 BACKLOG_LINES = 1000  # past that, lines are dropped
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from gpumond import phases
 from gpumond.model.errors import UserError
-from gpumond.model.words import printable
+from gpumond.wording.text import printable
 
 # Takes a pipe that closes when the program has ended, and the phase file.
 Record = Callable[[int, int | None], None]

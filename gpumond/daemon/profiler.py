@@ -23,11 +23,11 @@ from gpumond.jobs.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Origin, Snapshot
-from gpumond.model.words import printable
 from gpumond.report.summary import Summarizer
 from gpumond.report.text import brief
 from gpumond.sources.logs.recorder import Recorder
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
+from gpumond.wording.text import printable
 
 INTERVAL = 0.2
 # The energy counter holds up the program's cudaMalloc, so power is integrated instead.

@@ -1,73 +1,117 @@
-"""A job that reads busy and does nothing."""
+"""`hang`: a job that reads busy and does nothing."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumond.detect.history import Window
-from gpumond.detect.track import ENOUGH, UNBROKEN, Track
-
-_FLAT = 0.04  # power's deviation over its mean; a spinning kernel has 0.002, work in steps 0.03 up
-_SPARSE_SECONDS = 60  # beyond which a whole spell of work between two checkpoints can be missed
-_ACQUAINTED = 30  # sparse readings in which a job's recurring pauses would have shown
-_MOST_READINGS = 150  # what five minutes give at the default interval
+from gpumond.detect import constants as c
+from gpumond.detect.gpu_state import GpuState, cards
+from gpumond.detect.thresholds import Thresholds
+from gpumond.model import evidence
+from gpumond.model.finding import Finding
+from gpumond.model.readings import MEAN_POWER
 
 
 class Standstill(NamedTuple):
     start: float
-    spinning: list[Track]
-    silent: list[Track]  # at rest, or not answering
+    spinning: list[GpuState]
+    silent: list[GpuState]  # at rest, or not answering
 
     @property
-    def odd_ones(self) -> list[Track]:
+    def odd_ones(self) -> list[GpuState]:
         if len(self.silent) <= len(self.spinning):
             return self.silent
-        rested = all(track.has_worked or track.memory_used for track in self.silent)
+        rested = all(gpu.has_worked or gpu.memory_used for gpu in self.silent)
         return self.spinning if rested else []
 
 
-def find_standstill(tracks: Sequence[Track]) -> Standstill | None:
+def find_standstill(gpus: Sequence[GpuState]) -> Standstill | None:
     """Whether, in the last bucket, some GPUs only spun and none worked."""
-    spinning = [track for track in tracks if track.mode == "spinning" and not track.gpu.fault]
+    spinning = [gpu for gpu in gpus if gpu.mode == "spinning"]
     if not spinning:
         return None
-    silent = []
-    for track in tracks:
-        if track.gpu.fault not in (None, "denied"):
-            silent.append(track)
-        elif track.mode in ("active", "unknown") or _works_unseen(track, spinning):
-            return None
-        elif track.mode != "spinning":
-            silent.append(track)
-    since = [max(track.mode_since, track.worked_unseen) for track in spinning]
-    since += [track.unused_since for track in silent if not track.gpu.fault]
+    silent = [gpu for gpu in gpus if gpu.mode != "spinning"]
+    resting = [gpu for gpu in silent if gpu.gpu.fault in (None, "denied")]
+    # Short bursts of work can fall between readings of utilization, but they show in power.
+    most = c.SPIN_PREMIUM * max(gpu.watts for gpu in spinning)
+    if any(not g.is_unused or (g.make == spinning[0].make and g.watts > most) for g in resting):
+        return None
+    since = [*(gpu.mode_since for gpu in spinning), *(gpu.unused_since for gpu in resting)]
     return Standstill(max(since), spinning, silent)
 
 
-def is_hang(standstill: Standstill, hang_after: float) -> bool:
-    for track in standstill.spinning:
-        window = track.history.last(hang_after, ENOUGH, not_before=standstill.start)
-        lasted = track.history.edges[-1] - standstill.start
-        if window is None or lasted < hang_after or window.samples < ENOUGH:
+class HangCheck:
+    def __init__(self, job_id: str | None, thresholds: Thresholds) -> None:
+        self.finding: Finding | None = None
+        self._job_id, self._thresholds = job_id, thresholds
+        self._seen_at = 0.0
+
+    def update(self, now: float, gpus: Sequence[GpuState]) -> list[Finding]:
+        """Returns the findings that have ended."""
+        standstill = find_standstill(gpus)
+        if standstill is None:
+            resumed = any(gpu.mode == "active" for gpu in gpus)
+            over = resumed or now - self._seen_at >= self._thresholds.clear_after
+            return self.end() if over else []
+        self._seen_at = now
+        if self.finding:
+            # The odd one out stays who it was, though ranks now time out and exit one by one.
+            found = _evidence(standstill, now - self.finding.start)
+            self.finding = self.finding._replace(evidence=found)
+        elif all(self._has_hung(gpu, standstill.start) for gpu in standstill.spinning):
+            self.finding = Finding(
+                "hang",
+                "critical",
+                cards(standstill.spinning + standstill.silent),
+                cards(standstill.odd_ones),
+                standstill.start,
+                now,
+                _evidence(standstill, now - standstill.start),
+                job_id=self._job_id,
+                waiting_ratio=1.0,
+            )
+        return []
+
+    def end(self) -> list[Finding]:
+        finding, self.finding = self.finding, None
+        return [finding._replace(end=self._seen_at)] if finding else []
+
+    def _has_hung(self, gpu: GpuState, start: float) -> bool:
+        hang_after = self._thresholds.hang_after
+        if gpu.history.edges[-1] - start < hang_after:
             return False
-        if window.busy < UNBROKEN or _may_be_checkpoints(track, window):
+        window = gpu.history.last(hang_after, c.HANG_SAMPLES, not_before=start)
+        if window is None or window.samples < c.HANG_SAMPLES:
             return False
-        if window.memory is None and not (
-            track.is_far_below_peak(window.watts)
-            and window.watts_variance <= (_FLAT * window.watts) ** 2
-        ):
+        if window.seconds > c.BUCKET_SECONDS * window.samples and _may_be_checkpoints(gpu):
             return False
-    return True
+        # Unless its memory activity is known to work, flat power must stand in for it.
+        flat = window.watts_variance <= (c.FLAT_DEVIATION * window.watts) ** 2
+        return flat or (window.memory is not None and gpu.baseline.has_moved_memory)
 
 
-def _may_be_checkpoints(track: Track, window: Window) -> bool:
+def _may_be_checkpoints(gpu: GpuState) -> bool:
     """Sparse readings can land in one checkpoint after another, so outlast any such run."""
-    if track.mode_samples < min(ENOUGH + 2 * track.longest_pause_samples, _MOST_READINGS):
+    if gpu.mode_samples < min(c.HANG_SAMPLES + 2 * gpu.longest_pause_samples, c.MOST_HANG_SAMPLES):
         return True
-    sparse = window.seconds > _SPARSE_SECONDS * window.samples
-    return sparse and len(track.history.edges) <= _ACQUAINTED
+    minutes_apart = gpu.mode_seconds > c.LAPSE_SECONDS * gpu.mode_samples
+    return minutes_apart and len(gpu.history.edges) <= c.ACQUAINTED_SAMPLES
 
 
-def _works_unseen(track: Track, spinning: Sequence[Track]) -> bool:
-    """Short bursts of work can fall between readings of utilization, but they show in power."""
-    alike = [peer.watts or 0 for peer in spinning if peer.make == track.make]
-    return track.mode == "idle" and bool(alike) and (track.watts or 0) > 1.25 * max(alike)
+def _evidence(standstill: Standstill, seconds: float) -> evidence.Standstill:
+    _, spinning, silent = standstill
+    lead = spinning[0]
+    interval = lead.mode_seconds / lead.mode_samples
+    blind = interval >= c.BUCKET_SECONDS and MEAN_POWER not in lead.gpu.values
+    return evidence.Standstill(
+        seconds,
+        cards(spinning),
+        cards(gpu for gpu in silent if not gpu.gpu.fault),
+        cards(gpu for gpu in silent if gpu.gpu.fault),
+        evidence.Load(
+            max(lead.columns.busy, default=1),
+            sum(gpu.watts for gpu in spinning) / len(spinning),
+            0 if lead.recent and lead.recent.memory is not None else None,
+        ),
+        max(gpu.baseline.peak for gpu in spinning),
+        interval if blind else None,
+    )

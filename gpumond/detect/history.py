@@ -1,12 +1,13 @@
 """Running totals of one GPU's readings, from which any window's means cost one subtraction."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from math import hypot
 from operator import sub
 from typing import NamedTuple
 
-_BUCKETS = 400  # an hour's worth, or that many readings where they are sparse
+from gpumond.detect.buckets import Columns
+from gpumond.detect.constants import HISTORY_BUCKETS
+
 _JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
 
 # Count, sum and sum of squares of utilization, power and memory activity; readings without
@@ -26,7 +27,7 @@ class Window(NamedTuple):
     watts_variance: float
     memory: float | None
     memory_variance: float
-    memory_silent: float  # share of the readings in which no memory moved
+    memory_off: float  # share of the readings in which no memory moved
     clock: float | None
     spinning: float  # share of the time
 
@@ -55,27 +56,20 @@ class History:
     def restart(self, time: float) -> None:
         self.edges, self._totals = [time], self._totals[-1:]
 
-    def append(
-        self,
-        end: float,
-        busy: Sequence[float],
-        watts: Sequence[float],
-        memory: Sequence[float],
-        clock: float | None,
-        spinning: bool,
-    ) -> None:
-        n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clocks, spun = self._totals[-1]
+    def append(self, end: float, columns: Columns, clock: float | None, spinning: bool) -> None:
+        busy, watts, memory = columns
+        n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clocks, spun = self._totals[-1]
         self._totals.append((
             n + len(busy), u + sum(busy), uu + hypot(*busy) ** 2,
             n_w + len(watts), w + sum(watts), ww + hypot(*watts) ** 2,
             n_m + len(memory), m + sum(memory), mm + hypot(*memory) ** 2,
-            silent + memory.count(0.0),
+            off + memory.count(0.0),
             n_clock + 1 if clock else n_clock, clocks + clock if clock else clocks,
             spun + (end - self.edges[-1]) if spinning else spun,
         ))  # fmt: skip
         self.edges.append(end)
-        if len(self.edges) > _BUCKETS + 50:
-            del self.edges[:50], self._totals[:50]
+        if len(self.edges) > HISTORY_BUCKETS:
+            del self.edges[0], self._totals[0]
 
     def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
         """The newest stretch that has both that length and that many readings, or all there is."""
@@ -103,7 +97,7 @@ class History:
 
 
 def _window(start: float, before: Totals, end: float, after: Totals) -> Window | None:
-    n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clock, spun = map(sub, after, before)
+    n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun = map(sub, after, before)
     if not n or not n_w or end <= start:
         return None
     u, w = u / n, w / n_w
@@ -113,7 +107,7 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
         start, end, n,
         u, abs(uu / n - u * u),
         w, abs(ww / n_w - w * w),
-        m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, silent / n_m if n_m else 0,
+        m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
         spun / (end - start),
     )  # fmt: skip

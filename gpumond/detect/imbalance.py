@@ -1,212 +1,177 @@
-"""Whether an imbalance has lasted, or recurs, for long enough to be reported."""
+"""`power_util_mismatch` and `straggler`: some of a job's GPUs wait for others."""
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
 
-from gpumond.detect import power
+from gpumond.detect import constants as c
+from gpumond.detect.gpu_state import GpuState, cards
+from gpumond.detect.history import Mark
+from gpumond.detect.peers import Holdup, Peers, Rank, ranks_between
+from gpumond.detect.proof import find_onset, takes_turns
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.track import ENOUGH, Track
-from gpumond.detect.waiting import Side, Split, beyond_chance, find_split, share_behind
+from gpumond.model.evidence import Imbalance, Load
+from gpumond.model.finding import Finding
 
-RECENT_SECONDS = 80
-_SIGMAS = 4  # tried every bucket for months, so chance must be very remote
-_RECURRING_SECONDS = 600
-_RECURRING_SHARE = 0.4  # over a half must count and under a fifth must not, wherever a window cuts
+# What the health checks know that would explain a suspect: `slowed` or `link`, by Card.key.
+Causes = Mapping[str, str]
 
 
-class Imbalance(NamedTuple):
-    split: Split
+@dataclass
+class _Episode:
+    holdup: Holdup
     start: float
-    recurring: bool
+    raised: float
+    marks: dict[GpuState, Mark]  # the totals at its start
+    waited: float  # GPU-seconds of the waiters, and how many were observed
+    observed: float
+    seen_at: float
+    doubted_at: float = inf
 
 
-def find_imbalance(
-    tracks: Sequence[Track], since: float, thresholds: Thresholds
-) -> Imbalance | None:
-    """Goes by the readings after `since` alone."""
-    if _is_rare_pause(tracks, thresholds):
-        return None
-    return _continuous(tracks, since, thresholds) or _recurring(tracks, since, thresholds)
+class ImbalanceCheck:
+    def __init__(self, job_id: str | None, thresholds: Thresholds) -> None:
+        self.finding: Finding | None = None
+        self._job_id, self._thresholds = job_id, thresholds
+        self._least = thresholds.waiting_share / 2  # a finding is kept on half of what raises it
+        self._episode: _Episode | None = None
+        self._last_end = 0.0  # of the last finding
+        self._explained_until = 0.0  # the same, of the last that was more than one rank's turn
+
+    def update(
+        self,
+        now: float,
+        gpus: Sequence[GpuState],
+        hint: Holdup | None,
+        peers: Peers,
+        causes: Causes,
+    ) -> list[Finding]:
+        """`hint` is what the recent readings suggest. Returns the findings that have ended."""
+        ended = self._follow(self._episode, now, hint, peers) if self._episode else []
+        if hint and not self._episode and max(hint.waiters.values()) >= 1.5 * self._least:
+            self._episode = self._prove(now, gpus, hint, peers)
+        if self._episode and self._episode.seen_at == now:
+            self._describe(self._episode, hint, peers, causes)
+        return ended
+
+    def end(self, time: float | None = None) -> list[Finding]:
+        episode, finding, self._episode, self.finding = self._episode, self.finding, None, None
+        if not (episode and finding):
+            return []
+        self._last_end = time or episode.seen_at
+        if self._last_end - episode.start >= c.LONG_SECONDS / 2:
+            self._explained_until = self._last_end
+        return [finding._replace(end=self._last_end)]
+
+    def _prove(
+        self, now: float, gpus: Sequence[GpuState], hint: Holdup, peers: Peers
+    ) -> _Episode | None:
+        onset = find_onset(hint, peers, self._last_end, self._thresholds)
+        if onset is None:
+            return None
+        holdup = peers.find_holdup(ranks_between(gpus, onset, inf), self._least, c.HINT_SIGMAS)
+        if not holdup or hint.suspects[0] not in holdup.suspects:
+            return None
+        if takes_turns(holdup, peers, self._explained_until, onset, self._least):
+            return None
+        marks = {gpu: gpu.history.mark(onset) for gpu in gpus}
+        seconds, shares = now - onset, holdup.waiters.values()
+        return _Episode(
+            holdup, onset, now, marks, seconds * sum(shares), seconds * len(shares), now
+        )
+
+    def _follow(
+        self, episode: _Episode, now: float, hint: Holdup | None, peers: Peers
+    ) -> list[Finding]:
+        suspects, waiters = episode.holdup
+        splits = [gpu.bucket.split for gpu in waiters]
+        waited, observed = sum(s.waiting for s in splits), sum(s.observed for s in splits)
+        episode.waited += waited
+        episode.observed += observed
+        if hint and not set(hint.suspects).isdisjoint(suspects):
+            episode.doubted_at = inf
+            if observed and waited >= self._least * observed and self._shows(episode, peers, 0, 1):
+                episode.seen_at = now
+            return []
+        replaced = hint is not None and max(hint.waiters.values()) >= 2 * self._least
+        recurring = self.finding is not None and self.finding.cause == "pauses"
+        span = (
+            (c.LONG_SECONDS, c.LONG_SAMPLES) if recurring else (c.RECENT_SECONDS, c.RECENT_SAMPLES)
+        )
+        if self._shows(episode, peers, *span) and not (replaced and recurring):
+            episode.doubted_at = inf
+            return []
+        episode.doubted_at = min(episode.doubted_at, now)
+        over = replaced or now - episode.doubted_at >= self._thresholds.clear_after
+        return self.end() if over else []
+
+    def _shows(self, episode: _Episode, peers: Peers, seconds: float, samples: int) -> bool:
+        waiter, suspect = episode.holdup.typical, episode.holdup.suspects[0]
+        window = waiter.recent and waiter.history.last(seconds, samples, episode.start)
+        ranks = ranks_between([waiter, suspect], window.start, inf) if window else []
+        return len(ranks) == 2 and peers.share_behind(*ranks) >= self._least
+
+    def _describe(
+        self, episode: _Episode, hint: Holdup | None, peers: Peers, causes: Causes
+    ) -> None:
+        def since_start(gpus: Iterable[GpuState]) -> list[Rank]:
+            windows = ((g, g.history.since(episode.marks[g])) for g in gpus if g in episode.marks)
+            return [Rank(gpu, window) for gpu, window in windows if window]
+
+        if hint and set(hint.suspects) > set(episode.holdup.suspects):
+            wider = peers.find_holdup(since_start(episode.marks), self._least, c.PROOF_SIGMAS)
+            if wider and set(wider.suspects) == set(hint.suspects):
+                episode.holdup = wider
+        suspects, waiters = map(since_start, episode.holdup)
+        if not suspects or not waiters:
+            return
+        evidence = Imbalance(waiters[0].window.seconds, _load(waiters), _load(suspects))
+        ratio = min(1, episode.waited / episode.observed)
+        pauses = 2 * sum(_has_paused_again(rank, ratio) for rank in waiters) >= len(waiters)
+        stalls = evidence.waiters.utilization - evidence.suspects.utilization >= c.STALL_GAP
+        known = {causes.get(rank.gpu.card.key) for rank in suspects}
+        self.finding = Finding(
+            self.finding.kind if self.finding else
+            "power_util_mismatch" if stalls or pauses else "straggler",
+            "info" if pauses else "warning",
+            cards(rank.gpu for rank in suspects + waiters),
+            cards(rank.gpu for rank in suspects),
+            episode.start,
+            episode.raised,
+            evidence,
+            "pauses" if pauses else _cause(evidence, stalls, known),
+            self._job_id,
+            round(ratio, 3),
+        )  # fmt: skip
 
 
-def persists(imbalance: Imbalance, thresholds: Thresholds) -> bool:
-    """The test for keeping a finding, which is half as strict as that for raising it."""
-    split, start, recurring = imbalance
-    history = next(iter(split.waiters)).history
-    window = history.last(*((_RECURRING_SECONDS, 40) if recurring else (60, 24)), not_before=start)
-    least = (_RECURRING_SHARE if recurring else thresholds.waiting_share) / 2
-    return window is not None and shows(split, window.start, window.end, least, thresholds)
-
-
-def onset(imbalance: Imbalance, since: float, thresholds: Thresholds) -> float:
-    """When it began, which may be before or after the start of the window that proved it."""
-    split, start, _ = imbalance
-    history = next(iter(split.waiters)).history
-    # The moment since which the most time was lost beyond a bar a little under the proven share.
-    # Whole windows are judged, because one sparse reading shows next to nothing.
-    now, most = history.edges[-1], 0.0
-    bar = 0.75 * _share(split, start, now, thresholds)
-    fewest = history.last(0, ENOUGH, since)
-    for edge in reversed([e for e in history.edges if fewest and since <= e <= fewest.start]):
-        lost = (_share(split, edge, now, thresholds) - bar) * (now - edge)
-        if lost > most:
-            most, start = lost, edge
-        elif lost < -most and edge < start:
-            break
-    return start
-
-
-def shows(split: Split, start: float, end: float, least: float, thresholds: Thresholds) -> bool:
-    return _share(split, start, end, thresholds) >= least
-
-
-def is_proven(split: Split, start: float, end: float, thresholds: Thresholds) -> bool:
-    """Whether chance is ruled out for every suspect, accomplices too."""
-    waiters, spread = _between(split.waiters, start, end), thresholds.peer_spread
-    return all(
-        2 * sum(beyond_chance(side, suspect, spread, _SIGMAS) for side in waiters) >= len(waiters)
-        for suspect in _between(split.suspects, start, end)
-    )
-
-
-def _share(split: Split, start: float, end: float, thresholds: Thresholds) -> float:
-    """How much of that time at least half of the waiters waited for each suspect."""
-    waiters, suspects = _between(split.waiters, start, end), _between(split.suspects, start, end)
-    half = (len(split.waiters) + 1) // 2
-    if len(suspects) < len(split.suspects) or len(waiters) < half:
-        return 0
-    return min(
-        sorted(share_behind(side, suspect, thresholds.peer_spread) for side in waiters)[-half]
-        for suspect in suspects
-    )
-
-
-def swings(side: Side) -> bool:
+def _has_paused_again(rank: Rank, ratio: float) -> bool:
     """Light work can pass for spinning. Between true pauses, power returns to that of work."""
-    track, window = side
-    return window.watts_variance >= (0.15 * (track.peak - window.watts)) ** 2
+    gpu, window = rank
+    again = len(gpu.pauses) > 1 and gpu.pauses[-2].end > window.start
+    swings = window.watts_variance >= (c.FLAT * window.watts) ** 2
+    return again and swings and window.spinning >= ratio / 2
 
 
-def _continuous(tracks: Sequence[Track], since: float, thresholds: Thresholds) -> Imbalance | None:
-    least, past_a_pause = thresholds.waiting_share, thresholds.pause + 30
-    # Waiters that go on working are in no pause, so a clear case need not outlast one.
-    sides = _last(tracks, RECENT_SECONDS, 12, since)
-    if found := _trial(sides, RECENT_SECONDS, 1.3 * least, thresholds):
-        return found
-    tried = 0.0
-    for samples in ENOUGH, 20, 32, 48, 72:  # sparse readings take longer to prove anything
-        if samples > tried:
-            sides = _last(tracks, past_a_pause, samples, since)
-            if found := _trial(sides, past_a_pause, least, thresholds):
-                return found
-            tried = max([side.window.samples for side in sides], default=0)
-    return None
+def _cause(evidence: Imbalance, stalls: bool, known: set[str | None]) -> str:
+    if known == {"link"}:
+        return "link"
+    if stalls:
+        return "host_stall"
+    ours, theirs = evidence.suspects.clock_hertz, evidence.waiters.clock_hertz
+    slower = ours and theirs and ours < c.SLOW_CLOCK * theirs
+    return "slowed" if slower or known == {"slowed"} else "more_work"
 
 
-def _trial(
-    sides: Sequence[Side], seconds: float, least: float, thresholds: Thresholds
-) -> Imbalance | None:
-    """An imbalance that shows in the window as a whole, and in every part of it."""
-    split = find_split(sides, least, thresholds.peer_spread, _SIGMAS)
-    if split is None:
-        return None
-    waiters = [side for side in sides if side.track in split.waiters]
-    lead = max(waiters, key=lambda side: (side.window.spinning, side.window.watts))
-    if lead.window.seconds < seconds - 1 or lead.window.samples < ENOUGH:
-        return None
-    if _is_mostly_one_pause(lead):
-        return None
-    parts = _parts(lead, thresholds.pause)
-    if seconds <= thresholds.pause and not all(_progresses(split, *part) for part in parts):
-        return None
-    # A pause must not lift a mild imbalance over the threshold.
-    each = thresholds.waiting_share / (1 if lead.window.spinning else 3)
-    if not all(shows(split, *part, each, thresholds) for part in parts):
-        return None
-    recurring = all(map(_has_paused_again, waiters))
-    split = _with_accomplices(split, sides, parts[-1], thresholds)
-    return Imbalance(split, lead.window.start, recurring)
+def _load(ranks: Sequence[Rank]) -> Load:
+    def mean(values: list[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return sum(known) / len(known) if len(known) == len(values) else None
 
-
-def _recurring(tracks: Sequence[Track], since: float, thresholds: Thresholds) -> Imbalance | None:
-    if not any(track.mode == "spinning" and track.last_pause for track in tracks):
-        return None
-    sides = _last(tracks, _RECURRING_SECONDS, 40, since)
-    split = find_split(sides, _RECURRING_SHARE, thresholds.peer_spread, _SIGMAS)
-    if split is None:
-        return None
-    windows = [window for track, window in sides if track in split.waiters]
-    paused = sorted(window.spinning * window.seconds for window in windows)[len(windows) // 2]
-    if paused < 2 * thresholds.pause or windows[0].samples < 20:
-        return None
-    # The pause under way must be theirs too, or they may have been replaced as suspects.
-    *_, start, end = split.suspects[0].history.edges
-    if not shows(split, start, end, _RECURRING_SHARE, thresholds):
-        return None
-    return Imbalance(split, windows[0].start, recurring=True)
-
-
-def _is_rare_pause(tracks: Sequence[Track], thresholds: Thresholds) -> bool:
-    """A long pause like the last, which the job came out of, counts by its share of the time."""
-    for track in tracks:
-        if track.mode == "spinning" and (last := track.last_pause):
-            length, worked = track.mode_seconds, track.mode_since - last.end
-            familiar = thresholds.pause <= last.end - last.start >= length / 1.5
-            if familiar and length < _RECURRING_SHARE * (length + worked):
-                return True
-    return False
-
-
-def _is_mostly_one_pause(side: Side) -> bool:
-    """Then the few readings outside it can look like waiting by chance."""
-    track, window = side
-    last = track.last_pause
-    if not last or last.end <= window.start:
-        return False
-    return window.samples - last.samples < min(ENOUGH, last.samples)
-
-
-def _has_paused_again(side: Side) -> bool:
-    track, window = side
-    last = track.last_pause
-    return bool(last and last.end > window.start and window.spinning >= 0.25 and swings(side))
-
-
-def _with_accomplices(
-    split: Split, sides: Sequence[Side], lately: tuple[float, float], thresholds: Thresholds
-) -> Split:
-    """Of two suspects one is proven first. Name both, but not one that the other has replaced."""
-    least = thresholds.waiting_share
-    wider = find_split(sides, least, thresholds.peer_spread, _SIGMAS / 2)
-    if not wider or not set(wider.suspects) > set(split.suspects):
-        return split
-    return wider if shows(wider, *lately, least / 2, thresholds) else split
-
-
-def _parts(side: Side, pause: float) -> list[tuple[float, float]]:
-    """The first bucket and the last, which no one pause spans, and six stretches between."""
-    edges = [edge for edge in side.track.history.edges if edge >= side.window.start]
-    if side.window.seconds > 3 * pause:  # sparse readings: no one pause spans the middle third
-        return list(pairwise(edges[(len(edges) - 1) * third // 3] for third in range(4)))
-    inner = edges[1:-1]
-    step = max(2, len(inner) // 6)
-    return list(pairwise(sorted({edges[0], *inner[:-step:step], *inner[-1:], edges[-1]})))
-
-
-def _progresses(split: Split, start: float, end: float) -> bool:
-    waiters = _between(split.waiters, start, end)
-    working = sum(
-        not window.spinning
-        and ((window.memory or 0) > 0.015 or window.watts > power.highest_floor(track.rating))
-        for track, window in waiters
+    windows = [rank.window for rank in ranks]
+    return Load(
+        sum(window.busy for window in windows) / len(windows),
+        sum(window.watts for window in windows) / len(windows),
+        mean([window.memory for window in windows]),
+        mean([window.clock for window in windows]),
     )
-    return 2 * working > len(waiters)
-
-
-def _last(tracks: Iterable[Track], seconds: float, samples: int, since: float) -> list[Side]:
-    return [Side(t, window) for t in tracks if (window := t.history.last(seconds, samples, since))]
-
-
-def _between(tracks: Iterable[Track], start: float, end: float) -> list[Side]:
-    return [Side(t, window) for t in tracks if (window := t.history.between(start, end))]

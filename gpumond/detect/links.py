@@ -3,23 +3,11 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from gpumond.detect.register import Sign
+from gpumond.detect.conditions import Condition
+from gpumond.detect.constants import LINK_ERROR_RISES, LINK_ERRORS
+from gpumond.model.evidence import LinkEnd, LinkFault
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Card, Gpu, Link
-from gpumond.model.words import gpu_names, ranges, span
-
-# A healthy link corrects an error now and then. Either of these, on one GPU, is a climb.
-_MANY_ERRORS = 100
-_MANY_RISES = 3
-
-_DOWN_ADVICE = (
-    "Collectives over it are slow or fail. See `gpumond nvlink -s -e` and Fabric Manager's log, "
-    "then drain the node and reset the GPU; if the link stays down, have it reseated."
-)
-_ERROR_ADVICE = (
-    "Retries slow every collective. Watch `gpumond nvlink -e`; if the counts keep rising after "
-    "a reset, have the link inspected."
-)
 
 
 class _Links:
@@ -45,54 +33,47 @@ class _Links:
             self.rises.append((now, rise))
 
 
-class LinkWatch:
+class LinkCheck:
     def __init__(self, error_memory: float) -> None:
         self._error_memory = error_memory
         self._links: dict[str, _Links] = {}
 
-    def signs(self, gpus: Sequence[Gpu], now: float) -> list[Sign]:
+    def conditions(self, gpus: Sequence[Gpu], now: float) -> list[Condition]:
         # MIG takes a card's links down on purpose.
         linked = [gpu for gpu in gpus if gpu.links and not gpu.instances]
         most = max([len(gpu.links) for gpu in linked], default=0)
-        signs: dict[object, Sign] = {}
+        # Both ends of a link tell of the same fault.
+        faults: dict[tuple[str, tuple[Card, ...]], list[LinkEnd]] = {}
         for gpu in linked:
             links = self._links.get(gpu.card.key) or self._links.setdefault(gpu.card.key, _Links())
             links.note(gpu.links, now)
-            for sign in self._signs(gpu, links, linked, most, now):
-                # Both ends of a link tell of the same fault.
-                other = signs.get(sign.subject)
-                evidence = f"{other.evidence} {sign.evidence}" if other else sign.evidence
-                signs[sign.subject] = sign._replace(evidence=evidence)
-        return list(signs.values())
+            for cause, end in self._faults(gpu, links, linked, most, now):
+                faults.setdefault((cause, _ends(gpu, end.links, links, linked)), []).append(end)
+        return [_condition(cause, cards, ends) for (cause, cards), ends in faults.items()]
 
-    def _signs(
+    def _faults(
         self, gpu: Gpu, links: _Links, gpus: Sequence[Gpu], most: int, now: float
-    ) -> Iterator[Sign]:
-        name, up = gpu_names([gpu.card.index]), _count_up(gpu)
-        lost = [k.number for k in gpu.links if k.state == "down" and k.number in links.far_ends]
-        severity: Severity = "warning" if up else "critical"
-        if lost:
-            evidence = f"{name} has lost {_link_names(lost)}, and has {up} up."
-            yield _sign("link_down", severity, _ends(gpu, lost, links, gpus), evidence)
+    ) -> Iterator[tuple[str, LinkEnd]]:
+        up = _count_up(gpu)
+        down = tuple(link.number for link in gpu.links if link.state == "down")
+        if lost := tuple(number for number in down if number in links.far_ends):
+            yield "link_down", LinkEnd(gpu.card, lost, up)
         elif up < most and up < (expected := _expected(gpu, gpus)):
-            down = [link.number for link in gpu.links if link.state == "down"]
-            evidence = f"{name} has {up} NVLinks up, where its peers have {expected}."
-            yield _sign("link_missing", severity, _ends(gpu, down, links, gpus), evidence)
+            yield "link_missing", LinkEnd(gpu.card, down, up, expected)
         while links.rises and now - links.rises[0][0] > self._error_memory:
             links.rises.popleft()
         count = sum(sum(rise.values()) for _, rise in links.rises)
-        if count >= _MANY_ERRORS or len(links.rises) >= _MANY_RISES:
-            noisy = {number for _, rise in links.rises for number in rise}
-            evidence = (
-                f"{name} has counted {count:.0f} errors on {_link_names(sorted(noisy))} "
-                f"within {span(self._error_memory)}."
-            )
-            yield _sign("link_errors", "warning", _ends(gpu, sorted(noisy), links, gpus), evidence)
+        if count >= LINK_ERRORS or len(links.rises) >= LINK_ERROR_RISES:
+            noisy = tuple(sorted({number for _, rise in links.rises for number in rise}))
+            yield "link_errors", LinkEnd(gpu.card, noisy, up, 0, count, self._error_memory)
 
 
-def _sign(cause: str, severity: Severity, ends: tuple[Card, ...], evidence: str) -> Sign:
-    advice = _ERROR_ADVICE if cause == "link_errors" else _DOWN_ADVICE
-    return Sign("nvlink_degraded", (cause, ends), severity, cause, ends, evidence, advice)
+def _condition(cause: str, cards: tuple[Card, ...], ends: Sequence[LinkEnd]) -> Condition:
+    cut_off = cause != "link_errors" and not all(end.up for end in ends)
+    severity: Severity = "critical" if cut_off else "warning"
+    return Condition(
+        "nvlink_degraded", (cause, cards), severity, cause, cards, LinkFault(tuple(ends))
+    )
 
 
 def _is_up(link: Link) -> bool:
@@ -131,7 +112,3 @@ def _ends(gpu: Gpu, numbers: Sequence[int], links: _Links, gpus: Sequence[Gpu]) 
 def _address(bus_id: str | None) -> str:
     """NVML writes the PCI domain with four digits or with eight."""
     return (bus_id or "").lower()[-12:]
-
-
-def _link_names(numbers: Sequence[int]) -> str:
-    return f"NVLink{'s' if len(numbers) > 1 else ''} {ranges(numbers)}"

@@ -4,7 +4,7 @@ import re
 
 from gpumond.jobs.controller import Controller, NoAnswer
 from gpumond.jobs.site import Site
-from gpumond.model.words import printable
+from gpumond.wording.text import printable
 
 MAX_REASON = 200
 

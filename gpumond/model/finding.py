@@ -1,9 +1,11 @@
-"""What the detector concludes."""
+"""What the detector concludes: a finding, none, or that it could not judge."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from gpumond.model.evidence import Evidence
 from gpumond.model.gpu import Card
+from gpumond.model.split import Bucket, TimeSplit
 
 Kind = Literal[
     "power_util_mismatch",
@@ -16,8 +18,27 @@ Kind = Literal[
     "gpu_fault",
     "sensor_fault",
 ]
+IMBALANCES: tuple[Kind, ...] = "power_util_mismatch", "straggler"
+HELD_UP: tuple[Kind, ...] = *IMBALANCES, "hang"
 Severity = Literal["info", "warning", "critical"]
 State = Literal["idle", "working", "waiting", "unknown"]
+Reason = Literal[
+    "no_daemon",
+    "paused",
+    "no_driver",
+    "unread",
+    "gaps",
+    "few_readings",
+    "no_utilization",
+    "no_power",
+    "shared",
+    "spinning",
+    "spin_or_work",
+    "no_suspect",
+    "waiting_or_lighter",
+    "stall_or_cap",
+    "check_failed",
+]
 
 
 class Finding(NamedTuple):
@@ -27,35 +48,35 @@ class Finding(NamedTuple):
     suspects: tuple[Card, ...]
     start: float
     raised: float
-    evidence: str
-    advice: str
+    evidence: Evidence
     cause: str | None = None
     job_id: str | None = None
     waiting_ratio: float | None = None
     end: float | None = None
 
-    def as_json(self, node: str | None, clock_offset: float = 0) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "severity": self.severity,
-            "cause": self.cause,
-            "node": node,
-            "job_id": self.job_id,
-            "gpus": [card.index for card in self.gpus],
-            "suspects": [card.index for card in self.suspects],
-            "gpu_uuids": [card.uuid for card in self.gpus],
-            "suspect_uuids": [card.uuid for card in self.suspects],
-            "start": self.start + clock_offset,
-            "raised": self.raised + clock_offset,
-            "end": None if self.end is None else self.end + clock_offset,
-            "waiting_ratio": self.waiting_ratio,
-            "evidence": self.evidence,
-            "advice": self.advice,
-        }
+
+class Unchecked(NamedTuple):
+    """Something that could not be judged."""
+
+    reason: Reason
+    gpus: tuple[Card, ...] = ()
+    seconds: float = 0  # for which it has been so
+    detail: str = ""
 
 
 class Verdict(NamedTuple):
-    states: Mapping[str, State] = {}  # by Card.key; absent is unknown
-    waiting: Mapping[str, float] = {}  # share of the recent time spent waiting, where it is known
+    """The mappings are by Card.key."""
+
+    states: Mapping[str, State] = {}  # absent is unknown
+    recent: Mapping[str, TimeSplit] = {}  # of about the last minute
+    totals: Mapping[str, TimeSplit] = {}  # since the GPU was first seen
     findings: tuple[Finding, ...] = ()  # those that last
-    ended: tuple[Finding, ...] = ()  # those that ended with this frame
+    unchecked: tuple[Unchecked, ...] = ()
+    failures: Mapping[str, int] = {}  # how often each check has raised, by its name
+    # These two are given once, with the frame that brought them.
+    ended: tuple[Finding, ...] = ()
+    buckets: tuple[Bucket, ...] = ()
+
+    def waiting_ratio(self, key: str) -> float | None:
+        split = self.recent.get(key)
+        return round(split.waiting / split.observed, 4) if split and split.observed else None

@@ -1,9 +1,13 @@
 """The table of readings. It drives the poll, the metrics and the reference page."""
 
+from collections.abc import Mapping
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 KIB, MIB = 2**10, 2**20
+UTILIZATION, MEMORY_ACTIVITY = "utilization_ratio", "memory_activity_ratio"
+POWER, LIMIT = "power_watts", "power_limit_watts"
+MEMORY_USED, CLOCK = "memory_used_bytes", "sm_clock_hertz"
 CONTEXT_BYTES = 256 * MIB  # a framework's CUDA context takes more, and an unused GPU shows less
 
 
@@ -183,5 +187,21 @@ NVLINK_RATES = ("nvlink_transmit_bytes_per_second", "nvlink_receive_bytes_per_se
 MEAN_POWER = "mean_power_watts"
 
 
+# Cards that report instantaneous power overshoot their limit for a moment, by up to half.
+_MOST_OVERSHOOT = 2
+
+
 def is_possible(name: str, value: float) -> bool:
-    return 0 <= value <= READINGS[name].high
+    return name not in READINGS or 0 <= value <= READINGS[name].high
+
+
+def most_watts(limit: float | None) -> float:
+    return _MOST_OVERSHOOT * limit if limit else READINGS[POWER].high
+
+
+def possible(values: Mapping[str, float]) -> dict[str, float]:
+    """Without the values that cannot be true, by themselves or beside the power limit."""
+    kept = {name: value for name, value in values.items() if is_possible(name, value)}
+    if kept.get(POWER, 0) > most_watts(kept.get(LIMIT)):
+        del kept[POWER]
+    return kept

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpumond.model.words import span
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, Limit, limits, trace_limits
 from gpumond.report.history import Holdup
 from gpumond.report.kernels import Kernels
@@ -13,6 +12,7 @@ from gpumond.report.summary import Summary
 from gpumond.report.tally import LIMIT, UTILIZATION
 from gpumond.report.track import Track
 from gpumond.report.wording import HOLDUP_CAUSES, WORDING
+from gpumond.wording.text import span
 
 UNUSED = 0.02  # of the busiest GPU's busy time
 WORTH_A_WORD = 0.1  # of the time of the GPUs concerned

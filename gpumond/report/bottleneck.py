@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from gpumond.model.words import size
 from gpumond.report.course import Course
 from gpumond.report.kernels import Kernels
 from gpumond.report.tally import (
@@ -19,6 +18,7 @@ from gpumond.report.tally import (
     WAITING,
     Tally,
 )
+from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization

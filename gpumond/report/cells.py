@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from gpumond.model.words import count, energy, size, span
 from gpumond.report.document import Json
+from gpumond.wording.text import count, energy, size, span
 
 STATES = ("working", "waiting", "idle", "unknown")
 FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
@@ -50,11 +50,12 @@ def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
 
 def shares(figures: Json) -> dict[str, float]:
     """Of the states that were measured. Unknown time is left out where it is next to none."""
-    known = {state: figures[f"{state}_seconds"] for state in STATES if figures["seconds"]}
+    known = {state: figures[f"{state}_seconds"] for state in STATES}
+    whole = sum(seconds or 0 for seconds in known.values())
     return {
-        state: seconds / figures["seconds"]
+        state: seconds / whole
         for state, seconds in known.items()
-        if seconds is not None and (state != "unknown" or seconds >= 0.005 * figures["seconds"])
+        if whole and seconds is not None and (state != "unknown" or seconds >= 0.005 * whole)
     }
 
 

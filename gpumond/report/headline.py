@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gpumond.model.readings import CONTEXT_BYTES
-from gpumond.model.words import span
 from gpumond.report.advice import Advice
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.summary import Summary
 from gpumond.report.tally import WAITING, combined
+from gpumond.wording.text import span
 
 NO_GPU_REASONS = (
     "The job was given no GPU: ask for one with --gpus or --gres=gpu:1.",

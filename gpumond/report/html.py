@@ -8,13 +8,13 @@ from statistics import fmean
 import jinja2
 from markupsafe import Markup
 
-from gpumond.model import words
 from gpumond.report import cells
 from gpumond.report.document import Json
 from gpumond.report.place import name_gpus
 from gpumond.report.summary import Summary
 from gpumond.report.tally import LIMIT, POWER, UTILIZATION
 from gpumond.report.track import Track
+from gpumond.wording import text as words
 
 MAX_LINES = 16  # with more GPUs than this, each node has one line and each suspect its own
 MAX_POINTS = 200_000  # in one chart

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gpumond.model.words import printable, size
 from gpumond.report.node import SIMULATED
+from gpumond.wording.text import printable, size
 
 Json = Mapping[str, Any]
 View = Callable[[Json], list[str]]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gpumond.model.words import printable, size, span
 from gpumond.report.terminal import describe_finding, table
+from gpumond.wording.text import printable, size, span
 
 Json = Mapping[str, Any]
 

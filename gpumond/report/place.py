@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumond.model.gpu import Card
 from gpumond.model.job import Allocation, Job
-from gpumond.model.words import gpu_names
+from gpumond.wording.text import gpu_names
 
 MAX_NAMED_NODES = 3
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gpumond.model.words import gpu_names, printable
+from gpumond.wording.text import gpu_names, printable
 
 WIDTH = 100
 
@@ -34,3 +34,12 @@ def describe_finding(finding: Mapping[str, Any], when: str = "") -> str:
         paragraph(f"Next: {finding['advice']}"),
     )
     return "\n".join(lines)
+
+
+def conclusions(findings: Sequence[str], unchecked: Sequence[str]) -> list[str]:
+    """Only what was looked at and found well gets "No findings"."""
+    return [*findings, *not_judged(unchecked)] or ["No findings."]
+
+
+def not_judged(unchecked: Sequence[str]) -> list[str]:
+    return ["\n".join(["Could not judge:", *map(paragraph, unchecked)])] if unchecked else []

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpumond.model.words import count, energy, printable, size
 from gpumond.report import cells
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
 from gpumond.report.terminal import describe_finding, paragraph, table
+from gpumond.wording.text import count, energy, printable, size
 
 BRIEF_ITEMS = 3
 TRACE_ROWS, NAME_LENGTH = 15, 70

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from gpumond.model.errors import UserError
-from gpumond.model.words import size
+from gpumond.wording.text import size
 
 MAX_TRACE = 2 * 2**30  # unpacked
 MAX_VALUE = 16 * 2**20  # one event, or one item beside the events

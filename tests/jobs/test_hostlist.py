@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumond.jobs.hostlist import MAX_NAMES, expand, numbers
-from gpumond.model.words import ranges
+from gpumond.wording.text import ranges
 
 
 @pytest.mark.parametrize(

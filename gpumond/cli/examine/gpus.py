@@ -11,7 +11,7 @@ from gpumond.cli.examine.note import Note
 from gpumond.cli.look import Look
 from gpumond.jobs.procfs import entries, read
 from gpumond.model.readings import READINGS, Gpm
-from gpumond.model.words import gpu_names
+from gpumond.wording.text import gpu_names
 
 # Those that the findings on waiting GPUs rest on.
 NEEDED = "utilization_ratio", "power_watts", "power_limit_watts", "memory_activity_ratio"

@@ -17,7 +17,7 @@ from gpumond.jobs.procfs import Procfs
 from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.site import Site, find_program
 from gpumond.model.gpu import Card, Gpu, MigInstance
-from gpumond.model.words import gpu_names
+from gpumond.wording.text import gpu_names
 
 BY_PROCESS = "a job has only the GPUs that its processes open, and no GPU counts as free"
 FILES = "or have a prolog write files for slurm.mapping-dir"

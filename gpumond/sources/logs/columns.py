@@ -37,7 +37,7 @@ _MEANINGS: dict[str, tuple[Units, str]] = {
     "uuid": (_NONE, "uuid"),
     "bus": (_NONE, "pci bus id, bus id, bdf"),
     "serial": (_NONE, "serial"),
-    "model": (_NONE, "name, model name, product name"),
+    "model": (_NONE, "name, model name, product name, model"),
     "count": (_NONE, "count, number gpus"),
     "node": (_NONE, "hostname, host, node, host name, node name, nodename"),
     "job": (_NONE, "job id, jobid, job, slurm job id"),

@@ -6,13 +6,13 @@ from itertools import chain, islice
 
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.model.words import gpu_names
 from gpumond.sources.logs.columns import LIMIT
 from gpumond.sources.logs.frames import read_table
 from gpumond.sources.logs.holdings import allocation
 from gpumond.sources.logs.lines import read_lines
 from gpumond.sources.logs.options import LogOptions, Remarks
 from gpumond.sources.logs.recording import is_recording, read_recording
+from gpumond.wording.text import gpu_names
 
 
 def read_log(

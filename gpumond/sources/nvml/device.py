@@ -1,11 +1,11 @@
 """Reads one GPU, a tier at a time. Child only."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process
-from gpumond.model.readings import MIG_READINGS, READINGS, Tier, is_possible
+from gpumond.model.readings import MIG_READINGS, READINGS, Tier, possible
 from gpumond.model.sweep import Part
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
@@ -28,7 +28,7 @@ class Instance:
         self.plan = Plan(nvml, handle, _MIG_QUERIES, self.gpm)
 
     def read(self, tier: Tier) -> MigInstance:
-        return self.identity._replace(values=_possible(self.plan.read(tier)[0]))
+        return self.identity._replace(values=possible(self.plan.read(tier)[0]))
 
 
 class Device:
@@ -63,7 +63,7 @@ class Device:
         answered, failed = self._plan.read(tier)
         if tier == Tier.CHEAP and failed and not answered:
             raise GpuError("failing")
-        values = _possible(answered)
+        values = possible(answered)
         return Part(
             self.card.key,
             tier,
@@ -122,7 +122,3 @@ class Device:
                     process = Process(info.pid, kind, info.usedGpuMemory, instance)
                     found.setdefault((info.pid, info.gpuInstanceId), process)
         return tuple(found.values())
-
-
-def _possible(values: Mapping[str, float]) -> dict[str, float]:
-    return {name: value for name, value in values.items() if is_possible(name, value)}

@@ -1,6 +1,6 @@
 """Numbers and other people's text, as people read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from itertools import groupby
 
 
@@ -44,3 +44,7 @@ def size(count: float) -> str:
 
 def energy(joules: float) -> str:
     return f"{joules / 3.6e6:.2f} kWh" if joules >= 3.6e6 else f"{joules / 3600:.1f} Wh"
+
+
+def agree(subjects: Sized, verb: str) -> str:
+    return f"{verb}s" if len(subjects) == 1 else verb

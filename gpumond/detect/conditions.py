@@ -1,16 +1,16 @@
-"""Turns signs that come and go into findings that are raised once and ended once."""
+"""Turns conditions that come and go into findings that are raised once and ended once."""
 
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpumond.detect.constants import CONDITION_SAMPLES
+from gpumond.model.evidence import Evidence
 from gpumond.model.finding import Finding, Kind, Severity
 from gpumond.model.gpu import Card
 
-_READINGS = 3  # that a sign must be seen in, if it has to last
 
-
-class Sign(NamedTuple):
+class Condition(NamedTuple):
     """Something that is amiss right now."""
 
     kind: Kind
@@ -18,8 +18,7 @@ class Sign(NamedTuple):
     severity: Severity
     cause: str | None
     gpus: tuple[Card, ...]
-    evidence: str
-    advice: str
+    evidence: Evidence
     job_id: str | None = None
     start: float | None = None  # where it is known to be earlier than the first sight
     must_last: float = 0
@@ -29,7 +28,7 @@ class Sign(NamedTuple):
 
 @dataclass
 class _Entry:
-    sign: Sign
+    condition: Condition
     start: float
     seen_at: float
     job_id: str | None
@@ -38,14 +37,14 @@ class _Entry:
     raised: float | None = None
 
     def finding(self, raised: float, end: float | None = None) -> Finding:
-        sign = self.sign
+        condition = self.condition
         return Finding(
-            sign.kind, sign.severity, sign.gpus, sign.gpus, self.start, raised,
-            sign.evidence, sign.advice, sign.cause, self.job_id, end=end,
+            condition.kind, condition.severity, condition.gpus, condition.gpus, self.start, raised,
+            condition.evidence, condition.cause, self.job_id, end=end,
         )  # fmt: skip
 
 
-class Register:
+class FindingTracker:
     def __init__(self, clear_after: float) -> None:
         self._clear_after = clear_after
         self._entries: dict[Hashable, _Entry] = {}
@@ -54,35 +53,35 @@ class Register:
     def findings(self) -> list[Finding]:
         return [e.finding(e.raised) for e in self._entries.values() if e.raised is not None]
 
-    def update(self, now: float, signs: Iterable[Sign]) -> list[Finding]:
-        """Takes every sign that there is now, and returns the findings that have ended."""
-        present = {(sign.kind, sign.subject): sign for sign in signs}
-        for key, sign in present.items():
-            self._see(key, sign, now)
+    def update(self, now: float, conditions: Iterable[Condition]) -> list[Finding]:
+        """Takes every condition that there is now, and returns the findings that have ended."""
+        present = {(condition.kind, condition.subject): condition for condition in conditions}
+        for key, condition in present.items():
+            self._see(key, condition, now)
         return self._expire(now, present)
 
-    def _see(self, key: Hashable, sign: Sign, now: float) -> None:
+    def _see(self, key: Hashable, condition: Condition, now: float) -> None:
         entry = self._entries.get(key)
         if entry is None:
-            start = now if sign.start is None else min(sign.start, now)
-            entry = self._entries[key] = _Entry(sign, start, now, sign.job_id)
-        entry.readings += sign.read_at != entry.sign.read_at
-        entry.sign, entry.seen_at = sign, now
-        lasted = now - entry.start >= sign.must_last and entry.readings >= _READINGS
-        if entry.raised is None and (lasted or not sign.must_last):
+            start = now if condition.start is None else min(condition.start, now)
+            entry = self._entries[key] = _Entry(condition, start, now, condition.job_id)
+        entry.readings += condition.read_at != entry.condition.read_at
+        entry.condition, entry.seen_at = condition, now
+        lasted = now - entry.start >= condition.must_last and entry.readings >= CONDITION_SAMPLES
+        if entry.raised is None and (lasted or not condition.must_last):
             entry.raised = now
 
     def _expire(self, now: float, present: Container[Hashable]) -> list[Finding]:
         ended = []
         for key, entry in [item for item in self._entries.items() if item[0] not in present]:
             entry.misses += 1
-            gone = not entry.sign.lingers or now - entry.seen_at >= self._clear_after
+            gone = not entry.condition.lingers or now - entry.seen_at >= self._clear_after
             if entry.raised is None:
                 if gone or entry.misses > entry.readings:
                     del self._entries[key]
             elif gone:
                 ended.append(
-                    entry.finding(entry.raised, entry.seen_at if entry.sign.lingers else now)
+                    entry.finding(entry.raised, entry.seen_at if entry.condition.lingers else now)
                 )
                 del self._entries[key]
         return ended

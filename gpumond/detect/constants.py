@@ -1,0 +1,98 @@
+"""Every number that the detector goes by, with its source. A site tunes those in `thresholds`.
+
+"Recorded" means tests/data: one H200 and one H100 that played each part of a job in turn.
+"""
+
+from gpumond.model.readings import MIB
+
+# Time, in seconds.
+BUCKET_SECONDS = 10  # five readings at the default interval
+YOUNG_SECONDS, YOUNG_BUCKET_SECONDS = 60, 2  # a job's first minute, so that brief jobs show too
+GAP_INTERVALS = 4  # a reading this many intervals late, and a bucket late, follows a gap
+LONGEST_INTERVAL = 600  # twice the longest that pacing stretches to
+LAPSE_SECONDS = 60  # a gap this long could hold a whole spell of work, so the history restarts
+RECENT_SECONDS, RECENT_SAMPLES = 60, 24  # the mean of 24 readings of a stall is good to 9 points
+LONG_SECONDS, LONG_SAMPLES = 600, 100  # holds two checkpoints of a job that loses much to them
+HISTORY_BUCKETS = 400  # holds the long window, also in a job's first minute
+SETTLED_SECONDS = 30  # longer than start-up bursts, and than two reads of the activity tier
+
+# Statistics.
+MIN_SAMPLES = 12  # fewer understate their own variance too much
+HINT_SIGMAS = 2  # enough for the time split, where an error costs one bucket
+PROOF_SIGMAS = 4  # a finding is tried every bucket for months, so chance must be remote
+COIN_VARIANCE = 0.5  # of two readings that are each 0 or 1 by chance; the prior for few readings
+
+# Utilization.
+IDLE = 0.02  # a display or a monitor causes this much
+RESTING = 0.1  # a rank that writes a checkpoint reads 3-8% in real logs
+BUSY = 0.85  # a waiting rank reads 96% or more as recorded; the rest allows for gaps in its work
+SPINNING = 0.9  # the least that a hung card is reported to read is a GB10's 96%
+UNBROKEN = 0.985  # a kernel that never ends reads 99 or 100%; work in cache read 98%
+EXACTLY_FULL = 0.995  # a hung all-reduce reads 100.0% as recorded, and a loop of them 99.2%
+STALL_GAP = 0.2  # a suspect this much less busy than its peers stalls, and does not work more
+
+# Memory.
+SILENT_MEMORY = 0.01  # one step of the gauge; copies from the host read 2-4% as recorded
+TELLING_MEMORY = 0.05  # less activity is too coarse to compare, in steps of 1%
+OTHER_WORK = 1.5  # ranks in step differ by under a third in memory activity, in real logs
+OFF_SHARE = 0.1  # of readings with no memory activity; 0 in recorded work, 20% up in waiting
+AGREEMENT = 0.2  # as recorded, waiting lowers power and memory activity alike to 12 points
+NO_CONTEXT_BYTES = 64 * MIB  # less than any CUDA context takes
+LOADED_BYTES = 1024 * MIB  # more than the driver's reserve, which old drivers count as used
+SAME_FOOTPRINT = 0.1  # data-parallel ranks hold the same memory to within 3%, in real logs
+OTHER_PROGRAM = 4  # pipeline stages hold up to twice as much as each other, unlike programs more
+
+# Power.
+FLAT = 0.1  # range over minimum; a spinning card's is 1%, or 8% where power is instantaneous
+FLAT_DEVIATION = 0.03  # over minutes; spinning is under 0.01 as recorded, light work 0.05 up
+SPIN_PREMIUM, SPIN_WATTS = 1.3, 12  # a hot H100 spins at 165 W and rests cold at 120; a T4 41, 29
+AWAKE = 0.7  # of the floor; an H100 with no context draws 0.6 of it, a sleeping GeForce less
+FAR_BELOW = 0.7  # of earlier work; a hung T4 draws 0.6 of what it works at, and an H100 0.2
+PEAK_SHARE = 0.75  # of the limit, which few jobs sustain more of
+OVERSHOOT = 1.25  # single readings of instantaneous power pass the limit by this much
+UNSEEN_WORK = 1.1  # energy over the readings of power; on a spinning H200 they agree to 0.1%
+# The lowest limit that each family ships with, for logs that name the card and give no limit.
+FAMILY_LIMITS = {"G?B[23]00": 1000, "G?H200": 600, "H[18]00": 350, "A[18]00|V100S?": 250, "T4": 70}
+LARGEST_LIMIT = 1200  # a GB200's
+
+
+def usual_floor(limit: float) -> float:
+    """A spinning card's draw, fitted to 26 W of 70, 90 of 400 and 132 of 700."""
+    return 1.35 * float(limit**0.7)
+
+
+def highest_floor(limit: float) -> float:
+    """More than this is work. Reported hangs: 41 W of 70, 120 of 250, 165 of 700."""
+    return max(min(15 + 0.5 * limit, 180), 0.3 * limit)
+
+
+# Traffic, in bytes a second. As recorded, each block of a waiting NCCL kernel reads 34 MiB/s over
+# PCIe, and sends 12 MiB/s of requests. NCCL uses 64 blocks at most.
+POLLING_IN, POLLING_OUT = 2500 * MIB, 1000 * MIB
+DATA_OUT, DATA_RATIO = 200 * MIB, 0.8  # data goes out about as fast as it comes in; requests 0.4
+ACTIVE_UNIT = 0.01  # tensor or DRAM activity; 0.000 in recorded hangs
+
+# Clocks, as a share of a peer's.
+SLOW_CLOCK = 0.7  # the normal power cap alone takes an H200 down to 0.76
+LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
+
+# Imbalance.
+LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
+EXCESS_SECONDS = 8  # lost beyond the threshold: 50% takes 40 s, 40% 80 s, and 35% 160 s
+TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time
+
+# Hang.
+HANG_SAMPLES = 8  # all fall into checkpoints that take 15% of the time once in 4 million tries
+ACQUAINTED_SAMPLES = 30  # readings minutes apart, in which recurring pauses would have shown
+MOST_HANG_SAMPLES = 150  # what the default `hang-after` has at the default interval
+STOP_SECONDS = 120  # ranks in step stop within a step of each other, and few steps take longer
+
+# Health.
+CONDITION_SAMPLES = 3  # readings that must show a condition which has to last
+SENSOR_SECONDS = 120  # outlasts one bad read of the slowest tier, and ECC scrubbing
+STRAY_SECONDS = 30  # two reads of the process list, so that a job's start and end are no strays
+THROTTLED_SECONDS = 60  # cards touch their thermal limit briefly under bursts
+LOWERED_LIMIT, AT_LIMIT = 0.9, 0.95  # a capped card holds its power within 5% of the limit
+HOT_CELSIUS = 83  # where most cards begin to slow down, for logs that give no reasons
+NARROW_PCIE = 0.25  # of the slot's lanes; half is common by design
+LINK_ERRORS, LINK_ERROR_RISES = 100, 3  # a healthy link corrects one now and then; not measured

@@ -1,0 +1,144 @@
+"""All that the detector remembers of one GPU."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+from math import inf
+from typing import Literal, NamedTuple
+
+from gpumond.detect import constants as c
+from gpumond.detect.baseline import Baseline
+from gpumond.detect.buckets import Columns, OpenBucket
+from gpumond.detect.history import History, Window
+from gpumond.model.gpu import Card, Gpu
+from gpumond.model.readings import CLOCK, LIMIT, MEMORY_USED
+from gpumond.model.split import Bucket, TimeSplit
+
+# What a GPU did in one bucket. `stuck` is a gauge that reads busy on an empty card. `unclear`
+# is spinning or very light work, and `moving` is what only traffic tells from spinning.
+Mode = Literal["idle", "stuck", "spinning", "moving", "unclear", "active", "unknown"]
+
+
+class Pause(NamedTuple):
+    """A time in which the GPU read busy and computed nothing."""
+
+    start: float
+    end: float
+
+
+class GpuState:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu  # as in the latest frame
+        self.card = gpu.card
+        self.most_values = 0  # in any one reading
+        self.job_ids: tuple[str, ...] = ()
+        self.open = OpenBucket()
+        self.bucket, self.columns = Bucket(gpu.card, TimeSplit()), Columns([], [], [])
+        self.history = History()
+        self.total = TimeSplit()
+        self.limit: float | None = None
+        self.make: Hashable = None  # equal for cards whose watts can be compared
+        self.memory_used: float | None = None
+        self.start_job()
+
+    def start_job(self) -> None:
+        self._splits: deque[TimeSplit] = deque()
+        self.recent_split = TimeSplit()
+        self.forget_program()
+        self._lose_sight()
+
+    def forget_program(self) -> None:
+        self.baseline = Baseline()
+        self.has_worked = False
+        self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
+        self.longest_pause_samples = 0
+
+    def _lose_sight(self) -> None:
+        self.mode: Mode = "unknown"
+        self.mode_since = self.unused_since = inf
+        self.mode_samples = 0
+        self.recent: Window | None = None
+        self.watts = 0.0  # in the last bucket
+        self._in_sight = False
+
+    @property
+    def rating(self) -> float:
+        """The power limit, or a guess at it."""
+        return self.limit or self.baseline.guess_limit(self.card.model)
+
+    @property
+    def floor(self) -> float:
+        """What it draws when it does no work."""
+        rest = self.baseline.rest
+        return rest if rest < inf else c.usual_floor(self.rating)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.memory_used is not None and self.memory_used < c.LOADED_BYTES
+
+    @property
+    def is_unused(self) -> bool:
+        return self.unused_since < inf
+
+    @property
+    def mode_seconds(self) -> float:
+        return self.history.edges[-1] - self.mode_since
+
+    def close_bucket(self, now: float) -> None:
+        readable = self.gpu.read_at is not None
+        self.bucket, self.columns = self.open.close(self.card, self.job_ids, now, readable)
+        if not readable or now - self.open.read_at > self.open.longest_interval + c.LAPSE_SECONDS:
+            self._lose_sight()
+            self.columns = Columns([], [], [])
+        elif self.bucket.readings:
+            if self.columns.busy and self.bucket.split.unknown >= c.LAPSE_SECONDS:
+                self._lose_sight()
+            latest = self.bucket.readings[-1]
+            self.limit = latest.get(LIMIT) or self.limit
+            self.memory_used = latest.get(MEMORY_USED)
+            self.make = self.card.model or (self.limit, latest.get("memory_clock_hertz"))
+            watts = self.columns.watts
+            self.watts = sum(watts) / len(watts) if watts else 0
+
+    def record(self, mode: Mode) -> None:
+        """Adds the bucket that was just closed to the history."""
+        bucket, end = self.bucket, self.bucket.times[-1]
+        if not self._in_sight:
+            self._in_sight = True
+            self.history.restart(end - max(sum(bucket.spans), 0.001))
+        start = self.history.edges[-1]
+        self.history.append(end, self.columns, bucket.readings[-1].get(CLOCK), mode == "spinning")
+        self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
+        if mode in ("spinning", "moving"):
+            going_on = self.pauses and self.pauses[-1].end == start
+            self.pauses.append(Pause(self.pauses.pop().start if going_on else start, end))
+        if mode != self.mode:
+            if self.mode == "spinning":
+                self.longest_pause_samples = max(self.longest_pause_samples, self.mode_samples)
+            self.mode, self.mode_since, self.mode_samples = mode, start, 0
+            self.unused_since = min(self.unused_since, start) if mode in ("idle", "stuck") else inf
+        self.mode_samples += len(bucket.readings)
+        self.has_worked |= mode == "active"
+
+    def settle(self, waiting_share: float | None) -> None:
+        """Completes the bucket with the share of its busy time that waited, if that is known."""
+        split = self.bucket.split
+        if waiting_share != 0:
+            unknown = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
+            split = unknown if waiting_share is None else split.with_waiting(waiting_share)
+            self.bucket = self.bucket._replace(split=split)
+        self.total = self.total.plus(split)
+        splits = self._splits
+        if split.total:
+            splits.append(split)
+            while sum(map(sum, splits)) - splits[0].total >= c.RECENT_SECONDS:
+                splits.popleft()
+            self.recent_split = TimeSplit(*map(sum, zip(*splits, strict=True)))
+
+    def longest_pause(self, start: float, end: float = inf) -> float:
+        """Its seconds within that time, with the buckets in which it began and ended."""
+        longest = max([min(p.end, end) - max(p.start, start) for p in self.pauses], default=0)
+        return longest + 2 * c.BUCKET_SECONDS if longest > 0 else 0
+
+
+def cards(gpus: Iterable[GpuState]) -> tuple[Card, ...]:
+    return tuple(sorted({gpu.card for gpu in gpus}, key=lambda card: card.index))

@@ -1,0 +1,125 @@
+"""What a GPU did in one bucket, by its own readings and the floor that its job has shown."""
+
+from collections.abc import Sequence
+from math import inf
+
+from gpumond.detect import constants as c
+from gpumond.detect.baseline import family_limit
+from gpumond.detect.gpu_state import GpuState, Mode
+from gpumond.model.gpu import Values
+from gpumond.model.readings import CONTEXT_BYTES, MEAN_POWER, MEMORY_USED, NVLINK_RATES
+
+
+def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
+    """`resting` are the GPUs of its job that are at rest in this bucket."""
+    busy, watts, memory = gpu.columns
+    values = gpu.bucket.readings[-1]
+    if not busy:
+        return _of_instances(gpu)
+    level = sum(busy) / len(busy)
+    if level <= c.IDLE:
+        video = (values.get(f"{unit}_utilization_ratio", 0) for unit in ("encoder", "decoder"))
+        return "active" if max(video) > c.IDLE else "idle"
+    if level < c.SPINNING or not watts or sum(memory) > c.SILENT_MEMORY * len(memory):
+        return "active"
+    shown = _is_shown_by(resting, gpu)
+    if not shown and max(watts) > _most_spin_watts(gpu):
+        return "active"
+    if values.get(MEMORY_USED, inf) < c.NO_CONTEXT_BYTES and not gpu.gpu.processes:
+        return "stuck"
+    if any(map(_moves_data, gpu.bucket.readings)) or _worked_between_readings(gpu):
+        return "moving"
+    return "spinning" if _only_spins(gpu, level, shown) else "unclear"
+
+
+def is_at_rest(gpu: GpuState) -> bool:
+    """Short bursts of work can fall between readings of utilization, but they show in power."""
+    busy, watts, _ = gpu.columns
+    return bool(busy and watts) and sum(busy) <= c.RESTING * len(busy) and _is_flat(watts)
+
+
+def shows_floor(gpu: GpuState) -> bool:
+    """For a GPU at rest. With no context, or asleep, a card draws far less than its floor."""
+    loaded = (gpu.memory_used or 0) >= CONTEXT_BYTES
+    return loaded and c.AWAKE * c.usual_floor(gpu.rating) <= gpu.watts <= _most_spin_watts(gpu)
+
+
+def _spin_watts(rest: float) -> float:
+    return c.SPIN_PREMIUM * rest + c.SPIN_WATTS
+
+
+def _most_spin_watts(gpu: GpuState) -> float:
+    known = gpu.limit or family_limit(gpu.card.model) or _has_fallen(gpu)
+    by_table = c.highest_floor(gpu.rating if known else c.LARGEST_LIMIT)
+    # Silent memory is evidence enough. Without it, light work must not pass for spinning.
+    return by_table if gpu.columns.memory else min(by_table, _spin_watts(gpu.baseline.rest))
+
+
+def _has_fallen(gpu: GpuState) -> bool:
+    return gpu.watts <= c.FAR_BELOW * gpu.baseline.ceiling
+
+
+def _is_shown_by(resting: Sequence[GpuState], gpu: GpuState) -> bool:
+    """A peer at rest shows the floor, unless it has finished and this GPU goes on as before."""
+    return any(
+        peer.make == gpu.make
+        and max(gpu.columns.watts) <= _spin_watts(peer.watts)
+        and peer.watts <= c.highest_floor(gpu.limit or c.LARGEST_LIMIT)
+        and (not peer.has_worked or _has_fallen(gpu))
+        for peer in resting
+    )
+
+
+def _only_spins(gpu: GpuState, level: float, shown: bool) -> bool:
+    """For a busy GPU on low power. Copies and loops of small collectives look almost the same."""
+    _, watts, memory = gpu.columns
+    if not (memory or gpu.mode == "spinning" or _is_flat(watts)):
+        return False
+    if not (shown or _has_fallen(gpu)):
+        rated = bool(gpu.limit or family_limit(gpu.card.model))
+        return rated and level >= c.EXACTLY_FULL and bool(memory) and not any(memory)
+    if level >= c.UNBROKEN:
+        return True
+    # Kernels seem to end, so the power must be that of no work at all, and stay there.
+    before = gpu.history.last(0, c.HANG_SAMPLES)
+    steady = before and before.watts_variance <= (c.FLAT_DEVIATION * before.watts) ** 2
+    return bool(steady) and _is_flat(watts) and gpu.watts <= (1 + c.FLAT) * gpu.floor
+
+
+def _is_flat(watts: Sequence[float]) -> bool:
+    return max(watts) <= (1 + c.FLAT) * min(watts)
+
+
+def _moves_data(values: Values) -> bool:
+    """Whether there is more traffic than a waiting kernel makes by polling."""
+    out = values.get("pcie_transmit_bytes_per_second", 0)
+    inward = values.get("pcie_receive_bytes_per_second", 0)
+    return (
+        out > c.POLLING_OUT
+        or inward > c.POLLING_IN
+        or out > max(c.DATA_OUT, c.DATA_RATIO * inward)
+        or min(values.get(name, 0) for name in NVLINK_RATES) > c.POLLING_OUT
+        or max(values.get(name, 0) for name in NVLINK_RATES) > c.POLLING_IN
+        or values.get("tensor_activity_ratio", 0) > c.ACTIVE_UNIT
+        or values.get("dram_activity_ratio", 0) > c.ACTIVE_UNIT
+    )
+
+
+def _worked_between_readings(gpu: GpuState) -> bool:
+    readings = gpu.bucket.readings
+    return len(readings) == 1 and readings[0].get(MEAN_POWER, 0) > c.UNSEEN_WORK * gpu.watts
+
+
+def instance_activity(values: Values) -> float | None:
+    """How busy a MIG instance is. One that holds no context cannot be."""
+    activity = values.get("graphics_activity_ratio", values.get("sm_activity_ratio"))
+    if activity is None and values.get(MEMORY_USED, inf) < c.NO_CONTEXT_BYTES:
+        return 0
+    return activity
+
+
+def _of_instances(gpu: GpuState) -> Mode:
+    levels = [instance_activity(instance.values) for instance in gpu.gpu.instances]
+    if any(level and level > c.IDLE for level in levels):
+        return "active"
+    return "idle" if levels and None not in levels else "unknown"

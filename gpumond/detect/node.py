@@ -1,0 +1,42 @@
+"""A node's GPUs, each in the group of its job."""
+
+from collections.abc import Hashable
+
+from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.group import Group
+from gpumond.detect.thresholds import Thresholds
+from gpumond.model.job import Allocation
+
+
+class Node:
+    def __init__(self, thresholds: Thresholds) -> None:
+        self.gpus: dict[str, GpuState] = {}  # by Card.key
+        self.groups: dict[Hashable, Group] = {}
+        self.allocation = Allocation()
+        self._thresholds = thresholds
+        self._running: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
+
+    def regroup(self, since: float) -> list[Group]:
+        """New jobs began after `since`. Returns the groups that are no more."""
+        holders = self.allocation.holders_by_gpu()
+        before, self.groups = self.groups, {}
+        ran, self._running = self._running, {}
+        for key, gpu in sorted(self.gpus.items(), key=lambda item: item[1].card.index):
+            jobs = holders.get(key, [])
+            running = [job for job in jobs if not job.suspended]
+            names = self._running[key] = tuple((job.id, job.run) for job in running)
+            gpu.job_ids = tuple(job.id for job in jobs)
+            if key in ran and names != ran[key]:
+                gpu.start_job()
+                gpu.open.skip_to(since)
+            job = running[0] if len(running) == 1 else None
+            whole = job is not None and (key, None) in job.holds
+            name = names[0] if whole else (key, names, bool(jobs))
+            if name not in self.groups:
+                job_id, shared = (job.id or None) if job else None, bool(jobs) and not whole
+                self.groups[name] = before.pop(name, None) or Group(
+                    job_id, shared, self._thresholds
+                )
+                self.groups[name].gpus = []
+            self.groups[name].gpus.append(gpu)
+        return list(before.values())

@@ -1,0 +1,65 @@
+"""How much of each GPU's busy time was waiting.
+
+Evidence needs a minute of readings. The work found in that minute is then shared out among its
+buckets by their power, so that a pause or a stall is counted where it happened.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from gpumond.detect import constants as c
+from gpumond.detect.baseline import work_ratio
+from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.peers import Holdup, Rank, least_work, usual_work_ratio
+
+
+def recent_waiting(
+    ranks: Sequence[Rank], holdup: Holdup | None, fallen: Mapping[GpuState, float], least: float
+) -> dict[GpuState, float]:
+    """The share of the recent time that GPUs waited, for those that did."""
+    # One GPU that does less may have turned to lighter work. Several at once wait together.
+    together = len(fallen) > 1
+    waiting = dict(holdup.waiters) if holdup else {}
+    for rank in ranks:
+        gpu, window = rank
+        if window.busy < c.BUSY or gpu in waiting or (holdup and gpu in holdup.suspects):
+            continue
+        share = fallen.get(gpu, 0) if together and gpu.baseline.usual.memory else 0
+        if (share := share or _memory_off_share(rank)) >= least:
+            waiting[gpu] = share
+    return waiting
+
+
+def fallen_share(rank: Rank) -> float:
+    """The share of its time that a GPU waits, if waiting is why it does less than it used to."""
+    gpu, window = rank
+    usual = gpu.baseline.usual
+    if window.busy < c.BUSY or (by_power := usual_work_ratio(rank)) is None:
+        return 0
+    if (window.clock or 0) < c.LOWER_CLOCK * usual.clock:
+        return 0
+    if window.memory is not None and usual.memory >= c.TELLING_MEMORY:
+        # Waiting lowers both alike. Other work seldom does.
+        by_memory = window.memory / usual.memory * usual.busy / window.busy
+        if abs(by_memory - by_power) > c.AGREEMENT:
+            return 0
+    return window.busy * (1 - by_power)
+
+
+def _memory_off_share(rank: Rank) -> float:
+    """Memory that is on and off while the GPU reads busy throughout: the share that it is off."""
+    window = rank.window
+    if window.memory_off < c.OFF_SHARE or not window.memory or window.memory <= c.SILENT_MEMORY:
+        return 0
+    worked = window.memory**2 / (window.memory_variance + window.memory**2)
+    return window.busy - max(worked, least_work(rank) if rank.gpu.limit else 0)
+
+
+def bucket_waiting_share(gpu: GpuState, recent_share: float) -> float:
+    """Of the busy time in the last bucket."""
+    if gpu.mode == "spinning":
+        return 1
+    window, split = gpu.recent, gpu.bucket.split
+    if not recent_share or not window or not split.busy:
+        return 0
+    worked = (window.busy - recent_share) * work_ratio(gpu.watts, window.watts, gpu.floor)
+    return min(1, max(0, 1 - worked * split.observed / split.busy))

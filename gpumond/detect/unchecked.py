@@ -1,0 +1,61 @@
+"""What the readings of a job leave open, so that silence never passes for "all is well"."""
+
+from collections.abc import Iterator
+
+from gpumond.detect import constants as c
+from gpumond.detect.gpu_state import GpuState, cards
+from gpumond.detect.group import Group
+from gpumond.detect.hang import find_standstill
+from gpumond.model.finding import Reason, State, Unchecked
+
+
+def state(gpu: GpuState, threshold: float) -> State:
+    """A label for the moment. The time split has the figures."""
+    if gpu.mode == "spinning":
+        return "waiting"
+    if gpu.is_unused:
+        return "idle"
+    if gpu.mode in ("unknown", "unclear"):
+        return "unknown"
+    recent, last = gpu.recent_split, gpu.bucket.split
+    waits = recent.waiting >= threshold * recent.observed and (last.waiting or not last.observed)
+    return "waiting" if recent.waiting and waits else "working"
+
+
+def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
+    found: dict[Reason, list[GpuState]] = {}
+    standstill = None if group.shared else find_standstill(group.members)
+    if standstill and not group.hang.finding:
+        seconds = standstill.spinning[0].history.edges[-1] - standstill.start
+        yield Unchecked("spinning", cards(standstill.spinning), seconds)
+    explained = standstill or group.hang.finding or group.imbalance.finding
+    for gpu in group.gpus:
+        reason = _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold))
+        if reason:
+            found.setdefault(reason, []).append(gpu)
+    yield from (Unchecked(reason, cards(gpus)) for reason, gpus in found.items())
+
+
+def _lacks(gpu: GpuState, group: Group) -> Reason | None:
+    if gpu.gpu.read_at is None:
+        return "unread"
+    if gpu.is_unused:
+        return None
+    if group.shared and not gpu.gpu.instances:
+        return "shared"
+    if gpu.recent is None:
+        return "no_power" if gpu.recent_split.observed or gpu.columns.busy else "no_utilization"
+    return "few_readings" if gpu.recent.samples < c.MIN_SAMPLES else None
+
+
+def _doubt(gpu: GpuState, group: Group, threshold: float) -> Reason | None:
+    if gpu.mode == "unclear":
+        return "spin_or_work"
+    if gpu.recent_split.waiting and state(gpu, threshold) == "waiting":
+        return "no_suspect"
+    window = gpu.recent
+    if not window or window.busy < c.BUSY or gpu.recent_split.waiting:
+        return None
+    if group.fallen.get(gpu, 0) >= threshold:
+        return "waiting_or_lighter"
+    return "stall_or_cap" if group.stalls_beside(gpu, threshold) else None

@@ -1,0 +1,101 @@
+"""What findings rest on, as data. `gpumond.wording` puts it into sentences."""
+
+from typing import NamedTuple
+
+from gpumond.model.gpu import Card, Fault
+
+
+class Load(NamedTuple):
+    """Mean readings of some GPUs."""
+
+    utilization: float
+    watts: float
+    memory_activity: float | None = None
+    clock_hertz: float | None = None
+
+
+class Imbalance(NamedTuple):
+    seconds: float
+    waiters: Load
+    suspects: Load
+
+
+class Standstill(NamedTuple):
+    seconds: float
+    spinning: tuple[Card, ...]
+    resting: tuple[Card, ...]
+    unreadable: tuple[Card, ...]
+    load: Load  # of those that spin
+    peak_watts: float  # of their earlier work
+    blind_seconds: float | None  # between readings, if work could hide there
+
+
+class Unused(NamedTuple):
+    seconds: float
+    gpus_held: int
+    memory_bytes: float | None  # where a program is loaded
+    mig: bool
+
+
+class StrayProcess(NamedTuple):
+    pid: int
+    name: str = ""
+    user: str = ""
+
+
+class Strays(NamedTuple):
+    processes: tuple[StrayProcess, ...]
+
+
+class Slowdown(NamedTuple):
+    clock_hertz: float | None
+    peer_clock_hertz: float | None
+    celsius: float | None
+    watts: float | None
+    limit_watts: float | None
+    full_limit_watts: float
+
+
+class LinkEnd(NamedTuple):
+    card: Card
+    links: tuple[int, ...]  # those at fault
+    up: int = 0
+    expected: int = 0
+    errors: float = 0
+    seconds: float = 0  # in which the errors were counted
+
+
+class LinkFault(NamedTuple):
+    ends: tuple[LinkEnd, ...]
+
+
+class XidCount(NamedTuple):
+    code: int
+    times: int
+
+
+class FaultReading(NamedTuple):
+    name: str
+    value: float
+
+
+class Unreadable(NamedTuple):
+    fault: Fault
+
+
+class BadReadings(NamedTuple):
+    names: tuple[str, ...]
+
+
+Evidence = (
+    Imbalance
+    | Standstill
+    | Unused
+    | Strays
+    | Slowdown
+    | LinkFault
+    | XidCount
+    | FaultReading
+    | Unreadable
+    | BadReadings
+)

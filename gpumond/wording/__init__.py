@@ -1,0 +1,1 @@
+"""Findings and open questions in words. All views take their sentences from here."""

@@ -1,0 +1,154 @@
+"""A finding's evidence as sentences."""
+
+from collections.abc import Iterable
+
+from gpumond.model import evidence as e
+from gpumond.model.finding import Finding
+from gpumond.model.gpu import Card
+from gpumond.model.xids import explain
+from gpumond.wording.text import agree, gpu_names, printable, ranges, size, span
+
+_SHOWN_PROCESSES = 3
+_FAULT_READINGS = {
+    "ecc_uncorrected_errors_total": "has had uncorrectable ECC errors since the driver was loaded: "
+    "{:.0f}",
+    "row_remap_failed": "has failed to remap a bad memory row",
+    "row_remap_pending": "has a bad memory row that stays in use until it is reset",
+    "page_retirement_pending": "has a bad memory page that stays in use until the driver is "
+    "reloaded",
+    "recovery_action": "needs recovery, says the driver (action {:.0f})",
+}
+_SLOWDOWNS: dict[str | None, str] = {
+    "thermal": "is slowed by heat",
+    "power_brake": "is slowed by the power brake",
+    "hardware_slowdown": "is slowed by its hardware protection",
+    "lowered_cap": "is held at a lowered power limit",
+    "low_clock": "runs far slower than its peers",
+}
+_CALLS = {"hung": "hang", "crashed": "crash"}
+
+
+def names(cards: Iterable[Card]) -> str:
+    return gpu_names(card.index for card in cards)
+
+
+def describe(finding: Finding) -> str:
+    match evidence := finding.evidence:
+        case e.Imbalance():
+            return _imbalance(finding, evidence)
+        case e.Standstill():
+            return _standstill(evidence)
+        case e.Unused():
+            return _unused(finding, evidence)
+        case e.Strays():
+            return _strays(finding, evidence)
+        case e.Slowdown():
+            return _slowdown(finding, evidence)
+        case e.LinkFault():
+            return " ".join(_link_end(finding.cause, end) for end in evidence.ends)
+        case _:
+            return _fault(finding, evidence)
+
+
+def _fault(
+    finding: Finding, evidence: e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings
+) -> str:
+    gpu = names(finding.gpus)
+    match evidence:
+        case e.XidCount(code, times):
+            often = f" {times} times" if times > 1 else ""
+            return f"{gpu} reported XID {code}{often}: {explain(code).meaning}."
+        case e.FaultReading(name, value):
+            return f"{gpu} {_FAULT_READINGS[name].format(value)}."
+        case e.Unreadable("lost"):
+            return f"The driver has lost {gpu}."
+        case e.Unreadable():
+            return f"Calls to the driver for {gpu} {_CALLS.get(evidence.fault, 'fail')}."
+        case e.BadReadings() if finding.cause == "stuck_gauge":
+            return f"{gpu} reads busy with no process and no memory in use."
+        case e.BadReadings():
+            return f"{gpu} keeps giving values that cannot be true for {', '.join(evidence.names)}."
+
+
+def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
+    def load(cards: Iterable[Card], load: e.Load) -> str:
+        text = f"{names(cards)} read {load.utilization:.0%} busy at {load.watts:.0f} W"
+        if finding.cause == "slowed" and load.clock_hertz:
+            text += f" and {load.clock_hertz / 1e6:.0f} MHz"
+        if load.memory_activity is not None:
+            text += f" with {load.memory_activity:.0%} memory activity"
+        return text
+
+    waiters = [card for card in finding.gpus if card not in finding.suspects]
+    percent = 5 * round(20 * (finding.waiting_ratio or 0))
+    return (
+        f"{names(waiters)} {agree(waiters, 'wait')} about {percent}% of the time for "
+        f"{names(finding.suspects)}{', in recurring pauses' * (finding.cause == 'pauses')}. "
+        f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
+        f"and {load(finding.suspects, evidence.suspects)}."
+    )
+
+
+def _standstill(evidence: e.Standstill) -> str:
+    spinning, resting, load = evidence.spinning, evidence.resting, evidence.load
+    text = (
+        f"No work for {span(evidence.seconds)}: {names(spinning)} {agree(spinning, 'read')} "
+        f"{load.utilization:.0%} busy at {load.watts:.0f} W"
+    )
+    if load.memory_activity is not None:
+        text += " with no memory traffic"
+    if evidence.peak_watts > load.watts:
+        text += f", after working at {evidence.peak_watts:.0f} W"
+    if resting:
+        text += f"; {names(resting)} {agree(resting, 'read')} idle"
+    if evidence.unreadable:
+        text += f"; {names(evidence.unreadable)} cannot be read"
+    if blind := evidence.blind_seconds:
+        text += f". Work that fits between readings, {span(blind)} apart, would not show"
+    return f"{text}."
+
+
+def _unused(finding: Finding, evidence: e.Unused) -> str:
+    memory = evidence.memory_bytes
+    return (
+        f"The job has not used {'a MIG instance of ' * evidence.mig}{names(finding.gpus)} for "
+        f"{span(evidence.seconds)}, {len(finding.gpus)} of the {evidence.gpus_held} that it holds "
+        f"here{f', with {size(memory)} of memory in use' if memory else ''}."
+    )
+
+
+def _strays(finding: Finding, evidence: e.Strays) -> str:
+    who = ", ".join(
+        printable(f"{name} (pid {pid}, user {user})") if name or user else f"pid {pid}"
+        for pid, name, user in evidence.processes[:_SHOWN_PROCESSES]
+    )
+    if (more := len(evidence.processes) - _SHOWN_PROCESSES) > 0:
+        who += f" and {more} more"
+    job = f"job {printable(finding.job_id or '')}, which does not hold it"
+    whose = job if finding.cause == "wrong_gpu" else "no running job"
+    return f"{names(finding.gpus)} is used by {who}, of {whose}."
+
+
+def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:
+    clock, peers, celsius, watts, limit, full_limit = evidence
+    facts = []
+    if clock:
+        beside = f" beside its peers' {peers / 1e6:.0f}" if peers else ""
+        facts.append(f"{clock / 1e6:.0f} MHz{beside}")
+    if celsius is not None:
+        facts.append(f"{celsius:.0f} C")
+    if watts:
+        facts.append(f"{watts:.0f} W" + (f" of {limit:.0f}" if limit else ""))
+    if finding.cause == "lowered_cap":
+        facts.append(f"where such a card has {full_limit:.0f} W")
+    what = _SLOWDOWNS[finding.cause]
+    return f"{names(finding.gpus)} {what}{': ' if facts else ''}{', '.join(facts)}."
+
+
+def _link_end(cause: str | None, end: e.LinkEnd) -> str:
+    gpu, links = names([end.card]), f"NVLink{'s' * (len(end.links) > 1)} {ranges(end.links)}"
+    if cause == "link_down":
+        return f"{gpu} has lost {links}, and has {end.up} up."
+    if cause == "link_missing":
+        return f"{gpu} has {end.up} NVLinks up, where its peers have {end.expected}."
+    return f"{gpu} has counted {end.errors:.0f} errors on {links} within {span(end.seconds)}."

@@ -1,0 +1,27 @@
+"""A finding as JSON, which every view of it is drawn from."""
+
+from typing import Any
+
+from gpumond.model.finding import Finding
+from gpumond.wording.evidence import describe
+from gpumond.wording.next_steps import next_step
+
+
+def finding_json(finding: Finding, node: str | None, clock_offset: float = 0) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "cause": finding.cause,
+        "node": node,
+        "job_id": finding.job_id,
+        "gpus": [card.index for card in finding.gpus],
+        "suspects": [card.index for card in finding.suspects],
+        "gpu_uuids": [card.uuid for card in finding.gpus],
+        "suspect_uuids": [card.uuid for card in finding.suspects],
+        "start": finding.start + clock_offset,
+        "raised": finding.raised + clock_offset,
+        "end": None if finding.end is None else finding.end + clock_offset,
+        "waiting_ratio": finding.waiting_ratio,
+        "evidence": describe(finding),
+        "advice": next_step(finding),
+    }

@@ -1,0 +1,84 @@
+"""What to do about a finding."""
+
+from gpumond.model import evidence as e
+from gpumond.model.finding import Finding
+from gpumond.model.xids import explain
+from gpumond.wording.evidence import names
+
+_LINK_DOWN = (
+    "Collectives over it are slow or fail. See `gpumond nvlink -s -e` and Fabric Manager's log, "
+    "then drain the node and reset the GPU; if the link stays down, have it reseated."
+)
+_BY_CAUSE: dict[str | None, str] = {
+    "host_stall": "Look at the host side of the rank on {suspects}: data loading, logging, "
+    "checkpoints and CPU binding. line_profiler on the training loop shows which line takes the "
+    "time.",
+    "more_work": "Check how batches, sequence lengths or layers are divided, since there is more "
+    "to do on {suspects}. Nsight Systems or the PyTorch profiler shows which kernels differ.",
+    "slowed": "Check the cooling, power limit and clocks of {suspects}: "
+    "`nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE`. The job's own layout may be fine.",
+    "link": "Check the links of {suspects} with `gpumond nvlink -s -e` and the PCIe width, and "
+    "compare the job's speed on other GPUs.",
+    "pauses": "These look like checkpoints or evaluation on {suspects} alone. Make them rarer, "
+    "write checkpoints asynchronously or in shards, and spread evaluation over all ranks.",
+    "wrong_gpu": "See whether the job overrides CUDA_VISIBLE_DEVICES. ConstrainDevices=yes in "
+    "cgroup.conf keeps every job to its own GPUs.",
+    "no_job": "It was left by a job that has ended, or started outside Slurm. Ask its user, "
+    "then end it; pam_slurm_adopt keeps logins inside their jobs.",
+    "thermal": "Check its fans, airflow or coolant, and the inlet air.",
+    "power_brake": "Check the node's power supplies, and the BMC's event log.",
+    "hardware_slowdown": "Check its cooling and power cables, and the BMC's event log.",
+    "lowered_cap": "If that is not meant, restore the limit with `nvidia-smi -pl`, and check the "
+    "BMC's cap.",
+    "low_clock": "See `nvidia-smi -q -d PERFORMANCE,CLOCK` for locked clocks, and check its "
+    "cooling.",
+    "link_down": _LINK_DOWN,
+    "link_missing": _LINK_DOWN,
+    "link_errors": "Retries slow every collective. Watch `gpumond nvlink -e`; if the counts keep "
+    "rising after a reset, have the link inspected.",
+    "lost": "Look for XID 79 in the kernel log. Drain and reboot the node.",
+    "unanswering": "Look for XIDs in the kernel log. If it does not come back, drain and reboot.",
+    "stuck_gauge": "This is the gauge, not a job: it can stick when a process is killed in "
+    "mid-kernel. The next CUDA context usually clears it; otherwise reset the GPU.",
+    "impossible_value": "They are left out of every finding. Compare with nvidia-smi; a reset or "
+    "a newer driver may cure it.",
+}
+_BY_READING = {
+    "ecc_uncorrected_errors_total": "Distrust the job that met them. Reset the GPU when it is "
+    "next free.",
+    "row_remap_failed": "Drain the node and ask the vendor for a replacement.",
+    "row_remap_pending": "Reset the GPU when it is next free.",
+    "page_retirement_pending": "Reboot the node when it is next free.",
+    "recovery_action": "Drain the node, run `gpumond pause`, and reset the GPU with "
+    "`nvidia-smi -r`. Action 2 calls for a reboot instead.",
+}
+_HANG = (
+    "Take a stack of {whom} with `py-spy dump`, and rerun with NCCL_DEBUG=INFO for NCCL's debug "
+    "log. A checkpoint that takes this long looks the same, so see whether files are growing."
+)
+_LOADED = (
+    "A process is loaded and runs nothing. See whether it has finished, waits for input or is "
+    "stuck on the host (`py-spy dump`), and end it if it is done."
+)
+_UNUSED = (
+    "Ask for fewer GPUs, or check that the launcher starts a process on each "
+    "(--nproc-per-node, CUDA_VISIBLE_DEVICES). Do long CPU stages in a job of their own."
+)
+
+
+def next_step(finding: Finding) -> str:
+    suspects = names(finding.suspects)
+    match evidence := finding.evidence:
+        case e.Standstill() if finding.suspects:
+            return _HANG.format(whom=f"the rank on {suspects}")
+        case e.Standstill():
+            return "No GPU here stands out: it may be another node's. " + _HANG.format(
+                whom="each rank"
+            )
+        case e.Unused():
+            return _LOADED if evidence.memory_bytes else _UNUSED
+        case e.XidCount():
+            return explain(evidence.code).action
+        case e.FaultReading():
+            return _BY_READING[evidence.name]
+    return _BY_CAUSE[finding.cause].format(suspects=suspects)

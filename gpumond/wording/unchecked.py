@@ -1,0 +1,41 @@
+"""What could not be judged, and how to change that, in one sentence each."""
+
+from gpumond.model.finding import Reason, Unchecked
+from gpumond.wording.evidence import names
+from gpumond.wording.text import printable, span
+
+_SENTENCES: dict[Reason, str] = {
+    "no_daemon": "No daemon runs, and one look cannot show waiting, hangs, idle allocations or "
+    "XIDs: start `gpumond run`, or run the program under `gpumond profile`.",
+    "paused": "Nothing is judged while gpumond is paused: `gpumond resume` ends that.",
+    "no_driver": "Nothing is judged while the driver gives no readings: `gpumond doctor` says why.",
+    "unread": "{gpus} cannot be judged without readings: `gpumond check` says why there are none.",
+    "gaps": "Nothing is known of {gpus} for {time}, in which there were no readings: look for a "
+    "fault of the GPU, or for a logger that was stopped.",
+    "few_readings": "There are too few readings of {gpus} to tell work from waiting: watch for "
+    "longer, or read more often.",
+    "no_utilization": "{gpus} gave no utilization, as under MIG, so work cannot be told from "
+    "waiting: use a whole GPU to find out.",
+    "no_power": "{gpus} gave no power, so work cannot be told from waiting: log power.draw too.",
+    "shared": "Jobs share {gpus}, so the readings show no one job's waiting or hang: use a whole "
+    "GPU to find out.",
+    "spinning": "{gpus} only spun for {time}, which a checkpoint and a hang both do: it is a hang "
+    "once it outlasts --detect.hang-after, and `py-spy dump` shows where the ranks are.",
+    "spin_or_work": "{gpus} read busy on little power, which may be a hang or very light work: "
+    "memory activity (utilization.memory), the power limit (--power-limit) and the daemon's "
+    "readings of traffic help to tell, and `py-spy dump` settles it.",
+    "no_suspect": "{gpus} waited, and no GPU here is proven to be the cause: it may be on another "
+    "node, or the ranks take turns; watch for longer, or give `gpumond report` all nodes' files.",
+    "waiting_or_lighter": "{gpus} read as busy as before on far less power, which may be waiting "
+    "for another node or lighter work: log utilization.memory, and give `gpumond report` all "
+    "nodes' files.",
+    "stall_or_cap": "{gpus} read far busier than a peer on the same power, which may be a stall or "
+    "pipeline stages at their power cap: --power-limit tells them apart.",
+    "check_failed": "A check failed, so its findings are missing ({detail}): please report this "
+    "as a bug in gpumond.",
+}
+
+
+def sentence(unchecked: Unchecked) -> str:
+    reason, gpus, seconds, detail = unchecked
+    return _SENTENCES[reason].format(gpus=names(gpus), time=span(seconds), detail=printable(detail))
