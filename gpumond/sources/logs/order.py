@@ -1,8 +1,8 @@
 """Numbers the GPUs of a log that has no index, by the order of its rows."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, groupby, islice, pairwise
 from statistics import fmean, median
@@ -29,14 +29,32 @@ def numbered(
             f"no column tells the GPUs apart; the rows are taken as {count} "
             f"GPU{'s in turn' if count > 1 else ''} (--gpus sets the number)"
         )
-    # After a lost row, the pause between two sweeps puts the count right again.
-    pause, time_of = _pause(gaps, count), times()
-    place, last_block, last_time = -1, 0, math.nan
-    for number, block, stamp, card, *rest in chain(sample, rows):
-        time = time_of(stamp) if pause < math.inf else math.nan
-        place = 0 if block != last_block or abs(time - last_time) > pause else (place + 1) % count
-        last_block, last_time = block, time
+    marked = _marked(chain(sample, rows), _pause(gaps, count), times())
+    ahead = deque(islice(marked, 2 * count))
+    place, last_block = 0, 0
+    while ahead:
+        (number, block, stamp, card, *rest), paused = ahead.popleft()
+        ahead.extend(islice(marked, 1))
+        # A pause in mid-sweep is nvidia-smi stalling, or the end of a sweep that lost a row.
+        if block != last_block or (paused and place and not _completes(ahead, place, count)):
+            place = 0
         yield number, block, stamp, _card(card, place), *rest  # type: ignore[misc]
+        place, last_block = (place + 1) % count, block
+
+
+def _marked(rows: Iterator[Row], pause: float, time_of: Times) -> Iterator[tuple[Row, bool]]:
+    """Each row, and whether a pause or a header comes before it."""
+    last_block, last_time = 0, math.nan
+    for row in rows:
+        time = time_of(row[2]) if pause < math.inf else math.nan
+        yield row, row[1] != last_block or abs(time - last_time) > pause
+        last_block, last_time = row[1], time
+
+
+def _completes(ahead: Collection[tuple[Row, bool]], place: int, count: int) -> bool:
+    """Whether, counting on from `place`, the rows ahead next pause just where a sweep ends."""
+    pauses = (at for at, (_, paused) in enumerate(ahead, place + 1) if paused and at >= count)
+    return next(pauses, place + 1 + len(ahead)) % count == 0
 
 
 @lru_cache(MAX_GPUS)
