@@ -3,13 +3,14 @@
 import re
 from unicodedata import normalize
 
-from gpumond.model.readings import MIB, READINGS
-from gpumond.sources.logs.columns import Column
+from gpumond.model.readings import MIB
+from gpumond.sources.logs.columns import HIGHS, UNSURE, Column
 
 NO_CELL = "[no column]"
 LOST = "lost"
 
 _REMEMBERED = 4096
+_STRAYS = 8  # values over 1 in a column of shares, after which it is one of percentages
 _SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
@@ -29,6 +30,11 @@ def clean(text: str) -> str:
 
 def is_absent(text: str) -> bool:
     return _ABSENT.fullmatch(clean(text)) is not None
+
+
+def is_percent(share: float) -> bool:
+    """A ratio of two counters may overshoot 1 a little."""
+    return 1.5 < share <= 100
 
 
 def split_number(text: str, whole: bool = False) -> tuple[float, str]:
@@ -52,12 +58,13 @@ class Cells(dict[str, float | None]):
     So is LOST, where nvidia-smi says that.
     """
 
-    __slots__ = "_column", "_commas", "_high", "_rejected", "_scale", "_suffix"
+    __slots__ = "_column", "_commas", "_high", "_rejected", "_scale", "_strays", "_suffix"
 
     def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
         self._column, self._scale, self._rejected = column, column.scale, rejected
-        self._high = float(READINGS[column.meaning].high if column.meaning in READINGS else 1)
+        self._high = HIGHS.get(column.meaning, 1.0)
         self._commas = commas  # the file's decimal mark, so that a dot may group thousands
+        self._strays = 0
         units = column.units
         self._suffix = next((u for u in _SMI_UNITS if units.get(u.lower()) == self._scale), "")
 
@@ -72,6 +79,8 @@ class Cells(dict[str, float | None]):
                 self._rejected.append(LOST)
                 return None
             if (value := self._parse(text)) is not None and not 0 <= value <= self._high:
+                if self._turns_out_percent(value):
+                    return self[text]
                 self._rejected.append(self._column.meaning)
                 return None
         if len(text) < 50:
@@ -79,6 +88,16 @@ class Cells(dict[str, float | None]):
                 self.clear()
             self[text] = value
         return value
+
+    def _turns_out_percent(self, value: float) -> bool:
+        """The first rows may be of an idle GPU, which reads near 0 on either scale."""
+        if self._column.unit != UNSURE or not is_percent(value):
+            return False
+        self._strays += 1
+        if self._strays == _STRAYS:
+            self._column, self._scale = self._column._replace(unit="%"), 0.01
+            self.clear()
+        return self._strays == _STRAYS
 
     def _plain(self, text: str) -> float | None:
         """A possible value as nvidia-smi writes it. None leaves the text to `_parse`."""

@@ -4,22 +4,28 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpumond.model.readings import KIB, MIB, ClockReason
+from gpumond.model.readings import KIB, MIB, NVLINK_RATES, READINGS, ClockReason
 
 UTILIZATION, POWER, LIMIT = "utilization_ratio", "power_watts", "power_limit_watts"
 NEEDED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
 
+# Every reading that a column may hold, and the most that can be true of it.
+HIGHS = {name: float(reading.high) for name, reading in READINGS.items()}
+HIGHS |= dict.fromkeys(NVLINK_RATES, HIGHS["pcie_receive_bytes_per_second"])
+# The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
+UNSURE = "0 to 1"
+
 Units = dict[str, float]  # what each is in base units
 
 _SHARE = {"%": 0.01, "percent": 0.01, "percentage": 0.01, "pct": 0.01, "perc": 0.01}
-_SHARE |= {"ratio": 1, "frac": 1, "fraction": 1}
+_SHARE |= {"ratio": 1, "frac": 1, "fraction": 1, UNSURE: 1}
 _WATTS = {"w": 1, "watt": 1, "watts": 1, "mw": 0.001, "milliwatts": 0.001, "kw": 1000}
 # Scripts write MB and GB for the driver's MiB and GiB, and so does dmon.
 _BYTES: Units = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
 _BYTES |= {"b": 1, "bytes": 1}
 _HERTZ = {"mhz": 1e6, "ghz": 1e9, "hz": 1}
 _CELSIUS: Units = {"c": 1, "celsius": 1, "degc": 1}
-_RATE: Units = {"mbps": MIB, "kbps": KIB, "gbps": 2**30}
+_RATE: Units = {"mbps": MIB, "kbps": KIB, "gbps": 2**30, "byteps": 1}
 _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
 _SECONDS |= {"ns": 1e-9, "minutes": 60, "hours": 3600}
 _NONE: Units = {"": 1, "errs": 1, "bool": 1}
@@ -58,10 +64,15 @@ _MEANINGS: dict[str, tuple[Units, str]] = {
     "memory_temperature_celsius": (_CELSIUS, "temp mem, mtemp"),
     "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
     "decoder_utilization_ratio": (_SHARE, "util decoder, dec util, dec"),
-    "sm_activity_ratio": (_SHARE, "smutil"),
-    "tensor_activity_ratio": (_SHARE, "mmaact"),
-    "pcie_receive_bytes_per_second": (_RATE, "rxpci"),
-    "pcie_transmit_bytes_per_second": (_RATE, "txpci"),
+    "graphics_activity_ratio": (_SHARE, "gr engine active, graphics active, gract"),
+    "sm_activity_ratio": (_SHARE, "sm active, smact, smutil"),
+    "sm_occupancy_ratio": (_SHARE, "sm occupancy"),
+    "tensor_activity_ratio": (_SHARE, "pipe tensor active, tensor active, tenso, mmaact"),
+    "dram_activity_ratio": (_SHARE, "dram active, drama"),
+    "pcie_receive_bytes_per_second": (_RATE, "pcie rx, rxpci"),
+    "pcie_transmit_bytes_per_second": (_RATE, "pcie tx, txpci"),
+    "nvlink_receive_bytes_per_second": (_RATE, "nvlink rx"),
+    "nvlink_transmit_bytes_per_second": (_RATE, "nvlink tx"),
     "ecc_corrected_errors_total": (_NONE, "ecc errors corrected volatile total"),
     "ecc_uncorrected_errors_total": (_NONE, "ecc errors uncorrected volatile total"),
     "row_remap_pending": (_NONE, "remapped rows pending"),
@@ -89,6 +100,9 @@ _SYNONYMS = {
         "temp": "temperature",
         "clock": "clocks clk freq frequency",
         "throttle": "event",
+        "active": "activity",
+        "rx": "receive",
+        "tx": "transmit",
         "index": "idx",
         "number": "num no",
         "timestamp": "datetime timestamps",
@@ -97,10 +111,12 @@ _SYNONYMS = {
 }
 _OF_GPU = {"gpu", "device", "card", "cuda"}
 _FILLERS = _OF_GPU | {"current", "cur", "average", "avg", "mean", "in", "deg", "rate"}
-_FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "board", "now", "raw", "value"}
+_FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "prof", "board", "now", "raw", "value"}
 _TIME_WORDS = {"timestamp", "time", "ts", "t", "unix", "epoch", "iso", "wall", "utc", "elapsed"}
 _TIME_FILLERS = {"local", "sample", "rel", "relative", "host", "date", "clock", "8601", "unixtime"}
+_OF_DCGM = {"active", "occupancy", "gract", "smact", "tenso", "drama"}
 _UNITS = {unit for units, _ in _MEANINGS.values() for unit in units}
+_A_SECOND = r"(?:/|[_ ](?:per[_ ])?)s(?:ec|econd)?(?![a-z])"
 _NAMES = [
     (frozenset(name.split()), meaning, rank)
     for meaning, (_, names) in _MEANINGS.items()
@@ -138,6 +154,10 @@ def recognize(title: str) -> Column | None:
         return _without_name(unit, of_gpu, gpu)
     for known, meaning, rank in _NAMES:
         if name == known and (unit is None or unit in _MEANINGS[meaning][0]):
+            if unit is None and name & {"rx", "tx"}:
+                return None  # NVML counts KiB/s, DCGM bytes a second, and others totals
+            if unit is None and name & _OF_DCGM and UNSURE in _MEANINGS[meaning][0]:
+                unit = UNSURE
             return Column(meaning, rank - 100 * of_gpu, unit, gpu)
     if name & _TIME_WORDS and name <= _TIME_WORDS | _TIME_FILLERS and unit in (None, *_SECONDS):
         return Column("time", 20 if name & {"elapsed", "rel", "relative"} else 5, unit)
@@ -159,7 +179,9 @@ def _as_one_word(unit: re.Match[str]) -> str:
 
 
 def _words(title: str) -> list[str]:
-    title = re.sub(r"(?i)([kmg])i?b/s", r" \1bps ", title)
+    title = re.sub(rf"(?i)([kmg])i?b{_A_SECOND}", r" \1bps ", title)
+    title = re.sub(rf"(?i)(bytes|\bb){_A_SECOND}", " byteps ", title)
+    title = re.sub(r"(?i)(prof_[a-z]+_[rt]x)_bytes", r"\1 byteps", title)  # a rate, in DCGM
     title = re.sub(r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)", _as_one_word, title)
     title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)
     return re.findall(r"[a-z]+|[0-9]+|%", title.lower())

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumond.model.errors import UserError
-from gpumond.model.readings import READINGS
 from gpumond.sources.logs.alignment import align
 from gpumond.sources.logs.cards import INDEX
-from gpumond.sources.logs.cells import Cells, clean, is_absent, split_number
-from gpumond.sources.logs.columns import LIMIT, NEEDED, POWER, REASONS, Column, recognize
+from gpumond.sources.logs.cells import Cells, clean, is_absent, is_percent, split_number
+from gpumond.sources.logs.columns import (
+    HIGHS,
+    LIMIT,
+    NEEDED,
+    POWER,
+    REASONS,
+    UNSURE,
+    Column,
+    recognize,
+)
 from gpumond.sources.logs.header import Header
 from gpumond.sources.logs.lines import Line
 from gpumond.sources.logs.options import MAX_GPUS, Remarks
@@ -17,6 +25,7 @@ from gpumond.sources.logs.times import is_time
 Places = dict[str, tuple[int, Column]]  # by meaning
 
 _CHECKED = 300  # rows
+_NAMED = 12  # of the columns that are skipped
 _ACTIVITY = "memory_activity_ratio"
 
 
@@ -40,13 +49,18 @@ def lay_out(header: Header, lines: Sequence[Line], remarks: Remarks) -> Layout:
     commas = header.delimiter != "," and any("," in "".join(cells) for cells in texts.values())
     shared: Places = {}
     parts: dict[int | None, Places] = {}
+    noted: set[int] = set()
     # A column with values beats one without, and then the better name wins.
     for place in sorted(columns, key=lambda place: (not texts[place], columns[place].rank)):
         column, title = columns[place], titles[place]
-        if column.meaning in READINGS or column.meaning in REASONS:
+        if column.meaning in HIGHS or column.meaning in REASONS:
             places = parts.setdefault(column.gpu, {})
-            if column.meaning not in places and _reads(column, title, texts[place], remarks):
+            if column.meaning in places:
+                continue
+            if _reads(column, title, texts[place], remarks):
                 places[column.meaning] = place, _with_unit(column, title, texts[place], remarks)
+            else:
+                noted.add(place)
         elif column.gpu is None and (texts[place] or column.meaning == "job"):
             shared.setdefault(_identity(column, texts[place]), (place, column))
     parts = _wide(parts) or {None: parts.get(None, {})}
@@ -57,12 +71,29 @@ def lay_out(header: Header, lines: Sequence[Line], remarks: Remarks) -> Layout:
                 f"line {header.number + 1}: the column {titles[place]} should hold {wanted}, "
                 f"but has {clean(rows[0][place])[:40]!r}; --columns can name them anew"
             )
+    used = {place for places in (shared, *parts.values()) for place, _ in places.values()}
+    held = {(columns[place].meaning, columns[place].gpu) for place in used}
+    doubles = {place for place, column in columns.items() if (column.meaning, column.gpu) in held}
+    _note_skipped(titles, rows[:_CHECKED], doubles | noted, remarks)
     for places in parts.values():
         place, _ = places.get(_ACTIVITY, (0, None))
         if "." not in (title := titles[place]) and _is_occupancy(places, rows[:_CHECKED]):
             del places[_ACTIVITY]
             remarks.note(f"the column {title} is left out: it is how full memory is, not how busy")
     return Layout(header, len(titles), shared, parts, commas, carried, rows)
+
+
+def _note_skipped(
+    titles: list[str], rows: list[list[str]], known: set[int], remarks: Remarks
+) -> None:
+    skipped = [
+        title
+        for place, title in enumerate(titles)
+        if title and place not in known and not all(is_absent(row[place]) for row in rows)
+    ]
+    if skipped:
+        more = f" and {len(skipped) - _NAMED} more" if len(skipped) > _NAMED else ""
+        remarks.note(f"columns that are not used: {', '.join(skipped[:_NAMED])}{more}")
 
 
 def _columns(titles: list[str], row: list[str]) -> dict[int, Column]:
@@ -114,14 +145,16 @@ def _reads(column: Column, title: str, texts: list[str], remarks: Remarks) -> bo
 
 
 def _with_unit(column: Column, title: str, texts: list[str], remarks: Remarks) -> Column:
-    """Where nothing names the unit, the values may rule out the one that nvidia-smi uses."""
+    """Where nothing names the unit, the values may rule out the usual one."""
     try:
         numbers, units = zip(*map(split_number, texts), strict=True)
     except ValueError:
         return column
-    if column.unit or any(units):
+    if column.unit not in (None, UNSURE) or any(units):
         return column
-    if column.scale == 0.01 and max(numbers) <= 1 and any(0 < n < 1 for n in numbers):
+    if column.unit == UNSURE and len([*filter(is_percent, numbers)]) > len(numbers) / 20:
+        unit, words = "%", "percent"
+    elif column.scale == 0.01 and max(numbers) <= 1 and any(0 < n < 1 for n in numbers):
         unit, words = "ratio", "a share from 0 to 1"
     elif column.meaning in (POWER, LIMIT) and min(numbers) > 5000:
         unit, words = "mw", "milliwatts"
