@@ -12,6 +12,7 @@ from typing import Any
 from gpumond.daemon import state_dir
 from gpumond.jobs.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.split import TimeSplit
 
 Json = dict[str, Any]
 
@@ -31,6 +32,8 @@ def ask_daemon(folder: str | None, request: str, timeout: float = ANSWER_SECONDS
             continue
         if "error" in answer:
             raise UserError(answer["error"])
+        if "gpus" in answer and "unchecked" not in answer:
+            return _from_older_daemon(answer)
         return answer
     return None
 
@@ -55,10 +58,13 @@ def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Jso
 
 def only_gpus(status: Json, gpus: list[Json]) -> Json:
     indexes = {gpu["index"] for gpu in gpus}
+    elsewhere = {text for gpu in status["gpus"] for text in gpu["unchecked"]}
+    elsewhere -= {text for gpu in gpus for text in gpu["unchecked"]}
     return status | {
         "gpus": gpus,
         "jobs": [job for job in status["jobs"] if indexes.intersection(job["gpus"])],
         "findings": [found for found in status["findings"] if indexes.intersection(found["gpus"])],
+        "unchecked": [text for text in status["unchecked"] if text not in elsewhere],
     }
 
 
@@ -87,6 +93,19 @@ def warn_if_unread(status: Json) -> int:
     return 0
 
 
+def _from_older_daemon(status: Json) -> Json:
+    """One that has not been restarted since an upgrade has no time split for its GPUs."""
+    for gpu in status["gpus"]:
+        gpu.update(unchecked=[], recent=TimeSplit().as_json())
+    for job in status["jobs"]:
+        known = sum(job[f"{state}_seconds"] or 0 for state in ("working", "waiting", "idle"))
+        job.update(unchecked=[], unknown_seconds=max(job["allocated_seconds"] - known, 0))
+    why = (
+        "The daemon is older than this command, and does not say what it cannot judge: restart it."
+    )
+    return status | {"unchecked": [why], "failing_checks": []}
+
+
 def _is_named(gpu: Json, word: str) -> bool:
     def bus(text: str) -> list[str]:
         return [part.lstrip("0") for part in f"0:{text.lower()}".split(":")[-3:]]
@@ -102,12 +121,16 @@ def _read_directly(args: argparse.Namespace, timeout: float) -> Generator[Json, 
     from gpumond.daemon.config import Config
     from gpumond.daemon.pipeline import Pipeline
     from gpumond.export.status import status
+    from gpumond.model.finding import Unchecked
 
     # Someone is waiting, so nothing is put off.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     pipeline = Pipeline(layers.load(Config, argparse.Namespace(**vars(args), **eager)))
     try:
         while True:
-            yield status(pipeline.first_snapshot(timeout))
+            snapshot = pipeline.first_snapshot(timeout)
+            rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
+            verdict = snapshot.verdict._replace(unchecked=(Unchecked("no_daemon"), *rest))
+            yield status(snapshot._replace(verdict=verdict))
     finally:
         pipeline.close()

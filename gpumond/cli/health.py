@@ -52,6 +52,8 @@ def problems(status: Json, context: Context) -> list[Problem]:
     if not status["nvml"]["up"]:
         return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
+    if failing := [name for name in status["failing_checks"] if name in ("xid", *NODE_KINDS)]:
+        found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
     found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
     if status["source"] != "nvml" or (found and found[0].level == Level.UNKNOWN):

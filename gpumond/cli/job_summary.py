@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpumond.model.errors import UserError
-from gpumond.report.terminal import describe_finding, paragraph
+from gpumond.report.cells import shares
+from gpumond.report.terminal import describe_finding, not_judged, paragraph
 from gpumond.wording.text import energy, gpu_names, printable, size, span
 
 SHORTEST_TO_JUDGE = 60.0
@@ -24,24 +25,23 @@ def job_summary(status: Mapping[str, Any], job_id: str) -> str:
     lines += [describe_finding(finding | {"job_id": None}) for finding in job["findings"]]
     if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):
         lines.append(paragraph(f"Next: {advice}"))
-    return "\n".join(lines)
+    return "\n".join([*lines, *not_judged(job["unchecked"])])
 
 
-def _advice(job: Mapping[str, Any]) -> str | None:
-    if job["idle_seconds"] is None or job["working_seconds"] >= MOSTLY * job["allocated_seconds"]:
-        return None
-    if job["idle_seconds"] > MOSTLY * job["allocated_seconds"]:
+def _advice(job: dict[str, Any]) -> str | None:
+    """Unknown time is no evidence of waste."""
+    split = shares(job)
+    if split.get("idle", 0) > MOSTLY:
         return f"The GPUs were mostly idle. Ask for fewer, or find out why with {PROFILE}."
-    return f"The GPUs were seen working for under half of the time. Find out why with {PROFILE}."
+    if split.get("idle", 0) + split.get("waiting", 0) > MOSTLY:
+        return f"The GPUs worked for under half of the time. Find out why with {PROFILE}."
+    return None
 
 
-def _time(job: Mapping[str, Any]) -> str:
-    if job["idle_seconds"] is None or not (total := job["allocated_seconds"]):
+def _time(job: dict[str, Any]) -> str:
+    if job["idle_seconds"] is None:
         return "GPU time: not measured"
-    shares = {state: job[f"{state}_seconds"] / total for state in ("working", "waiting", "idle")}
-    if (rest := 1 - sum(shares.values())) >= 0.005:
-        shares["between kernels, suspended or not measured"] = rest
-    return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares.items())
+    return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
 
 
 def _resources(job: Mapping[str, Any]) -> str:

@@ -4,7 +4,8 @@ import json
 import sys
 import time
 
-from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_if_unread
+from gpumond.cli.connect import Json, ask_daemon, node_statuses, select, tell_daemon, warn_if_unread
+from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, parsed
 from gpumond.report import node
 
@@ -26,6 +27,9 @@ def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.cli.job_summary import job_summary
 
+        # The accounts lag by a bucket. The epilog may have it closed; others get them as they are.
+        with contextlib.suppress(UserError):
+            ask_daemon(args.state_dir, "settle", timeout=1.5)
         print(job_summary(tell_daemon(args.state_dir, "status"), args.job))
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")

@@ -8,8 +8,10 @@ from gpumond.model.finding import Finding
 from gpumond.model.job import Usage
 from gpumond.model.snapshot import Snapshot
 from gpumond.model.xids import explain
+from gpumond.wording.findings import finding_json
 
 XID_QUIET_SECONDS = 60.0  # a job's clean-up can raise thousands of the same
+FAILURE_QUIET_SECONDS = 600.0  # a check that is broken fails with every verdict
 
 
 class Journal:
@@ -21,12 +23,14 @@ class Journal:
         self._findings: set[object] = set()
         self._ended_jobs: set[object] = set()
         self._xids_logged: dict[tuple[str, int], float] = {}
+        self._failures_logged: dict[str, float] = {}
         self._summarized_at = now
 
     def note(self, snapshot: Snapshot, summary_interval: float) -> None:
         self._note_driver(snapshot)
         self._note_xids(snapshot)
         self._note_findings(snapshot)
+        self._note_failures(snapshot)
         self._note_jobs(snapshot)
         if 0 < summary_interval <= snapshot.frame.time - self._summarized_at:
             self._summarized_at = snapshot.frame.time
@@ -36,6 +40,7 @@ class Journal:
                 gpus=Counter(states.get(gpu.card.key, "unknown") for gpu in snapshot.frame.gpus),
                 jobs=sum(usage.end is None for usage in snapshot.usage),
                 findings=len(snapshot.verdict.findings),
+                unchecked=sorted({one.reason for one in snapshot.verdict.unchecked}),
             )
 
     def _note_driver(self, snapshot: Snapshot) -> None:
@@ -69,7 +74,7 @@ class Journal:
 
     def _note_findings(self, snapshot: Snapshot) -> None:
         def fields(finding: Finding) -> dict[str, object]:
-            return finding.as_json(snapshot.node, snapshot.clock_offset)
+            return finding_json(finding, snapshot.node, snapshot.clock_offset)
 
         lasting = {
             (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
@@ -81,6 +86,15 @@ class Journal:
         for finding in snapshot.verdict.ended:
             self._log.info("finding ended", **fields(finding))
         self._findings = set(lasting)
+
+    def _note_failures(self, snapshot: Snapshot) -> None:
+        now = snapshot.frame.time
+        for name, error in snapshot.failing_checks().items():
+            logged = self._failures_logged.get(name)
+            if logged is None or now - logged >= FAILURE_QUIET_SECONDS:
+                self._failures_logged[name] = now
+                times = snapshot.verdict.failures.get(name)
+                self._log.error("check failed", check=name, error=error, times=times)
 
     def _note_jobs(self, snapshot: Snapshot) -> None:
         ended = {(u.job.id, u.start): u for u in snapshot.usage if u.end is not None}
@@ -97,10 +111,6 @@ class Journal:
             user=job.user,
             account=job.account,
             gpus=len(job.holds),
-            **{
-                name: round(value, 1)
-                for name, value in usage._asdict().items()
-                if name.endswith(("_seconds", "_joules", "_bytes")) and value is not None
-            },
+            **{name: round(n, 1) for name, n in usage.figures().items() if n is not None},
             findings=[finding.kind for finding in usage.findings],
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
-from gpumond.model.readings import MEAN_POWER, Tier, is_possible
+from gpumond.model.readings import LIMIT, MEAN_POWER, Tier, most_watts
 from gpumond.model.sweep import Part
 
 SHORTEST_LIFE = 15.0
@@ -33,7 +33,9 @@ class Latest:
             part = with_rates(part, before, now - then)
         if part.tier == Tier.ENERGY and Tier.ENERGY in self._parts:
             then, before = self._parts[Tier.ENERGY]
-            part = _with_mean_power(part, before, now - then)
+            cheap = self._parts.get(Tier.CHEAP)
+            limit = cheap[1].values.get(LIMIT) if cheap else None
+            part = _with_mean_power(part, before, now - then, limit)
         self._parts[part.tier] = now, part
         if part.tier == Tier.CHEAP:
             self.read_at = now
@@ -105,11 +107,11 @@ class Latest:
         self._link_totals = self._totals.of(self._links)
 
 
-def _with_mean_power(part: Part, before: Part, seconds: float) -> Part:
+def _with_mean_power(part: Part, before: Part, seconds: float, limit: float | None) -> Part:
     new, old = (one.values.get("energy_joules_total") for one in (part, before))
     if new is None or old is None or seconds <= 0:
         return part
     watts = (new - old) / seconds
-    if not is_possible("power_watts", watts):  # the counter was reset
+    if not 0 <= watts <= most_watts(limit):  # the counter was reset, or has jumped
         return part
     return part._replace(values={**part.values, MEAN_POWER: watts})

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from gpumond.daemon.accounts import Accounts
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
 from gpumond.daemon.latest import Latest
 from gpumond.daemon.pacing import DISCOVERY_SECONDS, Pacer, tick_seconds
-from gpumond.detect.detector import Detector
-from gpumond.jobs.ledger import Ledger
 from gpumond.jobs.tracker import Tracker
+from gpumond.model.finding import Unchecked
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.readings import TIER_SECONDS, Tier
@@ -38,7 +38,7 @@ class Pipeline:
         self._config = config
         self._node = config.node_name or os.uname().nodename.partition(".")[0]
         self._pacer = Pacer(config.interval, config.idle_interval, tier_seconds)
-        self._detector, self._ledger = Detector(config.detect), Ledger()
+        self._accounts = Accounts(config.detect)
         self._latest: dict[str, Latest] = defaultdict(Latest)
         self._sweep, self._allocation = Sweep(), Allocation()
         self._gpus: tuple[Gpu, ...] = ()
@@ -85,10 +85,13 @@ class Pipeline:
     def reconfigure(self, config: Config) -> None:
         self._pacer.set_pace(config.interval, config.idle_interval)
         if config.detect != self._config.detect:
-            self._detector = Detector(config.detect)
+            self._accounts.set_thresholds(config.detect)
         if config.slurm != self._config.slurm and isinstance(self._jobs, Tracker):
             self._jobs = self._jobs.reconfigured(config.slurm)
         self._config = config
+
+    def settle(self) -> None:
+        self._accounts.settle()
 
     def pause(self, seconds: float) -> bool:
         """Says whether the driver has been let go."""
@@ -156,7 +159,7 @@ class Pipeline:
             if gpu.card.key in seen
         ]
         frame = Frame(self.clock(), tuple(gpus), self._allocation)
-        verdict = self._detector.step(frame)
+        verdict, usage = self._accounts.step(frame, self._blindness())
         return Snapshot(
             frame,
             self._node,
@@ -170,7 +173,7 @@ class Pipeline:
                 dict(self._errors),
             ),
             verdict,
-            self._ledger.update(frame, verdict),
+            usage,
             last_minute={key: latest.last_minute() for key, latest in seen.items()},
             xid_counts={key: latest.xid_counts for key, latest in seen.items()},
             last_xids={key: v.last_xid for key, v in seen.items() if v.last_xid is not None},
@@ -179,6 +182,11 @@ class Pipeline:
             paused_until=self._paused_until,
             clock_offset=self.clock.offset(),
         )
+
+    def _blindness(self) -> Unchecked | None:
+        if self._paused_until is not None:
+            return Unchecked("paused")
+        return None if self._sweep.up else Unchecked("no_driver")
 
 
 def _occupants(gpus: Sequence[Gpu]) -> list[object]:

@@ -1,7 +1,7 @@
 """The latest snapshot, as the HTTP server, the socket and the textfile see it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from gpumond.daemon.config import Config
 from gpumond.export import dcgm, jobstats
@@ -9,10 +9,13 @@ from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.metrics.catalogue import families
 from gpumond.export.status import status
-from gpumond.model.finding import Finding, Verdict
+from gpumond.model.evidence import StrayProcess, Strays
+from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
-from gpumond.model.job import Job
+from gpumond.model.job import Job, Usage
 from gpumond.model.snapshot import Snapshot
+
+Judged = TypeVar("Judged", Verdict, Usage)
 
 OVERDUE_SECONDS = 15.0  # the loop ticks every 2 s at the least, whatever the intervals
 
@@ -56,10 +59,12 @@ class Site:
 
 def _without_readings(snapshot: Snapshot) -> Snapshot:
     gpus = tuple(Gpu(gpu.card) for gpu in snapshot.frame.gpus)
+    last, blind = snapshot.verdict, (Unchecked("no_driver"),)
     return snapshot._replace(
         frame=snapshot.frame._replace(gpus=gpus),
         driver=snapshot.driver._replace(up=False, problem="gpumond's poll loop is stuck"),
-        verdict=Verdict(),
+        verdict=Verdict(totals=last.totals, unchecked=blind, failures=last.failures),
+        usage=tuple(u if u.end else u._replace(unchecked=blind) for u in snapshot.usage),
     )
 
 
@@ -67,12 +72,11 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     def nameless(job: Job) -> Job:
         return job._replace(user="", account="", uid=None)
 
-    def discreet(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        evidence = "A process uses this GPU without holding it. The daemon's log names it."
-        return tuple(
-            finding._replace(evidence=evidence) if finding.kind == "stray_process" else finding
-            for finding in findings
-        )
+    def discreet(judged: Judged) -> Judged:
+        # After a failed check's name comes its error, which may quote anything.
+        unchecked = (one._replace(detail=one.detail.partition(": ")[0]) for one in judged.unchecked)
+        findings = map(_pids_only, judged.findings)
+        return judged._replace(findings=tuple(findings), unchecked=tuple(unchecked))
 
     allocation = snapshot.frame.allocation
     allocation = allocation._replace(
@@ -81,9 +85,13 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     )
     return snapshot._replace(
         frame=snapshot.frame._replace(allocation=allocation),
-        verdict=snapshot.verdict._replace(findings=discreet(snapshot.verdict.findings)),
-        usage=tuple(
-            usage._replace(job=nameless(usage.job), findings=discreet(usage.findings))
-            for usage in snapshot.usage
-        ),
+        verdict=discreet(snapshot.verdict),
+        usage=tuple(discreet(usage)._replace(job=nameless(usage.job)) for usage in snapshot.usage),
     )
+
+
+def _pids_only(finding: Finding) -> Finding:
+    if not isinstance(finding.evidence, Strays):
+        return finding
+    processes = tuple(StrayProcess(process.pid) for process in finding.evidence.processes)
+    return finding._replace(evidence=Strays(processes))

@@ -3,9 +3,13 @@
 from typing import Any
 
 from gpumond import __version__
+from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
 from gpumond.model.snapshot import Snapshot
+from gpumond.model.split import TimeSplit
+from gpumond.wording.findings import finding_json
+from gpumond.wording.unchecked import sentence
 
 Json = dict[str, Any]
 
@@ -23,10 +27,16 @@ def status(snapshot: Snapshot) -> Json:
         "scheduler": frame.allocation.scheduler,
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
-        "findings": [
-            finding.as_json(snapshot.node, snapshot.clock_offset)
-            for finding in snapshot.verdict.findings
-        ],
+        **_conclusions(snapshot, snapshot.verdict),
+        "failing_checks": list(snapshot.failing_checks()),
+    }
+
+
+def _conclusions(snapshot: Snapshot, judged: Verdict | Usage) -> Json:
+    node, offset = snapshot.node, snapshot.clock_offset
+    return {
+        "findings": [finding_json(finding, node, offset) for finding in judged.findings],
+        "unchecked": list(map(sentence, judged.unchecked)),
     }
 
 
@@ -49,7 +59,10 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "read_at": _wall(snapshot, snapshot.last_reads.get(key)),
         "interval_seconds": snapshot.intervals.get(key),
         "state": snapshot.verdict.states.get(key, "unknown"),
-        "waiting_ratio": snapshot.verdict.waiting.get(key),
+        "waiting_ratio": snapshot.waiting_ratio(gpu),
+        **snapshot.verdict.totals.get(key, TimeSplit()).as_json(),
+        "recent": snapshot.recent_split(gpu).as_json(),
+        "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
         "free": allocation.is_free(gpu),
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,
@@ -91,11 +104,6 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "gpus": [gpu.card.index for gpu in snapshot.frame.gpus if gpu.card.key in held],
         "start": _wall(snapshot, usage.start),
         "end": _wall(snapshot, usage.end),
-        "allocated_seconds": usage.allocated_seconds,
-        "working_seconds": usage.working_seconds,
-        "idle_seconds": usage.idle_seconds,
-        "waiting_seconds": usage.waiting_seconds,
-        "energy_joules": usage.energy_joules,
-        "peak_memory_bytes": usage.peak_memory_bytes,
-        "findings": [f.as_json(snapshot.node, snapshot.clock_offset) for f in usage.findings],
+        **usage.figures(),
+        **_conclusions(snapshot, usage),
     }

@@ -1,57 +1,54 @@
-"""Each job's account on this node. A pure fold over frames, with bounded state."""
+"""Each job's account on this node: the sum of its GPUs' buckets, with bounded state."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from gpumond.model.finding import Verdict
+from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.gpu import Gpu, MigInstance
 from gpumond.model.job import Allocation, Job, Usage
+from gpumond.model.readings import MEMORY_USED
 from gpumond.model.snapshot import Frame
+from gpumond.model.split import Bucket, TimeSplit
 
 LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 MAX_FINISHED = 64
-IDLE_ACTIVITY = 0.02  # of a MIG instance, which has no state of its own
-
-
-class _Split(NamedTuple):
-    """Shares of a moment. What they leave over is the gaps between kernels."""
-
-    idle: float
-    waiting: float
-    working: float
-
-
-class _Node(NamedTuple):
-    gpus: Mapping[str, Gpu]  # by Card.key
-    sharers: Mapping[str, int]  # how many jobs hold each
-    allocation: Allocation
-    verdict: Verdict
 
 
 class Ledger:
     def __init__(self) -> None:
         self._accounts: dict[str, Usage] = {}
-        self._time = 0.0
+        self._gpus: dict[str, Gpu] = {}  # of the latest frame, by Card.key
 
     def update(self, frame: Frame, verdict: Verdict) -> tuple[Usage, ...]:
         """One for each job id: the running jobs that hold a GPU, and those just finished."""
-        seconds, self._time = max(0.0, frame.time - self._time), frame.time
         self._forget(frame.time)
+        # A change of jobs closes one more bucket for each GPU, which is of the jobs as they were.
+        last = {bucket.card.key: bucket for bucket in verdict.buckets}
+        self._charge(bucket for bucket in verdict.buckets if bucket is not last[bucket.card.key])
+        self._gpus = {gpu.card.key: gpu for gpu in frame.gpus}
+        self._follow(frame)
+        self._charge(last.values())
+        holders = frame.allocation.holders_by_gpu()
+        for job_id, usage in self._accounts.items():
+            if usage.end is None:
+                usage = usage._replace(
+                    peak_memory_bytes=self._peak_memory(usage, holders, frame.allocation),
+                    unchecked=_concerning(usage.job, verdict.unchecked),
+                )
+            if usage.end in (None, frame.time):
+                self._accounts[job_id] = _with_findings(usage, verdict)
+        return tuple(self._accounts.values())
+
+    def _follow(self, frame: Frame) -> None:
         jobs = {job.id: job for job in frame.allocation.jobs}
-        sharers = {key: len(held) for key, held in frame.allocation.holders_by_gpu().items()}
-        node = _Node({gpu.card.key: gpu for gpu in frame.gpus}, sharers, frame.allocation, verdict)
         for job_id, known in self._accounts.items():
             job = jobs.pop(job_id, None) if known.end is None else None
             if job and job.run == known.job.run:
-                known = known._replace(job=job) if job.holds else known
-                self._accounts[job_id] = _charge(known, job, seconds, node)
+                self._accounts[job_id] = known._replace(job=job) if job.holds else known
             elif known.end is None:  # its next run, if any, opens an account with the next frame
-                self._accounts[job_id] = _note(known._replace(end=frame.time), verdict)
+                self._accounts[job_id] = known._replace(end=frame.time)
         for job in jobs.values():
             if job.holds:
-                usage = self._open(job, frame.time)
-                self._accounts[job.id] = _charge(usage, job, 0, node)
-        return tuple(self._accounts.values())
+                self._accounts[job.id] = self._open(job, frame.time)
 
     def _open(self, job: Job, now: float) -> Usage:
         """A job that had no step here for a moment carries on. A requeued one starts again."""
@@ -66,50 +63,42 @@ class Ledger:
             if rank >= MAX_FINISHED or now - end > LINGER_SECONDS:
                 del self._accounts[job_id]
 
+    def _charge(self, buckets: Iterable[Bucket]) -> None:
+        for bucket in buckets:
+            for job_id in bucket.job_ids:
+                if (usage := self._accounts.get(job_id)) and usage.end is None:
+                    share, energy = 1 / len(bucket.job_ids), usage.energy_joules
+                    if bucket.energy_joules is not None:
+                        energy = (energy or 0) + share * bucket.energy_joules
+                    split = _split(usage.job, bucket, self._gpus.get(bucket.card.key))
+                    self._accounts[job_id] = usage._replace(
+                        split=usage.split.plus(split, share), energy_joules=energy
+                    )
 
-def _charge(usage: Usage, job: Job, seconds: float, node: _Node) -> Usage:
-    gpus, sharers, allocation, seen = node
-    allocated, energy, peak = usage.allocated_seconds, usage.energy_joules, usage.peak_memory_bytes
-    idle, waiting, working = usage.idle_seconds, usage.waiting_seconds, usage.working_seconds
-    held = dict.fromkeys(hold.gpu for hold in job.holds)
-    allocated += sum(seconds / sharers[key] for key in held)
-    for gpu in (gpus[key] for key in held if key in gpus):
-        share = seconds / sharers[gpu.card.key]
-        instances = [mig for mig in gpu.instances if (gpu.card.key, mig.uuid) in job.holds]
-        if (watts := gpu.values.get("power_watts")) is not None:
-            energy = (energy or 0) + watts * share
-        alone = sharers[gpu.card.key] == 1
-        if (memory := _memory(job, gpu, instances, alone, allocation)) is not None:
-            peak = max(peak or 0, memory)
-        if not job.suspended and (split := _split(gpu, instances, seen)):
-            idle = (idle or 0) + share * split.idle
-            waiting = (waiting or 0) + share * split.waiting
-            working = (working or 0) + share * split.working
-    usage = usage._replace(
-        allocated_seconds=allocated,
-        idle_seconds=idle,
-        waiting_seconds=waiting,
-        working_seconds=working,
-        energy_joules=energy,
-        peak_memory_bytes=peak,
-    )
-    return _note(usage, seen)
+    def _peak_memory(
+        self, usage: Usage, holders: dict[str, list[Job]], allocation: Allocation
+    ) -> float | None:
+        keys = {hold.gpu for hold in usage.job.holds} & self._gpus.keys() & holders.keys()
+        used = [_memory(usage.job, self._gpus[k], len(holders[k]) == 1, allocation) for k in keys]
+        return max((n for n in (usage.peak_memory_bytes, *used) if n is not None), default=None)
 
 
-def _split(gpu: Gpu, instances: list[MigInstance], verdict: Verdict) -> _Split | None:
-    if instances:
-        known = [a for instance in instances if (a := _activity(gpu, instance)) is not None]
-        if len(known) < len(instances):
-            return None
-        busy = [activity for activity in known if activity >= IDLE_ACTIVITY]
-        return _Split(1 - len(busy) / len(known), 0, sum(busy) / len(known))
-    state = verdict.states.get(gpu.card.key, "unknown")
-    if state == "unknown":
-        return None
-    if state == "idle":
-        return _Split(1, 0, 0)
-    waiting = min(1, verdict.waiting.get(gpu.card.key, state == "waiting"))
-    return _Split(0, waiting, gpu.values.get("utilization_ratio", 1) * (1 - waiting))
+def _split(job: Job, bucket: Bucket, gpu: Gpu | None) -> TimeSplit:
+    seconds = bucket.split.total
+    if job.suspended:
+        return TimeSplit(unknown=seconds)
+    if not gpu or not (instances := _instances(job, gpu)):
+        return bucket.split
+    # A card under MIG has no utilization, so the instances' activity stands in for it.
+    known = [a for instance in instances if (a := _activity(gpu, instance)) is not None]
+    observed = min(sum(bucket.spans), seconds)
+    activity = sum(known) / len(known) if len(known) == len(instances) else None
+    split = TimeSplit.of(observed, activity)
+    return split.plus(TimeSplit(unknown=seconds - observed))
+
+
+def _instances(job: Job, gpu: Gpu) -> list[MigInstance]:
+    return [mig for mig in gpu.instances if (gpu.card.key, mig.uuid) in job.holds]
 
 
 def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
@@ -122,14 +111,12 @@ def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
     return 0
 
 
-def _memory(
-    job: Job, gpu: Gpu, instances: list[MigInstance], alone: bool, allocation: Allocation
-) -> float | None:
-    if instances:
-        used = [m.values["memory_used_bytes"] for m in instances if "memory_used_bytes" in m.values]
+def _memory(job: Job, gpu: Gpu, alone: bool, allocation: Allocation) -> float | None:
+    if instances := _instances(job, gpu):
+        used = [mig.values[MEMORY_USED] for mig in instances if MEMORY_USED in mig.values]
         return max(used, default=None)
     if alone:
-        return gpu.values.get("memory_used_bytes")
+        return gpu.values.get(MEMORY_USED)
     own = [
         process.memory_bytes
         for process in gpu.processes or ()
@@ -139,7 +126,12 @@ def _memory(
     return sum(own) if own else None
 
 
-def _note(usage: Usage, verdict: Verdict) -> Usage:
+def _concerning(job: Job, unchecked: tuple[Unchecked, ...]) -> tuple[Unchecked, ...]:
+    held = {hold.gpu for hold in job.holds}
+    return tuple(one for one in unchecked if not one.gpus or any(c.key in held for c in one.gpus))
+
+
+def _with_findings(usage: Usage, verdict: Verdict) -> Usage:
     new = [f for f in (*verdict.ended, *verdict.findings) if f.job_id == usage.job.id]
     if not new:
         return usage

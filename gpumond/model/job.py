@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from gpumond.model.finding import Finding
+from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.gpu import Gpu
+from gpumond.model.split import TimeSplit
 
 
 class Hold(NamedTuple):
@@ -69,10 +70,17 @@ class Usage(NamedTuple):
     job: Job
     start: float
     end: float | None = None
-    allocated_seconds: float = 0
-    working_seconds: float | None = None
-    idle_seconds: float | None = None
-    waiting_seconds: float | None = None
+    split: TimeSplit = TimeSplit()  # its total is the time allocated
     energy_joules: float | None = None
     peak_memory_bytes: float | None = None  # on any one GPU
     findings: tuple[Finding, ...] = ()  # the latest of each kind
+    unchecked: tuple[Unchecked, ...] = ()  # now, or as the job ended
+
+    def figures(self) -> dict[str, float | None]:
+        """By the names that JSON, metrics and the log share."""
+        return {
+            "allocated_seconds": round(self.split.total, 3),
+            **self.split.as_json(),
+            "energy_joules": self.energy_joules,
+            "peak_memory_bytes": self.peak_memory_bytes,
+        }

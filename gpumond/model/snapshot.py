@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, Usage
+from gpumond.model.split import TimeSplit
 
 
 class Frame(NamedTuple):
@@ -51,3 +52,16 @@ class Snapshot(NamedTuple):
     intervals: Mapping[str, float] = {}  # by Card.key
     paused_until: float | None = None
     clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped
+
+    def recent_split(self, gpu: Gpu) -> TimeSplit:
+        """Of about the last minute. Nothing is said of a GPU that does not answer."""
+        split = self.verdict.recent.get(gpu.card.key, TimeSplit())
+        return TimeSplit(unknown=split.total) if gpu.read_at is None else split
+
+    def waiting_ratio(self, gpu: Gpu) -> float | None:
+        return None if gpu.read_at is None else self.verdict.waiting_ratio(gpu.card.key)
+
+    def failing_checks(self) -> dict[str, str]:
+        """The error of each, by its name."""
+        details = (one.detail for one in self.verdict.unchecked if one.reason == "check_failed")
+        return dict(detail.partition(": ")[::2] for detail in details)

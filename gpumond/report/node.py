@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gpumond.report.terminal import describe_finding, table
+from gpumond.report.cells import STATES, shares
+from gpumond.report.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import printable, size, span
 
 Json = Mapping[str, Any]
 
 SIMULATED = "SIMULATED DATA (--demo)"
+SHORTEST_SPLIT = 1.0  # seconds; one look has none
 
 
 def overview(status: Json) -> str:
@@ -28,8 +30,9 @@ def overview(status: Json) -> str:
     sections = [
         printable(", ".join(filter(None, [status["node"], about]))),
         table(header, [row for gpu in gpus for row in _rows(gpu, users)]) if gpus else "No GPUs.",
+        _splits(gpus),
         processes and table(("GPU", "PID", "User", "Job", "Memory", "Process"), processes),
-        *(findings or ["No findings."]),
+        *conclusions(findings, status["unchecked"]),
     ]
     return "\n\n".join(section for section in sections if isinstance(section, str))
 
@@ -38,13 +41,28 @@ def facts(status: Json) -> str:
     """Lines such as `gpu 0 power_watts 312.5`."""
     lines = [f"node {status['node']}", f"source {status['source']}", *_flat("nvml", status["nvml"])]
     for gpu in status["gpus"]:
-        own = {k: v for k, v in gpu.items() if k not in ("index", "readings", "links")}
+        own = {k: v for k, v in gpu.items() if k not in ("index", "readings", "links", "unchecked")}
         lines += _flat(f"gpu {gpu['index']}", own | gpu["readings"])
     for job in status["jobs"]:
-        lines += _flat(f"job {job['job_id']}", {**job, "job_id": None, "findings": None})
+        lines += _flat(
+            f"job {job['job_id']}", {**job, "job_id": None, "findings": None, "unchecked": None}
+        )
     for finding in status["findings"]:
         lines += _flat(f"finding {finding['kind']}", {**finding, "kind": None})
+    lines += [f"unchecked {text}" for text in status["unchecked"]]
     return "\n".join(map(printable, lines))
+
+
+def _splits(gpus: list[Json]) -> str | None:
+    """The time split, where there is enough of it to mean something."""
+    seconds = {gpu["index"]: sum(filter(None, gpu["recent"].values())) for gpu in gpus}
+    rows = []
+    for gpu in gpus:
+        if seconds[gpu["index"]] >= SHORTEST_SPLIT:
+            parts = {"unknown": 0.0} | shares(gpu["recent"])
+            cells = (_or("{:.0%}".format, parts.get(state)) for state in STATES)
+            rows.append((gpu["index"], span(seconds[gpu["index"]]), *cells))
+    return table(("GPU", "Last", *map(str.title, STATES)), rows) if rows else None
 
 
 def _flat(prefix: str, value: Any) -> Iterator[str]:
@@ -68,8 +86,6 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         return ", ".join(f"{id} ({users[id]})" if users.get(id) else id for id in ids)
 
     readings, state = gpu["readings"], gpu["fault"] or gpu["state"]
-    if state == "waiting" and gpu["waiting_ratio"] is not None:
-        state += f" {gpu['waiting_ratio']:.0%}"
     yield (
         gpu["index"],
         gpu["model"],

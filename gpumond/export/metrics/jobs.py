@@ -9,8 +9,10 @@ from gpumond.model.snapshot import Snapshot
 _JOB = "job_id", "user", "account"
 _ACCOUNTS = {
     "allocated_seconds": ("gpu_allocated_seconds_total", "GPU time that the job has held here."),
+    "working_seconds": ("gpu_working_seconds_total", "GPU time that read busy and did work."),
     "idle_seconds": ("gpu_idle_seconds_total", "GPU time in which no kernel of the job ran."),
     "waiting_seconds": ("gpu_waiting_seconds_total", "GPU time that read busy but was waiting."),
+    "unknown_seconds": ("gpu_unknown_seconds_total", "GPU time not observed, or suspended."),
     "energy_joules": ("energy_joules_total", "Energy of the job's GPUs; a shared one is split."),
     "peak_memory_bytes": ("peak_memory_bytes", "The most memory that the job used on one GPU."),
 }
@@ -37,7 +39,7 @@ def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
 def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     # Of a requeued job's runs, the latest has the series.
     latest = {
-        (usage.job.id, usage.job.user, usage.job.account): usage
+        (usage.job.id, usage.job.user, usage.job.account): usage.figures()
         for usage in sorted(snapshot.usage, key=lambda usage: usage.start)
     }
     for field, (name, help) in _ACCOUNTS.items():
@@ -47,8 +49,8 @@ def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
             _JOB,
             [
                 (labels, round(value, 3))
-                for labels, usage in latest.items()
-                if (value := getattr(usage, field)) is not None
+                for labels, figures in latest.items()
+                if (value := figures[field]) is not None
             ],
             "counter" if name.endswith("_total") else "gauge",
         )

@@ -13,10 +13,22 @@ _SEVERITIES: tuple[str, ...] = get_args(Severity)
 
 
 def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    states, waiting, findings, _ = snapshot.verdict
+    states, findings = snapshot.verdict.states, snapshot.verdict.findings
+    yield Family(
+        "gpumond_gpu_time_seconds_total",
+        "The GPU's time, split into working, waiting, idle and unknown. The four add up.",
+        (*GPU, "state"),
+        [
+            ((*labels, state), round(seconds, 3))
+            for labels, gpu in gpus
+            if (split := snapshot.verdict.totals.get(gpu.card.key))
+            for state, seconds in zip(split._fields, split, strict=True)
+        ],
+        "counter",
+    )
     yield Family(
         "gpumond_gpu_state",
-        "1 for the state that the GPU is in: idle, working, waiting or unknown.",
+        "1 for a label of the moment: idle, working, waiting or unknown. Not a share of time.",
         (*GPU, "state"),
         [
             ((*labels, state), int(state == states.get(gpu.card.key, "unknown")))
@@ -28,7 +40,7 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "gpumond_gpu_waiting_ratio",
         "Estimated share of the recent time in which the GPU read busy but waited.",
         GPU,
-        [(labels, waiting[gpu.card.key]) for labels, gpu in gpus if gpu.card.key in waiting],
+        [(labels, r) for labels, gpu in gpus if (r := snapshot.waiting_ratio(gpu)) is not None],
     )
     worst = {
         (
@@ -45,4 +57,11 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "1 while a finding lasts, for each GPU that is its suspect or is affected.",
         (*GPU, "kind", "job_id", "role", "severity"),
         [((*labels, severity), 1) for labels, severity in worst.items()],
+    )
+    yield Family(
+        "gpumond_check_failures_total",
+        "Times that one of the detector's checks raised an error, and gave no findings.",
+        ("check",),
+        [((name,), count) for name, count in snapshot.verdict.failures.items()],
+        "counter",
     )
