@@ -64,7 +64,7 @@ def _summary(args: argparse.Namespace) -> Summary:
     options = log_options(args)
     remarks = {path: Remarks() for path in _distinct(args.files)}
     sources = [Source(path, *read_log(path, options, each)) for path, each in remarks.items()]
-    summary = summarize(sources, lambda: Detector(thresholds).step)
+    summary = summarize(sources, lambda: Detector(thresholds))
     for path, each in remarks.items():
         print_notes(path, each)
     return summary

@@ -22,8 +22,9 @@ from gpumond.detect.detector import Detector
 from gpumond.jobs.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Driver, Origin, Snapshot
-from gpumond.report.summary import Summarizer
+from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
+from gpumond.report.merge import summarize_node
+from gpumond.report.summary import Summary
 from gpumond.report.text import brief
 from gpumond.sources.logs.recorder import Recorder
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
@@ -51,19 +52,28 @@ def record(run: Run, args: argparse.Namespace) -> None:
         first = pipeline.first_snapshot(_START_SECONDS)
         origin = Origin(first.node, shlex.join(run.command)[:_MAX_COMMAND], first.source == "demo")
         file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, run.launcher)
-        recorder, summarizer = Recorder(file.write, origin), Summarizer(origin)
+        recorder = Recorder(file.write, origin)
         scope = Scope(run.launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
+        driver = first.driver
+
+        def frames() -> Iterator[Frame]:
+            nonlocal driver
+            flushed = -math.inf
+            for snapshot in chain([first], _snapshots(pipeline, run.until)):
+                driver, frame = (
+                    snapshot.driver,
+                    scope.cut(snapshot.frame)._replace(phase=_phase(run)),
+                )
+                recorder.add(frame)
+                if frame.time - flushed >= FLUSH_SECONDS:
+                    recorder.flush()
+                    flushed = frame.time
+                yield frame
+            recorder.close()
+
         # The pipeline's own verdicts are of the whole node. These are what a replay gives.
-        detector, flushed = Detector(config.detect), -math.inf
-        for snapshot in chain([first], _snapshots(pipeline, run.until)):
-            frame = scope.cut(snapshot.frame)._replace(phase=_phase(run))
-            recorder.add(frame)
-            summarizer.add(frame, detector.step(frame))
-            if frame.time - flushed >= FLUSH_SECONDS:
-                recorder.flush()
-                flushed = frame.time
-        recorder.close()
-        lines = [f"gpumond on {printable(first.node)}: {_outcome(summarizer, snapshot.driver)}"]
+        summary = summarize_node(origin, frames(), Detector(config.detect))
+        lines = [f"gpumond on {printable(first.node)}: {_outcome(summary, driver)}"]
         if file.path:
             lines.append(printable(f"For more: gpumond report {shlex.quote(str(file.path))}"))
         say("\n".join(lines))
@@ -71,8 +81,7 @@ def record(run: Run, args: argparse.Namespace) -> None:
         pipeline.close()
 
 
-def _outcome(summarizer: Summarizer, driver: Driver) -> str:
-    summary = summarizer.result()
+def _outcome(summary: Summary, driver: Driver) -> str:
     if driver.up:
         return brief(summary)
     problem = driver.problem or HUNG_DRIVER

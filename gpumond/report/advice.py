@@ -1,15 +1,15 @@
-"""What to change, ranked by the GPU time at stake."""
+"""What to change, ranked by the GPU time at stake. A hang comes first."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpumond.model.readings import LIMIT, UTILIZATION
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, Limit, limits, trace_limits
 from gpumond.report.history import Holdup
 from gpumond.report.kernels import Kernels
 from gpumond.report.place import Place, name_gpus
 from gpumond.report.summary import Summary
-from gpumond.report.tally import LIMIT, UTILIZATION
 from gpumond.report.track import Track
 from gpumond.report.wording import HOLDUP_CAUSES, WORDING
 from gpumond.wording.text import span
@@ -18,6 +18,7 @@ UNUSED = 0.02  # of the busiest GPU's busy time
 WORTH_A_WORD = 0.1  # of the time of the GPUs concerned
 SLIGHT, MUCH = 0.02, 0.3  # shares of a run that are spent waiting
 LONG_IDLE_SECONDS, LONG_IDLE_SHARE = 300, 0.3
+PROOF_SECONDS = 180  # of waiting; in that time the detector names a suspect, if there is one
 UNMARKED_SECONDS = 60  # less than this outside a program's phases is its start-up
 
 
@@ -36,7 +37,7 @@ def advise(summary: Summary, trace: Kernels | None = None) -> list[Advice]:
         found = [_from_trace(limit, trace) for limit in trace_limits(trace)] if trace else []
     else:
         found = list(_Advisor(summary, trace).advice())
-    return sorted(found, key=lambda advice: -advice.seconds_at_stake)
+    return sorted(found, key=lambda advice: (advice.kind != "hang", -advice.seconds_at_stake))
 
 
 def _advice(kind: str, evidence: str, seconds: float, gpus: Iterable[Place] = ()) -> Advice:
@@ -62,12 +63,11 @@ class _Advisor:
     def __init__(self, summary: Summary, trace: Kernels | None) -> None:
         self._summary, self._trace = summary, trace
         self._explained: set[Place] = set()
+        self._whole = max(track.total.seconds for track in summary.tracks)
 
     def advice(self) -> Iterator[Advice]:
+        yield from self._hangs()
         yield from self._holdups()
-        # A hang has its finding, and its idle GPUs are neither spare nor starved.
-        hangs = [(node, f) for node, f in self._summary.findings if f.kind == "hang"]
-        self._explained.update(Place(node, card) for node, f in hangs for card in f.gpus)
         yield from self._unused(self._open())
         for job in dict.fromkeys(track.job for track in self._open()):
             yield from self._other_waiting([track for track in self._open() if track.job == job])
@@ -80,24 +80,42 @@ class _Advisor:
     def _names(self, places: Iterable[Place]) -> str:
         return name_gpus(places, with_nodes=len(self._summary.origins) > 1)
 
+    def _hangs(self) -> Iterator[Advice]:
+        if not (hangs := self._summary.hangs):
+            return
+        longest = max(hangs, key=lambda hang: hang.seconds)
+        evidence = f"{self._names(longest.places)} did no work for {span(longest.seconds)}"
+        if len(hangs) > 1:
+            evidence += f", in the longest of {len(hangs)} hangs"
+        whom = "each rank"
+        if longest.suspects:
+            evidence += f"; the odd one out is {self._names(longest.suspects)}"
+            whom = f"the rank on {self._names(longest.suspects)}"
+        seconds = sum(hang.seconds * len(hang.places) for hang in hangs)
+        advice = _advice("hang", evidence, seconds, (p for hang in hangs for p in hang.places))
+        yield advice._replace(action=advice.action.format(whom=whom))
+        # Its idle GPUs are neither spare nor starved, unless it was a small part of a longer run.
+        went_on = (self._summary.end or 0) - max(hang.end for hang in hangs) >= PROOF_SECONDS
+        if not went_on or sum(hang.seconds for hang in hangs) >= WORTH_A_WORD * self._whole:
+            self._explained.update(advice.gpus)
+
     def _holdups(self) -> Iterator[Advice]:
         groups: dict[tuple[Place, ...], list[Holdup]] = defaultdict(list)
         for holdup in self._summary.holdups:
             groups[holdup.suspects].append(holdup)
         for suspects, holdups in groups.items():
             waiters = list(dict.fromkeys(place for each in holdups for place in each.waiters))
-            length = sum(each.end - each.start for each in holdups)
-            waited = sum((each.end - each.start) * each.waiting_ratio for each in holdups)
-            whole = max(track.total.seconds for track in self._summary.tracks)
-            if not waiters or not suspects or waited <= SLIGHT * whole:
+            length = sum(each.seconds for each in holdups)
+            waited = sum(each.waited for each in holdups)
+            if not waiters or not suspects or waited <= SLIGHT * self._whole:
                 continue
-            cause = max(holdups, key=lambda each: each.end - each.start).cause
+            cause = max(holdups, key=lambda each: each.seconds).cause
             evidence = (
                 f"for {span(length)}, {self._names(waiters)} waited about {waited / length:.0%} "
                 "of the time"
             )
             yield self._slow_rank(suspects, cause, evidence, waited * len(waiters))
-            if length >= MUCH * whole:
+            if length >= MUCH * self._whole:
                 self._explained.update(suspects, waiters)
 
     def _unused(self, tracks: Sequence[Track]) -> Iterator[Advice]:
@@ -127,13 +145,14 @@ class _Advisor:
         share = waited / max(sum(track.steady.known for track in waiters), waited)
         evidence = f"{self._names(places)} read busy but waited about {share:.0%} of the time"
         others = [t for t in tracks if t.total.waiting <= WORTH_A_WORD * t.steady.known]
-        if not others:
+        if not others or max(track.total.waiting for track in waiters) >= PROOF_SECONDS:
             yield _advice("outside_wait", evidence, waited, places)
         elif len(others) <= len(waiters):
             stalled = all(t.total.busy < BUSY_ENOUGH * t.steady.known for t in others)
             cause = "host_stall" if stalled else None
             suspects = [track.place for track in others]
-            yield self._slow_rank(suspects, cause, evidence, waited)
+            advice = self._slow_rank(suspects, cause, evidence, waited)
+            yield advice._replace(evidence=f"{advice.evidence} The run is too short to prove it.")
             self._explained.update(suspects)
         self._explained.update(places)
 
@@ -153,7 +172,7 @@ class _Advisor:
         for track in tracks:
             for kind, case in self._cases(track, alone):
                 # Without the power limit, a pipeline's lighter stage looks like a starved GPU.
-                if not (kind == "input_pipeline" and flat_out and not track.total.mean(LIMIT)):
+                if not (kind == "host_bound" and flat_out and not track.total.mean(LIMIT)):
                     cases[kind].append(case)
         for kind, each in cases.items():
             concerned = {case.track.place: case.track for case in each}

@@ -2,22 +2,10 @@
 
 from typing import NamedTuple
 
+from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
 from gpumond.report.course import Course
 from gpumond.report.kernels import Kernels
-from gpumond.report.tally import (
-    DRAM,
-    LIMIT,
-    MEMORY_ACTIVITY,
-    PCIE_IN,
-    PCIE_OUT,
-    POWER,
-    QUIET,
-    SM,
-    TENSOR,
-    UTILIZATION,
-    WAITING,
-    Tally,
-)
+from gpumond.report.tally import DRAM, PCIE_IN, PCIE_OUT, QUIET, SM, TENSOR, Tally
 from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
@@ -112,7 +100,7 @@ def _plain_math(steady: Tally) -> Limit | None:
 
 
 def _gaps(steady: Tally, memory_total: float | None, trace: Kernels | None) -> Limit:
-    """The GPU waits for its host: either for the next batch, or for the next launch."""
+    """The GPU waits for its host: for the next batch, for the next launch, or for other work."""
     busy = steady.mean(UTILIZATION) or 0
     evidence = f"once started, kernels ran only {busy:.0%} of the time"
     if trace and (loader := _loader(trace)):
@@ -127,7 +115,7 @@ def _gaps(steady: Tally, memory_total: float | None, trace: Kernels | None) -> L
         evidence += f", and none at all in {quiet:.0%} of the readings"
     if (cores := steady.mean(SM)) is not None and cores >= 0.6 * busy:
         evidence += "; they filled the GPU while they ran"
-    return Limit("input_pipeline", 1 - busy, evidence)
+    return Limit("host_bound", 1 - busy, evidence)
 
 
 def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
@@ -150,8 +138,8 @@ def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
 
 def _thin_work(steady: Tally, memory_total: float | None) -> Limit | None:
     """Always a kernel, but on a fraction of the card. With no memory traffic it only spins."""
-    if steady.covered(WAITING) < steady.known / 2:
-        return None  # it may be waiting for a GPU on another node
+    if steady.waiting:
+        return None  # for a GPU on another node
     cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
     room = _room(steady, memory_total)
     if not room or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:

@@ -7,7 +7,7 @@ from gpumond.report.document import Json
 from gpumond.wording.text import count, energy, size, span
 
 STATES = ("working", "waiting", "idle", "unknown")
-FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
+FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
@@ -68,6 +68,7 @@ def figure_cells(report: Json, figures: Json) -> list[str | None]:
     return [
         span(figures["seconds"]),
         *(_say("{:.0%}".format, parts.get(state)) for state in STATES[:3]),
+        f"{parts.get('unknown', 0):.0%}" if parts else None,
         _say(energy, figures["energy_joules"]),
         _say(size, figures["peak_memory_bytes"]),
         *(_traffic(figures, bus) for bus in _buses(report)),
@@ -76,7 +77,7 @@ def figure_cells(report: Json, figures: Json) -> list[str | None]:
 
 def stake(report: Json, advice: Json) -> str:
     seconds, whole = advice["seconds_at_stake"], report["total"]["seconds"]
-    if not report["total"]["working_seconds"]:
+    if not report["total"]["utilization_ratio"]:
         return f"{brief_time(seconds)} of the traced GPU time at stake"
     return f"{span(seconds)} of GPU time at stake, {min(seconds / whole, 1):.0%} of the run"
 

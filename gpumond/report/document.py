@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpumond import __version__
+from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.report.advice import advise
 from gpumond.report.headline import headline
 from gpumond.report.kernels import Kernels, Row
-from gpumond.report.place import Place
+from gpumond.report.place import Place, name_nodes
 from gpumond.report.summary import Summary
 from gpumond.report.tally import (
     NVLINK_IN,
     NVLINK_OUT,
     PCIE_IN,
     PCIE_OUT,
-    POWER,
-    UTILIZATION,
-    WAITING,
     Tally,
     combined,
 )
 from gpumond.report.track import Track
+from gpumond.wording.findings import finding_json
+from gpumond.wording.unchecked import sentence
 
 Json = dict[str, Any]
 
@@ -42,8 +42,9 @@ def document(summary: Summary, trace: Kernels | None = None) -> Json:
         "advice": [
             each._asdict() | {"gpus": [_place(place) for place in each.gpus]} for each in advice
         ],
-        "findings": [finding.as_json(node) for node, finding in summary.findings],
+        "findings": [finding_json(finding, node) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
+        "unchecked": _unchecked(summary),
         "total": _figures(combined(track.total for track in tracks)),
         "phases": [
             {"name": phase}
@@ -54,6 +55,15 @@ def document(summary: Summary, trace: Kernels | None = None) -> Json:
         "gpus": [_gpu(track, marked) for track in tracks],
         "trace": trace and {name: _table(rows) for name, rows in trace.tables.items()},
     }
+
+
+def _unchecked(summary: Summary) -> list[str]:
+    """What holds on many nodes alike is said once."""
+    nodes: dict[str, list[str]] = {}
+    for node, unchecked in summary.unchecked:
+        named = [node] if node and len(summary.origins) > 1 else []
+        nodes.setdefault(sentence(unchecked), []).extend(named)
+    return [f"On {name_nodes(each)}: {text}" if each else text for text, each in nodes.items()]
 
 
 def _place(place: Place) -> Json:
@@ -71,16 +81,12 @@ def _gpu(track: Track, marked: bool) -> Json:
 
 
 def _figures(tally: Tally) -> Json:
-    judged = tally.known and tally.total(WAITING) is not None
     return {
-        "seconds": tally.seconds,
-        "working_seconds": tally.busy - tally.waiting if tally.known else None,
-        "waiting_seconds": tally.waiting if judged else None,
-        "idle_seconds": tally.idle if tally.known else None,
-        "unknown_seconds": max(round(tally.seconds - tally.known, 6), 0),
+        "seconds": round(tally.seconds, 3),
+        **tally.split.as_json(),
         "utilization_ratio": tally.mean(UTILIZATION),
         "power_watts": tally.mean(POWER),
-        "energy_joules": tally.total(POWER),
+        "energy_joules": tally.joules,
         "peak_memory_bytes": tally.peak_memory,
         "nvlink_transmit_bytes": tally.total(NVLINK_OUT),
         "nvlink_receive_bytes": tally.total(NVLINK_IN),

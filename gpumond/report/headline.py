@@ -7,9 +7,11 @@ from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.report.advice import Advice
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.summary import Summary
-from gpumond.report.tally import WAITING, combined
+from gpumond.report.tally import combined
+from gpumond.report.wording import WORDING
 from gpumond.wording.text import span
 
+LONG_SPIN_SECONDS = 120  # at the end of a run, this matters more than any advice
 NO_GPU_REASONS = (
     "The job was given no GPU: ask for one with --gpus or --gres=gpu:1.",
     "The driver, or its library, is missing or hidden from this container: see `gpumond doctor`.",
@@ -35,10 +37,14 @@ class Headline(NamedTuple):
 
 def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
     serious = {finding.kind for _, finding in summary.findings if finding.severity != "info"}
-    if "hang" in serious:
-        return Headline("problem", "The job hung")
+    if summary.hangs:
+        return Headline("problem", WORDING["hang"][0])
     if "gpu_fault" in serious:
         return Headline("problem", "A GPU had a fault during the run")
+    spun = max((u.seconds for _, u in summary.unchecked if u.reason == "spinning"), default=0)
+    if spun and (spun >= LONG_SPIN_SECONDS or not advice):
+        text = f"The run ends in {span(spun)} of spinning, which may be a hang"
+        return Headline("problem" if advice or serious else "unknown", text)
     if advice:
         return Headline("problem", advice[0].title)
     if not any(track.total.busy for track in summary.tracks):
@@ -49,12 +55,12 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
     if (longest := max(part.known for part in parts)) < MIN_SECONDS:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
     steady = combined(parts)
-    share = (steady.busy - steady.waiting) / steady.known
+    if summary.unchecked:
+        return Headline("unknown", "No verdict: the readings leave questions open")
+    share = steady.split.working / steady.known
     worked = (
         f"once started, the GPU{'s' * (len(summary.tracks) > 1)} worked {share:.0%} of the time"
     )
-    if steady.covered(WAITING) < steady.known / 2:
-        return Headline("unknown", f"No advice: {worked} or waited; the readings do not say which")
     if share < 0.75:
         return Headline("unknown", f"No clear cause, but {worked}")
     return Headline("fine", f"Nothing to change: {worked}")
@@ -69,6 +75,10 @@ def _without_work(summary: Summary) -> Headline:
     if not total.seconds:
         return Headline("unknown", "Too few readings to tell whether a GPU was used")
     if not total.known:
-        return Headline("unknown", "No verdict: the GPUs gave no utilization, as under MIG")
+        mig = any(unchecked.reason == "no_utilization" for _, unchecked in summary.unchecked)
+        lack = "utilization, as under MIG" if mig else "readings"
+        return Headline("unknown", f"No verdict: the GPUs gave no {lack}")
+    if summary.unchecked:
+        return Headline("unknown", "No kernel was seen, but the readings leave questions open")
     reasons = LOADED_REASONS if (total.peak_memory or 0) >= CONTEXT_BYTES else UNUSED_REASONS
     return Headline("unused", "The run never used a GPU: no kernel was seen", reasons)

@@ -1,6 +1,6 @@
 """The findings and open questions of a whole run, from verdicts that know only the present."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,19 @@ class Holdup(NamedTuple):
     end: float
     waiting_ratio: float
     cause: str | None
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return *self.suspects, *self.waiters
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def waited(self) -> float:
+        """Seconds, by each of the waiters."""
+        return self.seconds * self.waiting_ratio
 
 
 class FindingLog:
@@ -52,6 +65,12 @@ class FindingLog:
         return [f for f in found if not (f.kind in IMBALANCES and became_hang(f))]
 
     def holdups(self, place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
+        return self._of_kind(IMBALANCES, place)
+
+    def hangs(self, place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
+        return self._of_kind(("hang",), place)
+
+    def _of_kind(self, kinds: Container[str], place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
         return tuple(
             Holdup(
                 tuple(map(place, finding.suspects)),
@@ -62,7 +81,7 @@ class FindingLog:
                 finding.cause,
             )
             for finding in self.findings()
-            if finding.kind in IMBALANCES and finding.waiting_ratio
+            if finding.kind in kinds and finding.waiting_ratio
         )
 
     def end_of(self, finding: Finding) -> float:

@@ -8,11 +8,11 @@ from statistics import fmean
 import jinja2
 from markupsafe import Markup
 
+from gpumond.model.readings import LIMIT, POWER, UTILIZATION
 from gpumond.report import cells
 from gpumond.report.document import Json
-from gpumond.report.place import name_gpus
+from gpumond.report.place import Place, name_gpus
 from gpumond.report.summary import Summary
-from gpumond.report.tally import LIMIT, POWER, UTILIZATION
 from gpumond.report.track import Track
 from gpumond.wording import text as words
 
@@ -58,7 +58,7 @@ def _chart(summary: Summary) -> Json | None:
     while (end - start) / width * len(lines) > MAX_POINTS:
         width *= 2
     buckets = range(math.floor(start / width), math.ceil(end / width))
-    suspects = {place for holdup in summary.holdups for place in holdup.suspects}
+    suspects = _suspects(summary)
     return {
         "length": end - start,
         "first": (buckets.start + 0.5) * width - start,
@@ -80,8 +80,12 @@ def _chart(summary: Summary) -> Json | None:
     }
 
 
+def _suspects(summary: Summary) -> set[Place]:
+    return {place for each in (*summary.holdups, *summary.hangs) for place in each.suspects}
+
+
 def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[Track]]]:
-    suspects = {place for holdup in summary.holdups for place in holdup.suspects}
+    suspects = _suspects(summary)
     nodes: dict[str | None, list[Track]] = {}
     for track in summary.tracks:
         if len(summary.tracks) <= MAX_LINES or track.place in suspects:
@@ -107,6 +111,8 @@ def _marks(summary: Summary) -> Iterator[tuple[str, float, float | None]]:
     for holdup in summary.holdups:
         if (holdup.start, holdup.cause) not in local:
             yield f"waiting for {name_gpus(holdup.suspects, True)}", holdup.start, holdup.end
+    if not any(finding.kind == "hang" for _, finding in summary.findings):
+        yield from (("hang", hang.start, hang.end) for hang in summary.hangs)
 
 
 def _band(label: str, start: float, end: float) -> Json:

@@ -8,11 +8,15 @@ from operator import itemgetter
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Job
 from gpumond.model.snapshot import Frame
-from gpumond.report.track import GAP_INTERVALS, GAP_SECONDS
+
+LEND_SECONDS = 30  # for which one file's readings fill in what another lacks
 
 
 def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
-    """A frame comes as often as from the fastest source. One with no GPU marks a break."""
+    """A frame comes as often as from the fastest source.
+
+    Where no source covers a time, a frame with no GPU and no job makes that time nobody's.
+    """
     if len(sources) == 1:
         yield from sources[0]
         return
@@ -27,7 +31,7 @@ def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
             unsent.clear()
             latest = {n: pair for n, pair in latest.items() if pair[1] >= time}
         if over and now:
-            yield Frame(now, ())
+            yield Frame(time, ())
         latest[source], now = (frame, until), time
         unsent.add(source)
     if unsent:
@@ -35,14 +39,10 @@ def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
 
 
 def _standing(source: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
-    """A frame stands until the next, but not across a gap or after the end."""
-    usual = float("inf")
+    """A frame stands until the next. The detector knows by `read_at` that it brings no news."""
     for frame, following in pairwise(chain(frames, [None])):
         assert frame is not None
-        interval = following.time - frame.time if following else 0
-        gap = interval > max(GAP_SECONDS, GAP_INTERVALS * usual)
-        usual = interval
-        yield frame.time, source, frame, following.time if following and not gap else frame.time
+        yield frame.time, source, frame, (following or frame).time
 
 
 def _union(time: float, frames: Iterable[Frame]) -> Frame:
@@ -62,4 +62,6 @@ def _union(time: float, frames: Iterable[Frame]) -> Frame:
 
 
 def _both(older: Gpu, newer: Gpu) -> Gpu:
-    return newer._replace(card=older.card, values={**older.values, **newer.values})
+    fresh = newer.read_at and older.read_at and newer.read_at - older.read_at <= LEND_SECONDS
+    values = {**older.values, **newer.values} if fresh else newer.values
+    return newer._replace(card=older.card, values=values)

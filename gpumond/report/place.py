@@ -1,6 +1,6 @@
 """Names GPUs and jobs that may lie on many nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card
@@ -27,6 +27,12 @@ def name_gpus(places: Iterable[Place], with_nodes: bool) -> str:
     return " and ".join(
         gpu_names(each) + (f" on {node}" if with_nodes else "") for node, each in indexes.items()
     )
+
+
+def name_nodes(nodes: Sequence[str]) -> str:
+    """a, b; a, b, c and 5 more"""
+    more = len(nodes) - MAX_NAMED_NODES
+    return ", ".join(nodes[:MAX_NAMED_NODES]) + (f" and {more} more" if more > 0 else "")
 
 
 def name_jobs(node: str | None, allocation: Allocation) -> list[tuple[str, Job]]:

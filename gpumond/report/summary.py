@@ -1,23 +1,18 @@
-"""Folds a node's frames into a summary, in memory that does not grow with the run."""
+"""Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from gpumond.model.finding import Finding, Verdict
+from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.history import FindingLog, Holdup
+from gpumond.report.history import FindingLog, Holdup, UncheckedLog
+from gpumond.report.phases import Phases, Span
 from gpumond.report.place import Place, name_jobs
 from gpumond.report.track import Track, Tracker
 
-MAX_PHASES, OTHER_PHASES = 100, "(other phases)"
-MAX_SPANS = 1000  # of phases, for the charts; beyond that, the longest are kept
-
-
-class Span(NamedTuple):
-    phase: str
-    start: float
-    end: float
+MAX_FINDINGS = 200
 
 
 class Summary(NamedTuple):
@@ -29,103 +24,79 @@ class Summary(NamedTuple):
     findings: tuple[tuple[str | None, Finding], ...] = ()  # each with its node
     findings_left_out: int = 0
     holdups: tuple[Holdup, ...] = ()
+    hangs: tuple[Holdup, ...] = ()
+    unchecked: tuple[tuple[str | None, Unchecked], ...] = ()  # each with its node
 
 
 class Summarizer:
-    def __init__(self, origin: Origin, other_nodes: bool = False) -> None:
-        self._origin, self._other_nodes = origin, other_nodes
+    """Frames give the phases and the jobs. All else comes from the detector's verdicts."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._place = partial(Place, origin.node)
         self._start: float | None = None
         self._end: float | None = None
         self._gpus: dict[str, Tracker] = {}
-        self._phases: set[str | None] = {None}
-        self._phase: str | None = None
-        self._spans: list[Span] = []
-        self._log = FindingLog()
+        self._phases = Phases()
+        self._findings, self._unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
         self._allocation = Allocation()
         self._jobs: dict[str, str] = {}  # by Card.key
+        self._faulty: set[str] = set()
 
-    def add(self, frame: Frame, verdict: Verdict) -> None:
-        """A frame with no GPU marks a break: the time until the next one is nobody's."""
-        self._log.add(frame.time, verdict)
-        phase = self._enter(frame)
-        if not frame.gpus:
-            for tracker in self._gpus.values():
-                tracker.last = None
+    def add_frame(self, frame: Frame) -> None:
+        self._start = frame.time if self._start is None else self._start
+        self._end = frame.time
+        self._phases.add(frame.time, frame.phase)
+        if not self._gpus and not frame.gpus:
+            self._phases.forget(frame.time)  # no bucket will ask
         if frame.allocation != self._allocation:
             self._allocation = frame.allocation
             for name, job in name_jobs(self._origin.node, frame.allocation):
                 self._jobs.update((hold.gpu, name) for hold in job.holds)
-        alone = len(frame.gpus) == 1 and not self._other_nodes
-        for gpu in frame.gpus:
-            key = gpu.card.key
+        if self._origin.command:
+            self._faulty.update(g.card.key for g in frame.gpus if g.fault not in (None, "denied"))
+
+    def add_verdict(self, time: float, verdict: Verdict) -> None:
+        """Any time after the frame that brought it. The last is that of the detector's `finish`."""
+        if not verdict.buckets:
+            return
+        self._findings.add(time, verdict)
+        self._unchecked.add(verdict)
+        for bucket in verdict.buckets:
+            key = bucket.card.key
             if key not in self._gpus:
-                self._gpus[key] = Tracker(Place(self._origin.node, gpu.card))
-            self._gpus[key].add(frame.time, phase, gpu.values, _waiting(verdict, key, alone))
+                self._gpus[key] = Tracker(self._place(bucket.card))
+            self._gpus[key].add(time, bucket, self._phases.at)
+        self._phases.forget(time)
 
     def result(self) -> Summary:
-        node = self._origin.node
-        # A profile also records the free GPUs, in case the program turns to them.
-        keys = (self._origin.command and self._gpus.keys() & self._jobs) or self._gpus.keys()
+        node, keys = self._origin.node, self._keys()
         tracks = [self._gpus[key].track(self._jobs.get(key)) for key in keys]
-        findings = [f for f in self._log.findings() if any(card.key in keys for card in f.gpus)]
-        tracks.sort(key=lambda track: track.place.card.index)
+        findings = [f for f in self._findings.findings() if any(c.key in keys for c in f.gpus)]
         return Summary(
             (self._origin,),
             self._start,
             self._end,
-            tuple(tracks),
-            tuple(self._spans),
+            tuple(sorted(tracks, key=lambda track: track.place.card.index)),
+            tuple(self._phases.spans),
             tuple((node, finding) for finding in findings),
-            self._log.left_out,
-            self._log.holdups(lambda card: Place(node, card)),
+            self._findings.left_out,
+            self._findings.holdups(self._place),
+            self._findings.hangs(self._place),
+            tuple((node, unchecked) for unchecked in self._open_questions(keys)),
         )
 
-    def _enter(self, frame: Frame) -> str | None:
-        """Moves on to the frame's time, and says which phase to count it under."""
-        phase = frame.phase
-        if phase not in self._phases and len(self._phases) > MAX_PHASES:
-            phase = OTHER_PHASES
-        self._phases.add(phase)
-        if self._end is None:
-            self._start = self._end = frame.time
-        if phase is not None and phase == self._phase:
-            self._spans[-1] = Span(phase, self._spans[-1].start, frame.time)
-        elif phase is not None:
-            if len(self._spans) == MAX_SPANS:
-                self._spans.sort(key=lambda span: span.start - span.end)
-                del self._spans[MAX_SPANS // 2 :]
-            self._spans.append(Span(phase, self._end, frame.time))
-        self._phase, self._end = phase, frame.time
-        return phase
+    def _keys(self) -> Collection[str]:
+        """A profile also records the free GPUs, in case the program turns to them.
 
+        They are left out, but for those that did not answer and so may have been used.
+        """
+        if self._origin.command and self._gpus.keys() & self._jobs:
+            return self._gpus.keys() & {*self._jobs, *self._faulty}
+        return self._gpus.keys()
 
-def joined(summaries: Sequence[Summary], across: Sequence[Holdup]) -> Summary:
-    """The summaries of many nodes as one. The first node with phases gives their times."""
-    findings = [pair for each in summaries for pair in each.findings]
-    return Summary(
-        tuple(origin for each in summaries for origin in each.origins),
-        min((each.start for each in summaries if each.start is not None), default=None),
-        max((each.end for each in summaries if each.end is not None), default=None),
-        tuple(track for each in summaries for track in each.tracks),
-        next((each.spans for each in summaries if each.spans), ()),
-        tuple(sorted(findings, key=lambda pair: pair[1].start)),
-        sum(each.findings_left_out for each in summaries),
-        (*across, *(h for each in summaries for h in each.holdups if not _within(h, across))),
-    )
-
-
-def _within(local: Holdup, across: Sequence[Holdup]) -> bool:
-    return any(
-        wide.start < local.end and local.start < wide.end and {*wide.suspects} & {*local.suspects}
-        for wide in across
-    )
-
-
-def _waiting(verdict: Verdict, key: str, alone: bool) -> float | None:
-    share = verdict.waiting.get(key)
-    if share is None:
-        return 0 if verdict.states.get(key) == "working" else None
-    if alone and share < 1:
-        # With no peer in sight, only plain spinning can be told from lighter work.
-        return 0 if share < 0.1 else None
-    return share
+    def _open_questions(self, keys: Collection[str]) -> Iterator[Unchecked]:
+        for unchecked in self._unchecked.result():
+            gpus = tuple(card for card in unchecked.gpus if card.key in keys)
+            if gpus or not unchecked.gpus:
+                yield unchecked._replace(gpus=gpus)

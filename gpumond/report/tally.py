@@ -1,49 +1,53 @@
-"""Readings summed over time. Tallies add up, so that any stretch of a run is one more tally."""
+"""Time and readings, summed. Tallies add up, so that any stretch of a run is one more tally."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpumond.model.gpu import Values
-from gpumond.model.readings import NVLINK_RATES
+from gpumond.model.readings import (
+    LIMIT,
+    MEMORY_ACTIVITY,
+    MEMORY_USED,
+    NVLINK_RATES,
+    POWER,
+    UTILIZATION,
+)
+from gpumond.model.split import Bucket, TimeSplit
 
-UTILIZATION, POWER, LIMIT = "utilization_ratio", "power_watts", "power_limit_watts"
-MEMORY_ACTIVITY, DRAM = "memory_activity_ratio", "dram_activity_ratio"
-SM, TENSOR = "sm_activity_ratio", "tensor_activity_ratio"
+DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_ratio"
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
 NVLINK_OUT, NVLINK_IN = NVLINK_RATES
 TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
 KEPT = (UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC)
-
-# Not readings, but tallied like them.
-WAITING = "waiting_ratio"
-QUIET = "quiet_ratio"  # of the time, in readings during which no kernel ran at all
+QUIET = "quiet_ratio"  # not a reading: the share of readings during which no kernel ran at all
 
 
 @dataclass(slots=True)
 class Tally:
-    seconds: float = 0
+    split: TimeSplit = field(default_factory=TimeSplit)
+    joules: float | None = None
     sums: dict[str, list[float]] = field(default_factory=dict)  # [value x seconds, seconds]
     peak_memory: float | None = None
 
-    def add(self, values: Values, waiting: float | None, seconds: float) -> None:
-        self.seconds += seconds
+    def add(self, values: Values, seconds: float) -> None:
+        """A reading. Its time and energy come from `share_out`."""
         for name in KEPT:
             if name in values:
                 self._count(name, values[name] * seconds, seconds)
         if UTILIZATION in values:
             self._count(QUIET, 0 if values[UTILIZATION] else seconds, seconds)
-        if waiting is not None:
-            self._count(WAITING, waiting * seconds, seconds)
-        self._reach(values.get("memory_used_bytes"))
+        self._reach(values.get(MEMORY_USED))
 
     def absorb(self, other: "Tally") -> None:
-        self.seconds += other.seconds
+        self.split = self.split.plus(other.split)
+        if other.joules is not None:
+            self.joules = (self.joules or 0) + other.joules
         for name, (total, seconds) in other.sums.items():
             self._count(name, total, seconds)
         self._reach(other.peak_memory)
 
     def total(self, name: str) -> float | None:
-        """The integral over time: joules from watts, bytes from a rate, seconds from a ratio."""
+        """The integral over time: bytes from a rate, seconds from a ratio."""
         return self.sums[name][0] if name in self.sums else None
 
     def mean(self, name: str) -> float | None:
@@ -53,22 +57,24 @@ class Tally:
         return self.sums[name][1] if name in self.sums else 0
 
     @property
+    def seconds(self) -> float:
+        return self.split.total
+
+    @property
     def known(self) -> float:
-        """Seconds in which utilization was read."""
-        return self.covered(UTILIZATION)
+        return self.split.observed
 
     @property
     def busy(self) -> float:
-        """Seconds in which a kernel ran, be it only to wait."""
-        return self.total(UTILIZATION) or 0
+        return self.split.busy
 
     @property
     def idle(self) -> float:
-        return max(self.known - self.busy, 0)
+        return self.split.idle
 
     @property
     def waiting(self) -> float:
-        return min(self.total(WAITING) or 0, self.busy)
+        return self.split.waiting
 
     def _count(self, name: str, total: float, seconds: float) -> None:
         if pair := self.sums.get(name):
@@ -87,3 +93,28 @@ def combined(tallies: Iterable[Tally]) -> Tally:
     for tally in tallies:
         whole.absorb(tally)
     return whole
+
+
+def share_out(bucket: Bucket, tallies: Sequence[Tally], lengths: Sequence[float]) -> None:
+    """Divides a bucket's time and energy among the tallies of its parts, by their readings."""
+    split, energy = bucket.split, bucket.energy_joules
+    ran = [tally.total(UTILIZATION) or 0 for tally in tallies]
+    read = [tally.covered(UTILIZATION) for tally in tallies]
+    shares = zip(
+        _shares(ran),
+        _shares([max(whole - part, 0) for whole, part in zip(read, ran, strict=True)]),
+        _shares([max(whole - part, 0) for whole, part in zip(lengths, read, strict=True)]),
+        _shares([tally.total(POWER) or 0 for tally in tallies]),
+        strict=True,
+    )
+    for tally, (busy, idle, unknown, power) in zip(tallies, shares, strict=True):
+        tally.split = TimeSplit(
+            split.working * busy, split.waiting * busy, split.idle * idle, split.unknown * unknown
+        )
+        if energy is not None and POWER in tally.sums:
+            tally.joules = energy * power
+
+
+def _shares(weights: list[float]) -> list[float]:
+    whole = sum(weights)
+    return [weight / whole if whole else 1 / len(weights) for weight in weights]

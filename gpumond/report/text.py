@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from gpumond.model.finding import HELD_UP
 from gpumond.report import cells
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
-from gpumond.report.terminal import describe_finding, paragraph, table
+from gpumond.report.terminal import describe_finding, not_judged, paragraph, table
 from gpumond.wording.text import count, energy, printable, size
 
 BRIEF_ITEMS = 3
@@ -16,11 +17,11 @@ def brief(summary: Summary) -> str:
     """The few lines that end a profiled run."""
     report = document(summary)
     lines = [*_head(report), *_advice(report, BRIEF_ITEMS)]
-    # Advice has told of the imbalances and the idle GPUs already.
-    told = ("power_util_mismatch", "straggler", "idle_allocation") if report["advice"] else ()
+    # Advice has told of the hangs, the imbalances and the idle GPUs already.
+    told = (*HELD_UP, "idle_allocation") if report["advice"] else ()
     findings = {f["kind"]: f for f in report["findings"] if f["kind"] not in told}
     lines += [describe_finding(f, cells.when(report, f)) for f in findings.values()]
-    return "\n".join(lines)
+    return "\n".join([*lines, *not_judged(report["unchecked"])])
 
 
 def full(report: Json) -> str:
@@ -28,6 +29,7 @@ def full(report: Json) -> str:
     parts += [describe_finding(f, cells.when(report, f)) for f in report["findings"]]
     if report["findings_left_out"]:
         parts.append(f"Left out: {count(report['findings_left_out'], 'shorter finding')}.")
+    parts += not_judged(report["unchecked"])
     return "\n\n".join([*parts, *_tables(report), *_trace_tables(report)])
 
 

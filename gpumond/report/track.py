@@ -1,17 +1,20 @@
 """What one GPU did in a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpumond.model.gpu import Values
+from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.split import Bucket
 from gpumond.report.course import Course
 from gpumond.report.place import Place
-from gpumond.report.tally import POWER, UTILIZATION, Tally, combined
+from gpumond.report.tally import Tally, combined, share_out
 from gpumond.report.timeline import Timeline
 
 MAX_PIECE_SECONDS = 4
-# A reading stands for the time since the one before, unless it comes far later than usual.
-GAP_SECONDS, GAP_INTERVALS, LONGEST_FIRST_INTERVAL = 30, 5, 600
+_ROUNDING = 1e-3  # seconds
+
+PhaseAt = Callable[[float], str | None]
 
 
 class Track(NamedTuple):
@@ -26,53 +29,68 @@ class Track(NamedTuple):
     job: str | None  # the last that held it
 
 
+@dataclass(slots=True)
+class _Piece:
+    phase: str | None
+    start: float
+    end: float
+    tally: Tally = field(default_factory=Tally)
+
+
 class Tracker:
-    """Gathers one GPU's readings into short pieces, which are cheaper to file than each reading."""
+    """Cuts one GPU's buckets into pieces short enough for phases and timelines, and files them."""
 
     def __init__(self, place: Place) -> None:
-        self.last: float | None = None
         self._place = place
-        self._interval: float | None = None
-        self._piece, self._piece_end = Tally(), 0.0
-        self._phase: str | None = None
         self._phases: dict[str | None, Course] = {}
         self._timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
         self._memory_total: float | None = None
 
-    def add(self, time: float, phase: str | None, values: Values, waiting: float | None) -> None:
-        last, self.last = self.last, time
-        if last is None or time <= last:
+    def add(self, time: float, bucket: Bucket, phase_at: PhaseAt) -> None:
+        """`time` is when the bucket was closed."""
+        if not bucket.split.total:
             return
-        seconds = self._stands_for(time - last)
-        if phase != self._phase or time - seconds > self._piece_end + 1e-3:
-            self._file_piece()
-        self._phase, self._piece_end = phase, time
-        self._piece.add(values, waiting, seconds)
-        self._memory_total = values.get("memory_total_bytes", self._memory_total)
-        if self._piece.seconds >= min(self._timelines[UTILIZATION].width / 2, MAX_PIECE_SECONDS):
-            self._file_piece()
+        pieces = self._cut(bucket, phase_at)
+        gap = bucket.split.total - sum(bucket.spans)
+        if gap > _ROUNDING or not pieces:
+            end = pieces[0].start if pieces else time
+            pieces.insert(0, _Piece(phase_at(end), end - gap, end))
+        share_out(bucket, [p.tally for p in pieces], [p.end - p.start for p in pieces])
+        for piece in pieces:
+            self._file(piece)
+        if bucket.readings:
+            self._memory_total = bucket.readings[-1].get("memory_total_bytes", self._memory_total)
 
     def track(self, job: str | None) -> Track:
-        self._file_piece()
         total = combined(course.total for course in self._phases.values())
         steady = combined(course.steady() for course in self._phases.values())
         return Track(
             self._place, self._phases, total, steady, self._timelines, self._memory_total, job
         )
 
-    def _stands_for(self, elapsed: float) -> float:
-        usual, self._interval = self._interval, elapsed
-        if usual is None:
-            return min(elapsed, LONGEST_FIRST_INTERVAL)
-        return usual if elapsed > max(GAP_SECONDS, GAP_INTERVALS * usual) else elapsed
+    def _cut(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Piece]:
+        longest = min(self._timelines[UTILIZATION].width / 2, MAX_PIECE_SECONDS)
+        pieces: list[_Piece] = []
+        piece = None
+        for time, span, values in zip(bucket.times, bucket.spans, bucket.readings, strict=True):
+            if not span:
+                continue
+            phase, start = phase_at(time), time - span
+            if (
+                piece is None
+                or phase != piece.phase
+                or start > piece.end + _ROUNDING
+                or piece.end - piece.start >= longest
+            ):
+                pieces.append(piece := _Piece(phase, start, time))
+            piece.end = time
+            piece.tally.add(values, span)
+        return pieces
 
-    def _file_piece(self) -> None:
-        piece, self._piece = self._piece, Tally()
-        if not piece.seconds:
-            return
-        if self._phase not in self._phases:
-            self._phases[self._phase] = Course()
-        self._phases[self._phase].add(piece)
+    def _file(self, piece: _Piece) -> None:
+        if piece.phase not in self._phases:
+            self._phases[piece.phase] = Course()
+        self._phases[piece.phase].add(piece.tally)
         for name, timeline in self._timelines.items():
-            if (mean := piece.mean(name)) is not None:
-                timeline.add(self._piece_end - piece.seconds, self._piece_end, mean)
+            if (mean := piece.tally.mean(name)) is not None:
+                timeline.add(piece.start, piece.end, mean)

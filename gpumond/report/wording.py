@@ -8,11 +8,23 @@ WORDING = {
         "meant to use them all, start one process for each GPU (torchrun, or srun with one task "
         "a GPU) and check CUDA_VISIBLE_DEVICES.",
     ),
+    "hang": (
+        "The job hung",
+        "While it hangs, take a stack of {whom} with `py-spy dump`, and rerun with "
+        "NCCL_DEBUG=INFO. Look for a collective that not all ranks call. A short timeout in "
+        "init_process_group ends the next hang sooner.",
+    ),
+    "host_bound": (
+        "The host holds the GPUs up",
+        "GPU readings do not show why. Likely causes are data loading, offloading to the CPU, "
+        "Python between launches (as in token-by-token decoding), logging and checkpoints, or too "
+        "few CPUs or requests. A PyTorch profiler trace (`gpumond report --kernels`) shows "
+        "whether it is the loader, and line_profiler or py-spy shows which line takes the time.",
+    ),
     "input_pipeline": (
         "The input pipeline starves the GPUs",
         "Give the data loader more workers and the job more CPUs (num_workers, --cpus-per-task), "
-        "keep the workers alive between epochs, read from a local disk, or decode on the GPU. If "
-        "the loader is not what is slow, line_profiler on the training loop shows what is.",
+        "keep the workers alive between epochs, read from a local disk, or decode on the GPU.",
     ),
     "slow_rank": (
         "One rank holds the rest up",
@@ -21,8 +33,9 @@ WORDING = {
     "outside_wait": (
         "The GPUs wait for something that these files do not show",
         "If the job has other nodes, give all their files to one `gpumond report`. If not, look "
-        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO. Work that "
-        "merely became lighter can look the same.",
+        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO, and at "
+        "uneven batches, which make ranks take turns at being late. Work that merely became "
+        "lighter can look the same.",
     ),
     "host_copies": (
         "Host-to-device copies dominate",
@@ -60,6 +73,11 @@ HOLDUP_CAUSES: dict[str | None, tuple[str, str]] = {
         ", where the host does not keep up",
         "Look at what that rank does on the CPU and the others do not: data loading, logging, "
         "checkpoints, evaluation, or a poor CPU binding. line_profiler shows the line.",
+    ),
+    "pauses": (
+        ", in pauses that look like checkpoints or evaluation",
+        "Make them rarer, write checkpoints asynchronously or in shards, and spread evaluation "
+        "over all ranks.",
     ),
     "more_work": (
         ", where there is more work to do",

@@ -75,7 +75,7 @@ def source(*gpus, node="n1", **options):
 
 
 def summary_of(*sources):
-    return summarize(sources, lambda: Detector(Thresholds()).step)
+    return summarize(sources, lambda: Detector(Thresholds()))
 
 
 def report_of(*gpus, trace=None, **options):
