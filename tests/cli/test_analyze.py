@@ -9,7 +9,7 @@ import pytest
 from gpumond.cli.main import main
 from gpumond.model.snapshot import Origin
 from gpumond.sources.logs.recorder import Recorder
-from tests.support.logs import ASLEEP, START, WORKING, hang, read, smi_lines, smi_log
+from tests.support.logs import ASLEEP, SPINNING, START, WORKING, hang, read, smi_lines, smi_log
 
 HANG = smi_log(hang, gpus=4, seconds=700, step=5)
 
@@ -56,11 +56,15 @@ def test_each_gpu_is_summed_up(analyze):
         "uuid": None,
         "model": "NVIDIA H200",
         "samples": 400,
-        "mean_utilization_ratio": 0.75,
-        "mean_power_watts": 538.75,
+        "mean_utilization_ratio": pytest.approx(0.75, abs=1 / 400),
+        "mean_power_watts": pytest.approx(538.75, abs=(680 - 115) / 400),
         "peak_power_watts": 680,
         "power_limit_watts": 700,
         "peak_memory_bytes": 70123 * 2**20,
+        "working_seconds": pytest.approx(300, abs=1),
+        "waiting_seconds": 0,
+        "idle_seconds": 100,
+        "unknown_seconds": 0,
         "state_seconds": pytest.approx(states, abs=30),
         "rejected": {"memory_activity_ratio": 2},
     }
@@ -72,7 +76,32 @@ def test_text_has_the_gpus_and_the_findings_and_no_control_characters(run):
     assert "4 GPUs, 11.6 min from 2026-07-14" in out
     assert "NVIDIA H\\x1b[2J200  140" in out
     assert "CRITICAL hang, suspect GPU 1, from" in out
-    assert run(smi_log())[1].endswith("No findings.\n")
+    assert "Working  Waiting  Idle  Unknown" in out
+
+
+def test_no_findings_is_said_only_when_all_was_judged(run, analyze):
+    healthy = smi_log(lambda gpu, t: WORKING, seconds=120)
+    assert run(healthy)[1].endswith("No findings.\n")
+    assert analyze(healthy)["unchecked"] == []
+    brief = smi_log(lambda gpu, t: WORKING, seconds=3)
+    assert "Could not judge:" in run(brief)[1]
+    assert "No findings" not in run(brief)[1]
+    assert "too few readings" in analyze(brief)["unchecked"][0]
+
+
+def test_the_split_adds_up_and_a_hole_in_the_log_is_unknown(analyze):
+    rows = smi_log(lambda gpu, t: (60, 30, 400), gpus=1, seconds=300).splitlines(keepends=True)
+    result = analyze("".join(rows[:100] + rows[200:]))
+    split = [result["gpus"][0][f"{s}_seconds"] for s in ("working", "waiting", "idle", "unknown")]
+    assert split == pytest.approx([120, 0, 80, 100], abs=2)
+    assert sum(split) == pytest.approx(result["seconds"])
+
+
+@pytest.mark.parametrize(("traffic", "hung"), [("2.1e8,5.8e8", True), ("5.7e9,5.3e9", False)])
+def test_traffic_tells_a_hang_from_a_loop_of_all_reduces(analyze, traffic, hung):
+    header, *rows = smi_lines(lambda gpu, t: WORKING if t < 240 else SPINNING, 2, 700, 5)
+    lines = [f"pcie_tx_bytes_s,pcie_rx_bytes_s,{header}", *(f"{traffic},{row}" for row in rows)]
+    assert bool(hangs(analyze("".join(lines)))) == hung
 
 
 def test_only_the_gpus_of_one_group_are_compared(analyze):
