@@ -1,14 +1,15 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 import time
 
-from gpumond.cli.connect import Json, ask_daemon, node_statuses, select, tell_daemon, warn_if_unread
-from gpumond.model.errors import UserError
+from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_if_unread
 from gpumond.model.settings import duration, parsed
 from gpumond.report import node
 
+_END_SECONDS = 12  # by then the accounts have moved on, even if the job is still seen
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -27,10 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.cli.job_summary import job_summary
 
-        # The accounts lag by a bucket. The epilog may have it closed; others get them as they are.
-        with contextlib.suppress(UserError):
-            ask_daemon(args.state_dir, "settle", timeout=1.5)
-        print(job_summary(tell_daemon(args.state_dir, "status"), args.job))
+        print(job_summary(_with_last_seconds(args.state_dir, args.job), args.job))
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
     with contextlib.closing(node_statuses(args)) as statuses:
@@ -44,6 +42,18 @@ def run(args: argparse.Namespace) -> int:
             if not every:
                 return code
             time.sleep(every)
+
+
+def _with_last_seconds(state_dir: str | None, job_id: str) -> Json:
+    """An epilog may come before the daemon has seen the job end, which closes its account."""
+    in_epilog = os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
+    deadline = time.monotonic() + _END_SECONDS
+    while True:
+        status = tell_daemon(state_dir, "status")
+        running = any(job["job_id"] == job_id and job["end"] is None for job in status["jobs"])
+        if not (in_epilog and running and time.monotonic() < deadline):
+            return status
+        time.sleep(0.5)
 
 
 def _render(status: Json, args: argparse.Namespace) -> str:

@@ -25,15 +25,10 @@ class Accounts:
         ended, self._ended = self._ended, ()
         return verdict._replace(ended=(*ended, *verdict.ended)), usage
 
-    def settle(self) -> Verdict:
-        """Closes the open buckets, so that the accounts reach to the latest reading."""
-        verdict = self._continued(self._detector.finish())
-        self._ledger.update(self._frame, verdict)
-        self._ended += verdict.ended
-        return verdict
-
     def set_thresholds(self, thresholds: Thresholds) -> None:
-        self._earlier = self.settle()
+        self._earlier = self._continued(self._detector.finish())
+        self._ledger.update(self._frame, self._earlier)
+        self._ended += self._earlier.ended
         self._detector = Detector(thresholds)
         self._detector.step(self._frame)  # it counts time from the readings that were counted last
 

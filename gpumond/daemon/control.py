@@ -27,7 +27,6 @@ class Controlled(Protocol):
     def status(self) -> dict[str, Any]: ...
     def pause(self, seconds: float) -> bool: ...
     def resume(self) -> None: ...
-    def settle(self) -> None: ...
 
 
 class _Listener(socket.socket):
@@ -82,14 +81,11 @@ class Control:
         match request:
             case ["status"]:
                 return self._daemon.status()
-            case ["pause" | "resume" | "settle", *_] if uid not in (0, os.geteuid()):
+            case ["pause" | "resume", *_] if uid not in (0, os.geteuid()):
                 return {"error": f"only the daemon's owner or root may {request[0]} it"}
             case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:
                 return {"released": self._daemon.pause(int(seconds))}
             case ["resume"]:
                 self._daemon.resume()
-                return {}
-            case ["settle"]:
-                self._daemon.settle()
                 return {}
         return {"error": "the daemon does not know this request"}

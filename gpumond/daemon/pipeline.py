@@ -90,9 +90,6 @@ class Pipeline:
             self._jobs = self._jobs.reconfigured(config.slurm)
         self._config = config
 
-    def settle(self) -> None:
-        self._accounts.settle()
-
     def pause(self, seconds: float) -> bool:
         """Says whether the driver has been let go."""
         self._paused_until = self.clock() + seconds

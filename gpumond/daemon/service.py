@@ -94,14 +94,6 @@ class Service:
             self._publish()
         self._ticker.tick_now()
 
-    def settle(self) -> None:
-        if self._lock.acquire(timeout=1):  # a stuck loop must not hold up an epilog
-            try:
-                self._pipeline.settle()
-                self._publish()
-            finally:
-                self._lock.release()
-
     def _open_control(self, job: str | None) -> Control | None:
         config = self._site.config
         try:

@@ -1,12 +1,16 @@
 """`status` and `nvlink`, with a daemon and without."""
 
+import copy
 import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from gpumond.cli import connect
+from gpumond.model.split import TimeSplit
 from gpumond.report import node
 from tests.support.daemon import Daemon
 from tests.support.standin import DRIVER, DRIVER_NOT_LOADED, uuid
@@ -39,6 +43,17 @@ def test_the_epilogs_summary(call, demo):
     assert call("status", "--job", "1", state_dir=demo.state_dir).code == 2
 
 
+@pytest.mark.parametrize(("context", "share"), [("epilog_slurmd", "25%"), ("", "100%")])
+def test_only_an_epilog_waits_for_the_jobs_last_seconds(call, demo, monkeypatch, context, share):
+    status = demo.status()
+    running = status["jobs"][0] | TimeSplit(working=2).as_json()
+    ended = running | TimeSplit(working=2, idle=6).as_json() | {"end": status["time"]}
+    answers = (status | {"jobs": [job]} for job in (running, ended))
+    monkeypatch.setattr("gpumond.cli.status.tell_daemon", lambda *_: next(answers))
+    monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", context)
+    assert f"{share} working" in call("status", "--job", running["job_id"]).out
+
+
 def test_names_cannot_steer_a_terminal(demo):
     status = json.loads(json.dumps(demo.status()).replace("demo1", r"\u001b[2J\nforged"))
     for text in node.overview(status), node.facts(status):
@@ -49,6 +64,23 @@ def test_names_cannot_steer_a_terminal(demo):
 def test_with_no_daemon_a_gpu_is_chosen_by_any_of_its_names(call, nvml, name):
     [gpu] = json.loads(call("status", "--json", "-i", name).out)["gpus"]
     assert gpu["uuid"] == uuid(1)
+
+
+def test_one_look_is_no_clean_bill(call, nvml):
+    out = call("status").out
+    assert "No daemon runs" in out and "No findings" not in out
+    [sentence] = json.loads(call("status", "--json", "-i", 1).out)["unchecked"]
+    assert f"unchecked {sentence}" in call("status", "-q").out.split("\n")
+
+
+def test_a_daemon_from_before_the_time_split_is_still_shown(call, demo, monkeypatch):
+    status = demo.status()
+    for part in status, *status["gpus"], *status["jobs"]:
+        for key in "unchecked", "failing_checks", "recent", "unknown_seconds":
+            part.pop(key, None)
+    monkeypatch.setattr(connect, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
+    assert "restart it" in call("status", "-i", 0, state_dir=demo.state_dir).out
+    assert "% waiting" in call("status", "--job", 4242, state_dir=demo.state_dir).out
 
 
 def test_facts_can_be_grepped(call, nvml):

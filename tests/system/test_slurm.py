@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gpumond.cli.connect import ask_daemon
+from gpumond.wording.text import energy
 from tests.support.daemon import GPUMOND, wait_for
 from tests.support.slurm import NOBODY, ROOT, Cluster
 from tests.support.standin import DRIVER, GPU_LOST, VERSION_MISMATCH, StandIn
@@ -285,6 +286,7 @@ def test_the_epilog_writes_as_the_user_and_never_fails():
         print(output.read_text(), file=sys.stderr)
         assert output.read_text().startswith("own output\n")
         assert f"gpumond: job {honest} on " in output.read_text()
+        assert f"Energy: {energy(watcher.job(honest)['energy_joules'])}" in output.read_text()
         assert secret.read_text() == "untouched"
 
         install(cluster, "gpumond-epilog", GPUMOND_STATE_DIR="/nowhere")
