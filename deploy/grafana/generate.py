@@ -13,6 +13,8 @@ LINKS = {  # a table's column, and where a click on it leads
 
 CLUSTER = 'cluster=~"$cluster"'
 JOB = f'{CLUSTER},job_id="$job"'
+STATES = "working", "waiting", "idle", "unknown"
+SPLIT = "gpu:gpumond_time:ratio_rate5m"
 
 
 def panel(kind, title, queries, unit="short", height=8, about="", instant=False, **defaults):
@@ -103,7 +105,7 @@ def wasted_hours(labels, selector):
 
 
 def gpu_rows(of, legend):
-    """Utilization beside power, then NVLink. `of` narrows a query to the GPUs in question."""
+    """The time split, then the readings. `of` narrows a query to the GPUs in question."""
     where = f'{{{CLUSTER},instance=~"$instance"}}'  # or Prometheus would load the whole fleet
 
     def gauge(title, name, unit, about=""):
@@ -113,7 +115,13 @@ def gpu_rows(of, legend):
         per_gpu = f"sum without (type) (rate(gpumond_gpu_{name}_total{where}[$__rate_interval]))"
         return lines(title, {legend: of(per_gpu)}, unit)
 
+    def share(state):
+        series = f'{SPLIT}{{{CLUSTER},instance=~"$instance",state="{state}"}}'
+        about = "Share of the last 5 minutes. The four add up."
+        return lines(state.title(), {legend: of(series)}, "percentunit", about)
+
     return [
+        [share(state) for state in STATES],
         [
             gauge("Utilization", "utilization_ratio", "percentunit", "A waiting GPU reads 100%."),
             gauge("Power", "power_watts", "watt", "Falls when a GPU waits."),
@@ -133,8 +141,12 @@ def gpu_rows(of, legend):
 
 
 def fleet():
-    def total(name, more=""):
-        return f"sum(gpumond_{name}{{{CLUSTER}{more}}})"
+    def total(name):
+        return f"sum(gpumond_{name}{{{CLUSTER}}})"
+
+    def gpus(state):
+        about = "In GPUs, over the last 5 minutes: two that are half idle count as one."
+        return stat(state.title(), f'sum({SPLIT}{{{CLUSTER},state="{state}"}})', about=about)
 
     def traffic(way):
         return f"sum(rate(gpumond_gpu_nvlink_{way}_bytes_total{{{CLUSTER}}}[$__rate_interval]))"
@@ -143,7 +155,7 @@ def fleet():
         expr = f"topk(20, {wasted_hours(labels, CLUSTER)})"
         return table(title, expr, labels, "GPU-hours", "Idle or waiting, in the range shown.")
 
-    states = f"sum by (state) (gpumond_gpu_state{{{CLUSTER}}})"
+    states = f"sum by (state) ({SPLIT}{{{CLUSTER}}})"
     links = f"sum by (state) (gpumond_gpu_nvlink_links{{{CLUSTER}}})"
     utilization = f"avg(gpumond_gpu_utilization_ratio{{{CLUSTER}}})"
     rows = [
@@ -152,14 +164,12 @@ def fleet():
             stat("Nodes that answer", f'sum(up{{{CLUSTER},job="gpumond"}})'),
             stat("Nodes that do not", f'sum(1 - up{{{CLUSTER},job="gpumond"}})'),
             stat("GPUs read", total("gpu_up")),
-            stat("Working", total("gpu_state", ',state="working"')),
-            stat("Waiting", total("gpu_state", ',state="waiting"')),
-            stat("Idle", total("gpu_state", ',state="idle"')),
         ],
+        [gpus(state) for state in STATES],
         [
             lines("Utilization", {"mean": utilization}, "percentunit", "A waiting GPU reads 100%."),
             lines("Power", {"all GPUs": total("gpu_power_watts")}, "watt"),
-            lines("GPUs by state", {"{{state}}": states}),
+            lines("Time split, in GPUs", {"{{state}}": states}),
         ],
         [
             lines("NVLink", {"sent": traffic("transmit"), "received": traffic("receive")}, "Bps"),
@@ -199,6 +209,9 @@ def job():
     def total(name):
         return f"sum(increase(gpumond_job_{name}_total{{{JOB}}}[$__range]))"
 
+    def hours(state):
+        return stat(f"GPU-hours {state}", f"{total(f'gpu_{state}_seconds')} / 3600", about=in_range)
+
     in_range = "In the range shown."
     rows = [
         [findings(JOB), suspects("GPUs that the job waits for", JOB)],
@@ -208,6 +221,7 @@ def job():
             stat("GPU-hours idle or waiting", wasted_hours([], JOB), about=in_range),
             stat("Energy", f"{total('energy_joules')} / 3600", "watth", in_range),
         ],
+        [hours(state) for state in STATES],
         *gpu_rows(of, "{{node}} GPU {{gpu}}"),
     ]
     chosen = variable("job", f"gpumond_gpu_job_info{{{CLUSTER}}}", "job_id")

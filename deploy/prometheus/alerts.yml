@@ -195,3 +195,13 @@ groups:
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
           runbook: docs/fleet.md#gpumondreadingsstale
+
+      - alert: GpumondCheckFailing
+        expr: |
+          (increase(gpumond_check_failures_total[10m]) > 0)
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 2m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: The check {{ $labels.check }} fails on {{ $labels.node }}, so its findings are missing
+          runbook: docs/fleet.md#gpumondcheckfailing

@@ -11,6 +11,13 @@ groups:
       - record: gpu:gpumond_finding:info
         expr: gpumond_finding * on (cluster, instance) group_left (node) node:gpumond_active:info
 
+      # The time split, as shares that add up to 1. A sum of them counts GPUs.
+      - record: gpu:gpumond_time:ratio_rate5m
+        expr: |
+          rate(gpumond_gpu_time_seconds_total[5m])
+          / ignoring (state) group_left ()
+          (sum without (state) (rate(gpumond_gpu_time_seconds_total[5m])) > 0)
+
       # One series for each job on each GPU. A launcher's pid means nothing on another node.
       - record: job_gpu:gpumond_held:info
         expr: |
@@ -118,6 +125,13 @@ groups:
         expr: |
           sum by (cluster, job_id, user, account) (
             increase(gpumond_job_gpu_allocated_seconds_total[1h])
+          ) / 3600
+
+      # Not observed, and so counted neither as work nor as waste.
+      - record: job:gpumond_unknown_gpu_hours:increase1h
+        expr: |
+          sum by (cluster, job_id, user, account) (
+            increase(gpumond_job_gpu_unknown_seconds_total[1h])
           ) / 3600
 
       # Idle or waiting. Not a plain +, since either may be absent.

@@ -32,7 +32,7 @@ def overview(status: Json) -> str:
         table(header, [row for gpu in gpus for row in _rows(gpu, users)]) if gpus else "No GPUs.",
         _splits(gpus),
         processes and table(("GPU", "PID", "User", "Job", "Memory", "Process"), processes),
-        *conclusions(findings, status["unchecked"]),
+        *(conclusions(findings, status["unchecked"]) if gpus or status["unchecked"] else ()),
     ]
     return "\n\n".join(section for section in sections if isinstance(section, str))
 

@@ -4,6 +4,7 @@ from structlog.testing import capture_logs
 from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
 from gpumond.model.job import Job, Usage
+from gpumond.model.split import TimeSplit
 from tests.support.pipeline import Rig
 
 
@@ -23,7 +24,7 @@ def test_a_steady_hour_logs_each_change_once_and_a_few_summaries():
 
 def test_a_finished_job_gets_one_line():
     snapshot = Rig(Config(demo="healthy")).site.snapshot
-    ended = snapshot._replace(usage=(Usage(Job("9", user="ann"), 0, 60, 480, idle_seconds=30),))
+    ended = snapshot._replace(usage=(Usage(Job("9", user="ann"), 0, 60, TimeSplit(450, 0, 30)),))
     with capture_logs() as lines:
         journal = Journal(structlog.get_logger(), snapshot.frame.time)
         for _ in range(3):

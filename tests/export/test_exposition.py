@@ -8,6 +8,7 @@ from gpumond.daemon.config import Config
 from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.settings import GROUPS, MetricsSettings
+from gpumond.model.evidence import StrayProcess, Strays
 from gpumond.model.finding import Finding, Verdict
 from tests.support.pipeline import Rig
 
@@ -69,8 +70,10 @@ def test_hidden_names_stay_out_of_a_findings_evidence():
     rig = Rig(Config(demo="healthy", metrics=MetricsSettings(hide_users=True)))
     snapshot = rig.site.snapshot
     cards = (snapshot.frame.gpus[0].card,)
-    stray = (Finding("stray_process", "warning", cards, cards, 0, 0, "user demo9", ""),)
+    evidence = Strays((StrayProcess(77, "secret.py", "demo9"),))
+    stray = (Finding("stray_process", "warning", cards, cards, 0, 0, evidence, "no_job"),)
     usage = tuple(usage._replace(findings=stray) for usage in snapshot.usage)
     rig.site.snapshot = snapshot._replace(verdict=Verdict(findings=stray), usage=usage)
-    assert rig.findings() == [("stray_process", None, [0])]
-    assert "demo9" not in str(rig.site.status())
+    assert rig.findings() == [("stray_process", "no_job", [0])]
+    text = str(rig.site.status())
+    assert "pid 77" in text and "demo9" not in text and "secret" not in text

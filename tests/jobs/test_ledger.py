@@ -1,55 +1,72 @@
+"""The ledger, fed by the real detector's buckets."""
+
 import pytest
 
+from gpumond.detect.detector import Detector
+from gpumond.detect.thresholds import Thresholds
 from gpumond.jobs.ledger import LINGER_SECONDS, MAX_FINISHED, Ledger
-from gpumond.model.finding import Finding, Verdict
+from gpumond.model.evidence import Unreadable
+from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import MigInstance, Process
 from gpumond.model.job import Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame
+from gpumond.model.split import Bucket, TimeSplit
 from tests.support.slurm_node import gpu
 
-VALUES = {"power_watts": 300, "memory_used_bytes": 8}
+VALUES = {"utilization_ratio": 0.5, "power_watts": 300, "memory_used_bytes": 8}
 GPUS = tuple(gpu(index)._replace(values=VALUES) for index in range(3))
-STATES = Verdict({"GPU-0": "working", "GPU-1": "waiting", "GPU-2": "idle"}, {"GPU-1": 0.75})
 
 
 def job(id, *indexes, **details):
     return Job(id, tuple(Hold(f"GPU-{index}") for index in indexes), **details)
 
 
-def fold(*steps, gpus=GPUS, verdict=STATES, owners=None):
-    """Each step is a time and the jobs then."""
-    ledger = Ledger()
+def fold(*steps, gpus=GPUS, owners=None):
+    """Each step is the time of a reading, and the jobs then."""
+    ledger, detector = Ledger(), Detector(Thresholds())
     for time, *jobs in steps:
-        usage = ledger.update(Frame(time, gpus, Allocation(tuple(jobs), owners or {})), verdict)
+        read = tuple(gpu._replace(read_at=time) for gpu in gpus)
+        frame = Frame(time, read, Allocation(tuple(jobs), owners or {}))
+        usage = ledger.update(frame, detector.step(frame))
     return {one.job.id: one for one in usage}
 
 
-def test_gpu_seconds_are_split_by_state():
-    one = job("7", 0, 1, 2)
-    usage = fold((100, one, job("cpu")), (104, one), (110, one))
-    assert list(usage) == ["7"]
-    assert usage["7"][1:3] == (100, None)
-    assert (usage["7"].allocated_seconds, usage["7"].energy_joules) == (30, 9000)
-    assert (usage["7"].idle_seconds, usage["7"].waiting_seconds) == (10, 7.5)
-    assert (usage["7"].working_seconds, usage["7"].peak_memory_bytes) == (12.5, 8)
-
-
-def test_the_gaps_between_kernels_are_not_work():
-    starved = gpu(0)._replace(values={"utilization_ratio": 0.25})
-    usage = fold((0, job("7", 0)), (8, job("7", 0)), gpus=(starved,))["7"]
-    assert (usage.working_seconds, usage.idle_seconds) == (2, 0)
+def test_an_account_is_the_sum_of_its_buckets():
+    ledger, frame = Ledger(), Frame(100, GPUS, Allocation((job("7", 0, 1), job("cpu"))))
+    buckets = (
+        Bucket(GPUS[0].card, TimeSplit(1, 2, 3, 4), energy_joules=600, job_ids=("7",)),
+        Bucket(GPUS[1].card, TimeSplit(unknown=10), job_ids=("7",)),
+        Bucket(GPUS[2].card, TimeSplit(10), energy_joules=5000),
+    )
+    for verdict in Verdict(buckets=buckets), Verdict(), Verdict(buckets=buckets):
+        (usage,) = ledger.update(frame, verdict)
+    assert usage.figures() == {
+        "allocated_seconds": 40,
+        "working_seconds": 2,
+        "waiting_seconds": 4,
+        "idle_seconds": 6,
+        "unknown_seconds": 28,
+        "energy_joules": 1200,
+        "peak_memory_bytes": 8,
+    }
 
 
 def test_what_was_not_read_is_absent():
-    usage = fold((0, job("7", 0)), (10, job("7", 0)), gpus=(gpu(0),), verdict=Verdict())["7"]
-    assert usage.allocated_seconds == 10
-    assert usage.idle_seconds is usage.energy_joules is usage.peak_memory_bytes is None
+    usage = fold((0, job("7", 0)), (10, job("7", 0)), gpus=(gpu(0),))["7"]
+    known = {name: value for name, value in usage.figures().items() if value is not None}
+    assert known == {"allocated_seconds": 10, "unknown_seconds": 10}
 
 
-def test_a_suspended_job_is_not_idle():
-    running, suspended = job("7", 2), job("7", 2, suspended=True)
-    usage = fold((0, running), (10, running), (30, suspended))["7"]
-    assert (usage.allocated_seconds, usage.idle_seconds) == (30, 10)
+def test_the_last_seconds_go_to_the_job_that_ends_and_not_to_the_next():
+    steps = [(time, job("7" if time <= 96 else "8", 0)) for time in range(0, 106, 2)]
+    old, new = fold(*steps).values()
+    assert (old.split, old.energy_joules) == (TimeSplit(48, 0, 48), 96 * 300)
+    assert new.split == TimeSplit(4, 0, 4)
+
+
+def test_suspended_time_is_unknown():
+    steps = [(time, job("7", 2, suspended=96 < time <= 126)) for time in range(0, 138, 2)]
+    assert fold(*steps)["7"].split == TimeSplit(53, 0, 53, 30)
 
 
 def test_a_shared_gpu_is_split_evenly_but_memory_goes_by_process():
@@ -57,37 +74,51 @@ def test_a_shared_gpu_is_split_evenly_but_memory_goes_by_process():
     shared = GPUS[0]._replace(processes=(Process(1, memory_bytes=5), Process(2, memory_bytes=3)))
     owners = {1: Owner("a", "a", "7"), 2: Owner("b", "b", "8")}
     usage = fold((0, *jobs), (10, *jobs), gpus=(shared,), owners=owners).values()
-    assert [(u.allocated_seconds, u.energy_joules, u.peak_memory_bytes) for u in usage] == [
+    assert [(u.split.total, u.energy_joules, u.peak_memory_bytes) for u in usage] == [
         (5, 1500, 5),
         (5, 1500, 3),
     ]
 
 
-def test_mig_instances_have_their_own_state_and_the_power_counts_once():
+@pytest.mark.parametrize(("last", "unknown"), [(10, 0), (70, 29)])
+def test_mig_goes_by_each_instances_activity_and_the_power_counts_once(last, unknown):
     instances = (
         MigInstance(1, "MIG-a", values={"sm_activity_ratio": 0.9, "memory_used_bytes": 6}),
         MigInstance(2, "MIG-b", values={"memory_used_bytes": 1}),
     )
     jobs = [Job(name, (Hold("GPU-0", f"MIG-{name}"),)) for name in "ab"]
-    card = GPUS[0]._replace(instances=instances, processes=(Process(1, gpu_instance=1),))
-    a, b = fold((0, *jobs), (10, *jobs), gpus=(card,)).values()
-    assert (a.working_seconds, a.idle_seconds, a.peak_memory_bytes) == (4.5, 0, 6)
-    assert (b.working_seconds, b.idle_seconds, b.peak_memory_bytes) == (0, 5, 1)
-    assert a.energy_joules + b.energy_joules == 3000
+    card = gpu(0)._replace(
+        values={"power_watts": 300}, instances=instances, processes=(Process(1, gpu_instance=1),)
+    )
+    times = sorted({*range(0, 12, 2), last})
+    a, b = fold(*((time, *jobs) for time in times), gpus=(card,)).values()
+    seen = last / 2 - unknown
+    assert a.split == pytest.approx((0.9 * seen, 0, 0.1 * seen, unknown))
+    assert b.split == (0, 0, seen, unknown)
+    assert (a.peak_memory_bytes, b.peak_memory_bytes) == (6, 1)
+    assert a.energy_joules + b.energy_joules == 2 * seen * 300
+
+
+def test_a_job_keeps_what_was_open_about_its_own_gpus_when_it_ended():
+    own, other = (Unchecked("spinning", (GPUS[index].card,), 200) for index in (0, 1))
+    ledger = Ledger()
+    ledger.update(Frame(0, GPUS, Allocation((job("7", 0),))), Verdict(unchecked=(own, other)))
+    (usage,) = ledger.update(Frame(2, GPUS), Verdict())
+    assert usage.unchecked == (own,)
 
 
 def test_a_finished_job_stays_for_a_last_scrape():
     life = (0, job("7", 0)), (10, job("7", 0)), (12,)
     usage = fold(*life, (12 + LINGER_SECONDS,))["7"]
-    assert (usage.end, usage.allocated_seconds) == (12, 10)
+    assert (usage.end, usage.split.total) == (12, 10)
     assert fold(*life, (13 + LINGER_SECONDS,)) == {}
 
 
-@pytest.mark.parametrize(("run", "seconds"), [("1", 15), ("2", 5)])
+@pytest.mark.parametrize(("run", "seconds"), [("1", 17), ("2", 7)])
 def test_a_job_carries_on_after_a_gap_unless_it_was_requeued(run, seconds):
     first, again = job("7", 0, run="1"), job("7", 0, run=run)
-    usage = fold((0, first), (10, first), (12,), (20, again), (25, again))["7"]
-    assert (usage.end, usage.allocated_seconds) == (None, seconds)
+    usage = fold((0, first), (10, first), (18,), (20, again), (25, again))["7"]
+    assert (usage.end, usage.split.total) == (None, seconds)
 
 
 def test_a_run_is_seen_to_end_even_if_the_next_follows_at_once():
@@ -97,7 +128,7 @@ def test_a_run_is_seen_to_end_even_if_the_next_follows_at_once():
 def test_the_latest_finding_of_each_kind_is_kept():
     ledger, frame = Ledger(), Frame(0, GPUS, Allocation((job("7", 0),)))
     old, new, other = (
-        Finding("hang", "critical", (), (), start, start, "", "", job_id=id)
+        Finding("hang", "critical", (), (), start, start, Unreadable("lost"), job_id=id)
         for start, id in ((1, "7"), (2, "7"), (3, "8"))
     )
     for verdict in (

@@ -3,6 +3,7 @@ import copy
 import pytest
 from playwright.sync_api import expect
 
+from gpumond.model.split import TimeSplit
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.daemon import Daemon, wait_for
 from tests.support.web import Site, serving
@@ -61,12 +62,31 @@ def test_what_is_not_known_is_not_shown_as_fine(page, site):
     with serving(site) as server:
         page.goto(server.url)
         expect(page.locator(".gpu").first).to_contain_text(" W")
-        blind = copy.deepcopy(site.json) | {"findings": []}
+        blind = copy.deepcopy(site.json) | {"findings": [], "unchecked": ["No <b>readings</b>."]}
         blind["nvml"] |= {"up": False, "problem": "the driver hangs"}
         for gpu in blind["gpus"]:
             gpu |= {"up": False, "readings": {}, "state": "unknown", "waiting_ratio": None}
+            gpu["recent"] = TimeSplit(unknown=60).as_json()
         site.json = blind
         expect(page.locator("#notices")).to_contain_text("the driver hangs")
-        expect(page.locator("#findings")).to_have_text("Nothing to judge by.")
+        expect(page.locator("#findings")).to_have_text("Could not judgeNo <b>readings</b>.")
+        expect(page.locator(".fine")).to_have_count(0)
+        expect(page.locator(".split").first).to_have_text("100% unknown")
+        expect(page.locator("#totals dd")).to_have_text([*"\N{EN DASH}" * 3, "100%", "\N{EN DASH}"])
         expect(page.locator(".gpu").first.locator("dd")).to_have_text(["\N{EN DASH}"] * 2)
     expect(page.locator("#notices")).to_contain_text("does not answer")
+
+
+def test_the_split_is_shown_and_green_needs_all_to_be_judged(page, site):
+    split = TimeSplit(24, 6, 30).as_json()
+    site.json |= {"findings": [], "unchecked": []}
+    site.json["gpus"][0]["recent"] = split
+    site.json["jobs"][0] |= split
+    with serving(site) as server:
+        page.goto(server.url)
+        expect(page.locator(".fine")).to_have_text("No findings.")
+        expect(page.locator(".split").first).to_have_text("40% working · 10% waiting · 50% idle")
+        expect(page.locator("#jobs tr").first).to_contain_text("40%10%50%0%")
+        site.json = site.json | {"unchecked": ["GPU 3 only spun."]}
+        expect(page.locator("#findings")).to_contain_text("GPU 3 only spun.")
+        expect(page.locator(".fine")).to_have_count(0)

@@ -138,7 +138,12 @@ tests:
       - {series: 'gpumond_job_energy_joules_total{instance="a",job_id="7",user="u",account="x"}', values: 0+60000x60}
       - {series: 'gpumond_job_energy_joules_total{instance="b",job_id="7",user="u",account="x"}', values: 0+60000x60}
       - {series: 'gpumond_job_gpu_idle_seconds_total{instance="a",job_id="8",user="u",account="y"}', values: 0+60x60}
+      - {series: 'gpumond_job_gpu_unknown_seconds_total{instance="b",job_id="7",user="u",account="x"}', values: 0+60x60}
     promql_expr_test:
+      - expr: sum by (job_id) (job:gpumond_unknown_gpu_hours:increase1h)
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{job_id="7"}', value: 1}
       - expr: user:gpumond_wasted_gpu_hours:increase1h
         eval_time: 1h
         exp_samples:

@@ -140,3 +140,35 @@ tests:
             exp_annotations:
               summary: No fresh readings from GPU 0 of a, in job 7
               runbook: docs/fleet.md#gpumondreadingsstale
+
+  - name: one check fails from minute 5 to minute 10
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_check_failures_total{instance="a:9466",check="hang"}', values: 0x4 6+6x5 36x20}
+      - {series: 'gpumond_check_failures_total{instance="a:9466",check="xid"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpumondCheckFailing}
+      - eval_time: 8m
+        alertname: GpumondCheckFailing
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, check: hang, severity: warning, audience: operators}
+            exp_annotations:
+              summary: The check hang fails on a, so its findings are missing
+              runbook: docs/fleet.md#gpumondcheckfailing
+      - {eval_time: 25m, alertname: GpumondCheckFailing}
+
+  - name: GPU 0 is busy half of the time; GPU 1's counters stand still
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A0",state="working"}', values: 0+30x10}
+      - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A0",state="idle"}', values: 0+30x10}
+      - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A0",state="waiting"}', values: 0x10}
+      - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A1",state="idle"}', values: 7x10}
+    promql_expr_test:
+      - expr: sum by (uuid, state) (gpu:gpumond_time:ratio_rate5m)
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{uuid="A0",state="working"}', value: 0.5}
+          - {labels: '{uuid="A0",state="idle"}', value: 0.5}
+          - {labels: '{uuid="A0",state="waiting"}', value: 0}

@@ -30,6 +30,9 @@ DRIVER_FIXES = {
 def examine_gpus(seen: Look, procfs: str, dev: Path) -> Iterator[Note]:
     yield _daemon(seen)
     status = seen.status
+    if status and (failing := status["failing_checks"]):
+        fix = "Please report it as a bug, with the daemon's log line `check failed`."
+        yield Note("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)
     if status and status["paused_until"] is None:
         yield _driver(status)
     if status and status["nvml"]["up"]:

@@ -11,7 +11,7 @@ from gpumond.export.settings import MetricsSettings
 from tests.support.standin import UNSUPPORTED, uuid
 
 GOLDEN = Path(__file__).parents[2] / "data/metrics.txt"
-VOLATILE = r"^(gpumond_nvml_seconds_total|gpumond_gpu_last_read\S+) .*"
+VOLATILE = r"^(gpumond_nvml_seconds_total|gpumond_gpu_(?:last_read|time_seconds)\S+) .*"
 MIB = 2**20
 DETAIL = Config(metrics=MetricsSettings(link_detail=True))
 
@@ -52,7 +52,7 @@ def test_readings_are_in_base_units_on_old_and_new_drivers(start, old_driver):
 def test_what_a_card_lacks_has_no_series_and_is_no_error(start):
     rig = start(gpus=1, links=0, limit_mw=UNSUPPORTED, memory_mib=UNSUPPORTED, bad_name=1)
     rig.advance(130)
-    assert not re.search("nvlink|power_limit|memory_used|model=|fan_speed", rig.text())
+    assert not re.search("_nvlink|power_limit|memory_used|model=|fan_speed", rig.text())
     assert rig.value("gpumond_gpu_up", uuid=uuid(0)) == 1
     assert not rig.samples("gpumond_nvml_errors_total") and not rig.findings()
 

@@ -4,6 +4,7 @@ const POLL_MS = 2000;
 const HISTORY_SECONDS = 300;
 const ABSENT = "–";
 const SEVERITIES = ["critical", "warning", "info"];
+const STATES = ["working", "waiting", "idle", "unknown"];
 // Built from the origin, because fetch refuses a URL that carries a password.
 const STATUS_URL = new URL("api/v1/status", location.origin + location.pathname);
 
@@ -27,6 +28,14 @@ function span(seconds) {
 function energy(joules) {
   if (!known(joules)) return ABSENT;
   return joules >= 3.6e6 ? `${(joules / 3.6e6).toFixed(2)} kWh` : `${(joules / 3600).toFixed(1)} Wh`;
+}
+
+// Of a time split. What was not observed is unknown, and the other three are then absent.
+function shares(...splits) {
+  const sum = (state) => splits.reduce((total, split) => total + split[`${state}_seconds`], 0);
+  const whole = STATES.map(sum).reduce((a, b) => a + b);
+  const measured = (state) => whole && splits.some((split) => known(split[`${state}_seconds`]));
+  return STATES.map((state) => [state, measured(state) ? sum(state) / whole : null]);
 }
 
 function element(tag, classes, ...children) {
@@ -108,6 +117,17 @@ function holders(ids, jobs) {
   return ids.map((id) => joined(`job ${id}`, userOf(id))).join(", ");
 }
 
+function splitBar(split) {
+  const parts = shares(split).filter(([, share]) => share >= 0.005);
+  const bar = element("div", "bar", ...parts.map(([state, share]) => {
+    const part = element("span", state);
+    part.style.flexGrow = share.toFixed(2);
+    return part;
+  }));
+  const words = joined(...parts.map(([state, share]) => `${percent(share)} ${state}`));
+  return element("div", "split", bar, element("p", "quiet", words));
+}
+
 function gpuCard(gpu, status, seconds) {
   const values = gpu.readings;
   const suspect = status.findings.some((finding) => finding.suspects.includes(gpu.index));
@@ -125,10 +145,10 @@ function gpuCard(gpu, status, seconds) {
       figure("utilization", percent(values.utilization_ratio), "utilization"),
       figure(known(limit) ? `of ${watts(limit)}` : "power", watts(values.power_watts), "power")),
     chart(gpu, status.time, seconds),
+    splitBar(gpu.recent),
     element("p", "quiet", joined(
       known(used) && known(total) && `${gibibytes(used)} of ${gibibytes(total)} GiB`,
       known(values.temperature_celsius) && `${Math.round(values.temperature_celsius)} °C`,
-      gpu.waiting_ratio >= 0.05 && `waits ${percent(gpu.waiting_ratio)}`,
       !gpu.up && (gpu.read_at ? `last read at ${clock(gpu.read_at)}` : "not read"))),
     ...gpu.mig.map((part) => element("p", "quiet",
       joined(`MIG ${part.profile ?? part.gpu_instance}`, holders(part.job_ids, status.jobs)))));
@@ -146,13 +166,24 @@ function findingCard(finding, status) {
     element("p", "quiet", element("b", "", "Next: "), ...withCode(finding.advice)));
 }
 
+// Green is only for a node that was judged in full and found well.
+function conclusions(status) {
+  const cards = status.findings.map((finding) => findingCard(finding, status));
+  if (status.unchecked.length) {
+    cards.push(element("article", "card finding unknown",
+      element("h3", "", "Could not judge"),
+      ...status.unchecked.map((text) => element("p", "", ...withCode(text)))));
+  }
+  if (cards.length) return cards;
+  const [tone, text] = status.gpus.length ? ["fine", "No findings."] : ["unknown", "No GPUs."];
+  return [element("p", `card finding ${tone}`, text)];
+}
+
 function jobRow(job) {
-  const share = (seconds) =>
-    percent(known(seconds) && job.allocated_seconds ? seconds / job.allocated_seconds : null);
   const cells = [
     joined(job.job_id, job.end ? "ended" : job.suspended && "suspended"),
     job.user, job.account, job.gpus.join(", "), span(job.allocated_seconds),
-    share(job.waiting_seconds), share(job.idle_seconds), energy(job.energy_joules),
+    ...shares(job).map(([, share]) => percent(share)), energy(job.energy_joules),
   ];
   return element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT)));
 }
@@ -166,10 +197,9 @@ function notices({ source, paused_until: paused, nvml }) {
 }
 
 function totals(gpus) {
-  const count = (state) => String(gpus.filter((gpu) => gpu.state === state).length);
   const powers = gpus.map((gpu) => gpu.readings.power_watts).filter(known);
   return [
-    ...["working", "waiting", "idle"].map((state) => figure(state, count(state))),
+    ...shares(...gpus.map((gpu) => gpu.recent)).map(([state, share]) => figure(state, percent(share))),
     figure("power", powers.length ? watts(powers.reduce((a, b) => a + b)) : ABSENT),
   ];
 }
@@ -193,10 +223,7 @@ function show(status) {
   fill("totals", totals(gpus));
   fill("gpus", gpus.map((gpu) => gpuCard(gpu, status, seconds)));
   fill("jobs", jobs.map(jobRow));
-  const calm = gpus.some((gpu) => gpu.up) ? ["fine", "No findings."] : ["unknown", "Nothing to judge by."];
-  fill("findings", findings.length
-    ? findings.map((finding) => findingCard(finding, status))
-    : [element("p", `card finding ${calm[0]}`, calm[1])]);
+  fill("findings", conclusions(status));
 }
 
 async function fetchStatus() {
