@@ -114,7 +114,8 @@ class _Advisor:
                 f"for {span(length)}, {self._names(waiters)} waited about {waited / length:.0%} "
                 "of the time"
             )
-            yield self._slow_rank(suspects, cause, evidence, waited * len(waiters))
+            in_all = sum(t.total.waiting for t in self._summary.tracks if t.place in waiters)
+            yield self._slow_rank(suspects, cause, evidence, min(waited * len(waiters), in_all))
             if length >= MUCH * self._whole:
                 self._explained.update(suspects, waiters)
 

@@ -74,7 +74,8 @@ def _uploads(steady: Tally, alone: bool) -> Limit | None:
     if inward < UPLOAD_RATE or (not alone and outward > inward / 2):
         return None
     # Copies that overlap kernels cost nothing, so the cores must have been idle too.
-    if (computing := steady.mean(SM)) is not None:
+    # Beside other GPUs, a kernel on few cores may be a collective that receives from the network.
+    if alone and (computing := steady.mean(SM)) is not None:
         idleness = f"the cores were active only {computing:.0%} of the time"
     else:
         computing = steady.mean(UTILIZATION) or 0

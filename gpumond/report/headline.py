@@ -74,11 +74,11 @@ def _without_work(summary: Summary) -> Headline:
         return Headline("unused", "The run never used a GPU: none was in sight", NO_GPU_REASONS)
     if not total.seconds:
         return Headline("unknown", "Too few readings to tell whether a GPU was used")
+    lacks = {unchecked.reason for _, unchecked in summary.unchecked}
     if not total.known:
-        mig = any(unchecked.reason == "no_utilization" for _, unchecked in summary.unchecked)
-        lack = "utilization, as under MIG" if mig else "readings"
+        lack = "utilization, as under MIG" if "no_utilization" in lacks else "readings"
         return Headline("unknown", f"No verdict: the GPUs gave no {lack}")
-    if summary.unchecked:
-        return Headline("unknown", "No kernel was seen, but the readings leave questions open")
+    if lacks & {"gaps", "no_utilization", "check_failed"}:
+        return Headline("unknown", "No kernel was seen, but not all of the GPU time was observed")
     reasons = LOADED_REASONS if (total.peak_memory or 0) >= CONTEXT_BYTES else UNUSED_REASONS
     return Headline("unused", "The run never used a GPU: no kernel was seen", reasons)

@@ -54,15 +54,17 @@ class FindingLog:
             self.left_out += 1
 
     def findings(self) -> list[Finding]:
-        """Without an imbalance that turned out to be the first minutes of a hang."""
+        """Without an imbalance that is no more than a part of the job's hangs."""
         found = sorted([*self._ended, *self._lasting], key=lambda finding: finding.start)
-        hangs = {(f.job_id, f.raised): f for f in found if f.kind == "hang"}
+        hangs = [finding for finding in found if finding.kind == "hang"]
 
-        def became_hang(finding: Finding) -> bool:
-            hang = hangs.get((finding.job_id, finding.end or 0))
-            return hang is not None and finding.start >= hang.start - BRIEF_SECONDS
+        def is_hang(finding: Finding) -> bool:
+            start, end = finding.start, self.end_of(finding)
+            own = (hang for hang in hangs if hang.job_id == finding.job_id)
+            hung = sum(max(min(end, self.end_of(h)) - max(start, h.start), 0) for h in own)
+            return hung > 0 and end - start - hung <= 2 * BRIEF_SECONDS
 
-        return [f for f in found if not (f.kind in IMBALANCES and became_hang(f))]
+        return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
 
     def holdups(self, place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
         return self._of_kind(IMBALANCES, place)

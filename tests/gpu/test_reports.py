@@ -19,7 +19,7 @@ pytestmark = pytest.mark.gpu
 WORKLOADS = Path(__file__).with_name("workloads.py")
 ADVICE = {
     "healthy": ([], "Nothing to change"),
-    "starved": (["input_pipeline"], "input pipeline starves"),
+    "starved": (["host_bound"], "The host holds the GPUs up"),
     "copies": (["host_copies"], "copies dominate"),
     "fp32": (["tensor_cores"], "Tensor cores go unused"),
 }
@@ -66,8 +66,9 @@ def test_the_recording_alone_gives_the_right_advice(run):
     assert [advice["kind"] for advice in report(run)["advice"]] == ADVICE[run[0]][0]
 
 
-def test_a_trace_gives_the_same_advice_and_pytorchs_own_figures(run):
+def test_a_trace_names_the_loader_and_gives_pytorchs_own_figures(run):
     name, folder, _ = run
     traced = report(run, "--kernels", f"{name}.json.gz")
-    assert [advice["kind"] for advice in traced["advice"]] == ADVICE[name][0]
+    expected = ["input_pipeline"] if name == "starved" else ADVICE[name][0]
+    assert [advice["kind"] for advice in traced["advice"]] == expected
     assert_tables_agree(traced["trace"], json.loads((folder / f"{name}.averages.json").read_text()))

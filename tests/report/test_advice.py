@@ -51,12 +51,12 @@ def test_start_up_pauses_and_a_change_of_work_are_no_flaw(run):
 )
 def test_a_stalling_host_starves_the_gpu(part, lost, without):
     (advice,) = report_of(imports() + play(part, 40, without))["advice"]
-    assert advice["kind"] == "input_pipeline"
+    assert (advice["kind"], advice["title"]) == ("host_bound", "The host holds the GPUs up")
     assert advice["seconds_at_stake"] == pytest.approx(40 * lost, rel=0.15)
 
 
 def test_a_sparse_log_shows_starving_too():
-    assert kinds(report_of(play("gpt-stalled-1", 3600), every=301)) == ["input_pipeline"]
+    assert kinds(report_of(play("gpt-stalled-1", 3600), every=301)) == ["host_bound"]
 
 
 @pytest.mark.parametrize("without", [(), GPM])
@@ -82,6 +82,11 @@ def test_tensor_parallel_inference_over_pcie_is_healthy():
     assert kinds(report_of(gpu, gpu)) == []
 
 
+def test_what_a_collective_receives_from_the_network_is_no_copy():
+    gpu = play("gpt-healthy", 30, pcie_receive_bytes_per_second=6 * GIB, sm_activity_ratio=0.4)
+    assert kinds(report_of(gpu, gpu)) == []
+
+
 @pytest.mark.parametrize("without", [(), (LIMIT,)])
 def test_a_pipelines_lighter_stage_is_healthy(without):
     end = play("gpt-healthy", 30, without, utilization_ratio=0.68, power_watts=620)
@@ -91,7 +96,7 @@ def test_a_pipelines_lighter_stage_is_healthy(without):
 
 def test_advice_is_ranked_by_the_time_at_stake():
     report = report_of(imports(30), play("gpt-stalled-1", 30), imports(30))
-    assert kinds(report) == ["fewer_gpus", "input_pipeline"]
+    assert kinds(report) == ["fewer_gpus", "host_bound"]
     assert [gpu["index"] for gpu in report["advice"][0]["gpus"]] == [0, 2]
     assert report["advice"][0]["seconds_at_stake"] == pytest.approx(60, abs=1)
 
@@ -110,18 +115,35 @@ def test_one_rank_holds_the_rest_up(part, seconds):
     assert ("line_profiler" in advice["action"]) == (part == "gpt-stalled-1")
 
 
-def test_a_hang_comes_first_and_its_idle_gpu_is_not_spare():
-    start = play("gpt-healthy", 60)
+@pytest.mark.parametrize("before", ["gpt-healthy", "gpt-stalled-1"])
+def test_a_hung_run_is_about_the_hang_with_all_of_its_time_at_stake(before):
+    start = play(before, 600)
     spinning, asleep = (start + play(part, 420) for part in ("hang-spinning", "hang-asleep"))
-    report = report_of(spinning, spinning, asleep, every=5)
-    assert report["verdict"]["text"] == "The job hung"
-    assert set(kinds(report)) <= {"slow_rank"}
+    report = report_of(spinning, spinning, asleep, every=10)
+    (advice,) = report["advice"]
+    assert (report["verdict"]["text"], advice["kind"]) == ("The job hung", "hang")
+    assert advice["seconds_at_stake"] == pytest.approx(3 * 420, rel=0.05)
+    assert "the rank on GPU 2" in advice["action"]
+
+
+def test_hangs_that_recur_are_not_told_again_as_an_imbalance():
+    work = play("gpt-healthy", 20)
+    gpus = [(work + play(part, 580)) * 3 for part in ("hang-spinning", "hang-asleep")]
+    report = report_of(*gpus, every=25)
+    assert kinds(report) == ["hang"]
+    assert [f["kind"] for f in report["findings"] if f["kind"] != "idle_allocation"] == ["hang"] * 3
+
+
+def test_a_hang_that_a_long_run_came_out_of_hides_no_other_advice():
+    starved = play("gpt-stalled-1", 2400)
+    gpu = starved + play("hang-spinning", 400) + starved
+    assert kinds(report_of(gpu, gpu, every=26)) == ["hang", "host_bound"]
 
 
 def test_advice_names_its_phase():
     run = imports() + play("gpt-healthy", 20) + play("gpt-stalled-3", 20)
     (advice,) = report_of(run, phases=[("train", 8), ("eval", 28)])["advice"]
-    assert (advice["kind"], advice["phases"]) == ("input_pipeline", ("eval",))
+    assert (advice["kind"], advice["phases"]) == ("host_bound", ("eval",))
 
 
 def test_a_long_wait_before_the_work_is_worth_a_word():
@@ -154,6 +176,8 @@ def test_a_run_with_nothing_to_judge_says_why(run, state, reason):
         ("gpt-stalled-1", event("gpu_memcpy", PAGEABLE, 0, 600), ["host_copies"]),
         ("gpt-healthy", event("kernel", "ampere_sgemm_64x64_nn", 0, 600), ["tensor_cores"]),
         ("launch-bound", event("user_annotation", LOADER, 0, 600), ["input_pipeline"]),
+        ("gpt-stalled-1", event("user_annotation", LOADER, 0, 600), ["input_pipeline"]),
+        ("gpt-stalled-1", event("user_annotation", LOADER, 590, 10), ["host_bound"]),
         ("gpt-healthy", event("user_annotation", LOADER, 0, 600), []),  # the first batch only
     ],
 )
@@ -166,9 +190,9 @@ def test_a_brief_holdup_does_not_hide_what_the_rest_of_the_run_suffers_from():
     starved = play("gpt-stalled-1", 900)
     waiter = play("gpt-waiting-1", 200) + starved
     report = report_of(waiter, waiter, starved + starved[:1000], every=4)
-    assert kinds(report) == ["input_pipeline", "slow_rank"]
+    assert kinds(report) == ["host_bound", "slow_rank"]
 
 
 def test_a_lone_gpu_that_may_be_waiting_is_not_called_fine():
     report = report_of(play("gpt-waiting-3", 30))
-    assert (kinds(report), report["verdict"]["state"]) == ([], "unknown")
+    assert (kinds(report), report["verdict"]["state"]) == (["outside_wait"], "problem")

@@ -5,7 +5,7 @@ from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Origin
 from gpumond.report.document import document
 from gpumond.report.nodes import Source
-from tests.support.runs import START, frames, kinds, play, source, summary_of
+from tests.support.runs import GPM, START, frames, kinds, play, source, summary_of
 
 HEALTHY = play("gpt-healthy", 20.2)
 
@@ -30,7 +30,7 @@ def test_healthy_nodes_add_up_and_get_no_advice():
     assert kinds(report) == []
 
 
-@pytest.mark.parametrize(("shift", "total"), [(0, 20), (0.07, 20), (10.1, 30), (25, 40)])
+@pytest.mark.parametrize(("shift", "total"), [(0, 20), (0.07, 20), (10.1, 30), (25, 40), (900, 40)])
 def test_a_gpu_in_two_files_counts_once_and_not_between_them(shift, total):
     report = merged(source(HEALTHY), source(HEALTHY, start=START + shift))
     assert seconds(report) == {("n1", 0): total}
@@ -78,6 +78,49 @@ def test_a_node_waits_for_a_gpu_of_another(jobs):
     assert "GPUs 0, 1 on n1" in advice["evidence"]
     assert advice["seconds_at_stake"] == pytest.approx(300, rel=0.2)
     assert report["gpus"][0]["waiting_seconds"] == pytest.approx(100, rel=0.2)
+    assert report["unchecked"] == []
+
+
+def test_the_other_nodes_file_answers_what_one_node_leaves_open():
+    start = play("gpt-healthy", 120)
+    waiter, staller = (start + play(part, 300) for part in ("gpt-waiting-3", "gpt-stalled-3"))
+    assert "no GPU here" in merged(source(waiter, waiter, every=10))["unchecked"][0]
+    report = merged(source(waiter, waiter, every=10), source(waiter, staller, every=10, node="n2"))
+    assert (kinds(report), report["unchecked"]) == (["slow_rank"], [])
+
+
+def test_waiting_that_only_another_node_shows_is_counted_in_its_phase():
+    start, end = play("idle-no-process", 30), play("gpt-healthy", 100)
+    gpus = [
+        play(p, 200, (*GPM, "memory_activity_ratio")) for p in ("gpt-waiting-1", "gpt-stalled-1")
+    ]
+    options = {"every": 5, "phases": [("train", 30), ("eval", 230)]}
+    waiter, staller = (start + gpu + end for gpu in gpus)
+    assert merged(source(waiter, **options))["total"]["waiting_seconds"] == 0
+    report = merged(source(waiter, **options), source(staller, node="n2", **options))
+    ours, on_one_node = (
+        {phase["name"]: phase["waiting_seconds"] for phase in each["gpus"][0]["phases"]}
+        for each in (report, merged(source(waiter, staller, **options)))
+    )
+    assert ours == pytest.approx(on_one_node, abs=2)
+    assert ours["train"] > 60 > 5 > ours["eval"] + ours[None]
+
+
+def test_a_hang_has_every_nodes_time_at_stake():
+    start = play("gpt-healthy", 60)
+    spinning, asleep = (start + play(part, 420) for part in ("hang-spinning", "hang-asleep"))
+    report = merged(source(spinning, spinning, every=10), source(asleep, node="n2", every=10))
+    (advice,) = report["advice"]
+    assert advice["seconds_at_stake"] == pytest.approx(3 * 420, rel=0.05)
+    assert "the rank on GPU 0 on n2" in advice["action"]
+
+
+def test_a_hole_in_one_nodes_file_is_unknown_time_of_that_node_alone():
+    run = play("gpt-healthy", 301)
+    holed = (frame for frame in frames(run, every=5) if not 100 < frame.time - START < 201)
+    report = merged(Source("n1", Origin("n1"), holed), source(run, node="n2", every=5))
+    assert [gpu["unknown_seconds"] for gpu in report["gpus"]] == [100, 0]
+    assert [sentence[:24] for sentence in report["unchecked"]] == ["On n1: Nothing is known "]
 
 
 def test_other_jobs_are_not_compared():

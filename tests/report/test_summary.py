@@ -1,38 +1,63 @@
 import pytest
 
+from gpumond.daemon.replay import analyze
+from gpumond.detect.detector import Detector
+from gpumond.detect.thresholds import Thresholds
+from gpumond.model.evidence import BadReadings
 from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report import course, history, summary, timeline
+from gpumond.model.split import Bucket, TimeSplit
+from gpumond.report import course, phases, summary, timeline
 from gpumond.report.document import document
+from gpumond.report.merge import summarize_node
 from gpumond.report.summary import Summarizer
+from gpumond.sources.logs.options import Remarks
+from tests.support import runs
+from tests.support.runs import play
 
 CARD = Card(0)
 VALUES = {"utilization_ratio": 0.75, "power_watts": 400, "memory_used_bytes": 1000}
+SPLIT = [f"{state}_seconds" for state in TimeSplit._fields]
 
 
 def frame(time, values=VALUES, phase=None):
     return Frame(time, (Gpu(CARD, values, time), Gpu(Card(1), values, time)), phase=phase)
 
 
-def summarize(frames, verdict=None):
-    summarizer = Summarizer(Origin())
-    for each in frames:
-        summarizer.add(each, verdict or Verdict())
-    return summarizer.result()
+def summarize(frames, command=None):
+    return summarize_node(Origin(command=command), frames, Detector(Thresholds()))
 
 
-def first_gpu(frames, verdict=None):
-    return document(summarize(frames, verdict))["gpus"][0]
+def first_gpu(frames):
+    return document(summarize(frames))["gpus"][0]
 
 
 def test_time_energy_and_traffic_add_up():
     rates = {"nvlink_transmit_bytes_per_second": 5, "pcie_receive_bytes_per_second": 7}
-    gpu = first_gpu((frame(t, VALUES | rates) for t in range(101)), Verdict(waiting={"0": 0.25}))
-    assert [gpu[f"{state}_seconds"] for state in ("working", "waiting", "idle")] == [50, 25, 25]
-    assert (gpu["energy_joules"], gpu["peak_memory_bytes"]) == (40_000, 1000)
-    assert (gpu["nvlink_transmit_bytes"], gpu["pcie_receive_bytes"]) == (500, 700)
+    gpu = first_gpu(frame(t, VALUES | rates) for t in range(104))
+    assert [gpu[name] for name in SPLIT] == [77.25, 0, 25.75, 0]
+    assert (gpu["energy_joules"], gpu["peak_memory_bytes"]) == (pytest.approx(41_200), 1000)
+    assert (gpu["nvlink_transmit_bytes"], gpu["pcie_receive_bytes"]) == (515, 721)
+
+
+@pytest.mark.parametrize("every", [2, 7, 60])
+def test_the_split_is_that_of_analyze_and_the_phases_add_up_to_it(every):
+    start = (
+        play("hang-asleep", 33) + play("gpt-healthy", 90) + play("gemm", 14, ["utilization_ratio"])
+    )
+    gpus = [start + play(part, 400) for part in ("gpt-waiting-1", "gpt-stalled-1")]
+    run = list(runs.frames(*gpus, every=every, phases=[("a", 25), ("b", 247)]))
+    del run[len(run) * 7 // 10 : len(run) * 8 // 10]
+    analyzed = analyze(Origin(), run, Thresholds(), Remarks())
+    report = document(summarize(run))
+    assert min(analyzed["gpus"][0][name] for name in SPLIT) > 10
+    assert report["unchecked"] == analyzed["unchecked"]
+    for ours, theirs in zip(report["gpus"], analyzed["gpus"], strict=True):
+        for name in SPLIT:
+            assert ours[name] == pytest.approx(theirs[name], abs=0.001)
+            assert sum(p[name] for p in ours["phases"]) == pytest.approx(ours[name], abs=0.002)
 
 
 def test_what_was_not_read_is_absent():
@@ -42,9 +67,20 @@ def test_what_was_not_read_is_absent():
     assert [gpu[name] for name in absent] == [None] * 4
 
 
-def test_a_hole_in_a_log_is_nobodys_time():
-    gpu = first_gpu(frame(t) for t in [*range(10), *range(3600, 3610)])
-    assert gpu["seconds"] == 19
+def test_a_reading_that_cannot_be_true_is_not_billed():
+    watts = [100] * 5 + [590] + [100] * 5
+    gpu = first_gpu(
+        frame(t, VALUES | {"power_watts": w, "power_limit_watts": 160}) for t, w in enumerate(watts)
+    )
+    assert (gpu["power_watts"], gpu["energy_joules"]) == pytest.approx((100, 900))
+
+
+def test_a_hole_in_a_log_is_unknown_time_and_is_neither_billed_nor_drawn():
+    result = summarize(frame(t) for t in [*range(10), *range(3600, 3610)])
+    gpu = document(result)["gpus"][0]
+    assert (gpu["seconds"], gpu["unknown_seconds"]) == (3609, 3590)
+    assert gpu["energy_joules"] == pytest.approx(19 * 400)
+    assert result.tracks[0].timelines["power_watts"].means(1024, range(4)) == [400, None, None, 400]
 
 
 def test_a_sparse_log_has_no_holes():
@@ -68,16 +104,20 @@ def test_phases_are_reported_apart_and_their_returns_add_up():
 
 def test_nothing_grows_with_the_run():
     summarizer = Summarizer(Origin())
-    for n in range(3000):
-        over = Finding("throttled", "warning", (CARD,), (CARD,), n, n, "", "", end=n + 1 + n % 7)
-        verdict = Verdict(ended=(over,) * (n % 10 == 0))
-        summarizer.add(frame(n * 200, phase=f"step {n}" if n % 2 else "wait"), verdict)
+    for n in range(1, 3001):
+        over = Finding(
+            "throttled", "warning", (CARD,), (CARD,), n, n, BadReadings(()), end=n + 1 + n % 7
+        )
+        bucket = Bucket(CARD, TimeSplit(150, 0, 50), [n * 200], [200], [VALUES])
+        summarizer.add_frame(frame(n * 200, phase=f"step {n}" if n % 2 else "wait"))
+        summarizer.add_verdict(n * 200, Verdict(ended=(over,) * (n % 10 == 0), buckets=(bucket,)))
+    assert len(summarizer._phases._ends) == 1
     result = summarizer.result()
     track = result.tracks[0]
-    assert track.total.seconds == 2999 * 200
-    assert len(track.phases) == summary.MAX_PHASES + 1
-    assert len(result.spans) <= summary.MAX_SPANS
-    assert (len(result.findings), result.findings_left_out) == (history.MAX_FINDINGS, 100)
+    assert track.total.seconds == 3000 * 200
+    assert len(track.phases) == phases.MAX_PHASES + 1
+    assert len(result.spans) <= phases.MAX_SPANS
+    assert (len(result.findings), result.findings_left_out) == (summary.MAX_FINDINGS, 100)
     assert len(track.phases["wait"]._cells) <= course.MAX_CELLS
     assert track.total.seconds / track.timelines["power_watts"].width <= timeline.MAX_BUCKETS
 
@@ -97,7 +137,17 @@ def test_a_timeline_keeps_its_means_and_its_holes_as_it_widens():
     ("command", "held", "shown"), [("train", "1", [1]), ("train", "", [0, 1]), (None, "1", [0, 1])]
 )
 def test_a_profile_leaves_out_the_gpus_that_were_never_the_programs(command, held, shown):
-    summarizer = Summarizer(Origin(command=command))
     allocation = Allocation((Job("pid-1", tuple(map(Hold, held))),))
-    summarizer.add(frame(0)._replace(allocation=allocation), Verdict())
-    assert [track.place.card.index for track in summarizer.result().tracks] == shown
+    result = summarize([frame(0)._replace(allocation=allocation)], command)
+    assert [track.place.card.index for track in result.tracks] == shown
+
+
+@pytest.mark.parametrize(("fault", "shown"), [("hung", [0, 1]), ("denied", [0])])
+def test_a_profile_keeps_a_gpu_that_did_not_answer_as_the_program_may_have_used_it(fault, shown):
+    allocation = Allocation((Job("pid-1", (Hold("0"),)),))
+    run = [
+        Frame(t, (Gpu(CARD, VALUES, t), Gpu(Card(1), fault=fault)), allocation) for t in range(60)
+    ]
+    report = document(summarize(run, "train"))
+    assert [gpu["index"] for gpu in report["gpus"]] == shown
+    assert bool(report["unchecked"]) == (fault == "hung")

@@ -126,3 +126,11 @@ def test_a_run_that_used_no_gpu_gives_reasons(page, show, gpus):
     show(summary_of(Source("file", Origin(), frames(*gpus) if gpus else iter([]))))
     assert "never used a GPU" in page.inner_text("h1")
     assert page.locator("#reasons li").count() >= 2
+
+
+@pytest.mark.parametrize(("without", "fine"), [((), True), (("power_watts",), False)])
+def test_the_header_is_green_only_if_all_was_judged(page, show, without, fine):
+    show(summary_of(source(play("gpt-healthy", 30, without))))
+    colour = page.evaluate("getComputedStyle(document.querySelector('header')).borderLeftColor")
+    assert (colour == "rgb(21, 150, 107)") == fine
+    assert page.locator("#unchecked p:has-text('no power')").count() == (not fine)
