@@ -69,7 +69,7 @@ class Cells(dict[str, float | None]):
         self._suffix = next((u for u in _SMI_UNITS if units.get(u.lower()) == self._scale), "")
 
     def read(self, text: str) -> float | None:
-        """For power, which is too rarely the same twice to be worth remembering."""
+        """For what is too rarely the same twice to be worth remembering."""
         value = self._plain(text)
         return self[text] if value is None else value
 

@@ -90,6 +90,13 @@ REASONS = {
 }
 _MEANINGS |= {reason: (_NONE, f"clock throttle reasons {reason}, {reason}") for reason in REASONS}
 
+# Readings that, like power, are rarely the same twice.
+RESTLESS = [
+    *(f"{unit}_activity_ratio" for unit in ("graphics", "sm", "tensor", "dram")),
+    "sm_occupancy_ratio",
+    *(meaning for meaning, (units, _) in _MEANINGS.items() if units is _RATE),
+]
+
 _SYNONYMS = {
     other: word
     for word, others in {

@@ -1,4 +1,4 @@
-"""One GPU's cells of a row. Time and power aside they soon repeat, and so are read only once."""
+"""One GPU's cells of a row. Most of them soon repeat, and so are read only once."""
 
 import re
 from operator import itemgetter
@@ -6,14 +6,14 @@ from operator import itemgetter
 from gpumond.model.gpu import Card
 from gpumond.sources.logs.cards import IDENTITY, Cards
 from gpumond.sources.logs.cells import NO_CELL, Cells
-from gpumond.sources.logs.columns import POWER, REASONS
+from gpumond.sources.logs.columns import POWER, REASONS, RESTLESS
 from gpumond.sources.logs.layout import Layout
 
 _LABELS = "node", "job", "phase"
 _REMEMBERED = 8192  # rows, of all GPUs together
 _LONGEST = 500  # characters in a row that is remembered
 
-Steady = tuple[Card, dict[str, float], tuple[str, ...]]  # the values are without power
+Steady = tuple[Card, dict[str, float], tuple[str, ...]]  # the values are without power and RESTLESS
 
 
 class Part:
@@ -23,6 +23,11 @@ class Part:
         places = dict(layout.parts[gpu])
         self.power_place, power = places.pop(POWER)
         self.watts_of = Cells(power, rejected, layout.commas).read
+        self.restless = [
+            (name, Cells(places[name][1], rejected, layout.commas).read, places.pop(name)[0])
+            for name in RESTLESS
+            if name in places
+        ]
         self._plan = [
             (name, Cells(column, rejected, layout.commas), place)
             for name, (place, column) in places.items()
@@ -54,6 +59,11 @@ class Part:
                 self.seen.clear()
             self.seen[key] = steady
         return steady
+
+    def add_restless(self, values: dict[str, float], cells: list[str]) -> None:
+        for name, read, place in self.restless:
+            if (value := read(cells[place])) is not None:
+                values[name] = value
 
     def _meet(self, identity: tuple[str, ...], stamp: str) -> Card:
         if stamp != NO_CELL and not re.search("[0-9]", stamp):

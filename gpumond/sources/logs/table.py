@@ -80,6 +80,8 @@ class Table:
                     key = "\n".join(part.steady_cells(cells))  # quicker to look up than a tuple
                     card, steady, labels = part.seen.get(key) or part.read(key, cells, stamp)
                     values = steady.copy()
+                    if part.restless:
+                        part.add_restless(values, cells)
                     if (watts := part.watts_of(cells[part.power_place])) is not None:
                         values[POWER] = watts
                     elif not values and is_blank(line):
