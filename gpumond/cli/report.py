@@ -2,6 +2,7 @@
 
 import argparse
 import filecmp
+import gc
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
     trace = read_kernels(args.kernels) if args.kernels else None
     if trace and trace.skipped:
         _note(args.kernels, f"events left out for want of a name or a duration: {trace.skipped}")
+    gc.set_threshold(50_000)  # rows come and go by the million, and make no cycles
     summary = _summary(args)
     report = document(summary, trace)
     if args.html:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from gpumond.model.gpu import Values
 from gpumond.model.readings import (
@@ -18,33 +19,46 @@ DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
 NVLINK_OUT, NVLINK_IN = NVLINK_RATES
 TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
-KEPT = (UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC)
+KEPT = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC}
 QUIET = "quiet_ratio"  # not a reading: the share of readings during which no kernel ran at all
+_NO_TIME = TimeSplit()
 
 
 @dataclass(slots=True)
 class Tally:
-    split: TimeSplit = field(default_factory=TimeSplit)
+    split: TimeSplit = _NO_TIME
     joules: float | None = None
     sums: dict[str, list[float]] = field(default_factory=dict)  # [value x seconds, seconds]
     peak_memory: float | None = None
 
-    def add(self, values: Values, seconds: float) -> None:
-        """A reading. Its time and energy come from `share_out`."""
-        for name in KEPT:
-            if name in values:
-                self._count(name, values[name] * seconds, seconds)
-        if UTILIZATION in values:
-            self._count(QUIET, 0 if values[UTILIZATION] else seconds, seconds)
-        self._reach(values.get(MEMORY_USED))
+    @classmethod
+    def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "Tally":
+        """The readings alone. Their time and energy come from `share_out`."""
+        sums: dict[str, list[float]] = {}
+        for name in KEPT.intersection(chain.from_iterable(readings)):
+            total = seconds = zero = 0.0
+            for values, span in zip(readings, spans, strict=True):
+                if (value := values.get(name)) is not None:
+                    total, seconds = total + value * span, seconds + span
+                    zero += 0 if value else span
+            sums[name] = [total, seconds]
+            if name == UTILIZATION:
+                sums[QUIET] = [zero, seconds]
+        memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
+        return cls(sums=sums, peak_memory=max(memory, default=None))
 
     def absorb(self, other: "Tally") -> None:
         self.split = self.split.plus(other.split)
         if other.joules is not None:
             self.joules = (self.joules or 0) + other.joules
         for name, (total, seconds) in other.sums.items():
-            self._count(name, total, seconds)
-        self._reach(other.peak_memory)
+            if pair := self.sums.get(name):
+                pair[0] += total
+                pair[1] += seconds
+            else:
+                self.sums[name] = [total, seconds]
+        if other.peak_memory is not None:
+            self.peak_memory = max(self.peak_memory or 0, other.peak_memory)
 
     def total(self, name: str) -> float | None:
         """The integral over time: bytes from a rate, seconds from a ratio."""
@@ -75,17 +89,6 @@ class Tally:
     @property
     def waiting(self) -> float:
         return self.split.waiting
-
-    def _count(self, name: str, total: float, seconds: float) -> None:
-        if pair := self.sums.get(name):
-            pair[0] += total
-            pair[1] += seconds
-        else:
-            self.sums[name] = [total, seconds]
-
-    def _reach(self, memory: float | None) -> None:
-        if memory is not None and (self.peak_memory is None or memory > self.peak_memory):
-            self.peak_memory = memory
 
 
 def combined(tallies: Iterable[Tally]) -> Tally:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpumond.model.gpu import Values
 from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.model.split import Bucket
 from gpumond.report.course import Course
@@ -11,7 +12,7 @@ from gpumond.report.place import Place
 from gpumond.report.tally import Tally, combined, share_out
 from gpumond.report.timeline import Timeline
 
-MAX_PIECE_SECONDS = 4
+MAX_PIECE_SECONDS = 5  # half of a bucket
 _ROUNDING = 1e-3  # seconds
 
 PhaseAt = Callable[[float], str | None]
@@ -34,7 +35,8 @@ class _Piece:
     phase: str | None
     start: float
     end: float
-    tally: Tally = field(default_factory=Tally)
+    readings: list[Values] = field(default_factory=list)
+    spans: list[float] = field(default_factory=list)
 
 
 class Tracker:
@@ -55,9 +57,10 @@ class Tracker:
         if gap > _ROUNDING or not pieces:
             end = pieces[0].start if pieces else time
             pieces.insert(0, _Piece(phase_at(end), end - gap, end))
-        share_out(bucket, [p.tally for p in pieces], [p.end - p.start for p in pieces])
-        for piece in pieces:
-            self._file(piece)
+        tallies = [Tally.of(piece.readings, piece.spans) for piece in pieces]
+        share_out(bucket, tallies, [piece.end - piece.start for piece in pieces])
+        for piece, tally in zip(pieces, tallies, strict=True):
+            self._file(piece, tally)
         if bucket.readings:
             self._memory_total = bucket.readings[-1].get("memory_total_bytes", self._memory_total)
 
@@ -84,13 +87,14 @@ class Tracker:
             ):
                 pieces.append(piece := _Piece(phase, start, time))
             piece.end = time
-            piece.tally.add(values, span)
+            piece.readings.append(values)
+            piece.spans.append(span)
         return pieces
 
-    def _file(self, piece: _Piece) -> None:
+    def _file(self, piece: _Piece, tally: Tally) -> None:
         if piece.phase not in self._phases:
             self._phases[piece.phase] = Course()
-        self._phases[piece.phase].add(piece.tally)
+        self._phases[piece.phase].add(tally)
         for name, timeline in self._timelines.items():
-            if (mean := piece.tally.mean(name)) is not None:
+            if (mean := tally.mean(name)) is not None:
                 timeline.add(piece.start, piece.end, mean)
