@@ -46,9 +46,8 @@ class Outcome(NamedTuple):
 
 def detect(frames: Iterable[Frame], thresholds: Thresholds | None = None) -> list[Finding]:
     """Every finding, in the order raised."""
-    detector, ended, lasting = Detector(thresholds or Thresholds()), [], ()
-    for frame in frames:
-        verdict = detector.step(frame)
+    ended, lasting = [], ()
+    for _, verdict in Detector(thresholds or Thresholds()).replay(frames):
         ended += verdict.ended
         lasting = verdict.findings
     return sorted([*ended, *lasting], key=lambda finding: finding.raised)

@@ -61,6 +61,11 @@ def usual_floor(limit: float) -> float:
     return 1.35 * float(limit**0.7)
 
 
+def spin_watts(rest: float) -> float:
+    """The most that a card which rests at this power draws when it spins."""
+    return SPIN_PREMIUM * rest + SPIN_WATTS
+
+
 def highest_floor(limit: float) -> float:
     """More than this is work. Reported hangs: 41 W of 70, 120 of 250, 165 of 700."""
     return max(min(15 + 0.5 * limit, 180), 0.3 * limit)

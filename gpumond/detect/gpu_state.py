@@ -80,6 +80,10 @@ class GpuState:
         return self.unused_since < inf
 
     @property
+    def is_unclear(self) -> bool:
+        return self.mode == "unclear" and (self.recent is None or self.recent.has_flat_power)
+
+    @property
     def mode_seconds(self) -> float:
         return self.history.edges[-1] - self.mode_since
 
@@ -108,7 +112,8 @@ class GpuState:
         start = self.history.edges[-1]
         self.history.append(end, self.columns, bucket.readings[-1].get(CLOCK), mode == "spinning")
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
-        if mode in ("spinning", "moving"):
+        starting = mode == "unclear" and self.baseline.peak <= c.spin_watts(self.watts)
+        if mode in ("spinning", "moving") or starting:
             going_on = self.pauses and self.pauses[-1].end == start
             self.pauses.append(Pause(self.pauses.pop().start if going_on else start, end))
         if mode != self.mode:

@@ -69,7 +69,7 @@ class Group:
                 gpu.forget_program()
         peaks: dict[Hashable, float] = {}
         for gpu in fresh:
-            if gpu.mode == "active" and gpu.recent:
+            if gpu.mode in ("active", "unclear") and gpu.recent:
                 gpu.baseline.note_work(gpu.recent, max(gpu.columns.watts, default=0))
             peaks[gpu.make] = max(peaks.get(gpu.make, 0), gpu.baseline.peak)
         for gpu in fresh:

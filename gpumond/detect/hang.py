@@ -85,8 +85,7 @@ class HangCheck:
         if window.seconds > c.BUCKET_SECONDS * window.samples and _may_be_checkpoints(gpu):
             return False
         # Unless its memory activity is known to work, flat power must stand in for it.
-        flat = window.watts_variance <= (c.FLAT_DEVIATION * window.watts) ** 2
-        return flat or (window.memory is not None and gpu.baseline.has_moved_memory)
+        return window.has_flat_power or (window.memory is not None and gpu.baseline.has_moved_memory)
 
 
 def _may_be_checkpoints(gpu: GpuState) -> bool:

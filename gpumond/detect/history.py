@@ -6,7 +6,7 @@ from operator import sub
 from typing import NamedTuple
 
 from gpumond.detect.buckets import Columns
-from gpumond.detect.constants import HISTORY_BUCKETS
+from gpumond.detect.constants import FLAT_DEVIATION, HISTORY_BUCKETS
 
 _JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
 
@@ -34,6 +34,10 @@ class Window(NamedTuple):
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+    @property
+    def has_flat_power(self) -> bool:
+        return self.watts_variance <= (FLAT_DEVIATION * self.watts) ** 2
 
     @property
     def independent(self) -> float:

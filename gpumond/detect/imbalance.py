@@ -56,9 +56,9 @@ class ImbalanceCheck:
 
     def end(self, time: float | None = None) -> list[Finding]:
         episode, finding, self._episode, self.finding = self._episode, self.finding, None, None
+        self._last_end = time or (episode.seen_at if episode else self._last_end)
         if not (episode and finding):
             return []
-        self._last_end = time or episode.seen_at
         if self._last_end - episode.start >= c.LONG_SECONDS / 2:
             self._explained_until = self._last_end
         return [finding._replace(end=self._last_end)]

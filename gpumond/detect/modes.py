@@ -29,7 +29,9 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
         return "stuck"
     if any(map(_moves_data, gpu.bucket.readings)) or _worked_between_readings(gpu):
         return "moving"
-    return "spinning" if _only_spins(gpu, level, shown) else "unclear"
+    if _only_spins(gpu, level, shown):
+        return "spinning"
+    return "unclear" if _is_flat(watts) else "active"
 
 
 def is_at_rest(gpu: GpuState) -> bool:
@@ -44,15 +46,11 @@ def shows_floor(gpu: GpuState) -> bool:
     return loaded and c.AWAKE * c.usual_floor(gpu.rating) <= gpu.watts <= _most_spin_watts(gpu)
 
 
-def _spin_watts(rest: float) -> float:
-    return c.SPIN_PREMIUM * rest + c.SPIN_WATTS
-
-
 def _most_spin_watts(gpu: GpuState) -> float:
     known = gpu.limit or family_limit(gpu.card.model) or _has_fallen(gpu)
     by_table = c.highest_floor(gpu.rating if known else c.LARGEST_LIMIT)
     # Silent memory is evidence enough. Without it, light work must not pass for spinning.
-    return by_table if gpu.columns.memory else min(by_table, _spin_watts(gpu.baseline.rest))
+    return by_table if gpu.columns.memory else min(by_table, c.spin_watts(gpu.baseline.rest))
 
 
 def _has_fallen(gpu: GpuState) -> bool:
@@ -63,7 +61,7 @@ def _is_shown_by(resting: Sequence[GpuState], gpu: GpuState) -> bool:
     """A peer at rest shows the floor, unless it has finished and this GPU goes on as before."""
     return any(
         peer.make == gpu.make
-        and max(gpu.columns.watts) <= _spin_watts(peer.watts)
+        and max(gpu.columns.watts) <= c.spin_watts(peer.watts)
         and peer.watts <= c.highest_floor(gpu.limit or c.LARGEST_LIMIT)
         and (not peer.has_worked or _has_fallen(gpu))
         for peer in resting
@@ -73,17 +71,20 @@ def _is_shown_by(resting: Sequence[GpuState], gpu: GpuState) -> bool:
 def _only_spins(gpu: GpuState, level: float, shown: bool) -> bool:
     """For a busy GPU on low power. Copies and loops of small collectives look almost the same."""
     _, watts, memory = gpu.columns
-    if not (memory or gpu.mode == "spinning" or _is_flat(watts)):
-        return False
+    before = gpu.history.last(0, c.HANG_SAMPLES)
+    steady = before is not None and before.has_flat_power and _is_flat(watts)
+    if not memory:  # then power alone must rule out light work
+        low = shown or gpu.watts <= c.highest_floor(gpu.limit or gpu.baseline.ceiling)
+        settled = gpu.mode == "spinning" and gpu.mode_seconds >= c.SETTLED_SECONDS
+        if not (low and (steady or settled or max(watts) <= (1 + c.FLAT_DEVIATION) * min(watts))):
+            return False
     if not (shown or _has_fallen(gpu)):
         rated = bool(gpu.limit or family_limit(gpu.card.model))
         return rated and level >= c.EXACTLY_FULL and bool(memory) and not any(memory)
     if level >= c.UNBROKEN:
         return True
     # Kernels seem to end, so the power must be that of no work at all, and stay there.
-    before = gpu.history.last(0, c.HANG_SAMPLES)
-    steady = before and before.watts_variance <= (c.FLAT_DEVIATION * before.watts) ** 2
-    return bool(steady) and _is_flat(watts) and gpu.watts <= (1 + c.FLAT) * gpu.floor
+    return steady and gpu.watts <= (1 + c.FLAT) * gpu.floor
 
 
 def _is_flat(watts: Sequence[float]) -> bool:

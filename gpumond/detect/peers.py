@@ -91,7 +91,7 @@ class Peers(NamedTuple):
         ours, theirs = waiter.window, peer.window
         spun = max(0, min(ours.spinning, ours.busy - theirs.busy))
         # A peer at rest may have finished, so that only plain spinning is waiting for it.
-        if ours.busy < c.BUSY or _rests(peer):
+        if ours.busy < c.BUSY or _rests(peer) or _works_on(waiter.gpu, peer.gpu):
             return spun
         worked = self._worked(waiter, peer)
         if worked is None:
@@ -115,11 +115,10 @@ class Peers(NamedTuple):
             return change if by_memory is None else theirs.busy * clocks * by_memory
         if self._does_more(waiter, peer) or not (fallen or _are_alike(gpu, peer.gpu)):
             return None
-        if not fallen and not self.does_same_work(waiter, peer):
-            # In step, one rank's gain is the others' loss. A peer that merely sped up costs nothing.
-            unchanged = change is not None and change < 1 + self.spread
-            if unchanged or not self.in_step:
-                return None
+        # In step, one rank's gain is the others' loss. Who works as much as ever has lost nothing.
+        unchanged = change is not None and change < 1 + self.spread
+        if not fallen and (unchanged or not (self.in_step or self.does_same_work(waiter, peer))):
+            return None
         if not lighter:
             return theirs.busy
         by_power = work_ratio(ours.watts, watts, gpu.floor)
@@ -180,8 +179,13 @@ def _load(rank: Rank) -> tuple[float, float]:
 
 def _rests(rank: Rank) -> bool:
     window = rank.window
-    flat = window.watts_variance <= (c.FLAT_DEVIATION * window.watts) ** 2
-    return window.busy <= c.IDLE and flat and window.watts <= c.highest_floor(rank.gpu.rating)
+    low = window.watts <= c.highest_floor(rank.gpu.rating)
+    return window.busy <= c.IDLE and window.has_flat_power and low
+
+
+def _works_on(gpu: GpuState, peer: GpuState) -> bool:
+    """Ranks in step stop together."""
+    return peer.is_unused and gpu.make == peer.make and gpu.watts > c.spin_watts(peer.watts)
 
 
 def _comparable_watts(rank: Rank, peer: Rank) -> float:

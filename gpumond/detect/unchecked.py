@@ -15,7 +15,7 @@ def state(gpu: GpuState, threshold: float) -> State:
         return "waiting"
     if gpu.is_unused:
         return "idle"
-    if gpu.mode in ("unknown", "unclear"):
+    if gpu.mode == "unknown" or gpu.is_unclear:
         return "unknown"
     recent, last = gpu.recent_split, gpu.bucket.split
     waits = recent.waiting >= threshold * recent.observed and (last.waiting or not last.observed)
@@ -49,7 +49,7 @@ def _lacks(gpu: GpuState, group: Group) -> Reason | None:
 
 
 def _doubt(gpu: GpuState, group: Group, threshold: float) -> Reason | None:
-    if gpu.mode == "unclear":
+    if gpu.is_unclear:
         return "spin_or_work"
     if gpu.recent_split.waiting and state(gpu, threshold) == "waiting":
         return "no_suspect"
