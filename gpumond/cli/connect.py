@@ -12,6 +12,7 @@ from typing import Any
 from gpumond.daemon import state_dir
 from gpumond.jobs.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.finding import Unchecked
 from gpumond.model.split import TimeSplit
 
 Json = dict[str, Any]
@@ -53,7 +54,8 @@ def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Jso
             if not status["gpus"] and status["paused_until"] is None:
                 break  # the daemon has not looked the job up yet
         yield status
-    yield from _read_directly(args, timeout)
+    why = Unchecked("no_daemon" if status is None else "job_unknown")
+    yield from _read_directly(args, timeout, why)
 
 
 def only_gpus(status: Json, gpus: list[Json]) -> Json:
@@ -116,12 +118,13 @@ def _is_named(gpu: Json, word: str) -> bool:
     return word in (str(gpu["index"]), *map(str.lower, uuids))
 
 
-def _read_directly(args: argparse.Namespace, timeout: float) -> Generator[Json, None, None]:
+def _read_directly(
+    args: argparse.Namespace, timeout: float, why: Unchecked
+) -> Generator[Json, None, None]:
     from gpumond.daemon import layers
     from gpumond.daemon.config import Config
     from gpumond.daemon.pipeline import Pipeline
     from gpumond.export.status import status
-    from gpumond.model.finding import Unchecked
 
     # Someone is waiting, so nothing is put off.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
@@ -130,7 +133,7 @@ def _read_directly(args: argparse.Namespace, timeout: float) -> Generator[Json, 
         while True:
             snapshot = pipeline.first_snapshot(timeout)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
-            verdict = snapshot.verdict._replace(unchecked=(Unchecked("no_daemon"), *rest))
+            verdict = snapshot.verdict._replace(unchecked=(why, *rest))
             yield status(snapshot._replace(verdict=verdict))
     finally:
         pipeline.close()

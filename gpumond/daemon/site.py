@@ -59,7 +59,7 @@ class Site:
 
 def _without_readings(snapshot: Snapshot) -> Snapshot:
     gpus = tuple(Gpu(gpu.card) for gpu in snapshot.frame.gpus)
-    last, blind = snapshot.verdict, (Unchecked("no_driver"),)
+    last, blind = snapshot.verdict, (Unchecked("loop_stuck"),)
     return snapshot._replace(
         frame=snapshot.frame._replace(gpus=gpus),
         driver=snapshot.driver._replace(up=False, problem="gpumond's poll loop is stuck"),

@@ -24,6 +24,8 @@ Severity = Literal["info", "warning", "critical"]
 State = Literal["idle", "working", "waiting", "unknown"]
 Reason = Literal[
     "no_daemon",
+    "job_unknown",
+    "loop_stuck",
     "paused",
     "no_driver",
     "unread",

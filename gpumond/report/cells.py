@@ -1,10 +1,12 @@
 """The words and table cells that the text and the page share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import Any
 
-from gpumond.report.document import Json
 from gpumond.wording.text import count, energy, size, span
+
+Json = Mapping[str, Any]
 
 STATES = ("working", "waiting", "idle", "unknown")
 FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")

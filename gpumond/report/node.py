@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gpumond.report.cells import STATES, shares
+from gpumond.report.cells import STATES, Json, shares
 from gpumond.report.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import printable, size, span
-
-Json = Mapping[str, Any]
 
 SIMULATED = "SIMULATED DATA (--demo)"
 SHORTEST_SPLIT = 1.0  # seconds; one look has none

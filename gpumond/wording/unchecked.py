@@ -7,6 +7,11 @@ from gpumond.wording.text import printable, span
 _SENTENCES: dict[Reason, str] = {
     "no_daemon": "No daemon runs, and one look cannot show waiting, hangs, idle allocations or "
     "XIDs: start `gpumond run`, or run the program under `gpumond profile`.",
+    "job_unknown": "The daemon knows of no GPU of this job yet, and one look cannot show waiting, "
+    "hangs, idle allocations or XIDs: ask again in a minute, and if this stays, run "
+    "`gpumond doctor`.",
+    "loop_stuck": "Nothing is judged while gpumond's poll loop is stuck: restart the daemon, and "
+    "report this as a bug with its log.",
     "paused": "Nothing is judged while gpumond is paused: `gpumond resume` ends that.",
     "no_driver": "Nothing is judged while the driver gives no readings: `gpumond doctor` says why.",
     "unread": "{gpus} cannot be judged without readings: `gpumond check` says why there are none.",

@@ -35,6 +35,7 @@ def test_status_from_a_daemon_loads_none_of_the_daemons_libraries(demo):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
     assert "gpumond.cli.connect" in loaded
     assert not loaded & {"apscheduler", "structlog", "prometheus_client", "pynvml", "jinja2"}
+    assert "gpumond.report.document" not in loaded
 
 
 def test_the_epilogs_summary(call, demo):
@@ -71,6 +72,14 @@ def test_one_look_is_no_clean_bill(call, nvml):
     assert "No daemon runs" in out and "No findings" not in out
     [sentence] = json.loads(call("status", "--json", "-i", 1).out)["unchecked"]
     assert f"unchecked {sentence}" in call("status", "-q").out.split("\n")
+
+
+def test_a_daemon_that_has_yet_to_find_the_job_is_not_called_absent(call, demo, nvml, monkeypatch):
+    status = demo.status() | {"source": "nvml"}
+    monkeypatch.setattr(connect, "ask_daemon", lambda *_: status)
+    monkeypatch.setattr(connect, "own_job", lambda: "77")
+    [sentence] = json.loads(call("status", "--json").out)["unchecked"]
+    assert "no GPU of this job yet" in sentence
 
 
 def test_a_daemon_from_before_the_time_split_is_still_shown(call, demo, monkeypatch):

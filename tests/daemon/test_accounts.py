@@ -107,14 +107,15 @@ def get_stuck(rig):
 
 
 @pytest.mark.parametrize(
-    ("blind", "remedy"), [(pause, "resume"), (lose_the_driver, "doctor"), (get_stuck, "doctor")]
+    ("blind", "remedy"),
+    [(pause, "`gpumond resume`"), (lose_the_driver, "`gpumond doctor`"), (get_stuck, "poll loop")],
 )
 def test_a_blind_daemon_says_so_once_and_keeps_its_counters(rig, blind, remedy):
     before = gpu_split(rig)
     blind(rig)
     status = rig.site.status()
     [sentence] = status["unchecked"]
-    assert f"`gpumond {remedy}`" in sentence and "No findings" not in overview(status)
+    assert remedy in sentence and "No findings" not in overview(status)
     assert status["gpus"][0]["recent"]["working_seconds"] is None
     assert not rig.samples("gpumond_gpu_waiting_ratio")
     assert gpu_split(rig).working >= before.working
