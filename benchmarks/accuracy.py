@@ -23,6 +23,7 @@ from gpumond.model.snapshot import Frame
 MEMORY, LIMIT = "memory_activity_ratio", "power_limit_watts"
 CONDITIONS = {
     "every 2 s": Conditions(),
+    "as the daemon reads it": Conditions(traffic=True),
     "ranks in lock-step": Conditions(lockstep=True),
     "no memory activity": Conditions(without=(MEMORY,)),
     "no power limit": Conditions(without=(LIMIT,)),
@@ -156,6 +157,8 @@ def main() -> None:
     )
     for name in args.recordings:
         for label in (label for label in CONDITIONS if args.conditions in label):
+            if CONDITIONS[label].traffic and not recording(name).has_traffic:
+                continue
             print(f"| {' | '.join(score(name, label, args.only, args.seeds))} |", flush=True)
 
 

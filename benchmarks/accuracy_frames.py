@@ -3,7 +3,7 @@
 import csv
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -17,6 +17,16 @@ from gpumond.model.snapshot import Frame
 DATA = Path(__file__).resolve().parents[1] / "tests/data"
 T0 = 1_767_225_600
 Script = Callable[[int, float], str]  # the part that a GPU plays at a time
+GPM_SECONDS = 16  # between the daemon's reads of activity and traffic
+GPM_COLUMNS = {
+    "graphics_activity_ratio": ("gpm_graphics", 0.01),
+    "sm_activity_ratio": ("gpm_sm_active", 0.01),
+    "sm_occupancy_ratio": ("gpm_sm_occupancy", 0.01),
+    "tensor_activity_ratio": ("gpm_tensor", 0.01),
+    "dram_activity_ratio": ("gpm_dram", 0.01),
+    "pcie_transmit_bytes_per_second": ("gpm_pcie_tx_mibps", MIB),
+    "pcie_receive_bytes_per_second": ("gpm_pcie_rx_mibps", MIB),
+}
 
 
 class Sample(NamedTuple):
@@ -25,6 +35,7 @@ class Sample(NamedTuple):
     watts: float
     used: float
     hertz: float
+    gpm: tuple[float, ...]  # in the order of GPM_COLUMNS; empty where it was not read
 
 
 class OtherCard(NamedTuple):
@@ -42,6 +53,7 @@ class Conditions(NamedTuple):
     lockstep: bool = False  # every rank at the same point of its recording, not at random
     card: OtherCard | None = None
     energy: bool = False  # the counter that the daemon reads, and that logs lack
+    traffic: bool = False  # GPM's means of activity and PCIe traffic, as the daemon reads them
 
 
 class Recording:
@@ -56,6 +68,8 @@ class Recording:
             for name, p in self._phases.items()
         }
         self.watts = {name: fmean(s.watts for s in all_) for name, all_ in self.samples.items()}
+        self.gpm = {name: [s.gpm for s in all_ if s.gpm] for name, all_ in self.samples.items()}
+        self.has_traffic = all(self.gpm.values())
         self.jobs = [n.removesuffix("-healthy") for n in self.samples if n.endswith("-healthy")]
         self.others = [n for n in self.samples if not n.startswith((*self.jobs, "hang", "idle"))]
         self.resting = self.samples["hang-asleep"][-1].watts
@@ -71,6 +85,11 @@ class Recording:
         phase = self._phases[part]
         return phase["steps"] / (phase["end"] - phase["start"])
 
+    def gpm_means(self, parts: Iterable[str], rng: random.Random) -> dict[str, float]:
+        """Over a time in which these parts were played, one a second."""
+        drawn = (sample for part in parts for sample in rng.choices(self.gpm[part], k=3))
+        return dict(zip(GPM_COLUMNS, map(fmean, zip(*drawn, strict=True)), strict=True))
+
     def rescale(self, watts: float, part: str, card: OtherCard) -> float:
         spun = self.waiting(part)
         work = watts - self.resting - spun * (self.spinning - self.resting)
@@ -84,12 +103,14 @@ def recording(name: str) -> Recording:
 
 
 def _sample(row: dict[str, str]) -> Sample:
+    gpm = [(row.get(column), unit) for column, unit in GPM_COLUMNS.values()]
     return Sample(
         float(row["util_gpu"]) / 100,
         float(row["util_mem"]) / 100,
         float(row["power_w"]),
         float(row["mem_used_mib"]) * MIB,
         float(row["sm_mhz"]) * 1e6,
+        tuple(float(text) * unit for text, unit in gpm) if all(text for text, _ in gpm) else (),
     )
 
 
@@ -112,6 +133,8 @@ def compose(
     cards = [Card(i, model=None if "model" in conditions.without else model) for i in range(gpus)]
     biases = [rng.uniform(0.94, 1.06) for _ in cards]
     allocation = one_job(gpus)
+    # Its own generator, so that the other readings are the same with traffic and without.
+    gpm_rng, gpm = random.Random(f"{seed} gpm"), [{} for _ in cards]
     for tick in range(int(seconds / conditions.step)):
         time, place, readings = tick * conditions.step, rng.random(), []
         for card, bias in zip(cards, biases, strict=True):
@@ -130,6 +153,10 @@ def compose(
             if conditions.energy and tick:
                 past = (script(card.index, time - ago) for ago in range(int(conditions.step)))
                 values[MEAN_POWER] = bias * fmean(map(source.watts.__getitem__, past))
+            if conditions.traffic and tick and time % GPM_SECONDS < conditions.step:
+                past = (script(card.index, max(0, time - ago)) for ago in range(GPM_SECONDS))
+                gpm[card.index] = source.gpm_means(past, gpm_rng)
+            values |= gpm[card.index]
             for name in conditions.without:
                 values.pop(name, None)
             readings.append(Gpu(card, values, T0 + time))

@@ -5,6 +5,7 @@ from benchmarks.accuracy_frames import T0, one_job
 from gpumond.model.gpu import Card, Gpu, Link, Process
 from gpumond.model.job import Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame
+from gpumond.wording.evidence import describe
 
 WORKING = {
     "utilization_ratio": 0.98,
@@ -65,7 +66,8 @@ def test_one_gpu_is_unwell(values, kind, cause):
 def test_a_clock_is_judged_by_the_middle_of_two_peers():
     clocks = 1.2e9, 1.6e9, 2e9, 0
     [found] = run(lambda index, time: {"values": {"sm_clock_hertz": clocks[index]}})
-    assert "1200 MHz beside its peers' 1800" in found.evidence
+    assert (found.evidence.clock_hertz, found.evidence.peer_clock_hertz) == (1.2e9, 1.8e9)
+    assert "1200 MHz beside its peers' 1800" in describe(found)
 
 
 @pytest.mark.parametrize(

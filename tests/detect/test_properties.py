@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,11 +10,13 @@ from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
-from gpumond.model.readings import READINGS
+from gpumond.model.readings import READINGS, is_possible
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.sources.logs.options import LogOptions
 from gpumond.sources.logs.reader import read_log
 from gpumond.sources.logs.recorder import Recorder
+from gpumond.wording.findings import finding_json
+from gpumond.wording.unchecked import sentence
 
 PARTS = [
     "gpt-healthy",
@@ -65,8 +68,22 @@ def test_a_recording_and_extra_ticks_give_the_findings_of_the_live_run(tmp_path_
         recorder.close()
     live = detect(frames)
     assert detect(read_log(str(path), LogOptions())[1]) == live
-    ticked = (frame._replace(time=frame.time + late) for frame in frames for late in (0, 2))
-    assert detect(ticked) == live
+    ticked = [frame._replace(time=frame.time + late) for frame in frames for late in (0, 2)]
+    assert detect(ticked[:-1]) == live  # both runs end at the same time
+
+
+@settings(max_examples=15)
+@given(ACTS, st.integers(1, 90), st.integers(0, 60))
+def test_the_four_parts_add_up_to_all_of_the_time(acts, gap_start, gap_frames):
+    frames = play(acts)
+    del frames[gap_start : min(gap_start + gap_frames, len(frames) - 2)]
+    verdicts = [verdict for _, verdict in Detector(Thresholds()).replay(frames)]
+    assert len(verdicts[-1].totals) == 4
+    for key, total in verdicts[-1].totals.items():
+        splits = [b.split for verdict in verdicts for b in verdict.buckets if b.card.key == key]
+        assert min(map(min, splits)) >= 0
+        assert sum(total) == pytest.approx(frames[-1].time - frames[0].time)
+        assert tuple(total) == pytest.approx([sum(part) for part in zip(*splits, strict=True)])
 
 
 ODD = st.sampled_from([0, 1, 0.5, 130, 700, 2**35, -1, 4294967295, 1e300])
@@ -78,6 +95,12 @@ SPELL = st.tuples(
 )
 
 
+def screened(busy, watts, more):
+    """As every source hands them over. Power has yet to meet its limit."""
+    values = {"utilization_ratio": busy, "power_watts": watts, **more}
+    return {name: value for name, value in values.items() if is_possible(name, value)}
+
+
 @settings(max_examples=150)
 @given(st.lists(SPELL, max_size=6))
 def test_no_input_crashes_the_detector_or_gives_a_senseless_verdict(spells):
@@ -87,15 +110,16 @@ def test_no_input_crashes_the_detector_or_gives_a_senseless_verdict(spells):
         for _ in range(14):
             time += step
             gpus = tuple(
-                Gpu(Card(i), {"utilization_ratio": r[0], "power_watts": r[1], **r[2]}, time)
-                if r
-                else Gpu(Card(i), fault="lost")
+                Gpu(Card(i), screened(*r), time) if r else Gpu(Card(i), fault="lost")
                 for i, r in enumerate(readings)
             )
             verdict = detector.step(Frame(time, gpus, allocation))
-            assert all(0 <= share <= 1 for share in verdict.waiting.values())
+            assert not any(verdict.failures.values()), verdict.unchecked
+            assert all(0 <= (verdict.waiting_ratio(key) or 0) <= 1 for key in verdict.recent)
+            assert all(part >= 0 for split in verdict.totals.values() for part in split)
+            assert all(map(sentence, verdict.unchecked))
             for finding in (*verdict.findings, *verdict.ended):
                 assert finding.start <= finding.raised and set(finding.suspects) <= set(
                     finding.gpus
                 )
-                json.dumps(finding.as_json(None), allow_nan=False)
+                json.dumps(finding_json(finding, None), allow_nan=False)

@@ -5,13 +5,14 @@ import random
 import pytest
 
 from benchmarks.accuracy import CONDITIONS, detect, judge
-from benchmarks.accuracy_frames import T0, compose, one_job, recording
+from benchmarks.accuracy_frames import T0, Conditions, compose, recording
 from benchmarks.accuracy_scenarios import scenarios
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.snapshot import Frame
+from gpumond.wording.evidence import describe
+from gpumond.wording.next_steps import next_step
+from tests.detect.made_up import frames, h100
 
 H200 = [s.name for s in scenarios(recording("h200")) if s.name.startswith("gpt/")]
 CASES = [
@@ -21,6 +22,8 @@ CASES = [
     ("h200", "every 15 s", "working-day"),
     ("h200", "every 3 min", "gpt/host-stall-3-x2"),
     ("h200", "power rescaled to a GB200", "gpt/hang-one-asleep"),
+    ("nccl-h200", "as the daemon reads it", "gpt/host-stall-1-x8"),
+    ("nccl-h200", "as the daemon reads it", "gpt/hang-one-asleep"),
     ("h100", "power rescaled to a T4", "lstm/host-stall-4-x2"),
     ("h100", "no memory activity", "mobilenet/hang-spinning-wide-all"),
     ("h100", "no memory activity", "mobilenet/host-stall-4-suspect-changes"),
@@ -67,28 +70,12 @@ def test_chance_in_sparse_readings_changes_no_finding(case):
 def test_a_hang_in_a_sparse_log_says_what_it_cannot_see_and_is_not_raised_again():
     _, findings = composed("h200", "every 15 s", "gpt/checkpoints-98%-108s")
     [hang] = (finding for finding in findings if finding.kind == "hang")
-    assert hang.evidence.endswith("Work that fits between readings, 15 s apart, would not show.")
-
-
-def frames(reading, gpus=2, seconds=600, step=2, allocation=None, models=None):
-    """`reading(gpu, time)` gives utilization, watts and any more values."""
-    allocation = allocation or one_job(gpus)
-    for tick in range(int(seconds / step)):
-        time, found = tick * step, []
-        for index in range(gpus):
-            busy, watts, *more = reading(index, time)
-            values = {"utilization_ratio": busy, "power_watts": watts, **dict(*more)}
-            found.append(Gpu(Card(index, model=models and models[index]), values, T0 + time))
-        yield Frame(T0 + time, tuple(found), allocation)
+    assert describe(hang).endswith("Work that fits between readings, 15 s apart, would not show.")
 
 
 def verdicts(*args, **options):
     findings = detect(frames(*args, **options))
     return [(f.kind, f.cause, [card.index for card in f.suspects]) for f in findings]
-
-
-def h100(memory, **more):
-    return {"memory_activity_ratio": memory, "power_limit_watts": 700, **more}
 
 
 def founding_case(seed=0):
@@ -132,9 +119,9 @@ def test_a_slowed_gpu_is_told_from_one_with_more_work():
             return 1, 330, h100(0.25, sm_clock_hertz=0.9e9, clock_reasons=0x20)
         return 1, 350, h100(0.25, sm_clock_hertz=1.98e9)
 
-    assert verdicts(reading, gpus=4) == [
-        ("throttled", "thermal", [2]),
+    assert sorted(verdicts(reading, gpus=4)) == [
         ("straggler", "slowed", [2]),
+        ("throttled", "thermal", [2]),
     ]
 
 
@@ -174,7 +161,10 @@ def test_states_and_ratios_when_the_cause_is_on_another_node():
     for frame in compose(source, lambda gpu, time: parts[time > 240], gpus=4, seconds=500):
         verdict = detector.step(frame)
     assert not verdict.findings and set(verdict.states.values()) == {"waiting"}
-    assert list(verdict.waiting.values()) == [pytest.approx(source.waiting(parts[1]), abs=0.15)] * 4
+    assert (
+        list(map(verdict.waiting_ratio, verdict.states))
+        == [pytest.approx(source.waiting(parts[1]), abs=0.15)] * 4
+    )
 
 
 def test_recurring_pauses_are_named_and_page_nobody():
@@ -185,7 +175,7 @@ def test_recurring_pauses_are_named_and_page_nobody():
     assert (finding.severity, finding.cause) == (
         "info",
         "pauses",
-    ) and "checkpoint" in finding.advice
+    ) and "checkpoint" in next_step(finding)
 
 
 def test_light_work_that_waits_without_a_break_is_no_pause():
@@ -205,3 +195,64 @@ def test_a_few_sparse_zeros_from_a_loaded_gpu_are_no_idle_allocation():
         return busy, 175, h100(busy / 5, memory_used_bytes=2**35)
 
     assert verdicts(reading, step=180, seconds=9000) == []
+
+
+@pytest.mark.parametrize("spin", ["", "-barrier", "-narrow", "-widest"])
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_a_real_nccl_hang_is_found_though_it_polls_and_ends_when_work_resumes(spin, gpus):
+    def script(gpu, time):
+        if not 240 <= time < 720:
+            return "gpt-healthy"
+        return "hang-asleep" if gpu == 2 else f"hang-spinning{spin}"
+
+    run = list(compose(recording("nccl-h200"), script, gpus, 840, Conditions(traffic=True)))
+    assert run[250].gpus[0].values["pcie_receive_bytes_per_second"] > 30 * 2**20
+    [hang] = (finding for finding in detect(run) if finding.kind == "hang")
+    assert [card.index for card in hang.suspects] == ([2] if gpus > 1 else [])
+    assert 540 <= hang.raised - T0 <= 600 and 700 <= hang.end - T0 <= 740
+
+
+@pytest.mark.parametrize("part", ["all-reduce-only", "copy-bound"])
+@pytest.mark.parametrize("onset", [0, 240])
+def test_work_that_only_moves_data_is_no_hang(part, onset):
+    def script(gpu, time):
+        return "gpt-healthy" if time < onset else part
+
+    assert detect(compose(recording("nccl-h200"), script, 4, 900, Conditions(traffic=True))) == []
+
+
+@pytest.mark.parametrize("card", ["h200", "nccl-h200", "h100"])
+@pytest.mark.parametrize("label", ["no memory activity", "utilization and power alone"])
+def test_a_staggered_start_without_memory_activity_is_no_finding(card, label):
+    for job in recording(card).jobs:
+        assert composed(card, label, f"{job}/staggered-start")[1] == []
+
+
+@pytest.mark.parametrize("faster_for", [30, 60, 120])
+@pytest.mark.parametrize("memory", [True, False])
+def test_a_replica_that_speeds_up_and_finishes_holds_nobody_up(faster_for, memory):
+    rng = random.Random(0)
+
+    def reading(gpu, time):
+        busy, watts, activity = 1, 330, 0.3
+        if gpu == 0 and time >= 300:
+            busy, watts, activity = (1, 560, 0.55) if time < 300 + faster_for else (0, 122, 0)
+        more = h100(activity) if memory else {"power_limit_watts": 700}
+        return busy, watts * rng.uniform(0.97, 1.03), more
+
+    assert verdicts(reading, gpus=4, seconds=1000) == []
+
+
+@pytest.mark.parametrize("period", [5, 7, 10, 13, 20, 30, 40])
+@pytest.mark.parametrize("label", ["every 2 s", "no memory activity"])
+def test_a_stall_of_40_percent_is_reported_within_3_minutes(period, label):
+    def script(gpu, time):
+        if time < 240 or (time - 240) % period >= 0.4 * period:
+            return "gpt-healthy"
+        return "hang-asleep" if gpu == 1 else "hang-spinning"
+
+    conditions = CONDITIONS[label]._replace(step=2.03)  # no poll keeps in phase with a job
+    [finding] = detect(compose(recording("h200"), script, 4, 700, conditions))
+    assert (finding.kind, [card.index for card in finding.suspects]) == ("power_util_mismatch", [1])
+    assert 0 < finding.raised - T0 - 240 <= 180
+    assert finding.waiting_ratio == pytest.approx(0.4, abs=0.1)
