@@ -49,8 +49,9 @@ class _Totals:
     def _note_peaks(self) -> None:
         readings, self._pending = self._pending, []
         for name in POWER, LIMIT, MEMORY_USED:
-            if column := [values[name] for values in readings if name in values]:
-                self._peaks[name] = max(self._peaks.get(name, 0), max(column))
+            peak = max([values.get(name, -1) for values in readings], default=-1)
+            if peak > self._peaks.get(name, -1):
+                self._peaks[name] = peak
 
     def as_json(self, split: TimeSplit) -> dict[str, Any]:
         self._note_peaks()

@@ -13,49 +13,38 @@ class Baseline:
         self.rest = inf  # the least that a card like it drew, loaded and idle
         self.peak = 0.0  # the most that it has sustained
         self.job_peak = 0.0  # the same, of any card like it
-        self.highest = 0.0  # in one reading
         self.has_moved_memory = False  # a GB10's memory activity is stuck at 0
-        self.usual = Usual()
-
-    def note_work(self, recent: Window, highest: float) -> None:
-        self.highest = max(self.highest, highest)
-        self.has_moved_memory |= bool(recent.memory)
-        if recent.watts > self.peak and recent.busy > c.RESTING:
-            self.peak = recent.watts
-
-    def guess_limit(self, model: str | None) -> float:
-        return max(family_limit(model), self.ceiling / c.PEAK_SHARE)
+        self._highest = 0.0  # in one reading
+        # Its usual work: means of the time in which it worked and nobody waited.
+        self.busy = self.watts = self.memory = self.clock = 0.0
+        self.knows_usual = False
+        self._seconds = self._footprint = 0.0
 
     @property
     def ceiling(self) -> float:
         """What it is known to be able to draw, where its limit is not known."""
-        return max(self.job_peak, self.highest / c.OVERSHOOT)
+        return max(self.job_peak, self._highest / c.OVERSHOOT)
 
+    def note_work(self, recent: Window, powers: list[float]) -> None:
+        self._highest = max(self._highest, 0, *powers)
+        self.has_moved_memory |= bool(recent.memory)
+        if recent.watts > self.peak and recent.busy > c.RESTING:
+            self.peak = recent.watts
 
-class Usual:
-    """Mean readings of the time in which the GPU worked and nobody waited."""
-
-    def __init__(self, memory_used: float = 0) -> None:
-        self.memory_used = memory_used  # another footprint is another program, or stage of one
-        self.busy = self.watts = self.memory = self.clock = 0.0
-        self._seconds = 0.0
-
-    @property
-    def is_known(self) -> bool:
-        return self._seconds >= c.RECENT_SECONDS
-
-    def learn(self, window: Window, seconds: float) -> None:
-        self._seconds = min(self._seconds + seconds, max(c.LONG_SECONDS, window.seconds))
-        weight = min(1, seconds / self._seconds)
-        self.busy += weight * (window.busy - self.busy)
-        self.watts += weight * (window.watts - self.watts)
-        self.memory += weight * ((window.memory or 0) - self.memory)
-        self.clock += weight * ((window.clock or 0) - self.clock)
-
-    def interrupt(self) -> None:
-        """Chance makes a stall look even now and then, which must not add up to its usual work."""
-        if not self.is_known:
-            self._seconds = 0
+    def learn(self, window: Window | None, memory_used: float, seconds: float) -> None:
+        """`window` is None unless the GPU works and nobody waits."""
+        if abs(memory_used - self._footprint) > c.SAME_FOOTPRINT * memory_used:
+            self._footprint, self._seconds = memory_used, 0  # another program, or stage of one
+        if window and seconds and window.busy >= c.BUSY and window.samples >= c.RECENT_SAMPLES:
+            self._seconds = min(self._seconds + seconds, max(c.LONG_SECONDS, window.seconds))
+            weight = seconds / self._seconds if seconds < self._seconds else 1
+            self.busy += weight * (window.busy - self.busy)
+            self.watts += weight * (window.watts - self.watts)
+            self.memory += weight * ((window.memory or 0) - self.memory)
+            self.clock += weight * ((window.clock or 0) - self.clock)
+        elif not self.knows_usual:
+            self._seconds = 0  # chance makes a stall look even now and then, which must not add up
+        self.knows_usual = self._seconds >= c.RECENT_SECONDS
 
 
 @lru_cache(maxsize=64)

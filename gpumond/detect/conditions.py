@@ -1,6 +1,6 @@
 """Turns conditions that come and go into findings that are raised once and ended once."""
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,8 +53,10 @@ class FindingTracker:
     def findings(self) -> list[Finding]:
         return [e.finding(e.raised) for e in self._entries.values() if e.raised is not None]
 
-    def update(self, now: float, conditions: Iterable[Condition]) -> list[Finding]:
+    def update(self, now: float, conditions: Sequence[Condition]) -> list[Finding]:
         """Takes every condition that there is now, and returns the findings that have ended."""
+        if not (conditions or self._entries):
+            return []
         present = {(condition.kind, condition.subject): condition for condition in conditions}
         for key, condition in present.items():
             self._see(key, condition, now)

@@ -82,6 +82,7 @@ SLOW_CLOCK = 0.7  # the normal power cap alone takes an H200 down to 0.76
 LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
 
 # Imbalance.
+CONFIRMED_SPREAD = 1 / 3  # of `peer-spread`, where a card's own past rules out its silicon
 LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
 EXCESS_SECONDS = 8  # lost beyond the threshold: 50% takes 40 s, 40% 80 s, and 35% 160 s
 TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time

@@ -5,18 +5,19 @@ each GPU's time split, to who waits for whom, and to findings.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from math import inf
 from typing import TypeVar
 
 from gpumond.detect import constants as c
-from gpumond.detect.checks import Checks
-from gpumond.detect.conditions import FindingTracker
+from gpumond.detect.conditions import Condition, FindingTracker
+from gpumond.detect.faults import XidMemory, gpu_faults, sensor_faults
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.group import Group
-from gpumond.detect.imbalance import Causes
+from gpumond.detect.holding import IdleCheck, stray_processes
+from gpumond.detect.links import LinkCheck
 from gpumond.detect.node import Node
 from gpumond.detect.thresholds import Thresholds
+from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import open_questions, state
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
@@ -31,15 +32,25 @@ class Detector:
         self._thresholds = thresholds
         self._node = Node(thresholds)
         self._by_index: dict[int, GpuState] = {}  # spares every reading the making of its key
-        self._checks = Checks(self._node, thresholds)
+        self._xids = XidMemory(thresholds.error_memory)
+        self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
+            "xid": self._xids.conditions,
+            "gpu_fault": gpu_faults,
+            "sensor_fault": sensor_faults,
+            "throttled": ThrottlingCheck().conditions,
+            "nvlink_degraded": LinkCheck(thresholds.error_memory).conditions,
+            "idle_allocation": IdleCheck(thresholds.idle_after).conditions,
+            "stray_process": stray_processes,
+        }
         self._tracker = FindingTracker(thresholds.clear_after)
-        names = "time_split", "hang", "imbalance", "unchecked", *self._checks.by_name
+        names = "time_split", "hang", "imbalance", "unchecked", *self._checks
         self._failures = dict.fromkeys(names, 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
         self._verdict = Verdict()
         self._ended: list[Finding] = []
         self._buckets: list[Bucket] = []
         self._time = self._due = self._young_until = -inf
+        self._present: tuple[Gpu, ...] = ()
         self._must_regroup = False
 
     def step(self, frame: Frame) -> Verdict:
@@ -49,6 +60,7 @@ class Detector:
                 self._change_jobs(frame)
             node.allocation = frame.allocation
         urgent = fresh = False
+        self._present = frame.gpus
         for gpu in frame.gpus:
             known, read_at = by_index.get(gpu.card.index), gpu.read_at
             if (
@@ -105,7 +117,7 @@ class Detector:
             # An XID often ends its job, which may be gone by the time that it is seen.
             job_ids = [job.id for job in node.allocation.holders(key)] or known.job_ids
             job_id = job_ids[0] if len(job_ids) == 1 else None
-            news |= self._checks.xids.note(gpu, job_id or None, now)
+            news |= self._xids.note(gpu, job_id or None, now)
         return known, news
 
     def _conclude(self, now: float) -> Verdict:
@@ -116,27 +128,24 @@ class Detector:
         self._time, self._due = now, (now // length + 1) * length
         self._close_buckets(now)
 
-        checks = self._checks.by_name.items()
-        conditions = [one for n, check in checks for one in self._alone(n, partial(check, now))]
+        conditions: list[Condition] = []
+        for name, check in self._checks.items():
+            conditions += self._alone(name, check, node, now)
         self._ended += self._tracker.update(now, conditions)
-        causes = self._checks.causes(conditions)
-        findings: list[Finding] = []
-        unchecked: list[Unchecked] = []
+        findings, unchecked = [], []
         threshold = self._thresholds.waiting_share
         for group in node.groups.values():
-            findings += [] if group.shared else self._judge(group, now, causes)
-            unchecked += self._alone("unchecked", partial(open_questions, group, threshold))
-        self._verdict = Verdict(
-            {key: state(gpu, threshold) for key, gpu in node.gpus.items()},
-            {key: gpu.recent_split for key, gpu in node.gpus.items()},
-            {key: gpu.total for key, gpu in node.gpus.items()},
-            (*findings, *self._tracker.findings),
-            (*unchecked, *self._failed.values()),
-            self._failures,
-        )
-        verdict = self._verdict._replace(ended=tuple(self._ended), buckets=tuple(self._buckets))
+            findings += [] if group.shared else self._judge(group, now, conditions)
+            unchecked += self._alone("unchecked", open_questions, group, threshold)
+        states = {key: state(gpu, threshold) for key, gpu in node.gpus.items()}
+        recent = {key: gpu.recent_split for key, gpu in node.gpus.items()}
+        totals = {key: gpu.total for key, gpu in node.gpus.items()}
+        findings += self._tracker.findings
+        unchecked += self._failed.values()
+        lasting = states, recent, totals, tuple(findings), tuple(unchecked), self._failures
+        self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))
         self._ended, self._buckets, self._failed = [], [], {}
-        return verdict
+        return Verdict(*lasting, *once)
 
     def _regroup(self, now: float) -> None:
         self._must_regroup = False
@@ -148,27 +157,28 @@ class Detector:
     def _close_buckets(self, now: float) -> None:
         for group in self._node.groups.values():
             for gpu in group.gpus:
-                gpu.close_bucket(now)
+                gpu.close_bucket(now, self._present)
             shares = dict(self._alone("time_split", group.observe))
             for gpu in group.gpus:
                 gpu.settle(None if "time_split" in self._failed else shares.get(gpu, 0))
                 self._buckets.append(gpu.bucket)
 
-    def _judge(self, group: Group, now: float, causes: Causes) -> list[Finding]:
+    def _judge(self, group: Group, now: float, conditions: list[Condition]) -> list[Finding]:
         """A job has one finding about being held up, and a hang replaces an imbalance."""
-        self._ended += self._alone("hang", partial(group.hang.update, now, group.members))
+        self._ended += self._alone("hang", group.hang.update, now, group.members)
         if group.hang.finding and "hang" not in self._failed:
             self._ended += group.imbalance.end(now)
             return [group.hang.finding]
-        seen = now, group.members, group.holdup, group.peers, causes
-        self._ended += self._alone("imbalance", partial(group.imbalance.update, *seen))
+        if group.holdup or group.imbalance.finding:
+            seen = now, group.members, group.holdup, group.peers, conditions
+            self._ended += self._alone("imbalance", group.imbalance.update, *seen)
         finding = None if "imbalance" in self._failed else group.imbalance.finding
         return [finding] if finding else []
 
-    def _alone(self, name: str, check: Callable[[], Iterable[T]]) -> list[T]:
+    def _alone(self, name: str, check: Callable[..., Iterable[T]], *args: object) -> list[T]:
         """A check that raises costs only its own results, and is reported."""
         try:
-            return list(check())
+            return list(check(*args))
         except Exception as error:
             self._failures = self._failures | {name: self._failures[name] + 1}
             self._failed[name] = Unchecked("check_failed", detail=f"{name}: {error!r}"[:200])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpumond.detect.conditions import Condition
 from gpumond.detect.constants import SENSOR_SECONDS
 from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.node import Node
 from gpumond.model.evidence import BadReadings, FaultReading, Unreadable, XidCount
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Gpu
@@ -47,12 +48,22 @@ class XidMemory:
             )  # fmt: skip
         return bool(faults)
 
-    def conditions(self, now: float) -> list[Condition]:
-        self._seen = {k: seen for k, seen in self._seen.items() if now - seen[0] < self._seconds}
-        return [condition for _, _, condition in self._seen.values()]
+    def conditions(self, node: Node, now: float) -> Iterator[Condition]:
+        for key, (time, _, condition) in list(self._seen.items()):
+            if now - time < self._seconds:
+                yield condition
+            else:
+                del self._seen[key]
 
 
-def gpu_faults(gpu: Gpu, job_id: str | None) -> Iterator[Condition]:
+def gpu_faults(node: Node, now: float) -> Iterator[Condition]:
+    for group in node.groups.values():
+        for gpu in group.gpus:
+            if gpu.gpu.fault or any(map(gpu.gpu.values.get, _FAULT_READINGS)):
+                yield from _faults(gpu.gpu, group.job_id)
+
+
+def _faults(gpu: Gpu, job_id: str | None) -> Iterator[Condition]:
     card = gpu.card
     if gpu.fault and gpu.fault != "denied":
         cause = "lost" if gpu.fault == "lost" else "unanswering"
@@ -65,14 +76,14 @@ def gpu_faults(gpu: Gpu, job_id: str | None) -> Iterator[Condition]:
         yield Condition("gpu_fault", (card.key, name), severity, cause, (card,), evidence, job_id)
 
 
-def sensor_faults(gpu: GpuState) -> Iterator[Condition]:
-    if gpu.mode == "stuck":
-        yield _sensor(gpu, "stuck_gauge", ("utilization_ratio",))
-    rejected = gpu.bucket.rejected
-    # In most readings of the bucket, or in the latest.
-    lasting = {name for name in set(rejected) if 2 * rejected.count(name) > len(gpu.bucket.times)}
-    if names := lasting.union(gpu.gpu.rejected):
-        yield _sensor(gpu, "impossible_value", tuple(sorted(names)))
+def sensor_faults(node: Node, now: float) -> Iterator[Condition]:
+    for gpu in node.gpus.values():
+        if gpu.mode == "stuck":
+            yield _sensor(gpu, "stuck_gauge", ("utilization_ratio",))
+        if (rejected := gpu.bucket.rejected) or gpu.gpu.rejected:
+            lasting = {n for n in set(rejected) if 2 * rejected.count(n) > len(gpu.bucket.times)}
+            if names := lasting.union(gpu.gpu.rejected):  # in most readings, or in the latest
+                yield _sensor(gpu, "impossible_value", tuple(sorted(names)))
 
 
 def _sensor(gpu: GpuState, cause: str, names: tuple[str, ...]) -> Condition:

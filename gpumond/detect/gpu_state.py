@@ -1,13 +1,14 @@
 """All that the detector remembers of one GPU."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from math import inf
+from operator import sub
 from typing import Literal, NamedTuple
 
 from gpumond.detect import constants as c
-from gpumond.detect.baseline import Baseline
-from gpumond.detect.buckets import Columns, OpenBucket
+from gpumond.detect.baseline import Baseline, family_limit
+from gpumond.detect.buckets import OpenBucket
 from gpumond.detect.history import History, Window
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.readings import CLOCK, LIMIT, MEMORY_USED
@@ -32,16 +33,19 @@ class GpuState:
         self.most_values = 0  # in any one reading
         self.job_ids: tuple[str, ...] = ()
         self.open = OpenBucket()
-        self.bucket, self.columns = Bucket(gpu.card, TimeSplit()), Columns([], [], [])
+        self.bucket = Bucket(gpu.card, TimeSplit())
         self.history = History()
         self.total = TimeSplit()
+        self.utilizations: list[float] = []  # in the last bucket
+        self.powers: list[float] = []
+        self.activities: list[float] = []
         self.limit: float | None = None
         self.make: Hashable = None  # equal for cards whose watts can be compared
         self.memory_used: float | None = None
         self.start_job()
 
     def start_job(self) -> None:
-        self._splits: deque[TimeSplit] = deque()
+        self._totals = deque([(self.total.total, self.total)])  # since about a minute ago
         self.recent_split = TimeSplit()
         self.forget_program()
         self._lose_sight()
@@ -57,13 +61,15 @@ class GpuState:
         self.mode_since = self.unused_since = inf
         self.mode_samples = 0
         self.recent: Window | None = None
-        self.watts = 0.0  # in the last bucket
+        self.busy = self.watts = 0.0  # means of the last bucket
         self._in_sight = False
 
     @property
     def rating(self) -> float:
         """The power limit, or a guess at it."""
-        return self.limit or self.baseline.guess_limit(self.card.model)
+        return self.limit or max(
+            family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE
+        )
 
     @property
     def floor(self) -> float:
@@ -87,20 +93,24 @@ class GpuState:
     def mode_seconds(self) -> float:
         return self.history.edges[-1] - self.mode_since
 
-    def close_bucket(self, now: float) -> None:
-        readable = self.gpu.read_at is not None
-        self.bucket, self.columns = self.open.close(self.card, self.job_ids, now, readable)
-        if not readable or now - self.open.read_at > self.open.longest_interval + c.LAPSE_SECONDS:
+    def close_bucket(self, now: float, present: Sequence[Gpu]) -> None:
+        readable, bucket = self.gpu.read_at is not None, self.open
+        # A source drops stale readings, so one that it still gives means a slower pace.
+        late = readable and not bucket.pending and now - bucket.read_at > c.BUCKET_SECONDS
+        if late and self.gpu in present:
+            bucket.note_interval(now - bucket.read_at)
+        self.bucket, columns = bucket.close(self.card, self.job_ids, now, readable)
+        busy, watts, _ = self.utilizations, self.powers, self.activities = columns
+        if not readable or now - bucket.read_at > bucket.longest_interval + c.LAPSE_SECONDS:
             self._lose_sight()
-            self.columns = Columns([], [], [])
         elif self.bucket.readings:
-            if self.columns.busy and self.bucket.split.unknown >= c.LAPSE_SECONDS:
+            if busy and self.bucket.split.unknown >= c.LAPSE_SECONDS:
                 self._lose_sight()
             latest = self.bucket.readings[-1]
             self.limit = latest.get(LIMIT) or self.limit
             self.memory_used = latest.get(MEMORY_USED)
             self.make = self.card.model or (self.limit, latest.get("memory_clock_hertz"))
-            watts = self.columns.watts
+            self.busy = sum(busy) / len(busy) if busy else 0
             self.watts = sum(watts) / len(watts) if watts else 0
 
     def record(self, mode: Mode) -> None:
@@ -110,7 +120,8 @@ class GpuState:
             self._in_sight = True
             self.history.restart(end - max(sum(bucket.spans), 0.001))
         start = self.history.edges[-1]
-        self.history.append(end, self.columns, bucket.readings[-1].get(CLOCK), mode == "spinning")
+        columns = self.utilizations, self.powers, self.activities
+        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), mode == "spinning")
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         starting = mode == "unclear" and self.baseline.peak <= c.spin_watts(self.watts)
         if mode in ("spinning", "moving") or starting:
@@ -131,18 +142,19 @@ class GpuState:
             unknown = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
             split = unknown if waiting_share is None else split.with_waiting(waiting_share)
             self.bucket = self.bucket._replace(split=split)
-        self.total = self.total.plus(split)
-        splits = self._splits
-        if split.total:
-            splits.append(split)
-            while sum(map(sum, splits)) - splits[0].total >= c.RECENT_SECONDS:
-                splits.popleft()
-            self.recent_split = TimeSplit(*map(sum, zip(*splits, strict=True)))
+        total = self.total = self.total.plus(split)
+        totals, seconds = self._totals, sum(total)
+        if seconds > totals[-1][0]:
+            totals.append((seconds, total))
+            while seconds - totals[1][0] >= c.RECENT_SECONDS:
+                totals.popleft()
+            self.recent_split = TimeSplit._make(map(sub, total, totals[0][1]))
 
-    def longest_pause(self, start: float, end: float = inf) -> float:
-        """Its seconds within that time, with the buckets in which it began and ended."""
-        longest = max([min(p.end, end) - max(p.start, start) for p in self.pauses], default=0)
-        return longest + 2 * c.BUCKET_SECONDS if longest > 0 else 0
+    def longest_pause(self, start: float, end: float = inf) -> Pause | None:
+        """Its part within that time, with the buckets in which it began and ended."""
+        parts = [(max(pause.start, start), min(pause.end, end)) for pause in self.pauses]
+        first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
+        return Pause(first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else None
 
 
 def cards(gpus: Iterable[GpuState]) -> tuple[Card, ...]:

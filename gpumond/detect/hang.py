@@ -85,7 +85,7 @@ class HangCheck:
         if window.seconds > c.BUCKET_SECONDS * window.samples and _may_be_checkpoints(gpu):
             return False
         # Unless its memory activity is known to work, flat power must stand in for it.
-        return window.has_flat_power or (window.memory is not None and gpu.baseline.has_moved_memory)
+        return window.has_flat_power or bool(gpu.activities and gpu.baseline.has_moved_memory)
 
 
 def _may_be_checkpoints(gpu: GpuState) -> bool:
@@ -107,7 +107,7 @@ def _evidence(standstill: Standstill, seconds: float) -> evidence.Standstill:
         cards(gpu for gpu in silent if not gpu.gpu.fault),
         cards(gpu for gpu in silent if gpu.gpu.fault),
         evidence.Load(
-            max(lead.columns.busy, default=1),
+            max(lead.utilizations, default=1),
             sum(gpu.watts for gpu in spinning) / len(spinning),
             0 if lead.recent and lead.recent.memory is not None else None,
         ),

@@ -78,7 +78,7 @@ class History:
     def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
         """The newest stretch that has both that length and that many readings, or all there is."""
         edges, totals = self.edges, self._totals
-        first = min(self._index(edges[-1] - seconds), max(0, len(edges) - 2))
+        first = bisect_right(edges, edges[-1] - seconds + _JITTER, 1, len(edges) - 1) - 1
         while first and totals[-1][0] - totals[first][0] < samples:
             first -= 1
         if not_before > edges[first]:
@@ -107,11 +107,11 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
     u, w = u / n, w / n_w
     m = m / n_m if n_m else 0
     # Rounding can leave the variance of a flat reading a hair below zero, hence abs.
-    return Window(
+    return Window._make((
         start, end, n,
         u, abs(uu / n - u * u),
         w, abs(ww / n_w - w * w),
         m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
         spun / (end - start),
-    )  # fmt: skip
+    ))  # fmt: skip

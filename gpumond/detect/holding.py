@@ -1,80 +1,77 @@
 """`idle_allocation` and `stray_process`: GPUs held and not used, or used and not held."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from math import inf
 
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.modes import instance_activity
+from gpumond.detect.node import Node
 from gpumond.model.evidence import StrayProcess, Strays, Unused
-from gpumond.model.gpu import Card, Gpu
-from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.gpu import Gpu
+from gpumond.model.job import Allocation, Job, Owner
 
 
 class IdleCheck:
-    """One job's unused GPUs."""
-
     def __init__(self, idle_after: float) -> None:
         self._idle_after = idle_after
-        self._began = inf
-        self._instances: dict[Hold, float] = {}  # since when each MIG instance has been unused
+        self._instances: dict[Hashable, float] = {}  # since when each MIG instance has been unused
 
-    def conditions(
-        self, job: Job, gpus: Mapping[str, GpuState], excused: Collection[Card], now: float
-    ) -> Iterator[Condition]:
-        """`excused` are the GPUs that are idle because the job is held up."""
-        self._began = min(self._began, now)
-        idle = {}
-        for hold in job.holds:
-            if gpu := gpus.get(hold.gpu):
-                since = self._instance_since(hold, gpu, now) if hold.mig_uuid else _since(gpu)
-                since = max(since, self._began)
-                if now - since >= self._idle_after and gpu.card not in excused:
+    def conditions(self, node: Node, now: float) -> Iterator[Condition]:
+        before, self._instances = self._instances, {}
+        for job in node.allocation.jobs:
+            idle, mig = {}, False
+            for hold in () if job.suspended else job.holds:
+                if not (gpu := node.gpus.get(hold.gpu)):
+                    continue
+                since = inf if hold.mig_uuid else gpu.unused_since
+                if hold.mig_uuid and _is_unused(gpu.gpu, hold.mig_uuid):
+                    key, mig = (job.id, job.run, hold), True
+                    since = self._instances[key] = before.get(key, now)
+                if now - since >= self._idle_after and (mig or not _is_excused(gpu, node)):
                     idle[gpu] = since
-        if not idle:
-            return
-        memory, mig = sum(gpu.memory_used or 0 for gpu in idle), bool(self._instances)
-        evidence = Unused(
-            now - max(idle.values()),
-            len({hold.gpu for hold in job.holds}),
-            memory if memory >= c.LOADED_BYTES * len(idle) and not mig else None,
-            mig,
-        )
-        yield Condition(
-            "idle_allocation", self, "info", None, cards(idle), evidence, job.id or None,
-            start=min(idle.values()), lingers=False,
-        )  # fmt: skip
-
-    def _instance_since(self, hold: Hold, gpu: GpuState, now: float) -> float:
-        instance = next((i for i in gpu.gpu.instances if i.uuid == hold.mig_uuid), None)
-        activity = instance and instance_activity(instance.values)
-        if activity is None or activity > c.IDLE:
-            self._instances.pop(hold, None)
-            return inf
-        return self._instances.setdefault(hold, now)
+            if idle:
+                yield _condition(job, idle, mig, now)
 
 
-def _since(gpu: GpuState) -> float:
-    """A few sparse readings of a stall may all be zero."""
+def _condition(job: Job, idle: Mapping[GpuState, float], mig: bool, now: float) -> Condition:
+    memory, held = sum(gpu.memory_used or 0 for gpu in idle), len({hold.gpu for hold in job.holds})
+    loaded = memory >= c.LOADED_BYTES * len(idle) and not mig
+    evidence = Unused(now - max(idle.values()), held, memory if loaded else None, mig)
+    return Condition(
+        "idle_allocation", (job.id, job.run), "info", None, cards(idle), evidence, job.id or None,
+        start=min(idle.values()), lingers=False,
+    )  # fmt: skip
+
+
+def _is_unused(gpu: Gpu, mig_uuid: str) -> bool:
+    levels = [instance_activity(one.values) for one in gpu.instances if one.uuid == mig_uuid]
+    return any(level is not None and level <= c.IDLE for level in levels)
+
+
+def _is_excused(gpu: GpuState, node: Node) -> bool:
+    """Its job is held up, or its readings are so few that a stall may explain their zeros."""
     loaded = gpu.has_worked or (gpu.memory_used or 0) >= c.LOADED_BYTES
-    return inf if loaded and gpu.mode_samples < c.RECENT_SAMPLES else gpu.unused_since
+    findings = [group.hang.finding or group.imbalance.finding for group in node.groups.values()]
+    held_up = any(finding and gpu.card in finding.gpus for finding in findings)
+    return held_up or (loaded and gpu.mode_samples < c.RECENT_SAMPLES)
 
 
-def stray_processes(
-    gpu: Gpu, holders: Collection[str], allocation: Allocation
-) -> Iterator[Condition]:
-    strays: dict[str | None, list[StrayProcess]] = {}
-    for process in gpu.processes or ():
-        owner = allocation.owners.get(process.pid)
-        if owner and not owner.infrastructure and _is_stray(owner, holders, allocation):
-            stray = StrayProcess(process.pid, owner.name, owner.user)
-            strays.setdefault(owner.job_id, []).append(stray)
-    for job_id, found in strays.items():
+def stray_processes(node: Node, now: float) -> Iterator[Condition]:
+    strays: dict[tuple[GpuState, str | None], list[StrayProcess]] = {}
+    allocation = node.allocation
+    for gpu in node.gpus.values():
+        for process in gpu.gpu.processes or ():
+            owner = allocation.owners.get(process.pid)
+            if owner and not owner.infrastructure and _is_stray(owner, gpu.job_ids, allocation):
+                stray = StrayProcess(process.pid, owner.name, owner.user)
+                strays.setdefault((gpu, owner.job_id), []).append(stray)
+    for (gpu, job_id), found in strays.items():
         cause = "wrong_gpu" if any(job.id == job_id for job in allocation.jobs) else "no_job"
         yield Condition(
             "stray_process", (gpu.card.key, job_id), "warning", cause, (gpu.card,),
-            Strays(tuple(found)), job_id, must_last=c.STRAY_SECONDS, read_at=gpu.read_at,
+            Strays(tuple(found)), job_id, must_last=c.STRAY_SECONDS, read_at=gpu.gpu.read_at,
             lingers=False,
         )  # fmt: skip
 

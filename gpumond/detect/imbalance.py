@@ -1,10 +1,11 @@
 """`power_util_mismatch` and `straggler`: some of a job's GPUs wait for others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from gpumond.detect import constants as c
+from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.history import Mark
 from gpumond.detect.peers import Holdup, Peers, Rank, ranks_between
@@ -12,9 +13,6 @@ from gpumond.detect.proof import find_onset, takes_turns
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.evidence import Imbalance, Load
 from gpumond.model.finding import Finding
-
-# What the health checks know that would explain a suspect: `slowed` or `link`, by Card.key.
-Causes = Mapping[str, str]
 
 
 @dataclass
@@ -44,14 +42,14 @@ class ImbalanceCheck:
         gpus: Sequence[GpuState],
         hint: Holdup | None,
         peers: Peers,
-        causes: Causes,
+        conditions: Sequence[Condition],
     ) -> list[Finding]:
         """`hint` is what the recent readings suggest. Returns the findings that have ended."""
         ended = self._follow(self._episode, now, hint, peers) if self._episode else []
         if hint and not self._episode and max(hint.waiters.values()) >= 1.5 * self._least:
             self._episode = self._prove(now, gpus, hint, peers)
         if self._episode and self._episode.seen_at == now:
-            self._describe(self._episode, hint, peers, causes)
+            self._describe(self._episode, hint, peers, conditions)
         return ended
 
     def end(self, time: float | None = None) -> list[Finding]:
@@ -112,7 +110,7 @@ class ImbalanceCheck:
         return len(ranks) == 2 and peers.share_behind(*ranks) >= self._least
 
     def _describe(
-        self, episode: _Episode, hint: Holdup | None, peers: Peers, causes: Causes
+        self, episode: _Episode, hint: Holdup | None, peers: Peers, conditions: Sequence[Condition]
     ) -> None:
         def since_start(gpus: Iterable[GpuState]) -> list[Rank]:
             windows = ((g, g.history.since(episode.marks[g])) for g in gpus if g in episode.marks)
@@ -129,7 +127,7 @@ class ImbalanceCheck:
         ratio = min(1, episode.waited / episode.observed)
         pauses = 2 * sum(_has_paused_again(rank, ratio) for rank in waiters) >= len(waiters)
         stalls = evidence.waiters.utilization - evidence.suspects.utilization >= c.STALL_GAP
-        known = {causes.get(rank.gpu.card.key) for rank in suspects}
+        known = {_known_cause(rank.gpu, conditions) for rank in suspects}
         self.finding = Finding(
             self.finding.kind if self.finding else
             "power_util_mismatch" if stalls or pauses else "straggler",
@@ -151,6 +149,15 @@ def _has_paused_again(rank: Rank, ratio: float) -> bool:
     again = len(gpu.pauses) > 1 and gpu.pauses[-2].end > window.start
     swings = window.watts_variance >= (c.FLAT * window.watts) ** 2
     return again and swings and window.spinning >= ratio / 2
+
+
+def _known_cause(gpu: GpuState, conditions: Sequence[Condition]) -> str | None:
+    """What the health checks know that would explain a suspect."""
+    kinds = {one.kind for one in conditions if gpu.card in one.gpus and one.severity != "info"}
+    values = gpu.gpu.values
+    lanes, most = values.get("pcie_link_lanes", inf), values.get("pcie_link_max_lanes", 0)
+    link = "nvlink_degraded" in kinds or lanes <= c.NARROW_PCIE * most
+    return "slowed" if "throttled" in kinds else "link" if link else None
 
 
 def _cause(evidence: Imbalance, stalls: bool, known: set[str | None]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpumond.detect.conditions import Condition
 from gpumond.detect.constants import LINK_ERROR_RISES, LINK_ERRORS
+from gpumond.detect.node import Node
 from gpumond.model.evidence import LinkEnd, LinkFault
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Card, Gpu, Link
@@ -38,10 +39,12 @@ class LinkCheck:
         self._error_memory = error_memory
         self._links: dict[str, _Links] = {}
 
-    def conditions(self, gpus: Sequence[Gpu], now: float) -> list[Condition]:
+    def conditions(self, node: Node, now: float) -> list[Condition]:
         # MIG takes a card's links down on purpose.
-        linked = [gpu for gpu in gpus if gpu.links and not gpu.instances]
-        most = max([len(gpu.links) for gpu in linked], default=0)
+        linked = [one.gpu for one in node.gpus.values() if one.gpu.links and not one.gpu.instances]
+        if not linked:
+            return []
+        most = max([len(gpu.links) for gpu in linked])
         # Both ends of a link tell of the same fault.
         faults: dict[tuple[str, tuple[Card, ...]], list[LinkEnd]] = {}
         for gpu in linked:

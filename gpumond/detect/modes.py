@@ -12,11 +12,10 @@ from gpumond.model.readings import CONTEXT_BYTES, MEAN_POWER, MEMORY_USED, NVLIN
 
 def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
     """`resting` are the GPUs of its job that are at rest in this bucket."""
-    busy, watts, memory = gpu.columns
-    values = gpu.bucket.readings[-1]
-    if not busy:
+    watts, memory = gpu.powers, gpu.activities
+    values, level = gpu.bucket.readings[-1], gpu.busy
+    if not gpu.utilizations:
         return _of_instances(gpu)
-    level = sum(busy) / len(busy)
     if level <= c.IDLE:
         video = (values.get(f"{unit}_utilization_ratio", 0) for unit in ("encoder", "decoder"))
         return "active" if max(video) > c.IDLE else "idle"
@@ -29,15 +28,14 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
         return "stuck"
     if any(map(_moves_data, gpu.bucket.readings)) or _worked_between_readings(gpu):
         return "moving"
-    if _only_spins(gpu, level, shown):
+    if _only_spins(gpu, shown):
         return "spinning"
     return "unclear" if _is_flat(watts) else "active"
 
 
 def is_at_rest(gpu: GpuState) -> bool:
     """Short bursts of work can fall between readings of utilization, but they show in power."""
-    busy, watts, _ = gpu.columns
-    return bool(busy and watts) and sum(busy) <= c.RESTING * len(busy) and _is_flat(watts)
+    return gpu.busy <= c.RESTING and bool(gpu.utilizations and gpu.powers) and _is_flat(gpu.powers)
 
 
 def shows_floor(gpu: GpuState) -> bool:
@@ -50,7 +48,7 @@ def _most_spin_watts(gpu: GpuState) -> float:
     known = gpu.limit or family_limit(gpu.card.model) or _has_fallen(gpu)
     by_table = c.highest_floor(gpu.rating if known else c.LARGEST_LIMIT)
     # Silent memory is evidence enough. Without it, light work must not pass for spinning.
-    return by_table if gpu.columns.memory else min(by_table, c.spin_watts(gpu.baseline.rest))
+    return by_table if gpu.activities else min(by_table, c.spin_watts(gpu.baseline.rest))
 
 
 def _has_fallen(gpu: GpuState) -> bool:
@@ -61,16 +59,16 @@ def _is_shown_by(resting: Sequence[GpuState], gpu: GpuState) -> bool:
     """A peer at rest shows the floor, unless it has finished and this GPU goes on as before."""
     return any(
         peer.make == gpu.make
-        and max(gpu.columns.watts) <= c.spin_watts(peer.watts)
+        and max(gpu.powers) <= c.spin_watts(peer.watts)
         and peer.watts <= c.highest_floor(gpu.limit or c.LARGEST_LIMIT)
         and (not peer.has_worked or _has_fallen(gpu))
         for peer in resting
     )
 
 
-def _only_spins(gpu: GpuState, level: float, shown: bool) -> bool:
+def _only_spins(gpu: GpuState, shown: bool) -> bool:
     """For a busy GPU on low power. Copies and loops of small collectives look almost the same."""
-    _, watts, memory = gpu.columns
+    watts, memory = gpu.powers, gpu.activities
     before = gpu.history.last(0, c.HANG_SAMPLES)
     steady = before is not None and before.has_flat_power and _is_flat(watts)
     if not memory:  # then power alone must rule out light work
@@ -80,8 +78,8 @@ def _only_spins(gpu: GpuState, level: float, shown: bool) -> bool:
             return False
     if not (shown or _has_fallen(gpu)):
         rated = bool(gpu.limit or family_limit(gpu.card.model))
-        return rated and level >= c.EXACTLY_FULL and bool(memory) and not any(memory)
-    if level >= c.UNBROKEN:
+        return rated and gpu.busy >= c.EXACTLY_FULL and bool(memory) and not any(memory)
+    if gpu.busy >= c.UNBROKEN:
         return True
     # Kernels seem to end, so the power must be that of no work at all, and stay there.
     return steady and gpu.watts <= (1 + c.FLAT) * gpu.floor

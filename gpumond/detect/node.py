@@ -13,7 +13,7 @@ class Node:
         self.gpus: dict[str, GpuState] = {}  # by Card.key
         self.groups: dict[Hashable, Group] = {}
         self.allocation = Allocation()
-        self._thresholds = thresholds
+        self._tuning = thresholds
         self._running: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
 
     def regroup(self, since: float) -> list[Group]:
@@ -28,15 +28,13 @@ class Node:
             gpu.job_ids = tuple(job.id for job in jobs)
             if key in ran and names != ran[key]:
                 gpu.start_job()
-                gpu.open.skip_to(since)
+                gpu.open.counted_until = since
             job = running[0] if len(running) == 1 else None
             whole = job is not None and (key, None) in job.holds
-            name = names[0] if whole else (key, names, bool(jobs))
+            name: Hashable = names[0] if whole else (key, names, bool(jobs))
             if name not in self.groups:
-                job_id, shared = (job.id or None) if job else None, bool(jobs) and not whole
-                self.groups[name] = before.pop(name, None) or Group(
-                    job_id, shared, self._thresholds
-                )
+                new = Group(job.id or None if job else None, bool(jobs) and not whole, self._tuning)
+                self.groups[name] = before.pop(name, new)
                 self.groups[name].gpus = []
             self.groups[name].gpus.append(gpu)
         return list(before.values())

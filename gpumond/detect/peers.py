@@ -1,7 +1,7 @@
 """Who waits for whom. Ranks in step do the same work, so a peer shows how long that work takes."""
 
 from collections.abc import Iterable, Sequence
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 from gpumond.detect import constants as c
@@ -33,7 +33,7 @@ def ranks_between(gpus: Iterable[GpuState], start: float, end: float) -> list[Ra
 
 def taking_part(gpus: Sequence[GpuState]) -> list[GpuState]:
     """Without the idle GPUs that the job has never used, or that had already finished."""
-    busy = [gpu for gpu in gpus if not gpu.is_unused]
+    busy = [gpu for gpu in gpus if gpu.unused_since == inf]
     if len(busy) in (0, len(gpus)):
         return list(gpus)
     stopped = min(
@@ -106,8 +106,7 @@ class Peers(NamedTuple):
         change = usual_work_ratio(waiter)
         fallen = change is not None and change < 1 - self.spread
         watts = _comparable_watts(waiter, peer)
-        # Where its own past confirms it, silicon and cooling are out of the comparison.
-        lighter = ours.watts < (1 - (self.spread / 3 if fallen else self.spread)) * watts
+        lighter = ours.watts < (1 - self.spread * (c.CONFIRMED_SPREAD if fallen else 1)) * watts
         by_memory = _memory_ratio(ours, theirs)
         if not lighter and theirs.busy >= c.BUSY and _is_slower(peer, waiter, c.SLOW_CLOCK):
             # A slowed GPU does the same work on no more power, and takes longer over it.
@@ -139,12 +138,12 @@ class Peers(NamedTuple):
         return ours.memory > most + _noise(ours, ours.memory_variance, theirs.memory_variance, 1)
 
     def beyond_chance(self, waiter: Rank, peer: Rank, sigmas: float) -> bool:
-        """One reading of a stalling GPU is anything from 0 to 100%, so few of them prove nothing."""
+        """One reading of a stalling GPU is anything from 0 to 100%, so a few prove nothing."""
         ours, theirs = waiter.window, peer.window
         noise = _noise(ours, ours.busy_variance, theirs.busy_variance, c.COIN_VARIANCE, sigmas)
         if ours.busy - theirs.busy > noise or _is_slower(peer, waiter, c.SLOW_CLOCK):
             return True
-        more = (1 - self.spread / 3) * _comparable_watts(waiter, peer) - ours.watts
+        more = (1 - self.spread * c.CONFIRMED_SPREAD) * _comparable_watts(waiter, peer) - ours.watts
         prior = (self.spread * ours.watts) ** 2
         return more > _noise(ours, ours.watts_variance, theirs.watts_variance, prior, sigmas)
 
@@ -159,8 +158,8 @@ def least_work(rank: Rank) -> float:
 def usual_work_ratio(rank: Rank) -> float | None:
     """By its power, the work that it does while busy, over what it usually does."""
     gpu, window = rank
-    usual = gpu.baseline.usual
-    if not usual.is_known or not window.busy:
+    usual = gpu.baseline
+    if not usual.knows_usual or not window.busy:
         return None
     return work_ratio(window.watts, usual.watts, gpu.floor) * usual.busy / window.busy
 
@@ -190,8 +189,8 @@ def _works_on(gpu: GpuState, peer: GpuState) -> bool:
 
 def _comparable_watts(rank: Rank, peer: Rank) -> float:
     """What the peer would draw if it were this very card."""
-    ours, theirs = rank.gpu.baseline.usual, peer.gpu.baseline.usual
-    known = ours.is_known and theirs.is_known and theirs.watts
+    ours, theirs = rank.gpu.baseline, peer.gpu.baseline
+    known = ours.knows_usual and theirs.knows_usual and theirs.watts
     return peer.window.watts * (ours.watts / theirs.watts if known else 1)
 
 

@@ -21,9 +21,11 @@ def recent_waiting(
     waiting = dict(holdup.waiters) if holdup else {}
     for rank in ranks:
         gpu, window = rank
-        if window.busy < c.BUSY or gpu in waiting or (holdup and gpu in holdup.suspects):
+        if window.busy < c.BUSY or not (together or window.memory_off):
             continue
-        share = fallen.get(gpu, 0) if together and gpu.baseline.usual.memory else 0
+        if gpu in waiting or (holdup and gpu in holdup.suspects):
+            continue
+        share = fallen.get(gpu, 0) if together and gpu.baseline.memory else 0
         if (share := share or _memory_off_share(rank)) >= least:
             waiting[gpu] = share
     return waiting
@@ -32,10 +34,11 @@ def recent_waiting(
 def fallen_share(rank: Rank) -> float:
     """The share of its time that a GPU waits, if waiting is why it does less than it used to."""
     gpu, window = rank
-    usual = gpu.baseline.usual
-    if window.busy < c.BUSY or (by_power := usual_work_ratio(rank)) is None:
+    usual = gpu.baseline
+    if window.busy < c.BUSY or window.watts >= (1 - c.FLAT_DEVIATION) * usual.watts:
         return 0
-    if (window.clock or 0) < c.LOWER_CLOCK * usual.clock:
+    by_power = usual_work_ratio(rank)
+    if by_power is None or (window.clock or 0) < c.LOWER_CLOCK * usual.clock:
         return 0
     if window.memory is not None and usual.memory >= c.TELLING_MEMORY:
         # Waiting lowers both alike. Other work seldom does.

@@ -6,6 +6,7 @@ from statistics import median
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.node import Node
 from gpumond.model.evidence import Slowdown
 from gpumond.model.readings import CLOCK, ClockReason
 
@@ -19,20 +20,18 @@ class ThrottlingCheck:
     def __init__(self) -> None:
         self._limits: dict[str, float] = {}  # the highest seen, by model
 
-    def note_limit(self, gpu: GpuState) -> None:
-        if gpu.limit and gpu.limit > self._highest_limit(gpu):
-            self._limits[gpu.card.model or gpu.card.key] = gpu.limit
-
-    def conditions(self, gpus: Sequence[GpuState], job_id: str | None) -> Iterator[Condition]:
-        """For the GPUs of one job."""
-        fastest = max([gpu.recent.clock or 0 for gpu in gpus if gpu.recent], default=0)
-        for gpu in gpus:
-            if gpu.mode not in ("active", "moving", "unclear"):
-                continue
-            clock = gpu.gpu.values.get(CLOCK, 0)
-            peers = _peer_clock(gpu, gpus) if 0 < clock < c.SLOW_CLOCK * fastest else 0
-            if cause := self._cause(gpu, 0 < clock < c.SLOW_CLOCK * peers):
-                yield self._condition(gpu, cause, peers, job_id)
+    def conditions(self, node: Node, now: float) -> Iterator[Condition]:
+        for gpu in node.gpus.values():
+            if gpu.limit and gpu.limit > self._highest_limit(gpu):
+                self._limits[gpu.card.model or gpu.card.key] = gpu.limit
+        for group in node.groups.values():
+            for gpu in group.gpus:
+                if gpu.mode in ("active", "moving", "unclear"):
+                    clock = gpu.gpu.values.get(CLOCK, 0)
+                    peers = _peer_clock(gpu, group.gpus) if clock and group.slowed else 0
+                    peers = peers if clock < c.SLOW_CLOCK * peers else 0
+                    if cause := self._cause(gpu, bool(peers)):
+                        yield self._condition(gpu, cause, peers, group.job_id)
 
     def _highest_limit(self, gpu: GpuState) -> float:
         return self._limits.get(gpu.card.model or gpu.card.key, 0)
@@ -52,10 +51,8 @@ class ThrottlingCheck:
             return "lowered_cap"
         if not slow:
             return None
-        hot = (
-            "clock_reasons" not in values and values.get("temperature_celsius", 0) >= c.HOT_CELSIUS
-        )
-        return "thermal" if hot else "low_clock"
+        hot = values.get("temperature_celsius", 0) >= c.HOT_CELSIUS
+        return "thermal" if hot and "clock_reasons" not in values else "low_clock"
 
     def _condition(self, gpu: GpuState, cause: str, peers: float, job_id: str | None) -> Condition:
         values, card = gpu.gpu.values, gpu.card
@@ -67,7 +64,7 @@ class ThrottlingCheck:
         as_others = not peers and (gpu.limit or 0) >= c.LOWERED_LIMIT * self._highest_limit(gpu)
         return Condition(
             "throttled", card.key, "info" if cause == "lowered_cap" and as_others else "warning",
-            cause, (card,), evidence, job_id, must_last=c.THROTTLED_SECONDS, read_at=gpu.gpu.read_at,
+            cause, (card,), evidence, job_id, None, c.THROTTLED_SECONDS, gpu.gpu.read_at,
         )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from gpumond.detect import constants as c
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.group import Group
 from gpumond.detect.hang import find_standstill
+from gpumond.detect.peers import Rank
 from gpumond.model.finding import Reason, State, Unchecked
 
 
@@ -18,8 +19,8 @@ def state(gpu: GpuState, threshold: float) -> State:
     if gpu.mode == "unknown" or gpu.is_unclear:
         return "unknown"
     recent, last = gpu.recent_split, gpu.bucket.split
-    waits = recent.waiting >= threshold * recent.observed and (last.waiting or not last.observed)
-    return "waiting" if recent.waiting and waits else "working"
+    waits = recent.waiting and recent.waiting >= threshold * recent.observed
+    return "waiting" if waits and (last.waiting or not last.observed) else "working"
 
 
 def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
@@ -30,10 +31,10 @@ def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
         yield Unchecked("spinning", cards(standstill.spinning), seconds)
     explained = standstill or group.hang.finding or group.imbalance.finding
     for gpu in group.gpus:
-        reason = _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold))
-        if reason:
+        if reason := _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold)):
             found.setdefault(reason, []).append(gpu)
-    yield from (Unchecked(reason, cards(gpus)) for reason, gpus in found.items())
+    for reason, gpus in found.items():
+        yield Unchecked(reason, cards(gpus))
 
 
 def _lacks(gpu: GpuState, group: Group) -> Reason | None:
@@ -44,7 +45,7 @@ def _lacks(gpu: GpuState, group: Group) -> Reason | None:
     if group.shared and not gpu.gpu.instances:
         return "shared"
     if gpu.recent is None:
-        return "no_power" if gpu.recent_split.observed or gpu.columns.busy else "no_utilization"
+        return "no_power" if gpu.recent_split.observed or gpu.utilizations else "no_utilization"
     return "few_readings" if gpu.recent.samples < c.MIN_SAMPLES else None
 
 
@@ -53,9 +54,13 @@ def _doubt(gpu: GpuState, group: Group, threshold: float) -> Reason | None:
         return "spin_or_work"
     if gpu.recent_split.waiting and state(gpu, threshold) == "waiting":
         return "no_suspect"
-    window = gpu.recent
-    if not window or window.busy < c.BUSY or gpu.recent_split.waiting:
+    peer, window = group.least_busy, gpu.recent
+    if not (peer or group.fallen) or not window or window.busy < c.BUSY or gpu.recent_split.waiting:
         return None
     if group.fallen.get(gpu, 0) >= threshold:
         return "waiting_or_lighter"
-    return "stall_or_cap" if group.stalls_beside(gpu, threshold) else None
+    if gpu.limit or not peer or not c.IDLE < peer.window.busy <= window.busy - threshold:
+        return None
+    rank = Rank(gpu, window)
+    same = group.peers.does_same_work(rank, peer)
+    return "stall_or_cap" if same and group.peers.beyond_chance(rank, peer, c.HINT_SIGMAS) else None
