@@ -14,7 +14,6 @@ from gpumond.cli.job_summary import job_summary
 from gpumond.cli.look import Look
 from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
-from gpumond.detect import checks
 from gpumond.export.settings import MetricsSettings
 from gpumond.model.split import TimeSplit
 from gpumond.report.node import overview
@@ -135,7 +134,7 @@ def test_a_check_that_raises_is_seen_everywhere_and_costs_no_other(monkeypatch, 
     def broken(*_):
         raise ValueError("demo1's doing")
 
-    monkeypatch.setattr(checks, "gpu_faults", broken)
+    monkeypatch.setattr("gpumond.detect.detector.gpu_faults", broken)
     rig = Rig(Config(demo="hang", metrics=MetricsSettings(hide_users=True)))
     with capture_logs() as lines:
         journal = Journal(structlog.get_logger(), 0)

@@ -24,6 +24,8 @@ CASES = [
     ("h200", "power rescaled to a GB200", "gpt/hang-one-asleep"),
     ("nccl-h200", "as the daemon reads it", "gpt/host-stall-1-x8"),
     ("nccl-h200", "as the daemon reads it", "gpt/hang-one-asleep"),
+    ("nccl-h200", "as the daemon reads it", "gpt/evaluation-58%-61s"),
+    ("h200", "as the daemon reads it", "gpt/evaluation-15%-108s"),
     ("h100", "power rescaled to a T4", "lstm/host-stall-4-x2"),
     ("h100", "no memory activity", "mobilenet/hang-spinning-wide-all"),
     ("h100", "no memory activity", "mobilenet/host-stall-4-suspect-changes"),
