@@ -84,7 +84,7 @@ LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
 # Imbalance.
 CONFIRMED_SPREAD = 1 / 3  # of `peer-spread`, where a card's own past rules out its silicon
 LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
-EXCESS_SECONDS = 8  # lost beyond the threshold: 50% takes 40 s, 40% 80 s, and 35% 160 s
+EXCESS_SECONDS = 6  # lost beyond the threshold: 40% takes 60 s, and 35% 120 s
 TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time
 
 # Hang.

@@ -52,7 +52,8 @@ class GpuState:
 
     def forget_program(self) -> None:
         self.baseline = Baseline()
-        self.has_worked = False
+        self._in_sight = False  # so that the history restarts
+        self.has_worked = self._was_unclear = False
         self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
         self.longest_pause_samples = 0
 
@@ -116,15 +117,18 @@ class GpuState:
     def record(self, mode: Mode) -> None:
         """Adds the bucket that was just closed to the history."""
         bucket, end = self.bucket, self.bucket.times[-1]
-        if not self._in_sight:
+        # If power rises far above all before it, the unclear time was a wait for others to start.
+        began = self._was_unclear and self.watts > c.spin_watts(self.baseline.peak)
+        self._was_unclear = mode == "unclear" or (self._was_unclear and not began)
+        if began or not self._in_sight:
             self._in_sight = True
             self.history.restart(end - max(sum(bucket.spans), 0.001))
         start = self.history.edges[-1]
+        paused = mode in ("spinning", "moving")
         columns = self.utilizations, self.powers, self.activities
-        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), mode == "spinning")
+        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), paused)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
-        starting = mode == "unclear" and self.baseline.peak <= c.spin_watts(self.watts)
-        if mode in ("spinning", "moving") or starting:
+        if paused:
             going_on = self.pauses and self.pauses[-1].end == start
             self.pauses.append(Pause(self.pauses.pop().start if going_on else start, end))
         if mode != self.mode:
@@ -150,11 +154,11 @@ class GpuState:
                 totals.popleft()
             self.recent_split = TimeSplit._make(map(sub, total, totals[0][1]))
 
-    def longest_pause(self, start: float, end: float = inf) -> Pause | None:
-        """Its part within that time, with the buckets in which it began and ended."""
+    def longest_pause(self, start: float, end: float = inf) -> tuple[float, float]:
+        """Its part within that time, with the buckets in which it began and ended; or zeros."""
         parts = [(max(pause.start, start), min(pause.end, end)) for pause in self.pauses]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
-        return Pause(first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else None
+        return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 
 
 def cards(gpus: Iterable[GpuState]) -> tuple[Card, ...]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from math import hypot
-from operator import sub
+from operator import add, sub
 from typing import NamedTuple
 
 from gpumond.detect.buckets import Columns
@@ -85,9 +85,16 @@ class History:
             first = min(self._index(not_before), len(edges) - 2)
         return _window(edges[first], totals[first], edges[-1], totals[-1])
 
-    def between(self, start: float, end: float) -> Window | None:
-        first, last = self._index(start), self._index(end)
-        return _window(self.edges[first], self._totals[first], self.edges[last], self._totals[last])
+    def between(
+        self, start: float, end: float, without: tuple[float, float] | None
+    ) -> Window | None:
+        """The window begins later by the length of the part that is left out."""
+        time, before = self.mark(start)
+        if without:
+            first, last = map(self.mark, without)
+            time += last.time - first.time
+            before = tuple(map(add, before, map(sub, last.totals, first.totals)))
+        return _window(time, before, *self.mark(end))
 
     def mark(self, time: float) -> Mark:
         index = self._index(time)

@@ -27,8 +27,10 @@ class Holdup(NamedTuple):
         return sorted(self.waiters, key=self.waiters.__getitem__)[len(self.waiters) // 2]
 
 
-def ranks_between(gpus: Iterable[GpuState], start: float, end: float) -> list[Rank]:
-    return [Rank(gpu, window) for gpu in gpus if (window := gpu.history.between(start, end))]
+def ranks_between(
+    gpus: Iterable[GpuState], start: float, end: float, without: tuple[float, float] | None = None
+) -> list[Rank]:
+    return [Rank(g, window) for g in gpus if (window := g.history.between(start, end, without))]
 
 
 def taking_part(gpus: Sequence[GpuState]) -> list[GpuState]:
@@ -151,8 +153,8 @@ class Peers(NamedTuple):
 def least_work(rank: Rank) -> float:
     """Its memory moves only while it works, and it cannot have worked above its limit."""
     gpu, window = rank
-    by_power = work_ratio(window.watts, gpu.limit or gpu.baseline.ceiling, gpu.floor)
-    return max(by_power, window.memory or 0)
+    most = gpu.limit or gpu.baseline.ceiling
+    return max(work_ratio(window.watts, most, gpu.floor + c.SPIN_WATTS), window.memory or 0)
 
 
 def usual_work_ratio(rank: Rank) -> float | None:

@@ -19,37 +19,27 @@ def find_onset(holdup: Holdup, peers: Peers, since: float, thresholds: Threshold
     pair = waiter, _ = holdup.typical, holdup.suspects[0]
     onset, most = None, float(c.EXCESS_SECONDS)
     for start in _starts(waiter, since):
-        ranks = ranks_between(pair, start, inf)
+        first, last = waiter.longest_pause(start)
+        pause = max(first, start), min(last, first + thresholds.pause + 2 * c.BUCKET_SECONDS)
+        ranks = ranks_between(pair, start, inf, pause if last else None)
         if len(ranks) < len(pair) or ranks[0].window.samples < c.MIN_SAMPLES:
             continue
         seconds = ranks[0].window.seconds
-        pause = min(_cost_of_pause(holdup, peers, start), thresholds.pause)
-        lost = peers.share_behind(*ranks) * seconds - pause
-        excess = lost - thresholds.waiting_share * (seconds - pause)
-        enough = lost >= c.LOST_SECONDS * (2 if pause else 1) and excess >= most
+        lost = peers.share_behind(*ranks) * seconds
+        excess = lost - thresholds.waiting_share * seconds
+        # Beside a pause that may be a checkpoint, a second short one proves nothing yet.
+        enough = lost >= c.LOST_SECONDS * (2 if last == pause[1] > 0 else 1) and excess >= most
         if enough and peers.beyond_chance(ranks[0], ranks[1], c.PROOF_SIGMAS):
             onset, most = start, excess
     return onset
-
-
-def _cost_of_pause(holdup: Holdup, peers: Peers, since: float) -> float:
-    """The time lost in the longest pause, with the buckets in which it began and ended."""
-    pause = holdup.typical.longest_pause(since)
-    pair = holdup.typical, holdup.suspects[0]
-    ranks = ranks_between(pair, max(pause.start, since), pause.end) if pause else []
-    if len(ranks) < len(pair):
-        return 0
-    waiter, suspect = (rank.window for rank in ranks)
-    stalled = waiter.busy - suspect.busy >= waiter.spinning
-    return waiter.seconds * (waiter.busy - suspect.busy if stalled else 1)
 
 
 def takes_turns(holdup: Holdup, peers: Peers, since: float, onset: float, least: float) -> bool:
     """Whether the suspect has itself been waiting for the others, and now only has its turn."""
     suspect = holdup.suspects[0]
     edges = [edge for edge in _edges(suspect, since) if edge <= onset]
-    pause = suspect.longest_pause(edges[0], onset) if edges else None
-    waited = pause.start - pause.end if pause else 0
+    first, last = suspect.longest_pause(edges[0], onset) if edges else (0, 0)
+    waited = first - last
     for start, end in pairwise(edges):
         if own := ranks_between([suspect], start, end):
             others = ranks_between(holdup.waiters, start, end)
