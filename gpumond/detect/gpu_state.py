@@ -53,7 +53,7 @@ class GpuState:
     def forget_program(self) -> None:
         self.baseline = Baseline()
         self._in_sight = False  # so that the history restarts
-        self.has_worked = self._was_unclear = False
+        self.has_worked = False
         self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
         self.longest_pause_samples = 0
 
@@ -114,19 +114,16 @@ class GpuState:
             self.busy = sum(busy) / len(busy) if busy else 0
             self.watts = sum(watts) / len(watts) if watts else 0
 
-    def record(self, mode: Mode) -> None:
+    def record(self, mode: Mode, paused: bool) -> None:
         """Adds the bucket that was just closed to the history."""
         bucket, end = self.bucket, self.bucket.times[-1]
-        # If power rises far above all before it, the unclear time was a wait for others to start.
-        began = self._was_unclear and self.watts > c.spin_watts(self.baseline.peak)
-        self._was_unclear = mode == "unclear" or (self._was_unclear and not began)
-        if began or not self._in_sight:
+        if not self._in_sight:
             self._in_sight = True
             self.history.restart(end - max(sum(bucket.spans), 0.001))
         start = self.history.edges[-1]
-        paused = mode in ("spinning", "moving")
+        spun = paused and mode != "unclear"
         columns = self.utilizations, self.powers, self.activities
-        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), paused)
+        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
             going_on = self.pauses and self.pauses[-1].end == start

@@ -56,8 +56,11 @@ class Group:
             for gpu in self.gpus:
                 if peer.watts < gpu.baseline.rest and gpu.make == peer.make:
                     gpu.baseline.rest = peer.watts
-        for gpu, mode in [(gpu, modes.classify(gpu, resting)) for gpu in fresh]:
-            gpu.record(mode)
+        found = {gpu: modes.classify(gpu, resting) for gpu in fresh}
+        for gpu, mode in found.items():
+            # What may be light work is a pause if a peer does something else meanwhile.
+            apart = bool(resting) or (mode == "moving" and "active" in found.values())
+            gpu.record(mode, mode == "spinning" or (apart and mode in ("moving", "unclear")))
         for gpu in self.gpus if all(map(_is_between_programs, self.gpus)) else ():
             gpu.forget_program()
         for gpu in fresh:

@@ -117,7 +117,8 @@ class Peers(NamedTuple):
         if self._does_more(waiter, peer) or not (fallen or _are_alike(gpu, peer.gpu)):
             return None
         # In step, one rank's gain is the others' loss. Who works as much as ever has lost nothing.
-        unchanged = change is not None and change < 1 + self.spread
+        as_active = c.OTHER_WORK * (ours.memory or 0) >= gpu.baseline.memory
+        unchanged = change is not None and change < 1 + self.spread and as_active
         if not fallen and (unchanged or not (self.in_step or self.does_same_work(waiter, peer))):
             return None
         if not lighter:

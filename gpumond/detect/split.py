@@ -21,9 +21,8 @@ def recent_waiting(
     waiting = dict(holdup.waiters) if holdup else {}
     for rank in ranks:
         gpu, window = rank
-        if window.busy < c.BUSY or not (together or window.memory_off):
-            continue
-        if gpu in waiting or (holdup and gpu in holdup.suspects):
+        named = holdup and (gpu in waiting or gpu in holdup.suspects)
+        if named or window.busy < c.BUSY or not (together or window.memory_off):
             continue
         share = fallen.get(gpu, 0) if together and gpu.baseline.memory else 0
         if (share := share or _memory_off_share(rank)) >= least:
