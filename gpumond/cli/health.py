@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gpumond.model.words import gpu_names, span
+from gpumond.wording.text import gpu_names, span
 
 Json = Mapping[str, Any]
 
@@ -52,6 +52,8 @@ def problems(status: Json, context: Context) -> list[Problem]:
     if not status["nvml"]["up"]:
         return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
+    if failing := [name for name in status["failing_checks"] if name in ("xid", *NODE_KINDS)]:
+        found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
     found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
     if status["source"] != "nvml" or (found and found[0].level == Level.UNKNOWN):

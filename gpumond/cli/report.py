@@ -2,6 +2,7 @@
 
 import argparse
 import filecmp
+import gc
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
     trace = read_kernels(args.kernels) if args.kernels else None
     if trace and trace.skipped:
         _note(args.kernels, f"events left out for want of a name or a duration: {trace.skipped}")
+    gc.set_threshold(50_000)  # rows come and go by the million, and make no cycles
     summary = _summary(args)
     report = document(summary, trace)
     if args.html:
@@ -64,7 +66,7 @@ def _summary(args: argparse.Namespace) -> Summary:
     options = log_options(args)
     remarks = {path: Remarks() for path in _distinct(args.files)}
     sources = [Source(path, *read_log(path, options, each)) for path, each in remarks.items()]
-    summary = summarize(sources, lambda: Detector(thresholds).step)
+    summary = summarize(sources, lambda: Detector(thresholds))
     for path, each in remarks.items():
         print_notes(path, each)
     return summary

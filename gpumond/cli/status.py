@@ -1,6 +1,7 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 import time
 
@@ -8,6 +9,7 @@ from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_i
 from gpumond.model.settings import duration, parsed
 from gpumond.report import node
 
+_END_SECONDS = 12  # by then the accounts have moved on, even if the job is still seen
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -26,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.cli.job_summary import job_summary
 
-        print(job_summary(tell_daemon(args.state_dir, "status"), args.job))
+        print(job_summary(_with_last_seconds(args.state_dir, args.job), args.job))
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
     with contextlib.closing(node_statuses(args)) as statuses:
@@ -40,6 +42,18 @@ def run(args: argparse.Namespace) -> int:
             if not every:
                 return code
             time.sleep(every)
+
+
+def _with_last_seconds(state_dir: str | None, job_id: str) -> Json:
+    """An epilog may come before the daemon has seen the job end, which closes its account."""
+    in_epilog = os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
+    deadline = time.monotonic() + _END_SECONDS
+    while True:
+        status = tell_daemon(state_dir, "status")
+        running = any(job["job_id"] == job_id and job["end"] is None for job in status["jobs"])
+        if not (in_epilog and running and time.monotonic() < deadline):
+            return status
+        time.sleep(0.5)
 
 
 def _render(status: Json, args: argparse.Namespace) -> str:

@@ -1,12 +1,13 @@
 """Running totals of one GPU's readings, from which any window's means cost one subtraction."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from math import hypot
-from operator import sub
+from operator import add, sub
 from typing import NamedTuple
 
-_BUCKETS = 400  # an hour's worth, or that many readings where they are sparse
+from gpumond.detect.buckets import Columns
+from gpumond.detect.constants import FLAT_DEVIATION, HISTORY_BUCKETS
+
 _JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
 
 # Count, sum and sum of squares of utilization, power and memory activity; readings without
@@ -26,13 +27,17 @@ class Window(NamedTuple):
     watts_variance: float
     memory: float | None
     memory_variance: float
-    memory_silent: float  # share of the readings in which no memory moved
+    memory_off: float  # share of the readings in which no memory moved
     clock: float | None
     spinning: float  # share of the time
 
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+    @property
+    def has_flat_power(self) -> bool:
+        return self.watts_variance <= (FLAT_DEVIATION * self.watts) ** 2
 
     @property
     def independent(self) -> float:
@@ -55,41 +60,41 @@ class History:
     def restart(self, time: float) -> None:
         self.edges, self._totals = [time], self._totals[-1:]
 
-    def append(
-        self,
-        end: float,
-        busy: Sequence[float],
-        watts: Sequence[float],
-        memory: Sequence[float],
-        clock: float | None,
-        spinning: bool,
-    ) -> None:
-        n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clocks, spun = self._totals[-1]
+    def append(self, end: float, columns: Columns, clock: float | None, spinning: bool) -> None:
+        busy, watts, memory = columns
+        n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clocks, spun = self._totals[-1]
         self._totals.append((
             n + len(busy), u + sum(busy), uu + hypot(*busy) ** 2,
             n_w + len(watts), w + sum(watts), ww + hypot(*watts) ** 2,
             n_m + len(memory), m + sum(memory), mm + hypot(*memory) ** 2,
-            silent + memory.count(0.0),
+            off + memory.count(0.0),
             n_clock + 1 if clock else n_clock, clocks + clock if clock else clocks,
             spun + (end - self.edges[-1]) if spinning else spun,
         ))  # fmt: skip
         self.edges.append(end)
-        if len(self.edges) > _BUCKETS + 50:
-            del self.edges[:50], self._totals[:50]
+        if len(self.edges) > HISTORY_BUCKETS:
+            del self.edges[0], self._totals[0]
 
     def last(self, seconds: float, samples: int, not_before: float = 0) -> Window | None:
         """The newest stretch that has both that length and that many readings, or all there is."""
         edges, totals = self.edges, self._totals
-        first = min(self._index(edges[-1] - seconds), max(0, len(edges) - 2))
+        first = bisect_right(edges, edges[-1] - seconds + _JITTER, 1, len(edges) - 1) - 1
         while first and totals[-1][0] - totals[first][0] < samples:
             first -= 1
         if not_before > edges[first]:
             first = min(self._index(not_before), len(edges) - 2)
         return _window(edges[first], totals[first], edges[-1], totals[-1])
 
-    def between(self, start: float, end: float) -> Window | None:
-        first, last = self._index(start), self._index(end)
-        return _window(self.edges[first], self._totals[first], self.edges[last], self._totals[last])
+    def between(
+        self, start: float, end: float, without: tuple[float, float] | None
+    ) -> Window | None:
+        """The window begins later by the length of the part that is left out."""
+        time, before = self.mark(start)
+        if without:
+            first, last = map(self.mark, without)
+            time += last.time - first.time
+            before = tuple(map(add, before, map(sub, last.totals, first.totals)))
+        return _window(time, before, *self.mark(end))
 
     def mark(self, time: float) -> Mark:
         index = self._index(time)
@@ -103,17 +108,17 @@ class History:
 
 
 def _window(start: float, before: Totals, end: float, after: Totals) -> Window | None:
-    n, u, uu, n_w, w, ww, n_m, m, mm, silent, n_clock, clock, spun = map(sub, after, before)
+    n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun = map(sub, after, before)
     if not n or not n_w or end <= start:
         return None
     u, w = u / n, w / n_w
     m = m / n_m if n_m else 0
     # Rounding can leave the variance of a flat reading a hair below zero, hence abs.
-    return Window(
+    return Window._make((
         start, end, n,
         u, abs(uu / n - u * u),
         w, abs(ww / n_w - w * w),
-        m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, silent / n_m if n_m else 0,
+        m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
         spun / (end - start),
-    )  # fmt: skip
+    ))  # fmt: skip

@@ -1,13 +1,15 @@
 """The words and table cells that the text and the page share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import Any
 
-from gpumond.model.words import count, energy, size, span
-from gpumond.report.document import Json
+from gpumond.wording.text import count, energy, size, span
+
+Json = Mapping[str, Any]
 
 STATES = ("working", "waiting", "idle", "unknown")
-FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Energy", "Peak memory")
+FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
@@ -50,11 +52,12 @@ def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
 
 def shares(figures: Json) -> dict[str, float]:
     """Of the states that were measured. Unknown time is left out where it is next to none."""
-    known = {state: figures[f"{state}_seconds"] for state in STATES if figures["seconds"]}
+    known = {state: figures[f"{state}_seconds"] for state in STATES}
+    whole = sum(seconds or 0 for seconds in known.values())
     return {
-        state: seconds / figures["seconds"]
+        state: seconds / whole
         for state, seconds in known.items()
-        if seconds is not None and (state != "unknown" or seconds >= 0.005 * figures["seconds"])
+        if whole and seconds is not None and (state != "unknown" or seconds >= 0.005 * whole)
     }
 
 
@@ -67,6 +70,7 @@ def figure_cells(report: Json, figures: Json) -> list[str | None]:
     return [
         span(figures["seconds"]),
         *(_say("{:.0%}".format, parts.get(state)) for state in STATES[:3]),
+        f"{parts.get('unknown', 0):.0%}" if parts else None,
         _say(energy, figures["energy_joules"]),
         _say(size, figures["peak_memory_bytes"]),
         *(_traffic(figures, bus) for bus in _buses(report)),
@@ -75,7 +79,7 @@ def figure_cells(report: Json, figures: Json) -> list[str | None]:
 
 def stake(report: Json, advice: Json) -> str:
     seconds, whole = advice["seconds_at_stake"], report["total"]["seconds"]
-    if not report["total"]["working_seconds"]:
+    if not report["total"]["utilization_ratio"]:
         return f"{brief_time(seconds)} of the traced GPU time at stake"
     return f"{span(seconds)} of GPU time at stake, {min(seconds / whole, 1):.0%} of the run"
 

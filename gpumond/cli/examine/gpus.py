@@ -11,7 +11,7 @@ from gpumond.cli.examine.note import Note
 from gpumond.cli.look import Look
 from gpumond.jobs.procfs import entries, read
 from gpumond.model.readings import READINGS, Gpm
-from gpumond.model.words import gpu_names
+from gpumond.wording.text import gpu_names
 
 # Those that the findings on waiting GPUs rest on.
 NEEDED = "utilization_ratio", "power_watts", "power_limit_watts", "memory_activity_ratio"
@@ -30,6 +30,9 @@ DRIVER_FIXES = {
 def examine_gpus(seen: Look, procfs: str, dev: Path) -> Iterator[Note]:
     yield _daemon(seen)
     status = seen.status
+    if status and (failing := status["failing_checks"]):
+        fix = "Please report it as a bug, with the daemon's log line `check failed`."
+        yield Note("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)
     if status and status["paused_until"] is None:
         yield _driver(status)
     if status and status["nvml"]["up"]:

@@ -1,0 +1,87 @@
+"""Gathers one GPU's readings into buckets, and decides what time each reading stands for."""
+
+from collections.abc import Sequence
+from math import inf
+from operator import mul, sub
+
+from gpumond.detect.constants import BUCKET_SECONDS, GAP_INTERVALS, LONGEST_INTERVAL
+from gpumond.model.gpu import Card, Gpu, Values
+from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION, most_watts, possible
+from gpumond.model.split import Bucket, TimeSplit
+
+# A bucket's utilization, power and memory activity, which tell work from waiting.
+Columns = tuple[list[float], list[float], list[float]]
+
+
+class OpenBucket:
+    def __init__(self) -> None:
+        self.pending: list[Gpu] = []
+        self.read_at = -inf  # of the newest reading, pending or not
+        self.counted_until = inf
+        self.longest_interval: float = LONGEST_INTERVAL  # any longer without a reading is a gap
+        self._interval = 0.0  # between readings, lately
+        self._closed_read_at = inf
+
+    def close(
+        self, card: Card, job_ids: tuple[str, ...], now: float, readable: bool
+    ) -> tuple[Bucket, Columns]:
+        """All busy time counts as working here. `split.py` moves the waiting out of it."""
+        gpus, self.pending = self.pending, []
+        _, readings, times, dropped, *_ = zip(*gpus, strict=True) if gpus else [()] * 4
+        start = self.counted_until if self.counted_until < inf else min([*times, now])
+        spans = self._spans(times, start) if times else []
+        overdue = not readable or now - self.read_at > self.longest_interval
+        end = self.counted_until = max(start, now if overdue else self.read_at)
+
+        rejected = sum(dropped, ())
+        busy, watts, _ = columns = _columns(readings)
+        # Sources drop what is impossible by itself. Only a log's power has yet to meet its limit.
+        if watts and max(watts) > most_watts(readings[-1].get(LIMIT)):
+            raw, readings = readings, tuple(map(possible, readings))
+            for old, new in zip(raw, readings, strict=True):
+                rejected += tuple(old.keys() - new)
+            busy, watts, _ = columns = _columns(readings)
+        observed, worked = _integral(UTILIZATION, busy, readings, spans)
+        metered, joules = _integral(POWER, watts, readings, spans)
+        unknown = end - start - observed
+        split = TimeSplit(worked, 0, abs(observed - worked), unknown if unknown > 1e-6 else 0)
+        energy = joules if watts else None
+        bucket = Bucket(card, split, times, spans, readings, energy, metered, rejected, job_ids)
+        return bucket, columns
+
+    def note_interval(self, elapsed: float) -> None:
+        """It follows a change of pace within a few readings, and one gap moves it little."""
+        if elapsed != self._interval:
+            self._interval = min(elapsed, self.longest_interval)
+            self.longest_interval = max(BUCKET_SECONDS, GAP_INTERVALS * self._interval)
+
+    def _spans(self, times: Sequence[float], start: float) -> list[float]:
+        """A reading stands for the time since the one before. After a gap, for one interval."""
+        before, self._closed_read_at = min(self._closed_read_at, times[0]), times[-1]
+        spans = list(map(sub, times, (before, *times)))
+        if self._interval and (longest := max(spans)) <= self.longest_interval:
+            self.note_interval(longest)
+        else:
+            for place, elapsed in enumerate(spans):
+                spans[place] = self._interval if elapsed > self.longest_interval else elapsed
+                self.note_interval(elapsed)
+        if start > before:
+            spans[0] = max(min(spans[0], times[0] - start), 0)
+        return spans
+
+
+def _columns(readings: Sequence[Values]) -> Columns:
+    return (
+        [values[UTILIZATION] for values in readings if UTILIZATION in values],
+        [values[POWER] for values in readings if POWER in values],
+        [values[MEMORY_ACTIVITY] for values in readings if MEMORY_ACTIVITY in values],
+    )
+
+
+def _integral(
+    name: str, column: list[float], readings: Sequence[Values], spans: list[float]
+) -> tuple[float, float]:
+    """The seconds in which a reading was had, and its integral over them."""
+    if len(column) < len(spans):
+        spans = [span for span, values in zip(spans, readings, strict=True) if name in values]
+    return sum(spans), sum(map(mul, spans, column))
