@@ -19,10 +19,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpumond.report.terminal import table
-from gpumond.sources.logs.options import LogOptions
-from gpumond.sources.logs.reader import read_log
-from gpumond.sources.logs.recorder import Recorder
+from gpumond.history.options import LogOptions
+from gpumond.history.reader import read_log
+from gpumond.history.recording.writer import Recorder
+from gpumond.wording.terminal import table
 
 TRACE = Path(__file__).parents[1] / "tests/data/h200/trace.csv"
 HEADER = (

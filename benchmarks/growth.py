@@ -9,7 +9,7 @@ import time
 
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
-from gpumond.daemon.site import Site
+from gpumond.daemon.store import SnapshotStore
 from gpumond.sources.demo.scenarios import SCENARIOS, DemoJob, Scenario
 
 TICKS, TICKS_A_SCRAPE = 600, 8
@@ -31,7 +31,7 @@ def cpu_seconds(jobs):
     SCENARIOS["growth"] = Scenario(tuple(jobs))
     config = Config(demo="growth")
     pipeline = Pipeline(config)
-    site = Site(pipeline.tick(), config, pipeline.clock)
+    site = SnapshotStore(pipeline.tick(), config, pipeline.clock)
     start = time.process_time()
     for tick in range(TICKS):
         pipeline.clock.skew += config.interval

@@ -9,12 +9,12 @@ from typing import Any
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.daemon.replay import analyze
 from gpumond.detect.thresholds import Thresholds
-from gpumond.report import cells
-from gpumond.report.terminal import conclusions, describe_finding, table
-from gpumond.sources.logs.options import Remarks
-from gpumond.sources.logs.reader import read_log
+from gpumond.history.options import Remarks
+from gpumond.history.reader import read_log
+from gpumond.report.analysis import analyze
+from gpumond.wording.split import STATES, shares
+from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import count, printable, size, span
 
 Json = dict[str, Any]
@@ -62,7 +62,7 @@ def _row(gpu: Json) -> list[object]:
     def show(key: str, form: str) -> str | None:
         return None if gpu[key] is None else form.format(gpu[key])
 
-    shares = cells.shares(gpu)
+    parts = shares(gpu)
     return [
         gpu["index"],
         gpu["model"],
@@ -70,7 +70,7 @@ def _row(gpu: Json) -> list[object]:
         show("mean_utilization_ratio", "{:.0%}"),
         *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
         None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(f"{shares[state]:.0%}" if state in shares else None for state in cells.STATES),
+        *(f"{parts[state]:.0%}" if state in parts else None for state in STATES),
         sum(gpu["rejected"].values()),
     ]
 

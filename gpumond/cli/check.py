@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from gpumond.cli.health import OPTIONAL_DRAINS, Context, Level, Problem, problems
-from gpumond.cli.look import look
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.jobs.drain import drain
-from gpumond.jobs.inside import own_job
-from gpumond.jobs.site import find_site
+from gpumond.health.drain import drain
+from gpumond.health.node_status import look
+from gpumond.health.problems import OPTIONAL_DRAINS, Context, Level, Problem, problems
+from gpumond.jobs.slurm.config import find_config
+from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.settings import number, parsed, some_of, switch
 from gpumond.wording.text import count, printable
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         elif through == "driver" and status["nvml"]["up"]:
             notes.append("no daemon, so XIDs and what needs history are not covered")
     if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
-        site = find_site(config.slurm.node_name, config.node_name)
+        site = find_config(config.slurm.node_name, config.node_name)
         left = max(2.0, start + TOTAL_SECONDS - time.monotonic())
         notes = [drain(site, "; ".join(reasons), left)]
 

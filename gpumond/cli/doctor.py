@@ -2,14 +2,14 @@ import argparse
 import textwrap
 from pathlib import Path
 
-from gpumond.cli.examine.gpus import examine_gpus
-from gpumond.cli.examine.note import Note
-from gpumond.cli.examine.slurm import examine_slurm
-from gpumond.cli.look import look
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.jobs.settings import SlurmSettings
-from gpumond.report.terminal import WIDTH
+from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.note import Note
+from gpumond.health.doctor.slurm import examine_slurm
+from gpumond.health.node_status import look
+from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.wording.terminal import WIDTH
 from gpumond.wording.text import printable
 
 LOOK_SECONDS = 15.0

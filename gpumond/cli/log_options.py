@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, number
-from gpumond.sources.logs.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.wording.text import gpu_names, printable
 
 T = TypeVar("T")

@@ -2,9 +2,10 @@ import argparse
 import contextlib
 import time
 
-from gpumond.cli.connect import Json, node_statuses, select, warn_if_unread
+from gpumond.cli.connect import node_statuses, select, warn_if_unread
+from gpumond.daemon.client import Json
+from gpumond.export.text import links
 from gpumond.model.errors import UserError
-from gpumond.report import links
 
 RATE_WAIT_SECONDS = 3.0
 

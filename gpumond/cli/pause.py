@@ -2,7 +2,7 @@ import argparse
 import math
 import sys
 
-from gpumond.cli.connect import tell_daemon
+from gpumond.daemon.client import tell_daemon
 from gpumond.model.settings import duration, parsed
 from gpumond.wording.text import span
 

@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from gpumond.daemon.profile_launch import launch
 from gpumond.model.errors import UserError
+from gpumond.profile.launch import launch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
 
     def record(until: int, phase_file: int | None) -> None:
         # Imported only here, so that the program starts at once, and even if this fails.
-        from gpumond.daemon import profiler
+        from gpumond.profile import profiler
 
         profiler.record(profiler.Run(command, launcher, until, phase_file), args)
 

@@ -13,15 +13,15 @@ from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import Remarks
+from gpumond.history.reader import read_log
 from gpumond.model.errors import UserError
 from gpumond.report import text
 from gpumond.report.document import document
-from gpumond.report.kernels import read_kernels
 from gpumond.report.merge import summarize
 from gpumond.report.nodes import Source
 from gpumond.report.summary import Summary
-from gpumond.sources.logs.options import Remarks
-from gpumond.sources.logs.reader import read_log
+from gpumond.traces.kernels import read_kernels
 
 MAX_FILES = 1000  # all are open at once, and 1024 is the usual limit on that
 

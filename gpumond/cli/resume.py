@@ -1,6 +1,6 @@
 import argparse
 
-from gpumond.cli.connect import tell_daemon
+from gpumond.daemon.client import tell_daemon
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

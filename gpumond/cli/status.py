@@ -5,9 +5,10 @@ import os
 import sys
 import time
 
-from gpumond.cli.connect import Json, node_statuses, select, tell_daemon, warn_if_unread
+from gpumond.cli.connect import node_statuses, select, warn_if_unread
+from gpumond.daemon.client import Json, tell_daemon
+from gpumond.export.text import node
 from gpumond.model.settings import duration, parsed
-from gpumond.report import node
 
 _END_SECONDS = 12  # by then the accounts have moved on, even if the job is still seen
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.job:
-        from gpumond.cli.job_summary import job_summary
+        from gpumond.export.text.job import job_summary
 
         print(job_summary(_with_last_seconds(args.state_dir, args.job), args.job))
         return 0

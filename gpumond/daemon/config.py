@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.settings import MetricsSettings, WebSettings
-from gpumond.jobs.settings import SlurmSettings
+from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.settings import duration, one_of, optional_path, setting, some_of
 from gpumond.sources.demo.scenarios import SCENARIOS
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import LIMIT, MEAN_POWER, Tier, most_watts
-from gpumond.model.sweep import Part
 
 SHORTEST_LIFE = 15.0
 WINDOW_SECONDS = 60.0
@@ -14,7 +14,7 @@ WINDOW_SECONDS = 60.0
 
 class Latest:
     def __init__(self) -> None:
-        self._parts: dict[Tier, tuple[float, Part]] = {}
+        self._parts: dict[Tier, tuple[float, TierResult]] = {}
         self._slow_values: Values = {}
         self._links: tuple[Link, ...] = ()
         self._totals = LinkTotals()
@@ -25,7 +25,7 @@ class Latest:
         self.xid_counts: Mapping[int, int] = {}
         self.last_xid: int | None = None
 
-    def take(self, part: Part, now: float) -> None:
+    def take(self, part: TierResult, now: float) -> None:
         if part.links:
             self._totals.add(part.links)
         if part.tier == Tier.ACTIVITY and part.links and Tier.ACTIVITY in self._parts:
@@ -107,7 +107,9 @@ class Latest:
         self._link_totals = self._totals.of(self._links)
 
 
-def _with_mean_power(part: Part, before: Part, seconds: float, limit: float | None) -> Part:
+def _with_mean_power(
+    part: TierResult, before: TierResult, seconds: float, limit: float | None
+) -> TierResult:
     new, old = (one.values.get("energy_joules_total") for one in (part, before))
     if new is None or old is None or seconds <= 0:
         return part

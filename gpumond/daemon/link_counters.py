@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpumond.model.gpu import Link, Values
-from gpumond.model.sweep import Part
+from gpumond.model.poll import TierResult
 
 _RATES = {
     f"{way}_bytes_total": (f"{way}_bytes_per_second", f"nvlink_{way}_bytes_per_second")
@@ -11,7 +11,7 @@ _RATES = {
 }
 
 
-def with_rates(part: Part, before: Part, seconds: float) -> Part:
+def with_rates(part: TierResult, before: TierResult, seconds: float) -> TierResult:
     if seconds <= 0:
         return part
     earlier = {link.number: link.traffic for link in before.links}

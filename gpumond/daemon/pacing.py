@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
+from gpumond.model.poll import Due, TierResult
 from gpumond.model.readings import Tier
-from gpumond.model.sweep import Due, Part
 
 DISCOVERY_SECONDS = 2.0
 NVML_SHARE = 0.018  # of the clock; a little under the 2% that we promise
@@ -65,7 +65,7 @@ class Pacer:
             for key, intervals in self.intervals.items()
         }
 
-    def note(self, parts: Iterable[Part], now: float) -> None:
+    def note(self, parts: Iterable[TierResult], now: float) -> None:
         replan = False
         for part in parts:
             times = self._read_at.setdefault(part.key, {})

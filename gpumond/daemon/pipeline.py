@@ -12,13 +12,13 @@ from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
 from gpumond.daemon.latest import Latest
 from gpumond.daemon.pacing import DISCOVERY_SECONDS, Pacer, tick_seconds
-from gpumond.jobs.tracker import Tracker
+from gpumond.jobs.attribution import Attribution
 from gpumond.model.finding import Unchecked
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
+from gpumond.model.poll import PollResult, Source
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Frame, Snapshot
-from gpumond.model.sweep import Source, Sweep
 from gpumond.sources.demo.scenarios import SCENARIOS
 from gpumond.sources.nvml.source import NvmlSource
 
@@ -40,7 +40,7 @@ class Pipeline:
         self._pacer = Pacer(config.interval, config.idle_interval, tier_seconds)
         self._accounts = Accounts(config.detect)
         self._latest: dict[str, Latest] = defaultdict(Latest)
-        self._sweep, self._allocation = Sweep(), Allocation()
+        self._sweep, self._allocation = PollResult(), Allocation()
         self._gpus: tuple[Gpu, ...] = ()
         self._discovered_at = -math.inf
         self._errors: Counter[str] = Counter()
@@ -53,7 +53,7 @@ class Pipeline:
         else:
             self._source, self._jobs = (
                 NvmlSource(self.clock),
-                Tracker(config.slurm, config.node_name),
+                Attribution(config.slurm, config.node_name),
             )
 
     def tick(self) -> Snapshot:
@@ -86,7 +86,7 @@ class Pipeline:
         self._pacer.set_pace(config.interval, config.idle_interval)
         if config.detect != self._config.detect:
             self._accounts.set_thresholds(config.detect)
-        if config.slurm != self._config.slurm and isinstance(self._jobs, Tracker):
+        if config.slurm != self._config.slurm and isinstance(self._jobs, Attribution):
             self._jobs = self._jobs.reconfigured(config.slurm)
         self._config = config
 
@@ -95,7 +95,7 @@ class Pipeline:
         self._paused_until = self.clock() + seconds
         identities = tuple(Gpu(gpu.card, instances=gpu.instances) for gpu in self._sweep.gpus)
         self._take(self._sweep._replace(gpus=identities, parts=(), xids=(), up=False, problem=None))
-        return self._source.release(patience=2)
+        return self._source.release(timeout=2)
 
     def resume(self) -> None:
         self._paused_until = None
@@ -128,7 +128,7 @@ class Pipeline:
             self._discover()
         return self._pacer.intervals.keys() != due.keys()
 
-    def _take(self, sweep: Sweep) -> None:
+    def _take(self, sweep: PollResult) -> None:
         now, self._sweep = self.clock(), sweep
         self._pacer.note(sweep.parts, now)
         for part in sweep.parts:

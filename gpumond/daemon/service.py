@@ -20,13 +20,13 @@ from gpumond.daemon.control import AlreadyRunning, Control
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
-from gpumond.daemon.site import Site
+from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.systemd import notify
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
 from gpumond.export.server import Server
 from gpumond.export.status import status
-from gpumond.jobs.inside import own_job
+from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
@@ -45,7 +45,7 @@ class Service:
         config = load_config()
         self._lock = threading.Lock()  # of the pipeline
         self._pipeline = Pipeline(config)
-        self._site = Site(self._pipeline.snapshot(), config, self._pipeline.clock)
+        self._site = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
         self._journal = Journal(log, self._pipeline.clock())
         self._textfile = Textfile(self._site, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))

@@ -6,7 +6,7 @@ import os
 
 from structlog.typing import FilteringBoundLogger
 
-from gpumond.daemon.site import Site
+from gpumond.daemon.store import SnapshotStore
 from gpumond.export import textfile
 from gpumond.model.errors import UserError
 
@@ -14,7 +14,7 @@ WRITE_SECONDS = 5.0
 
 
 class Textfile:
-    def __init__(self, site: Site, log: FilteringBoundLogger) -> None:
+    def __init__(self, site: SnapshotStore, log: FilteringBoundLogger) -> None:
         self._site, self._log = site, log
         self._written_at = -math.inf
         self._problem: str | None = None

@@ -10,20 +10,20 @@ from gpumond.export.settings import split_address
 from gpumond.export.web.conversation import Conversation
 from gpumond.export.web.loop import Loop
 from gpumond.export.web.policy import Policy
-from gpumond.export.web.routes import Routes, Site
+from gpumond.export.web.routes import Backend, Routes
 from gpumond.model.errors import UserError
 
 _BACKLOG = 1024
 
 
 class Server:
-    def __init__(self, address: str, web_config: Path | None, site: Site) -> None:
+    def __init__(self, address: str, web_config: Path | None, backend: Backend) -> None:
         policy: Callable[[], Policy] = Policy
         if web_config:
             from gpumond.export.web.config import WebConfig
 
             policy = WebConfig(web_config).policy
-        listener, routes = _listen(address), Routes(site)
+        listener, routes = _listen(address), Routes(backend)
         self.address = _join_address(*listener.getsockname()[:2])
         self.url = f"{'https' if policy().tls else 'http'}://{self.address}"
         self._loop = Loop(listener, lambda client: Conversation(client, routes, policy).steps())

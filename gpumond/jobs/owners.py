@@ -4,9 +4,9 @@ import pwd
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from gpumond.jobs.launchers import launcher_of
-from gpumond.jobs.patience import within
-from gpumond.jobs.procfs import Procfs, Task
+from gpumond.host.procfs import Procfs, Task
+from gpumond.host.timeout import call_with_timeout
+from gpumond.jobs.launcher import launcher_of
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Hold, Owner
 
@@ -78,7 +78,7 @@ class Owners:
             def look_up() -> None:  # a late answer still serves the next call
                 self._names[uid] = pwd.getpwuid(uid).pw_name
 
-            within(0.1, look_up)
+            call_with_timeout(0.1, look_up)
         return self._names[uid]
 
     def _owner(self, lineage: list[Task], computes: set[int], find_job: JobFinder) -> Owner:

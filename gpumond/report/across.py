@@ -10,7 +10,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket
-from gpumond.report.history import FindingLog, Holdup
+from gpumond.report.findings import FindingLog, Holdup
 from gpumond.report.place import Place, name_jobs
 from gpumond.report.summary import MAX_FINDINGS
 

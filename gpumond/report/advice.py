@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumond.model.readings import LIMIT, UTILIZATION
+from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, Limit, limits, trace_limits
-from gpumond.report.history import Holdup
-from gpumond.report.kernels import Kernels
+from gpumond.report.findings import Holdup
+from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.place import Place, name_gpus
 from gpumond.report.summary import Summary
-from gpumond.report.track import Track
-from gpumond.report.wording import HOLDUP_CAUSES, WORDING
+from gpumond.traces.kernels import Kernels
 from gpumond.wording.text import span
 
 UNUSED = 0.02  # of the busiest GPU's busy time
@@ -51,7 +51,7 @@ def _from_trace(limit: Limit, trace: Kernels) -> Advice:
 
 
 class _Case(NamedTuple):
-    track: Track
+    track: GpuSummary
     phase: str | None
     evidence: str
     seconds: float
@@ -74,7 +74,7 @@ class _Advisor:
         yield from self._limits(self._open())
         yield from self._long_idle(self._open())
 
-    def _open(self) -> list[Track]:
+    def _open(self) -> list[GpuSummary]:
         return [t for t in self._summary.tracks if t.total.known and t.place not in self._explained]
 
     def _names(self, places: Iterable[Place]) -> str:
@@ -119,7 +119,7 @@ class _Advisor:
             if length >= MUCH * self._whole:
                 self._explained.update(suspects, waiters)
 
-    def _unused(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+    def _unused(self, tracks: Sequence[GpuSummary]) -> Iterator[Advice]:
         busiest = max(self._summary.tracks, key=lambda track: track.total.busy)
         if busiest.steady.known < MIN_SECONDS:
             return
@@ -137,7 +137,7 @@ class _Advisor:
             yield _advice("fewer_gpus", evidence, sum(t.total.idle for t in unused), places)
             self._explained.update(places)
 
-    def _other_waiting(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+    def _other_waiting(self, tracks: Sequence[GpuSummary]) -> Iterator[Advice]:
         """Waiting with no finding: the run was too short for one, or no suspect is in sight."""
         waiters = [t for t in tracks if t.total.waiting >= max(MIN_SECONDS, MUCH * t.steady.known)]
         if not waiters:
@@ -166,7 +166,7 @@ class _Advisor:
         advice = _advice("slow_rank", f"{waiting} for {names}{because}", seconds, suspects)
         return advice._replace(title=title, action=action)
 
-    def _limits(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+    def _limits(self, tracks: Sequence[GpuSummary]) -> Iterator[Advice]:
         cases: dict[str, list[_Case]] = defaultdict(list)
         flat_out = any((t.total.mean(UTILIZATION) or 0) >= 0.9 for t in tracks)
         alone = sum(track.total.busy > 0 for track in self._summary.tracks) == 1
@@ -184,7 +184,7 @@ class _Advisor:
                 evidence = self._where(worst, concerned) + worst.evidence
                 yield _advice(kind, evidence, seconds, concerned)._replace(phases=phases)
 
-    def _cases(self, track: Track, alone: bool) -> Iterator[tuple[str, _Case]]:
+    def _cases(self, track: GpuSummary, alone: bool) -> Iterator[tuple[str, _Case]]:
         for phase, course in track.phases.items():
             seconds = course.steady().known
             if phase is None and len(track.phases) > 1 and seconds < UNMARKED_SECONDS:
@@ -199,7 +199,7 @@ class _Advisor:
             where += f" on {one}" if everyone == one else f" on {everyone} (figures of {one})"
         return f"{where.strip()}: " if where else ""
 
-    def _long_idle(self, tracks: Sequence[Track]) -> Iterator[Advice]:
+    def _long_idle(self, tracks: Sequence[GpuSummary]) -> Iterator[Advice]:
         outside = {
             track.place: seconds
             for track in tracks

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
-from gpumond.report.course import Course
-from gpumond.report.kernels import Kernels
+from gpumond.report.steady import SteadyWork
 from gpumond.report.tally import DRAM, PCIE_IN, PCIE_OUT, QUIET, SM, TENSOR, Tally
+from gpumond.traces.kernels import Kernels
 from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
@@ -25,7 +25,7 @@ class Limit(NamedTuple):
 
 
 def limits(
-    course: Course, memory_total: float | None, trace: Kernels | None, alone: bool
+    course: SteadyWork, memory_total: float | None, trace: Kernels | None, alone: bool
 ) -> list[Limit]:
     """`alone` says that the run has no other GPU, which this one might wait for or talk to."""
     steady = course.steady()

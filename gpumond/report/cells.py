@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
+from gpumond.wording.split import STATES, shares
 from gpumond.wording.text import count, energy, size, span
 
 Json = Mapping[str, Any]
 
-STATES = ("working", "waiting", "idle", "unknown")
 FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
@@ -48,17 +48,6 @@ def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
         if figures["name"] == phase["name"]
     ]
     return [*rows, ("all", phase)] if len(rows) > 1 else rows
-
-
-def shares(figures: Json) -> dict[str, float]:
-    """Of the states that were measured. Unknown time is left out where it is next to none."""
-    known = {state: figures[f"{state}_seconds"] for state in STATES}
-    whole = sum(seconds or 0 for seconds in known.values())
-    return {
-        state: seconds / whole
-        for state, seconds in known.items()
-        if whole and seconds is not None and (state != "unknown" or seconds >= 0.005 * whole)
-    }
 
 
 def figure_header(report: Json) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 from gpumond import __version__
 from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.report.advice import advise
+from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.headline import headline
-from gpumond.report.kernels import Kernels, Row
 from gpumond.report.place import Place, name_nodes
 from gpumond.report.summary import Summary
 from gpumond.report.tally import (
@@ -18,7 +18,7 @@ from gpumond.report.tally import (
     Tally,
     combined,
 )
-from gpumond.report.track import Track
+from gpumond.traces.kernels import Kernels, Row
 from gpumond.wording.findings import finding_json
 from gpumond.wording.unchecked import sentence
 
@@ -70,7 +70,7 @@ def _place(place: Place) -> Json:
     return {"node": place.node, "index": place.card.index, "uuid": place.card.uuid}
 
 
-def _gpu(track: Track, marked: bool) -> Json:
+def _gpu(track: GpuSummary, marked: bool) -> Json:
     phases = [{"name": name} | _figures(course.total) for name, course in track.phases.items()]
     return (
         _place(track.place)

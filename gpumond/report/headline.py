@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.report.advice import Advice
+from gpumond.report.advice_text import WORDING
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.summary import Summary
 from gpumond.report.tally import combined
-from gpumond.report.wording import WORDING
 from gpumond.wording.text import span
 
 LONG_SPIN_SECONDS = 120  # at the end of a run, this matters more than any advice

@@ -11,9 +11,9 @@ from markupsafe import Markup
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
 from gpumond.report import cells
 from gpumond.report.document import Json
+from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.place import Place, name_gpus
 from gpumond.report.summary import Summary
-from gpumond.report.track import Track
 from gpumond.wording import text as words
 
 MAX_LINES = 16  # with more GPUs than this, each node has one line and each suspect its own
@@ -84,9 +84,9 @@ def _suspects(summary: Summary) -> set[Place]:
     return {place for each in (*summary.holdups, *summary.hangs) for place in each.suspects}
 
 
-def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[Track]]]:
+def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[GpuSummary]]]:
     suspects = _suspects(summary)
-    nodes: dict[str | None, list[Track]] = {}
+    nodes: dict[str | None, list[GpuSummary]] = {}
     for track in summary.tracks:
         if len(summary.tracks) <= MAX_LINES or track.place in suspects:
             yield name_gpus([track.place], len(summary.origins) > 1), [track]
@@ -97,7 +97,7 @@ def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[Track]]]:
 
 
 def _points(
-    tracks: Sequence[Track], reading: str, scale: float, width: float, buckets: range
+    tracks: Sequence[GpuSummary], reading: str, scale: float, width: float, buckets: range
 ) -> list[int | None]:
     columns = zip(*(t.timelines[reading].means(width, buckets) for t in tracks), strict=True)
     known = ([value for value in column if value is not None] for column in columns)

@@ -8,7 +8,7 @@ from typing import Protocol
 from gpumond.model.finding import Reason, Unchecked, Verdict
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.across import Across
-from gpumond.report.history import Holdup
+from gpumond.report.findings import Holdup
 from gpumond.report.nodes import Source, by_node
 from gpumond.report.overlay import overlay
 from gpumond.report.place import Place

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.history import FindingLog, Holdup, UncheckedLog
+from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
+from gpumond.report.gpu_summary import GpuSummarizer, GpuSummary
 from gpumond.report.phases import Phases, Span
 from gpumond.report.place import Place, name_jobs
-from gpumond.report.track import Track, Tracker
 
 MAX_FINDINGS = 200
 
@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     origins: tuple[Origin, ...] = ()  # one for each node
     start: float | None = None
     end: float | None = None
-    tracks: tuple[Track, ...] = ()
+    tracks: tuple[GpuSummary, ...] = ()
     spans: tuple[Span, ...] = ()
     findings: tuple[tuple[str | None, Finding], ...] = ()  # each with its node
     findings_left_out: int = 0
@@ -36,7 +36,7 @@ class Summarizer:
         self._place = partial(Place, origin.node)
         self._start: float | None = None
         self._end: float | None = None
-        self._gpus: dict[str, Tracker] = {}
+        self._gpus: dict[str, GpuSummarizer] = {}
         self._phases = Phases()
         self._findings, self._unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
         self._allocation = Allocation()
@@ -65,7 +65,7 @@ class Summarizer:
         for bucket in verdict.buckets:
             key = bucket.card.key
             if key not in self._gpus:
-                self._gpus[key] = Tracker(self._place(bucket.card))
+                self._gpus[key] = GpuSummarizer(self._place(bucket.card))
             self._gpus[key].add(time, bucket, self._phases.at)
         self._phases.forget(time)
 

@@ -6,7 +6,8 @@ from gpumond.model.finding import HELD_UP
 from gpumond.report import cells
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
-from gpumond.report.terminal import describe_finding, not_judged, paragraph, table
+from gpumond.wording.split import shares
+from gpumond.wording.terminal import describe_finding, not_judged, paragraph, table
 from gpumond.wording.text import count, energy, printable, size
 
 BRIEF_ITEMS = 3
@@ -41,7 +42,7 @@ def _head(report: Json) -> Iterator[str]:
     if report["gpus"]:
         total = report["total"]
         yield paragraph(cells.scope(report))
-        facts = [f"{state} {share:.0%}" for state, share in cells.shares(total).items()]
+        facts = [f"{state} {share:.0%}" for state, share in shares(total).items()]
         if total["energy_joules"] is not None:
             facts.append(f"energy {energy(total['energy_joules'])}")
         if total["peak_memory_bytes"] is not None:

@@ -1,1 +1,1 @@
-"""Readings from NVML, the demo node or a log file."""
+"""Live readings, from NVML or the demo node."""

@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from gpumond.cli.main import main
+from gpumond.history.recording.writer import Recorder
 from gpumond.model.snapshot import Origin
-from gpumond.sources.logs.recorder import Recorder
 from tests.support.logs import ASLEEP, SPINNING, START, WORKING, hang, read, smi_lines, smi_log
 
 HANG = smi_log(hang, gpus=4, seconds=700, step=5)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpumond.cli.examine.gpus import examine_gpus
-from gpumond.cli.health import Context, Level, problems
-from gpumond.cli.look import Look
 from gpumond.daemon.config import Config
+from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.node_status import Look
+from gpumond.health.problems import Context, Level, problems
 from tests.support.pipeline import Rig
 from tests.support.slurm_node import NODE, Node, write
 from tests.support.standin import DRIVER, GPU_LOST, NO_PERMISSION, VERSION_MISMATCH

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpumond.cli import connect
+from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
-from gpumond.report import node
 from tests.support.daemon import Daemon
 from tests.support.standin import DRIVER, DRIVER_NOT_LOADED, uuid
 

@@ -8,15 +8,15 @@ import structlog
 from structlog.testing import capture_logs
 
 from gpumond.cli.connect import select
-from gpumond.cli.examine.gpus import examine_gpus
-from gpumond.cli.health import Context, Level, problems
-from gpumond.cli.job_summary import job_summary
-from gpumond.cli.look import Look
 from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
 from gpumond.export.settings import MetricsSettings
+from gpumond.export.text.job import job_summary
+from gpumond.export.text.node import overview
+from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.node_status import Look
+from gpumond.health.problems import Context, Level, problems
 from gpumond.model.split import TimeSplit
-from gpumond.report.node import overview
 from tests.support.pipeline import Rig
 from tests.support.standin import DRIVER, DRIVER_NOT_LOADED, NO_PERMISSION
 

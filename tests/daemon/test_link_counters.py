@@ -1,7 +1,7 @@
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Link
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import Tier
-from gpumond.model.sweep import Part
 
 SENT = "transmit_bytes_total"
 
@@ -19,7 +19,9 @@ def test_a_total_falls_only_when_every_link_is_reset():
 
 
 def test_a_link_that_was_reset_has_no_rate():
-    before, after = (Part("0", Tier.ACTIVITY, links=links(*c)) for c in ((100, 100), (400, 5)))
+    before, after = (
+        TierResult("0", Tier.ACTIVITY, links=links(*c)) for c in ((100, 100), (400, 5))
+    )
     rated = with_rates(after, before, 15)
     assert [link.traffic.get("transmit_bytes_per_second") for link in rated.links] == [20, None]
     assert rated.values == {"nvlink_transmit_bytes_per_second": 20}

@@ -4,8 +4,8 @@ from gpumond.daemon.config import Config
 from gpumond.daemon.pacing import Pacer, tick_seconds
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.sweep import Part
 from tests.support.slurm_node import Node
 from tests.support.standin import uuid
 
@@ -17,7 +17,7 @@ def reads(interval, costs, seconds=3600):
     step = tick_seconds(interval)
     for tick in range(round(seconds / step)):
         due = pacer.due(tick * step)
-        parts = [Part(k, tier, seconds=costs.get(tier, 0)) for k in due for tier in due[k]]
+        parts = [TierResult(k, tier, seconds=costs.get(tier, 0)) for k in due for tier in due[k]]
         pacer.note(parts, tick * step)
         spent += sum(part.seconds for part in parts)
         for tier in due["0"]:

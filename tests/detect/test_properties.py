@@ -8,13 +8,13 @@ from benchmarks.accuracy import detect
 from benchmarks.accuracy_frames import T0, Conditions, compose, one_job, recording
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import LogOptions
+from gpumond.history.reader import read_log
+from gpumond.history.recording.writer import Recorder
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.readings import READINGS, is_possible
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.sources.logs.options import LogOptions
-from gpumond.sources.logs.reader import read_log
-from gpumond.sources.logs.recorder import Recorder
 from gpumond.wording.findings import finding_json
 from gpumond.wording.unchecked import sentence
 

@@ -15,7 +15,7 @@ from gpumond.export.settings import split_address
 from gpumond.export.web import conversation, loop
 from gpumond.export.web.messages import BadRequest, parse_request, quality
 from gpumond.model.errors import UserError
-from tests.support.web import Site, ask, client, connect, get, read_all, serving
+from tests.support.web import FakeBackend, ask, client, connect, get, read_all, serving
 
 PROMETHEUS_ACCEPTS = (
     "application/openmetrics-text;version=1.0.0,application/openmetrics-text;version=0.0.1;q=0.75,"
@@ -25,7 +25,7 @@ PROMETHEUS_ACCEPTS = (
 
 @pytest.fixture
 def site():
-    return Site()
+    return FakeBackend()
 
 
 @pytest.fixture

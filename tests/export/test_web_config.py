@@ -14,7 +14,7 @@ from gpumond.export.web import conversation, loop
 from gpumond.export.web.config import WebConfig, parse
 from gpumond.export.web.passwords import Passwords
 from gpumond.model.errors import UserError
-from tests.support.web import Site, ask, certify, client, connect, get, serving, trusting
+from tests.support.web import FakeBackend, ask, certify, client, connect, get, serving, trusting
 
 HASH = bcrypt.hashpw(b"right", bcrypt.gensalt(4)).decode().replace("$2b$", "$2y$")  # as htpasswd
 USERS = f"basic_auth_users:\n  prom: {HASH}\n"
@@ -59,7 +59,9 @@ def test_tls_serves_past_half_finished_handshakes(config, certificates, monkeypa
             stack.enter_context(connect(server)).sendall(b"\x16\x03\x01")
         assert server.url.startswith("https://")
         for headers in {}, {"Connection": "close"}:
-            assert get(server, headers=headers, tls=trusting(certificates)).body == Site().text
+            assert (
+                get(server, headers=headers, tls=trusting(certificates)).body == FakeBackend().text
+            )
         assert get(server).body == b"this port speaks HTTPS\n"
 
 

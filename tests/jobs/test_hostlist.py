@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.jobs.hostlist import MAX_NAMES, expand, numbers
+from gpumond.jobs.slurm.hostlist import MAX_NAMES, expand, numbers
 from gpumond.wording.text import ranges
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from gpumond.jobs import patience
+from gpumond.host import timeout
 from tests.support.slurm_node import ALICE, BOB
 
 
@@ -86,9 +86,9 @@ def test_services_are_told_from_users_who_take_their_names(bare):
 
 def test_a_read_that_blocks_is_given_up_and_stuck_ones_are_capped():
     reader, writer = os.pipe()
-    for _ in range(patience.MAX_STUCK):
-        assert patience.within(0.001, lambda: os.read(reader, 1)) is None
-    assert patience.within(10, lambda: "prompt") is None
+    for _ in range(timeout.MAX_STUCK):
+        assert timeout.call_with_timeout(0.001, lambda: os.read(reader, 1)) is None
+    assert timeout.call_with_timeout(10, lambda: "prompt") is None
     os.close(writer)
-    while patience.within(10, lambda: "prompt") != "prompt":
+    while timeout.call_with_timeout(10, lambda: "prompt") != "prompt":
         pass

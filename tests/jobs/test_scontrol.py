@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.jobs.gres import Grant
-from gpumond.jobs.scontrol import Person, Record, records
+from gpumond.jobs.slurm.gres import Grant
+from gpumond.jobs.slurm.scontrol import Person, Record, records
 from tests.support.slurm_node import ALICE, NODE, record
 
 DATA = Path(__file__).parents[1] / "data/slurm"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumond.report.kernels import read_kernels
+from gpumond.traces.kernels import read_kernels
 from tests.support.runs import GPM, kinds, play, report_of
 from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
 

@@ -1,19 +1,20 @@
 import pytest
 
-from gpumond.daemon.replay import analyze
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import Remarks
 from gpumond.model.evidence import BadReadings
 from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import course, phases, summary, timeline
+from gpumond.report import phases, summary, timeline
+from gpumond.report import steady as course
+from gpumond.report.analysis import analyze
 from gpumond.report.document import document
 from gpumond.report.merge import summarize_node
 from gpumond.report.summary import Summarizer
-from gpumond.sources.logs.options import Remarks
 from tests.support import runs
 from tests.support.runs import play
 

@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from gpumond.sources.logs.options import LogOptions, Remarks
-from gpumond.sources.logs.reader import read_log
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.reader import read_log
 
 START = 1784019600  # 2026-07-14 09:00:00 UTC
 HEADER = (

@@ -7,7 +7,7 @@ import pytest
 from gpumond.daemon.config import Config
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
-from gpumond.daemon.site import Site
+from gpumond.daemon.store import SnapshotStore
 from tests.support.daemon import samples
 from tests.support.standin import StandIn
 
@@ -15,7 +15,7 @@ from tests.support.standin import StandIn
 class Rig:
     def __init__(self, config, nvml=None):
         self.nvml, self.pipeline = nvml, Pipeline(config)
-        self.site = Site(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
+        self.site = SnapshotStore(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
 
     def advance(self, seconds):
         step = tick_seconds(self.site.config.interval)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.recording.writer import Recorder
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.document import document
 from gpumond.report.merge import summarize
 from gpumond.report.nodes import Source
-from gpumond.sources.logs.recorder import Recorder
 
 DATA = Path(__file__).parents[1] / "data"
 START, MIB = 1_760_000_000, 2**20

@@ -5,8 +5,8 @@ import shutil
 import time
 from pathlib import Path
 
-from gpumond.jobs.settings import SlurmSettings
-from gpumond.jobs.tracker import Tracker
+from gpumond.jobs.attribution import Attribution
+from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process
 
 NODE = "gpu001"
@@ -93,7 +93,7 @@ class Node:
         return SlurmSettings(**{"jitter": 0, **paths, **settings})
 
     def watch(self, **settings):
-        self.tracker = Tracker(self.settings(**settings))
+        self.tracker = Attribution(self.settings(**settings))
 
     def tick(self, seconds=2):
         if not self.tracker:

@@ -10,7 +10,7 @@ from gpumond.export.server import Server
 from gpumond.export.settings import split_address
 
 
-class Site:
+class FakeBackend:
     def __init__(self):
         self.text = b"".join(b'reading{n="%d"} 1\n' % n for n in range(20000))
         self.json = {"schema_version": 1}
@@ -31,7 +31,7 @@ class Site:
 
 @contextlib.contextmanager
 def serving(site=None, web_config=None, address="127.0.0.1:0"):
-    with contextlib.closing(Server(address, web_config, site or Site())) as server:
+    with contextlib.closing(Server(address, web_config, site or FakeBackend())) as server:
         server.start()
         yield server
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumond.cli.connect import ask_daemon
+from gpumond.daemon.client import ask_daemon
 from gpumond.model.errors import UserError
 from tests.support.clock_step import WallClock
 from tests.support.daemon import GPUMOND, Daemon, children, gpumond, wait_for

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from gpumond.model.split import TimeSplit
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.daemon import Daemon, wait_for
-from tests.support.web import Site, serving
+from tests.support.web import FakeBackend, serving
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.system
@@ -22,7 +22,7 @@ def daemon(tmp_path_factory):
 
 @pytest.fixture
 def site(daemon):
-    site = Site()
+    site = FakeBackend()
     site.json = daemon.status()
     return site
 

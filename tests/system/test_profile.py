@@ -11,9 +11,9 @@ from itertools import pairwise
 
 import pytest
 
+from gpumond.history.options import LogOptions
+from gpumond.history.reader import read_log
 from gpumond.model.errors import UserError
-from gpumond.sources.logs.options import LogOptions
-from gpumond.sources.logs.reader import read_log
 from tests.support.daemon import GPUMOND, children, wait_for
 from tests.support.slurm import PATH, Cluster
 from tests.support.standin import DRIVER, StandIn

@@ -5,8 +5,8 @@ import pytest
 from gpumond.model.snapshot import Origin
 from gpumond.report import html
 from gpumond.report.document import document
-from gpumond.report.kernels import read_kernels
 from gpumond.report.nodes import Source
+from gpumond.traces.kernels import read_kernels
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.runs import START, frames, play, source, summary_of
 from tests.support.traces import event, write_trace

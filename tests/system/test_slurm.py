@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpumond.cli.connect import ask_daemon
+from gpumond.daemon.client import ask_daemon
 from gpumond.wording.text import energy
 from tests.support.daemon import GPUMOND, wait_for
 from tests.support.slurm import NOBODY, ROOT, Cluster

@@ -25,7 +25,7 @@ _PAGE_HEADERS = {
 }
 
 
-class Site(Protocol):
+class Backend(Protocol):
     """The daemon, as the server sees it. No method may block."""
 
     def metrics(self, openmetrics: bool) -> bytes:
@@ -39,8 +39,8 @@ class Site(Protocol):
 
 
 class Routes:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, backend: Backend) -> None:
+        self._site = backend
         self._status, self._status_time = b"", -math.inf
         self._gzipped: dict[str, tuple[bytes, bytes]] = {}  # plain and packed, by content type
 

@@ -3,8 +3,8 @@
 import random
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process, Values
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import MIB, MIG_READINGS, ClockReason, Tier
-from gpumond.model.sweep import Part
 from gpumond.sources.demo.scenarios import Role
 
 GIB = 1024 * MIB
@@ -26,7 +26,7 @@ class DemoCard:
         self._bias = self._random.uniform(0.97, 1.03)
         self._time, self._joules, self._link_bytes, self._link_errors = now, 0.0, 0.0, 0.0
 
-    def read(self, tier: Tier, role: Role, now: float) -> Part:
+    def read(self, tier: Tier, role: Role, now: float) -> TierResult:
         seconds, self._time = now - self._time, now
         self._joules += self._watts(role) * seconds
         self._link_bytes += LINK_BYTES_PER_SECOND * role.works * seconds
@@ -42,13 +42,13 @@ class DemoCard:
         else:
             values, links = self._health(role), self._links(role)
         if not self.instances:
-            return Part(self.card.key, tier, values, processes=processes, links=links)
+            return TierResult(self.card.key, tier, values, processes=processes, links=links)
         own = {
             name: value / len(self.instances) if name.endswith("_bytes") else value
             for name, value in values.items()
             if name in MIG_READINGS
         }
-        return Part(
+        return TierResult(
             self.card.key,
             tier,
             {name: value for name, value in values.items() if not name.endswith("_ratio")},

@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process, Xid
 from gpumond.model.job import Allocation, Hold, Job, Owner
-from gpumond.model.sweep import Due, Sweep
+from gpumond.model.poll import Due, PollResult
 from gpumond.sources.demo.card import GIB, DemoCard
 from gpumond.sources.demo.scenarios import WORKS, DemoJob, Role, Scenario
 
@@ -36,7 +36,7 @@ class DemoNode:
             complete=True,
         )
 
-    def read(self, due: Due) -> Sweep:
+    def read(self, due: Due) -> PollResult:
         now = self._clock()
         if not self._cards:
             self._cards = [self._card(i, now) for i in range(max(7, *self._held) + 1)]
@@ -51,9 +51,9 @@ class DemoNode:
             if role.trouble == "xid" and not self._xids_sent:
                 xids.append((key, Xid(DOUBLE_BIT_ERROR, now)))
         self._xids_sent = now >= self._onset
-        return Sweep(tuple(gpus), parts, xids, up=True, version="demo")
+        return PollResult(tuple(gpus), parts, xids, up=True, version="demo")
 
-    def release(self, patience: float = 0) -> bool:
+    def release(self, timeout: float = 0) -> bool:
         return True
 
     def update(self, gpus: Sequence[Gpu], now: float) -> Allocation:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import MIG_READINGS, READINGS, Tier, possible
-from gpumond.model.sweep import Part
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
 from gpumond.sources.nvml.plan import GpmSampler, Plan
@@ -56,7 +56,7 @@ class Device:
     def identity(self) -> tuple[MigInstance, ...]:
         return tuple(instance.identity for instance in self._instances)
 
-    def read(self, tier: Tier) -> Part:
+    def read(self, tier: Tier) -> TierResult:
         start = time.perf_counter()
         if tier == Tier.HEALTH:
             self._find_instances()
@@ -64,7 +64,7 @@ class Device:
         if tier == Tier.CHEAP and failed and not answered:
             raise GpuError("failing")
         values = possible(answered)
-        return Part(
+        return TierResult(
             self.card.key,
             tier,
             values,

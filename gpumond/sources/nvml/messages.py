@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card, Fault, MigInstance
+from gpumond.model.poll import TierResult
 from gpumond.model.readings import Tier
-from gpumond.model.sweep import Part
 
 LENGTH_BYTES = 4
 
@@ -57,7 +57,7 @@ class Done(NamedTuple):
 
 
 Request = Open | Read
-Reply = Started | Opened | Touching | Part | Failed | XidSeen | DriverDown | Done
+Reply = Started | Opened | Touching | TierResult | Failed | XidSeen | DriverDown | Done
 
 
 def pack(message: Request | list[Reply]) -> bytes:

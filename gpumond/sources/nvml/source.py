@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Literal
 
 from gpumond.model.gpu import Fault, Gpu, Xid
+from gpumond.model.poll import Due, PollResult, TierResult
 from gpumond.model.readings import Tier
-from gpumond.model.sweep import Due, Part, Sweep
 from gpumond.sources.nvml import messages
 from gpumond.sources.nvml.probe import Probe
 from gpumond.sources.nvml.roster import Roster
@@ -34,11 +34,11 @@ class NvmlSource:
         self._failures = 0  # workers in a row that ended before they finished a read
         self._start_at = 0.0
         self._ended_at = 0.0
-        self._state = Sweep()
-        self._parts: list[Part] = []
+        self._state = PollResult()
+        self._parts: list[TierResult] = []
         self._xids: list[tuple[str, Xid]] = []
 
-    def read(self, due: Due) -> Sweep:
+    def read(self, due: Due) -> PollResult:
         self._parts, self._xids = [], []
         self._unkillable = [process for process in self._unkillable if process.poll() is None]
         try:
@@ -53,13 +53,13 @@ class NvmlSource:
             self._state = self._state._replace(gpus=self._roster.gpus())
         return self._state._replace(parts=self._parts, xids=self._xids)
 
-    def release(self, patience: float = 0) -> bool:
+    def release(self, timeout: float = 0) -> bool:
         self._end_worker()
         self._end_probe()
         self._roster.outages.clear()  # a reset may cure them
         self._state = self._state._replace(gpus=self._roster.gpus(), up=False, problem=None)
         self._failures, self._start_at = 0, 0
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         for process in self._unkillable:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(max(0, deadline - time.monotonic()))
@@ -100,7 +100,7 @@ class NvmlSource:
 
     def _take(self, reply: messages.Reply, request: messages.Request) -> None:
         match reply:
-            case Part():
+            case TierResult():
                 self._parts.append(reply)
                 self._prove()
             case messages.XidSeen(key, code):

@@ -62,9 +62,9 @@ class Worker:
         with contextlib.suppress(BrokenPipeError):  # `listen` will find it dead
             os.write(self._requests, messages.pack(request))
 
-    def listen(self, patience: float) -> list[Reply]:
-        """The replies that come until the request is done or patience runs out."""
-        deadline = time.monotonic() + patience
+    def listen(self, timeout: float) -> list[Reply]:
+        """The replies that come until the request is done or timeout runs out."""
+        deadline = time.monotonic() + timeout
         replies: list[Reply] = []
         while self.busy and not self.crashed:
             ready = self._readable.poll(max(0, deadline - time.monotonic()) * 1000)

@@ -1,1 +1,0 @@
-"""What `doctor` examines."""

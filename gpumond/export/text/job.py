@@ -1,0 +1,53 @@
+"""A few lines on one job, as the epilog appends them to its output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpumond.model.errors import UserError
+from gpumond.wording.split import shares
+from gpumond.wording.terminal import describe_finding, not_judged, paragraph
+from gpumond.wording.text import energy, gpu_names, printable, size, span
+
+SHORTEST_TO_JUDGE = 60.0
+MOSTLY = 0.5
+PROFILE = "`gpumond profile -- COMMAND`"
+
+
+def job_summary(status: Mapping[str, Any], job_id: str) -> str:
+    job = next((job for job in status["jobs"] if job["job_id"] == job_id), None)
+    if not job:
+        raise UserError(f"job {job_id} holds no GPU on this node, and held none just now")
+    watched = (job["end"] or status["time"]) - job["start"]
+    simulated = " (simulated)" if status["source"] == "demo" else ""
+    title = f"gpumond: job {job_id} on {status['node']}{simulated}"
+    lines = [printable(f"{title}, {gpu_names(job['gpus'])}, watched for {span(watched)}")]
+    lines += [paragraph(text) for text in (_time(job), _resources(job)) if text]
+    lines += [describe_finding(finding | {"job_id": None}) for finding in job["findings"]]
+    if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):
+        lines.append(paragraph(f"Next: {advice}"))
+    return "\n".join([*lines, *not_judged(job["unchecked"])])
+
+
+def _advice(job: dict[str, Any]) -> str | None:
+    """Unknown time is no evidence of waste."""
+    split = shares(job)
+    if split.get("idle", 0) > MOSTLY:
+        return f"The GPUs were mostly idle. Ask for fewer, or find out why with {PROFILE}."
+    if split.get("idle", 0) + split.get("waiting", 0) > MOSTLY:
+        return f"The GPUs worked for under half of the time. Find out why with {PROFILE}."
+    return None
+
+
+def _time(job: dict[str, Any]) -> str:
+    if job["idle_seconds"] is None:
+        return "GPU time: not measured"
+    return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
+
+
+def _resources(job: Mapping[str, Any]) -> str:
+    joules, peak = job["energy_joules"], job["peak_memory_bytes"]
+    parts = (
+        joules is not None and f"Energy: {energy(joules)}.",
+        peak is not None and f"Peak memory on one GPU: {size(peak)}.",
+    )
+    return " ".join(part for part in parts if part)

@@ -1,0 +1,126 @@
+"""A node's status for a terminal, from its JSON."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gpumond.wording.split import STATES, shares
+from gpumond.wording.terminal import conclusions, describe_finding, table
+from gpumond.wording.text import printable, size, span
+
+SIMULATED = "SIMULATED DATA (--demo)"
+SHORTEST_SPLIT = 1.0  # seconds; one look has none
+
+Json = dict[str, Any]
+
+
+def overview(status: Json) -> str:
+    gpus, version = status["gpus"], status["nvml"]["driver_version"]
+    about = SIMULATED if status["source"] == "demo" else version and f"driver {version}"
+    processes = [
+        (gpu["index"], p["pid"], p["user"], p["job_id"], _or(size, p["memory_bytes"]), p["name"])
+        for gpu in gpus
+        for p in gpu["processes"] or ()
+    ]
+    findings = [
+        describe_finding(finding, f"for {span(status['time'] - finding['start'])}")
+        for finding in status["findings"]
+    ]
+    header = "GPU", "Model", "State", "Util", "Mem act", "Power", "Memory", "Temp", "Job"
+    users = {job["job_id"]: job["user"] for job in status["jobs"]}
+    sections = [
+        printable(", ".join(filter(None, [status["node"], about]))),
+        table(header, [row for gpu in gpus for row in _rows(gpu, users)]) if gpus else "No GPUs.",
+        _splits(gpus),
+        processes and table(("GPU", "PID", "User", "Job", "Memory", "Process"), processes),
+        *(conclusions(findings, status["unchecked"]) if gpus or status["unchecked"] else ()),
+    ]
+    return "\n\n".join(section for section in sections if isinstance(section, str))
+
+
+def facts(status: Json) -> str:
+    """Lines such as `gpu 0 power_watts 312.5`."""
+    lines = [f"node {status['node']}", f"source {status['source']}", *_flat("nvml", status["nvml"])]
+    for gpu in status["gpus"]:
+        own = {k: v for k, v in gpu.items() if k not in ("index", "readings", "links", "unchecked")}
+        lines += _flat(f"gpu {gpu['index']}", own | gpu["readings"])
+    for job in status["jobs"]:
+        lines += _flat(
+            f"job {job['job_id']}", {**job, "job_id": None, "findings": None, "unchecked": None}
+        )
+    for finding in status["findings"]:
+        lines += _flat(f"finding {finding['kind']}", {**finding, "kind": None})
+    lines += [f"unchecked {text}" for text in status["unchecked"]]
+    return "\n".join(map(printable, lines))
+
+
+def _splits(gpus: list[Json]) -> str | None:
+    """The time split, where there is enough of it to mean something."""
+    seconds = {gpu["index"]: sum(filter(None, gpu["recent"].values())) for gpu in gpus}
+    rows = []
+    for gpu in gpus:
+        if seconds[gpu["index"]] >= SHORTEST_SPLIT:
+            parts = {"unknown": 0.0} | shares(gpu["recent"])
+            cells = (_or("{:.0%}".format, parts.get(state)) for state in STATES)
+            rows.append((gpu["index"], span(seconds[gpu["index"]]), *cells))
+    return table(("GPU", "Last", *map(str.title, STATES)), rows) if rows else None
+
+
+def _flat(prefix: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _flat(f"{prefix} {name}", inner)
+    elif isinstance(value, list | tuple):
+        if value and isinstance(value[0], Mapping):
+            for position, inner in enumerate(value):
+                yield from _flat(f"{prefix} {position}", inner)
+        elif value:
+            yield f"{prefix} {','.join(map(str, value))}"
+    elif isinstance(value, bool):
+        yield f"{prefix} {str(value).lower()}"
+    elif value not in (None, ""):
+        yield f"{prefix} {value:.15g}" if isinstance(value, float) else f"{prefix} {value}"
+
+
+def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
+    def jobs(ids: list[str]) -> str:
+        return ", ".join(f"{id} ({users[id]})" if users.get(id) else id for id in ids)
+
+    readings, state = gpu["readings"], gpu["fault"] or gpu["state"]
+    yield (
+        gpu["index"],
+        gpu["model"],
+        state,
+        _or("{:.0%}".format, readings.get("utilization_ratio")),
+        _or("{:.0%}".format, readings.get("memory_activity_ratio")),
+        _out_of(readings.get("power_watts"), readings.get("power_limit_watts"), "{:.0f}", 1, "W"),
+        _memory(readings),
+        _or("{:.0f} C".format, readings.get("temperature_celsius")),
+        jobs(gpu["job_ids"]) or ("free" if gpu["free"] else None),
+    )
+    for instance in gpu["mig"]:
+        yield (
+            f"{gpu['index']}.{instance['gpu_instance']}",
+            f"MIG {instance['profile'] or ''}",
+            "",
+            _or("{:.0%}".format, instance["readings"].get("graphics_activity_ratio")),
+            "",
+            "",
+            _memory(instance["readings"]),
+            "",
+            jobs(instance["job_ids"]) or None,
+        )
+
+
+def _memory(readings: Json) -> str | None:
+    used, total = readings.get("memory_used_bytes"), readings.get("memory_total_bytes")
+    return _out_of(used, total, "{:.1f}", 2**30, "GiB")
+
+
+def _out_of(part: float | None, whole: float | None, form: str, per: int, unit: str) -> str | None:
+    if part is None:
+        return None
+    return "/".join(form.format(n / per) for n in (part, whole) if n is not None) + f" {unit}"
+
+
+def _or(show: Callable[[float], str], value: float | None) -> str | None:
+    return None if value is None else show(value)

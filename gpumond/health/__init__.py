@@ -1,0 +1,1 @@
+"""Whether the node is fit for jobs."""

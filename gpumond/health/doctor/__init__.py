@@ -1,0 +1,1 @@
+"""What `gpumond doctor` examines."""

@@ -1,0 +1,1 @@
+"""Readers of the logs that nvidia-smi and scripts write."""

@@ -1,0 +1,1 @@
+"""gpumond's own recordings."""

@@ -1,0 +1,1 @@
+"""Jobs as Slurm runs them."""

@@ -1,0 +1,140 @@
+"""Jobs as their cgroups show them: v1 and v2, by number or by SLUID."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpumond.host.procfs import Procfs, entries, pids_in, read
+from gpumond.jobs.slurm.steps import Steps
+
+REVIEW_SECONDS = 7.0  # between looks inside a job's cgroup
+SEARCH_SECONDS = 60.0
+V1_CONTROLLERS = ("freezer", "devices", "cpuset", "memory", "cpuacct")
+
+_JOB = r"job_([0-9]+)|(s[0-9A-HJKMNP-TV-Z]{13})"
+_JOB_FOLDER = re.compile(_JOB)
+_JOB_PATH = re.compile(
+    rf"/(?:[^/]*slurmstepd\.scope|slurm(?:_[^/]+)?/uid_[0-9]+)/(?:{_JOB})(?:/|$)"
+)
+_DELEGATED = re.compile(r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)")  # users make folders there
+
+
+class _Folder(NamedTuple):
+    inode: int
+    job_id: str | None  # None while a SLUID's number is not known
+    trace: Steps | None  # None if no process is left in it
+    due: float
+
+
+def job_in(cgroups: str) -> str | None:
+    """The job id or SLUID in the text of /proc/PID/cgroup."""
+    for line in cgroups.split("\n"):
+        if (job := _JOB_PATH.search(line)) and not _DELEGATED.search(line[: job.start()]):
+            return job[1] or job[2]
+    return None
+
+
+class Cgroups:
+    def __init__(self, root: str, procfs: Procfs) -> None:
+        self._root, self._procfs = root, procfs
+        self._search_due = 0.0
+        self._folders: dict[str, _Folder] = {}
+        self.parents: list[str] = []  # slurmstepd's scope, or Slurm's folder of a v1 controller
+
+    def scan(self, node: str, now: float) -> dict[str, Steps]:
+        if now >= self._search_due:
+            self.parents, self._search_due = self._search(node), now + SEARCH_SECONDS
+        folders = {}
+        for path, inode, uid in self._job_folders():
+            known = self._folders.get(path)
+            if not known or known.inode != inode or now >= known.due:
+                named = known.job_id if known and known.inode == inode else None
+                job_id, trace = named or self._job_id(path), _trace(path, inode, uid)
+                known = _Folder(inode, job_id, trace, now + REVIEW_SECONDS * bool(job_id))
+            folders[path] = known
+        self._folders = folders
+        return {f.job_id: f.trace for f in folders.values() if f.job_id and f.trace}
+
+    def search_again(self) -> None:
+        self._search_due = 0.0
+
+    @property
+    def has_unnamed(self) -> bool:
+        return any(folder.trace and not folder.job_id for folder in self._folders.values())
+
+    def job_of(self, pid: int) -> str | None:
+        name = job_in(self._procfs.cgroups(pid))
+        if not name or name.isdecimal():
+            return name
+        return next((f.job_id for path, f in self._folders.items() if path.endswith(name)), None)
+
+    def is_suspended(self, job_id: str) -> bool | None:
+        path = next((path for path, f in self._folders.items() if f.job_id == job_id), None)
+        if not path:
+            return None
+        groups = [group for group in _tree(path) if not group.endswith("/slurm")]
+        for group in groups:
+            state = read(f"{group}/cgroup.freeze") or read(f"{group}/freezer.state") or ""
+            if state.strip() in ("1", "FROZEN", "FREEZING"):
+                return True
+        return self._procfs.all_stopped(p for g in groups for p in pids_in(f"{g}/cgroup.procs"))
+
+    def _search(self, node: str) -> list[str]:
+        slices = [e.path for e in entries(self._root) or () if e.name.endswith(".slice")]
+        places = [self._root, *(path for path in slices if not _DELEGATED.search(path))]
+        scopes = _ours(places, r"(?:(.+)_)?slurmstepd\.scope", node)
+        controllers = [f"{self._root}/{name}" for name in V1_CONTROLLERS]
+        return scopes or _ours(controllers, r"slurm(?:_(.+))?", node)[:1]
+
+    def _job_folders(self) -> Iterator[tuple[str, int, int | None]]:
+        for parent in self.parents:
+            for entry in entries(parent) or ():
+                if _JOB_FOLDER.fullmatch(entry.name):
+                    yield entry.path, entry.inode(), None
+                elif entry.name.startswith("uid_") and entry.name[4:].isdecimal():
+                    for job in entries(entry.path) or ():
+                        if _JOB_FOLDER.fullmatch(job.name):
+                            yield job.path, job.inode(), int(entry.name[4:])
+
+    def _job_id(self, path: str) -> str | None:
+        name = path.rpartition("/")[2]
+        if name.startswith("job_"):
+            return name.removeprefix("job_")
+        # A SLUID does not hold the number, but the title of the job's slurmstepd does.
+        pids = (p for step in _subfolders(path) for p in pids_in(f"{step}/slurm/cgroup.procs"))
+        jobs = (self._procfs.job_served(self._procfs.task(pid)) for pid in pids)
+        return next(filter(None, jobs), None)
+
+
+def _ours(places: list[str], pattern: str, node: str) -> list[str]:
+    """Builds for several slurmds on a host put the node's name in the folder's."""
+    found = [
+        (entry.path, match[1])
+        for place in places
+        for entry in entries(place) or ()
+        if (match := re.fullmatch(pattern, entry.name))
+    ]
+    only_one = len({name for _, name in found}) == 1
+    return [path for path, name in found if only_one or name in (None, node)]
+
+
+def _subfolders(path: str) -> list[str]:
+    return [entry.path for entry in entries(path) or () if entry.is_dir(follow_symlinks=False)]
+
+
+def _tree(path: str, depth: int = 3) -> Iterator[str]:
+    """Down to job/step/user/task."""
+    yield path
+    for child in _subfolders(path) if depth else ():
+        yield from _tree(child, depth - 1)
+
+
+def _trace(path: str, inode: int, uid: int | None) -> Steps | None:
+    """None for a cgroup that Slurm failed to remove."""
+    if events := read(f"{path}/cgroup.events"):
+        if "populated 0" in events:
+            return None
+    elif all(read(f"{group}/cgroup.procs", 1) == "" for group in _tree(path)):
+        return None
+    steps = {(e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")}
+    return Steps(frozenset({("", inode), *steps}), uid)

@@ -1,0 +1,110 @@
+"""Puts questions to slurmctld through Slurm's own commands. Every call here can take seconds."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+
+from gpumond.jobs.slurm.config import SlurmConfig, find_program
+from gpumond.jobs.slurm.scontrol import Person, Record, plain, records, time_format
+
+TIMEOUT_SECONDS = 10.0
+MAX_OUTPUT_BYTES = 2**22
+
+
+class NoAnswer(Exception):
+    """The command failed, for the reason given."""
+
+
+class UnknownJob(NoAnswer):
+    """Slurm does not know the job or, under PrivateData, will not tell us of it."""
+
+
+class Controller:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
+        self._secret = os.urandom(8).hex()
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def job(self, site: SlurmConfig, job_id: str) -> Record | None:
+        """None if the job has no allocation on this node. One command as a rule, three at most."""
+        text = self.run(site, "scontrol", "show", "job", "-d", job_id)
+        found = records(text, job_id, site.node, self._secret)
+        cut_short = len(text) > MAX_OUTPUT_BYTES / 2 and not found
+        if not cut_short and len(found) < 2 and all(record.person for record in found):
+            return found[0] if found else None
+
+        name, person = self._row(site, job_id)
+        if len(found) != 1:  # ask for one part of the array, as 4_2
+            text = self.run(site, "scontrol", "show", "job", "-d", name)
+            found = records(text, job_id, site.node, self._secret)
+        return found[0]._replace(person=person) if len(found) == 1 else None
+
+    def jobs_here(self, site: SlurmConfig) -> frozenset[str]:
+        text = self.run(site, "squeue", "-ah", "-t", "R,S", "-w", site.node, "-o", "%A")
+        return frozenset(filter(str.isdecimal, text.split("\n")))
+
+    def run(self, site: SlurmConfig, name: str, *arguments: str) -> str:
+        # Without a configuration, Slurm's commands would go looking for one in the DNS.
+        if not site.conf or not (program := find_program(name)):
+            raise NoAnswer(f"{name if site.conf else 'slurm.conf'} was not found")
+        steering = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_BITSTR_LEN")
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(steering)}
+        environment |= {"SLURM_CONF": str(site.conf), "SLURM_BITSTR_LEN": "0"}
+        environment["SLURM_TIME_FORMAT"] = time_format(self._secret)
+        try:
+            child = self._child = subprocess.Popen(
+                [program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise NoAnswer(f"cannot run {program}: {error.strerror}") from None
+        with child:
+            try:
+                data, code = self._output(child)
+            except subprocess.TimeoutExpired:
+                raise NoAnswer(f"{name} gave no answer in {self._timeout:.0f} s") from None
+            finally:
+                self.interrupt()
+        text = data.decode(errors="replace")
+        if code and "Invalid job id" in text:
+            raise UnknownJob("Invalid job id")
+        if code:
+            raise NoAnswer(text.strip().rpartition("\n")[2][:200] or f"{name} failed")
+        return text
+
+    def interrupt(self) -> None:
+        """Ends the command under way, with whatever a wrapper of it has started."""
+        if (child := self._child) and child.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+    def _output(self, child: "subprocess.Popen[bytes]") -> tuple[bytearray, int]:
+        assert child.stdout
+        deadline, data = time.monotonic() + self._timeout, bytearray()
+        poll = select.poll()
+        poll.register(child.stdout)
+        while len(data) < MAX_OUTPUT_BYTES:
+            left = max(0.0, deadline - time.monotonic())
+            if not left or not poll.poll(left * 1000):
+                raise subprocess.TimeoutExpired(child.args, self._timeout)
+            if not (chunk := os.read(child.stdout.fileno(), 2**16)):
+                return data, child.wait(left)
+            data += chunk
+        return data, 0
+
+    def _row(self, site: SlurmConfig, job_id: str) -> tuple[str, Person | None]:
+        """The job's name in the form 4_2 or 4+1, and whose it is, with no free text before it."""
+        layout = f"{self._secret} %A %i %U %u %a"
+        text = self.run(site, "squeue", "-h", "-j", job_id, "-o", layout)
+        for row in text.split(self._secret)[1:]:
+            number, name, uid, user, account, *_ = *row.split(), *[""] * 5
+            if number == job_id and uid.isdecimal():
+                return name, Person(user, int(uid), plain(account))
+        return job_id, None

@@ -1,0 +1,90 @@
+"""Reads `scontrol show job -d`, which prints a job's name, comment and paths raw.
+
+Such text can imitate any line, or a whole record. But scontrol writes times in the format that
+its caller sets, so a secret in that format marks lines that no user wrote. Between a record's
+last time and its allocation there is no free text.
+"""
+
+import re
+from typing import NamedTuple
+
+from gpumond.jobs.slurm.gres import Grant
+from gpumond.jobs.slurm.hostlist import expand, numbers
+
+_USER = re.compile(r"^   UserId=(\S*)\(([0-9]{1,10})\) ", re.MULTILINE)
+_ACCOUNT = re.compile(r"^   Priority=\S+ Nice=\S+ Account=(\S*)", re.MULTILINE)
+_PARTITION = re.compile(r"^   Partition=(\S*)", re.MULTILINE)
+_BLOCK = re.compile(r"^   JOB_GRES=(.*)\n((?:     Nodes=.*\n)*)", re.MULTILINE)
+_NODES = re.compile(r"^     Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(.*)", re.MULTILINE)
+_GRES = re.compile(r"(?:^|,)(?:gres[:/])?(gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\(([^()]*)\))?")
+_SHARE = re.compile(r"([0-9]+)/[0-9]+")
+
+
+class Person(NamedTuple):
+    user: str
+    uid: int
+    account: str
+
+
+class Record(NamedTuple):
+    person: Person | None  # None if the job's own text imitates it
+    partition: str
+    grants: tuple[Grant, ...] | None  # None if Slurm does not say which GPUs they are
+
+
+def time_format(secret: str) -> str:
+    """For SLURM_TIME_FORMAT, which takes 31 characters at most."""
+    return f"{secret}%s"
+
+
+def records(text: str, job_id: str, node: str, secret: str) -> list[Record]:
+    """The records that claim this id and have an allocation here. The true one is among them.
+
+    There are several only if the id is that of an array or a heterogeneous job, whose parts are
+    all printed, and one of them imitates the start of a record.
+    """
+    mark = secret if secret in text else ""  # a site's wrapper may drop the variable
+    head, *bodies = re.split(rf"^   SubmitTime={mark}", text, flags=re.MULTILINE)
+    found = []
+    for position, body in enumerate(bodies):
+        trusted, _, tail = body[body.rfind(mark) if mark else 0 :].partition("\n   MinCPUsNode=")
+        start = re.compile(rf"^JobId={re.escape(job_id)} ", re.MULTILINE)
+        claimed = start.search(head) if position else start.match(head, max(0, head.find("JobId=")))
+        if claimed and (record := _record(head[claimed.start() :], trusted + "\n", node)):
+            found.append(record)
+        head = tail
+    return found
+
+
+def _record(head: str, trusted: str, node: str) -> Record | None:
+    blocks = _BLOCK.findall(trusted)
+    if len(blocks) != 1:
+        return None
+    total, rows = blocks[0]
+    here = [gres for nodes, gres in _NODES.findall(rows) if node in expand(nodes)]
+    if not here or (_GRES.search(total) and "   JobState=COMPLETING " in head and not here[0]):
+        return None
+    users, accounts = set(_USER.findall(head)), set(_ACCOUNT.findall(head))
+    person = None
+    if len(users) == 1 and len(accounts) == 1:
+        user, uid = users.pop()
+        person = Person(user, int(uid), plain(accounts.pop()))
+    partition = _PARTITION.search(trusted)
+    return Record(person, plain(partition[1]) if partition else "", _grants(here[0]))
+
+
+def plain(value: str) -> str:
+    return "" if value == "(null)" else value[:128]
+
+
+def _grants(gres: str) -> tuple[Grant, ...] | None:
+    grants = []
+    for name, detail in _GRES.findall(gres.strip()):
+        if detail.startswith("IDX:") and (positions := numbers(detail.removeprefix("IDX:"))):
+            grants.append(Grant(tuple(positions)))
+        elif shares := _SHARE.findall(detail):  # from 23.11: held/total for each shared GPU
+            held = (position for position, share in enumerate(shares) if share.strip("0"))
+            grants.append(Grant(tuple(held), name))
+        else:
+            return None
+    return tuple(grants)

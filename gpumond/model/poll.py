@@ -1,0 +1,44 @@
+"""What a live source is asked for, and what it gives."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from gpumond.model.gpu import Gpu, Link, MigInstance, Process, Values, Xid
+from gpumond.model.readings import Tier
+
+# By Card.key. A GPU that may be read has an entry, even when nothing is due.
+Due = Mapping[str, Sequence[Tier]]
+
+
+class TierResult(NamedTuple):
+    """One tier of one GPU."""
+
+    key: str
+    tier: Tier
+    values: Values = {}
+    rejected: tuple[str, ...] = ()  # cannot be true
+    failed: tuple[str, ...] = ()  # supported, but gave an error
+    processes: tuple[Process, ...] | None = None
+    links: tuple[Link, ...] = ()
+    instances: tuple[MigInstance, ...] = ()
+    seconds: float = 0  # spent reading it
+
+
+class PollResult(NamedTuple):
+    gpus: tuple[Gpu, ...] = ()  # every GPU's identity and fault, with no readings
+    parts: Sequence[TierResult] = ()
+    xids: Sequence[tuple[str, Xid]] = ()
+    up: bool = False
+    problem: str | None = None
+    version: str | None = None
+    restarts: int = 0
+
+
+class Source(Protocol):
+    name: Literal["nvml", "demo"]
+
+    def read(self, due: Due) -> PollResult:
+        """Returns within about a second. What is late comes with a later sweep."""
+
+    def release(self, timeout: float = 0) -> bool:
+        """Lets go of the driver until the next read, and says whether that is done."""

@@ -1,0 +1,121 @@
+"""Records a program's GPUs until it ends, and sums them up."""
+
+import argparse
+import dataclasses
+import math
+import os
+import select
+import shlex
+import time
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from gpumond import phases
+from gpumond.daemon import layers
+from gpumond.daemon.config import Config
+from gpumond.daemon.pipeline import Pipeline
+from gpumond.detect.detector import Detector
+from gpumond.history.recording.writer import Recorder
+from gpumond.host.procfs import Procfs
+from gpumond.model.errors import UserError
+from gpumond.model.readings import TIER_SECONDS, Tier
+from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
+from gpumond.profile.file import RecordingFile
+from gpumond.profile.launch import say, warn
+from gpumond.profile.scope import Scope
+from gpumond.report.merge import summarize_node
+from gpumond.report.summary import Summary
+from gpumond.report.text import brief
+from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
+from gpumond.wording.text import printable
+
+INTERVAL = 0.2
+# The energy counter holds up the program's cudaMalloc, so power is integrated instead.
+TIERS = TIER_SECONDS | {Tier.ACTIVITY: 2.0, Tier.ENERGY: math.inf}
+FLUSH_SECONDS = 1.0
+_START_SECONDS = 4.0
+_MAX_COMMAND = 2000
+
+
+class Run(NamedTuple):
+    command: list[str]
+    launcher: int  # the pid of the program's parent
+    until: int  # a pipe that closes when the program has ended
+    phase_file: int | None
+
+
+def record(run: Run, args: argparse.Namespace) -> None:
+    config = _config(args)
+    pipeline = Pipeline(config, TIERS)
+    try:
+        first = pipeline.first_snapshot(_START_SECONDS)
+        origin = Origin(first.node, shlex.join(run.command)[:_MAX_COMMAND], first.source == "demo")
+        file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, run.launcher)
+        recorder = Recorder(file.write, origin)
+        scope = Scope(run.launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
+        driver = first.driver
+
+        def frames() -> Iterator[Frame]:
+            nonlocal driver
+            flushed = -math.inf
+            for snapshot in chain([first], _snapshots(pipeline, run.until)):
+                driver, frame = (
+                    snapshot.driver,
+                    scope.cut(snapshot.frame)._replace(phase=_phase(run)),
+                )
+                recorder.add(frame)
+                if frame.time - flushed >= FLUSH_SECONDS:
+                    recorder.flush()
+                    flushed = frame.time
+                yield frame
+            recorder.close()
+
+        # The pipeline's own verdicts are of the whole node. These are what a replay gives.
+        summary = summarize_node(origin, frames(), Detector(config.detect))
+        lines = [f"gpumond on {printable(first.node)}: {_outcome(summary, driver)}"]
+        if file.path:
+            lines.append(printable(f"For more: gpumond report {shlex.quote(str(file.path))}"))
+        say("\n".join(lines))
+    finally:
+        pipeline.close()
+
+
+def _outcome(summary: Summary, driver: Driver) -> str:
+    if driver.up:
+        return brief(summary)
+    problem = driver.problem or HUNG_DRIVER
+    unread = printable(f"The GPUs could not be read: {problem}")
+    # Without a driver the program had no GPU either. With a sick one, we cannot know.
+    unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.tracks
+    return unread if unknown else f"{brief(summary)}\n{unread}"
+
+
+def _config(args: argparse.Namespace) -> Config:
+    try:
+        config = layers.load(Config, args)
+    except UserError as error:
+        warn(f"{error}; the defaults are used")
+        config = Config()
+    return dataclasses.replace(
+        config,
+        interval=INTERVAL,
+        idle_interval=INTERVAL,
+        node_name=config.node_name or os.environ.get("SLURMD_NODENAME", ""),
+        slurm=dataclasses.replace(config.slurm, jitter=0),
+    )
+
+
+def _snapshots(pipeline: Pipeline, until: int) -> Iterator[Snapshot]:
+    ended = select.poll()
+    ended.register(until)
+    due = time.monotonic() + INTERVAL
+    while not ended.poll(max(0, due - time.monotonic()) * 1000):
+        yield pipeline.tick()
+        due = max(due + INTERVAL, time.monotonic())
+
+
+def _phase(run: Run) -> str | None:
+    if run.phase_file is None:
+        return None
+    return phases.current(os.pread(run.phase_file, len(phases.BLANK), 0))

@@ -1,1 +1,0 @@
-"""Frames from files: nvidia-smi logs as people save them, and our own recordings."""

@@ -1,0 +1,1 @@
+"""Other profilers' files, as tables of kernels."""

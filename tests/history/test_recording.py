@@ -1,0 +1,135 @@
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumond.history.recording.writer import Recorder
+from gpumond.model.errors import UserError
+from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process, Xid
+from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.snapshot import Frame, Origin
+from tests.support import logs
+
+ORIGIN = Origin("n1", 'python "tr\udcffain.py"\n', simulated=True)
+CARD = Card(3, "GPU-a", "NVIDIA H200", 1, "00000000:1A:00.0")
+FULL = Gpu(
+    CARD,
+    {"power_watts": 0.1 + 0.2, "utilization_ratio": 1, "nvlink_receive_bytes_per_second": 3e11},
+    10.25,
+    ("sm_clock_hertz",),
+    (Process(7, "mps", 2**33, 1),),
+    (Link(0, "down", 2.5e10, errors={"crc": 2}),),
+    (MigInstance(1, "MIG-b", "1g.10gb", {"memory_used_bytes": 5}),),
+    (Xid(79, 10.0),),
+    "lost",
+    9.0,
+)
+ALLOCATION = Allocation(
+    (Job("42", (Hold("GPU-a", "MIG-b"),), "ü", uid=1000, source="scontrol", run="1"),),
+    {7: Owner("python", "ü", "42")},
+    "slurm",
+    True,
+    "42",
+    frozenset({"GPU-a"}),
+)
+FRAMES = [
+    Frame(10.25, (FULL,), ALLOCATION, "train"),
+    Frame(10.5, (FULL._replace(values={"power_watts": 9}, xids=(), processes=()),), ALLOCATION),
+    Frame(10.75, (Gpu(Card(0)), Gpu(CARD))),
+    Frame(11, ()),
+]
+# What version 1 looks like. If this no longer reads, the format needs a new version.
+VERSION_1 = """\
+{"format":"gpumond-recording","version":1,"gpumond":"0.1.0","node":"n1"}
+{"time":1.5,"gpus":[{"card":{"index":0,"uuid":"GPU-a"},"values":{"power_watts":90,\
+"utilization_ratio":0.5},"read_at":1.5,"processes":[{"pid":7}]}],"allocation":{"jobs":[{"id":"42",\
+"holds":[{"gpu":"GPU-a"}]}]},"phase":"train"}
+{"time":2,"gpus":[{"values":{"power_watts":95,"utilization_ratio":null},"read_at":2}]}
+"""
+
+
+def recorded(frames, close=True):
+    written = bytearray()
+    recorder = Recorder(written.extend, ORIGIN)
+    for frame in frames:
+        recorder.add(frame)
+    recorder.close() if close else recorder.flush()
+    return bytes(written)
+
+
+def test_frames_come_back_exactly(read):
+    assert read(recorded(FRAMES)) == (ORIGIN, FRAMES, [])
+
+
+def test_version_1_still_reads(read):
+    gpu = Gpu(Card(0, "GPU-a"), {"power_watts": 95}, 2, processes=(Process(7),))
+    allocation = Allocation((Job("42", (Hold("GPU-a"),)),))
+    assert read(VERSION_1).frames[1] == Frame(2, (gpu,), allocation, "train")
+
+
+def test_what_a_later_gpumond_adds_is_skipped(read):
+    later = VERSION_1.replace('"power_watts"', '"new_ratio":1,"power_watts"')
+    for known in "read_at", "time", "node", "pid":
+        later = later.replace(f'"{known}"', f'"new":[],"{known}"')
+    assert read(later) == read(VERSION_1)
+
+
+def test_a_recording_that_was_never_closed_has_all_that_was_flushed(read):
+    log = read(recorded(FRAMES, close=False))
+    assert log.frames == FRAMES
+    assert "cut off" in log.notes[0]
+
+
+def test_a_recording_that_is_cut_anywhere_gives_its_first_frames(read):
+    whole, counts = recorded(FRAMES), set()
+    for length in range(0, len(whole), 3):
+        try:
+            frames = read(whole[:length]).frames
+        except UserError:
+            frames = []
+        assert frames == FRAMES[: len(frames)]
+        counts.add(len(frames))
+    assert counts == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ('"version":1', '"version":2', "reads recordings of version 1, not 2"),
+        ('"node":"n1"', '"node":5', "line 1 is damaged"),
+        ('"time":2', '"time":1', "line 3 is damaged"),
+        ('"time":2', '"time":NaN', "line 3 is damaged"),
+        ('"pid":7', '"pid":"7"', "line 2 is damaged"),
+        ('"read_at":2}]}\n', '"read_at":2}]}\n' + VERSION_1, "line 4: another recording begins"),
+    ],
+    ids=range(6),
+)
+def test_a_recording_that_cannot_be_read_is_named(read, old, new, problem):
+    with pytest.raises(UserError, match=problem):
+        read(VERSION_1.replace(old, new))
+
+
+def test_groups_replace_a_recordings_jobs(read):
+    (job,) = read(VERSION_1, groups=(frozenset({0}),)).frames[0].allocation.jobs
+    assert (job.id, job.holds) == ("", (Hold("GPU-a"),))
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+@given(st.data(), st.sampled_from([None, "x", -1, 1e400, 10**400, [], {}, [[]], True]))
+def test_any_json_in_any_place_is_read_or_refused(tmp_path_factory, data, other):
+    lines = [json.loads(line) for line in gzip.decompress(recorded(FRAMES)).splitlines()]
+    parent, key = data.draw(st.sampled_from(list(places(lines))))
+    parent[key] = other
+    try:
+        log = logs.read(tmp_path_factory.getbasetemp(), "\n".join(map(json.dumps, lines)))
+    except UserError:
+        return
+    assert all(0 <= v < 1e20 for f in log.frames for gpu in f.gpus for v in gpu.values.values())

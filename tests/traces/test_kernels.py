@@ -1,0 +1,98 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumond.model.errors import UserError
+from gpumond.report.document import document
+from gpumond.report.summary import Summary
+from gpumond.report.text import full
+from gpumond.traces.kernels import read_kernels
+from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
+
+
+def test_tables_have_share_calls_mean_and_extremes(tmp_path):
+    path = write_trace(
+        tmp_path,
+        event("kernel", "relu", 0, 100),
+        event("kernel", BF16, 100, 200),
+        event("kernel", BF16, 300, 700),
+        event("gpu_memset", "Memset (Device)", 1000, 5),
+        event("cuda_runtime", "cudaLaunchKernel", 0, 30),
+        event("cuda_driver", "cuLaunchKernel", 40, 10),
+        event("cpu_op", "aten::mm", 0, 9999),
+        event("gpu_user_annotation", "ProfilerStep#1", 0, 9999),
+    )
+    tables = document(Summary(), read_kernels(path))["trace"]
+    assert tables["kernels"][0] == pytest.approx(
+        {
+            "name": BF16,
+            "time_ratio": 0.9,
+            "seconds": 900e-6,
+            "calls": 2,
+            "mean_seconds": 450e-6,
+            "min_seconds": 200e-6,
+            "max_seconds": 700e-6,
+        }
+    )
+    assert {table: [row["name"] for row in rows] for table, rows in tables.items()} == {
+        "kernels": [BF16, "relu"],
+        "copies": ["Memset (Device)"],
+        "api_calls": ["cudaLaunchKernel", "cuLaunchKernel"],
+    }
+
+
+def test_only_time_that_no_kernel_covers_is_lost(tmp_path):
+    path = write_trace(
+        tmp_path,
+        event("user_annotation", LOADER, 0, 300, device=4711),
+        event("gpu_memcpy", PAGEABLE, 200, 400),
+        event("kernel", BF16, 500, 500),
+        event("kernel", "on another stream", 600, 100),
+        event("gpu_memcpy", PAGEABLE, 700, 200),
+    )
+    trace = read_kernels(path)
+    assert (trace.loader_share, trace.upload_share) == pytest.approx((0.2, 0.3))
+
+
+@pytest.mark.parametrize(
+    ("name", "major", "share"),
+    [
+        ("ampere_sgemm_128x64_nn", 8, 1),
+        ("maxwell_sgemm_128x64_nn", 6, 0),
+        ("sm80_xmma_fprop_implicit_gemm_f32f32_f32f32_f32_nchwkcrs_nchw_g1_ffma_aligna4", 9, 1),
+        ("void cutlass::Kernel2<cutlass_80_simt_sgemm_256x128_8x4_nn_align1>(Params)", 9, 1),
+        ("void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x128_tn_align4>(Params)", 9, 0),
+        ("nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNT", 9, 0),
+        (BF16, 9, 0),
+    ],
+)
+def test_names_tell_who_does_without_tensor_cores(tmp_path, name, major, share):
+    path = write_trace(tmp_path, event("kernel", name, 0, 10), major=major)
+    assert read_kernels(path).plain_math_share == share
+
+
+def test_a_trace_of_the_cpu_alone_says_so(tmp_path):
+    with pytest.raises(UserError, match=r"ProfilerActivity\.CUDA"):
+        read_kernels(write_trace(tmp_path, event("cpu_op", "aten::mm", 0, 5)))
+
+
+ODD = st.sampled_from([None, -1, 0, 1e-320, 3, "7", "x", [], {}, float("nan"), 1e17, 10**400])
+EVENTS = st.builds(
+    event,
+    st.sampled_from(["kernel", "gpu_memcpy", "cuda_runtime", "user_annotation", None]),
+    st.sampled_from(["sgemm", PAGEABLE, LOADER, "\x1b[2J\ud800", 5]),
+    ODD,
+    ODD,
+    ODD,
+)
+
+
+@given(st.lists(EVENTS | ODD, max_size=6))
+def test_odd_events_give_a_report_or_a_message(tmp_path_factory, events):
+    with suppress(UserError):
+        trace = read_kernels(write_trace(tmp_path_factory.getbasetemp(), *events))
+        text = full(document(Summary(), trace))
+        assert text.replace("\n", "").isprintable()
+        assert "nan" not in text
