@@ -1,7 +1,9 @@
 """The table of readings. It drives the poll, the metrics and the reference page."""
 
+import math
 from collections.abc import Mapping
 from enum import IntEnum, IntFlag
+from functools import lru_cache
 from typing import NamedTuple
 
 KIB, MIB = 2**10, 2**20
@@ -189,6 +191,34 @@ MEAN_POWER = "mean_power_watts"
 
 # Cards that report instantaneous power overshoot their limit for a moment, by up to half.
 _MOST_OVERSHOOT = 2
+
+
+# The highest possible value, by the end of a reading's name. The first match counts.
+_HIGHEST = {
+    "fan_speed_ratio": 2,  # a fan can run above its nominal maximum
+    "_ratio": 1,
+    "_watts": 5000,
+    "_joules_total": 1e13,
+    "_celsius": 200,
+    "memory_clock_hertz": 1e11,
+    "_hertz": 1e10,
+    "_bytes": 2**44,
+    "_bytes_per_second": 2**44,
+    "_errors_total": 1e15,
+    "_total": 2**32 - 2,  # all ones is a driver's "no value"
+    "_reasons": 2**32 - 2,
+    "_generation": 16,
+    "_lanes": 64,
+    "_pending": 1,
+    "_failed": 1,
+    "_action": 255,
+}
+
+
+@lru_cache(maxsize=256)
+def highest(name: str) -> float:
+    """The highest value that a reading can have; infinite if its unit is unknown."""
+    return next((float(high) for end, high in _HIGHEST.items() if name.endswith(end)), math.inf)
 
 
 def is_possible(name: str, value: float) -> bool:
