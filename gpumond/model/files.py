@@ -1,0 +1,47 @@
+"""Opens a user's file as text, whatever its compression and Unicode encoding."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from typing import cast
+
+from webencodings import iter_decode
+from xopen import xopen
+
+from gpumond.model.errors import UserError
+
+_CHUNK_BYTES = 2**16
+
+
+class TruncatedError(UserError):
+    """A compressed file ends too early. The text before that point has been delivered."""
+
+
+@contextmanager
+def open_text(path: str) -> Iterator[Iterator[str]]:
+    """The text in chunks, with its line ends unchanged. A path of - is standard input.
+
+    It is UTF-8 unless a byte order mark says UTF-16. A failure to open or to read raises a
+    UserError, to which the caller adds the file's name.
+    """
+    with _as_user_error():
+        file = cast(BufferedIOBase, xopen(path, "rb", threads=0))
+    with file:
+        yield iter_decode(_chunks(file), "utf-8")[0]
+
+
+def _chunks(file: BufferedIOBase) -> Iterator[bytes]:
+    # Unlike read(), read1() loses nothing that was decompressed before an error.
+    with _as_user_error():
+        while chunk := file.read1(_CHUNK_BYTES):
+            yield chunk
+
+
+@contextmanager
+def _as_user_error() -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise TruncatedError("cannot be read: it is cut off, or still being written") from None
+    except Exception as error:  # the decompressors' errors have no common base class
+        raise UserError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
