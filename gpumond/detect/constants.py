@@ -83,13 +83,14 @@ LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
 
 # Imbalance.
 CONFIRMED_SPREAD = 1 / 3  # of `peer-spread`, where a card's own past rules out its silicon
+WORTH_PROVING = 1.5  # of the least waiting that counts; midway to `waiting-share`
 LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
 EXCESS_SECONDS = 6  # lost beyond the threshold: 40% takes 60 s, and 35% 120 s
 TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time
 
 # Hang.
 HANG_SAMPLES = 8  # all fall into checkpoints that take 15% of the time once in 4 million tries
-ACQUAINTED_SAMPLES = 30  # readings minutes apart, in which recurring pauses would have shown
+MIN_SPARSE_SAMPLES = 30  # readings minutes apart, in which recurring pauses would have shown
 MOST_HANG_SAMPLES = 150  # what the default `hang-after` has at the default interval
 STOP_SECONDS = 120  # ranks in step stop within a step of each other, and few steps take longer
 

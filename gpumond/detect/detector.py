@@ -71,8 +71,8 @@ class Detector:
                 or known.gpu.read_at is None
                 or len(gpu.values) > known.most_values
             ):
-                known, news = self._meet(gpu, now)
-                urgent |= news
+                known, urgent_now = self._handle_change(gpu, now)
+                urgent |= urgent_now
             known.gpu = gpu
             if read_at is not None and read_at > (bucket := known.open).read_at:
                 bucket.read_at = read_at
@@ -102,23 +102,23 @@ class Detector:
         self._close_buckets(self._time)
         self._must_regroup, self._young_until = True, frame.time + c.YOUNG_SECONDS
 
-    def _meet(self, gpu: Gpu, now: float) -> tuple[GpuState, bool]:
-        """Handles what is out of the ordinary, and says whether it calls for a verdict now."""
+    def _handle_change(self, gpu: Gpu, now: float) -> tuple[GpuState, bool]:
+        """For a new GPU, a fault, an XID or new readings. Says if a verdict is due at once."""
         node, key = self._node, gpu.card.key
         known = node.gpus.get(key)
         if known is None or gpu.card != known.card:
             self._must_regroup, self._young_until = True, now + c.YOUNG_SECONDS
         known = known or node.gpus.setdefault(key, GpuState(gpu))
         self._by_index[gpu.card.index] = known
-        news = gpu.fault != known.gpu.fault or (gpu.read_at is None) != (known.gpu.read_at is None)
-        news |= len(gpu.values) > known.most_values  # `check` must see health on its first reading
+        was, more = known.gpu, len(gpu.values) > known.most_values  # `check` needs health at once
+        urgent = more or gpu.fault != was.fault or (gpu.read_at is None) != (was.read_at is None)
         known.card, known.most_values = gpu.card, max(known.most_values, len(gpu.values))
         if gpu.xids:
             # An XID often ends its job, which may be gone by the time that it is seen.
             job_ids = [job.id for job in node.allocation.holders(key)] or known.job_ids
             job_id = job_ids[0] if len(job_ids) == 1 else None
-            news |= self._xids.note(gpu, job_id or None, now)
-        return known, news
+            urgent |= self._xids.note(gpu, job_id or None, now)
+        return known, urgent
 
     def _conclude(self, now: float) -> Verdict:
         node = self._node
@@ -130,13 +130,13 @@ class Detector:
 
         conditions: list[Condition] = []
         for name, check in self._checks.items():
-            conditions += self._alone(name, check, node, now)
+            conditions += self._guarded(name, check, node, now)
         self._ended += self._tracker.update(now, conditions)
         findings, unchecked = [], []
         threshold = self._thresholds.waiting_share
         for group in node.groups.values():
             findings += [] if group.shared else self._judge(group, now, conditions)
-            unchecked += self._alone("unchecked", open_questions, group, threshold)
+            unchecked += self._guarded("unchecked", open_questions, group, threshold)
         states = {key: state(gpu, threshold) for key, gpu in node.gpus.items()}
         recent = {key: gpu.recent_split for key, gpu in node.gpus.items()}
         totals = {key: gpu.total for key, gpu in node.gpus.items()}
@@ -158,24 +158,24 @@ class Detector:
         for group in self._node.groups.values():
             for gpu in group.gpus:
                 gpu.close_bucket(now, self._present)
-            shares = dict(self._alone("time_split", group.observe))
+            shares = dict(self._guarded("time_split", group.observe))
             for gpu in group.gpus:
                 gpu.settle(None if "time_split" in self._failed else shares.get(gpu, 0))
                 self._buckets.append(gpu.bucket)
 
     def _judge(self, group: Group, now: float, conditions: list[Condition]) -> list[Finding]:
         """A job has one finding about being held up, and a hang replaces an imbalance."""
-        self._ended += self._alone("hang", group.hang.update, now, group.members)
+        self._ended += self._guarded("hang", group.hang.update, now, group.members)
         if group.hang.finding and "hang" not in self._failed:
             self._ended += group.imbalance.end(now)
             return [group.hang.finding]
         if group.holdup or group.imbalance.finding:
             seen = now, group.members, group.holdup, group.peers, conditions
-            self._ended += self._alone("imbalance", group.imbalance.update, *seen)
+            self._ended += self._guarded("imbalance", group.imbalance.update, *seen)
         finding = None if "imbalance" in self._failed else group.imbalance.finding
         return [finding] if finding else []
 
-    def _alone(self, name: str, check: Callable[..., Iterable[T]], *args: object) -> list[T]:
+    def _guarded(self, name: str, check: Callable[..., Iterable[T]], *args: object) -> list[T]:
         """A check that raises costs only its own results, and is reported."""
         try:
             return list(check(*args))

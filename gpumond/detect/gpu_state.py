@@ -48,29 +48,28 @@ class GpuState:
         self._totals = deque([(self.total.total, self.total)])  # since about a minute ago
         self.recent_split = TimeSplit()
         self.forget_program()
-        self._lose_sight()
+        self._reset_history()
 
     def forget_program(self) -> None:
         self.baseline = Baseline()
-        self._in_sight = False  # so that the history restarts
+        self._has_history = False  # so that the history restarts
         self.has_worked = False
         self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
         self.longest_pause_samples = 0
 
-    def _lose_sight(self) -> None:
+    def _reset_history(self) -> None:
         self.mode: Mode = "unknown"
         self.mode_since = self.unused_since = inf
         self.mode_samples = 0
         self.recent: Window | None = None
         self.busy = self.watts = 0.0  # means of the last bucket
-        self._in_sight = False
+        self._has_history = False
 
     @property
     def rating(self) -> float:
         """The power limit, or a guess at it."""
-        return self.limit or max(
-            family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE
-        )
+        model, baseline = self.card.model, self.baseline
+        return self.limit or max(family_limit(model), baseline.ceiling / c.PEAK_SHARE)
 
     @property
     def floor(self) -> float:
@@ -103,10 +102,10 @@ class GpuState:
         self.bucket, columns = bucket.close(self.card, self.job_ids, now, readable)
         busy, watts, _ = self.utilizations, self.powers, self.activities = columns
         if not readable or now - bucket.read_at > bucket.longest_interval + c.LAPSE_SECONDS:
-            self._lose_sight()
+            self._reset_history()
         elif self.bucket.readings:
             if busy and self.bucket.split.unknown >= c.LAPSE_SECONDS:
-                self._lose_sight()
+                self._reset_history()
             latest = self.bucket.readings[-1]
             self.limit = latest.get(LIMIT) or self.limit
             self.memory_used = latest.get(MEMORY_USED)
@@ -117,8 +116,8 @@ class GpuState:
     def record(self, mode: Mode, paused: bool) -> None:
         """Adds the bucket that was just closed to the history."""
         bucket, end = self.bucket, self.bucket.times[-1]
-        if not self._in_sight:
-            self._in_sight = True
+        if not self._has_history:
+            self._has_history = True
             self.history.restart(end - max(sum(bucket.spans), 0.001))
         start = self.history.edges[-1]
         spun = paused and mode != "unclear"

@@ -50,7 +50,7 @@ class Group:
         return [(gpu, split.bucket_waiting_share(gpu, waiting.get(gpu, 0))) for gpu in waiters]
 
     def _record(self) -> list[GpuState]:
-        fresh = list(filter(_has_news, self.gpus))
+        fresh = list(filter(_has_readings, self.gpus))
         resting = list(filter(modes.is_at_rest, fresh))
         for peer in filter(modes.shows_floor, resting):
             for gpu in self.gpus:
@@ -78,7 +78,7 @@ class Group:
         return max(busy) - min(busy) >= self._least or min(watts) < (1 - spread) * max(watts)
 
 
-def _has_news(gpu: GpuState) -> bool:
+def _has_readings(gpu: GpuState) -> bool:
     """A glitch of the gauge interrupts nothing."""
     if not gpu.bucket.readings or gpu.gpu.read_at is None:
         return False

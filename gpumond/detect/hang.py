@@ -17,7 +17,7 @@ class Standstill(NamedTuple):
     silent: list[GpuState]  # at rest, or not answering
 
     @property
-    def odd_ones(self) -> list[GpuState]:
+    def suspects(self) -> list[GpuState]:
         if len(self.silent) <= len(self.spinning):
             return self.silent
         rested = all(gpu.has_worked or gpu.memory_used for gpu in self.silent)
@@ -62,7 +62,7 @@ class HangCheck:
                 "hang",
                 "critical",
                 cards(standstill.spinning + standstill.silent),
-                cards(standstill.odd_ones),
+                cards(standstill.suspects),
                 standstill.start,
                 now,
                 _evidence(standstill, now - standstill.start),
@@ -93,7 +93,7 @@ def _may_be_checkpoints(gpu: GpuState) -> bool:
     if gpu.mode_samples < min(c.HANG_SAMPLES + 2 * gpu.longest_pause_samples, c.MOST_HANG_SAMPLES):
         return True
     minutes_apart = gpu.mode_seconds > c.LAPSE_SECONDS * gpu.mode_samples
-    return minutes_apart and len(gpu.history.edges) <= c.ACQUAINTED_SAMPLES
+    return minutes_apart and len(gpu.history.edges) <= c.MIN_SPARSE_SAMPLES
 
 
 def _evidence(standstill: Standstill, seconds: float) -> evidence.Standstill:

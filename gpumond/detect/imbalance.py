@@ -46,7 +46,11 @@ class ImbalanceCheck:
     ) -> list[Finding]:
         """`hint` is what the recent readings suggest. Returns the findings that have ended."""
         ended = self._follow(self._episode, now, hint, peers) if self._episode else []
-        if hint and not self._episode and max(hint.waiters.values()) >= 1.5 * self._least:
+        if (
+            hint
+            and not self._episode
+            and max(hint.waiters.values()) >= c.WORTH_PROVING * self._least
+        ):
             self._episode = self._prove(now, gpus, hint, peers)
         if self._episode and self._episode.seen_at == now:
             self._describe(self._episode, hint, peers, conditions)
@@ -73,10 +77,8 @@ class ImbalanceCheck:
         if takes_turns(holdup, peers, self._explained_until, onset, self._least):
             return None
         marks = {gpu: gpu.history.mark(onset) for gpu in gpus}
-        seconds, shares = now - onset, holdup.waiters.values()
-        return _Episode(
-            holdup, onset, now, marks, seconds * sum(shares), seconds * len(shares), now
-        )
+        span, shares = now - onset, holdup.waiters.values()
+        return _Episode(holdup, onset, now, marks, span * sum(shares), span * len(shares), now)
 
     def _follow(
         self, episode: _Episode, now: float, hint: Holdup | None, peers: Peers
@@ -93,10 +95,10 @@ class ImbalanceCheck:
             return []
         replaced = hint is not None and max(hint.waiters.values()) >= 2 * self._least
         recurring = self.finding is not None and self.finding.cause == "pauses"
-        span = (
-            (c.LONG_SECONDS, c.LONG_SAMPLES) if recurring else (c.RECENT_SECONDS, c.RECENT_SAMPLES)
-        )
-        if self._shows(episode, peers, *span) and not (replaced and recurring):
+        long, recent = (c.LONG_SECONDS, c.LONG_SAMPLES), (c.RECENT_SECONDS, c.RECENT_SAMPLES)
+        if self._shows(episode, peers, *(long if recurring else recent)) and not (
+            replaced and recurring
+        ):
             episode.doubted_at = inf
             return []
         episode.doubted_at = min(episode.doubted_at, now)

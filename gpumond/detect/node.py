@@ -13,7 +13,7 @@ class Node:
         self.gpus: dict[str, GpuState] = {}  # by Card.key
         self.groups: dict[Hashable, Group] = {}
         self.allocation = Allocation()
-        self._tuning = thresholds
+        self._thresholds = thresholds
         self._running: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
 
     def regroup(self, since: float) -> list[Group]:
@@ -33,7 +33,8 @@ class Node:
             whole = job is not None and (key, None) in job.holds
             name: Hashable = names[0] if whole else (key, names, bool(jobs))
             if name not in self.groups:
-                new = Group(job.id or None if job else None, bool(jobs) and not whole, self._tuning)
+                job_id, shared = job.id or None if job else None, bool(jobs) and not whole
+                new = Group(job_id, shared, self._thresholds)
                 self.groups[name] = before.pop(name, new)
                 self.groups[name].gpus = []
             self.groups[name].gpus.append(gpu)
