@@ -6,13 +6,11 @@ import json
 import os
 import socket
 import struct
-import threading
-import time
 from pathlib import Path
 from typing import Any, Protocol
 
 from gpumond.daemon.state_dir import SOCKET, socket_address
-from gpumond.export.web.loop import READ, WRITE, Client, Loop, Steps
+from gpumond.export.web.listener import Connection, Listener
 from gpumond.model.errors import UserError
 
 TIMEOUT = 5.0
@@ -24,14 +22,14 @@ class AlreadyRunning(UserError):
 
 
 class Controlled(Protocol):
-    def status(self) -> dict[str, Any]: ...
+    def status_json(self) -> bytes: ...
     def pause(self, seconds: float) -> bool: ...
     def resume(self) -> None: ...
 
 
-class _Listener(socket.socket):
+class _UidSocket(socket.socket):
     def accept(self) -> tuple[socket.socket, tuple[str]]:
-        """A client's uid stands for its host, so that no user can crowd out another."""
+        """Gives the client's uid as its address, so that a full pool evicts by user."""
         sock, _ = super().accept()
         _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return sock, (str(uid),)
@@ -45,42 +43,39 @@ class Control:
             self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             (folder / SOCKET).unlink(missing_ok=True)
-            listener = _Listener(socket.AF_UNIX)
+            sock = _UidSocket(socket.AF_UNIX)
             with socket_address(folder) as address:
-                listener.bind(address)
+                sock.bind(address)
             (folder / SOCKET).chmod(0o666)
-            listener.listen(128)
         except BlockingIOError:
             raise AlreadyRunning(f"another gpumond uses {folder}; give a --state-dir") from None
         except OSError as error:
             raise UserError(f"cannot use {folder} as --state-dir: {error.strerror}") from None
-        self._loop = Loop(listener, self._converse)
+        self._listener = Listener(sock, self._handle)
 
     def start(self) -> None:
-        threading.Thread(target=self._loop.run, name="control", daemon=True).start()
+        self._listener.start()
 
     def close(self) -> None:
-        self._loop.stop()
+        self._listener.close()
         with contextlib.suppress(OSError):
             for name in SOCKET, "lock":
                 (self._folder / name).unlink()
             if self._folder.name.startswith("job-"):
                 self._folder.rmdir()
 
-    def _converse(self, client: Client) -> Steps:
-        with contextlib.suppress(OSError):
-            yield READ, time.monotonic() + TIMEOUT
-            request = client.sock.recv(256).decode(errors="replace").split()
-            reply = memoryview(json.dumps(self._answer(request, int(client.host))).encode())
-            deadline = time.monotonic() + TIMEOUT
-            while reply:
-                yield WRITE, deadline
-                reply = reply[client.sock.send(reply) :]
+    async def _handle(self, connection: Connection) -> None:
+        connection.set_timeout(TIMEOUT)
+        request = (await connection.receive())[:256].decode(errors="replace").split()
+        if request == ["status"]:
+            reply = self._daemon.status_json()
+        else:
+            reply = json.dumps(self._answer(request, int(connection.peer))).encode()
+        connection.set_timeout(TIMEOUT)
+        await connection.send(reply)
 
     def _answer(self, request: list[str], uid: int) -> dict[str, Any]:
         match request:
-            case ["status"]:
-                return self._daemon.status()
             case ["pause" | "resume", *_] if uid not in (0, os.geteuid()):
                 return {"error": f"only the daemon's owner or root may {request[0]} it"}
             case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:

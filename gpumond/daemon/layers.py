@@ -47,7 +47,7 @@ def add_flags(
 def load(kind: type[T], args: argparse.Namespace) -> T:
     flags: dict[str, Any] = vars(args) | {"state-dir": getattr(args, "state_dir", None)}
     names = [name for name, _ in settings_of(kind)]
-    given: dict[str, tuple[str, str]] = {}  # the text, and where it stood
+    given: dict[str, tuple[str, str]] = {}  # the value, and the flag, variable or key that gave it
     if path := flags.get("config") or os.environ.get(variable("config")):
         for name, text in _read_file(Path(path)).items():
             if name not in names:
@@ -83,6 +83,8 @@ def _build(kind: Any, prefix: str, given: Mapping[str, tuple[str, str]]) -> Any:
 
 
 def _read_file(path: Path) -> dict[str, str]:
+    import webencodings
+
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -93,9 +95,8 @@ def _read_file(path: Path) -> dict[str, str]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise UserError(f"{path}: a configuration may be 1 MiB at most")
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        lines = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-        texts = dict(_flatten(tomllib.loads(lines), ""))
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
+        texts = dict(_flatten(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), ""))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

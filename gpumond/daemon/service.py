@@ -1,6 +1,7 @@
 """The running daemon: its threads, its signals and its end."""
 
 import dataclasses
+import json
 import math
 import os
 import select
@@ -9,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
@@ -28,6 +28,7 @@ from gpumond.export.server import Server
 from gpumond.export.status import status
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Snapshot
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
 ANY_FREE_PORT = "127.0.0.1:0"
@@ -45,19 +46,20 @@ class Service:
         config = load_config()
         self._lock = threading.Lock()  # of the pipeline
         self._pipeline = Pipeline(config)
-        self._site = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
+        self._store = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
         self._journal = Journal(log, self._pipeline.clock())
-        self._textfile = Textfile(self._site, log)
+        self._textfile = Textfile(self._store, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
+        self._status: tuple[Snapshot, bytes] | None = None
 
     def run(self) -> None:
-        config = self._site.config
+        config = self._store.config
         job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
         with ExitStack() as stack:
             stack.callback(self._close_pipeline)
             address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
-            server = Server(address, config.web.config_file, self._site)
+            server = Server(address, config.web.config_file, self._store)
             stack.callback(server.close)
             self._textfile.check()
             stack.callback(self._textfile.remove)
@@ -69,7 +71,7 @@ class Service:
                 address=server.address,
                 url=server.url,
                 version=__version__,
-                source=self._site.snapshot.source,
+                source=self._store.snapshot.source,
                 job_id=job,
             )
             self._ticker.start()
@@ -79,8 +81,12 @@ class Service:
             notify("STOPPING=1")
             self._log.info("stopping")
 
-    def status(self) -> dict[str, Any]:
-        return status(self._site.current())
+    def status_json(self) -> bytes:
+        """Built once for each snapshot, so that one user's many requests do not delay another's."""
+        snapshot = self._store.current()
+        if not self._status or self._status[0] is not snapshot:
+            self._status = snapshot, json.dumps(status(snapshot)).encode()
+        return self._status[1]
 
     def pause(self, seconds: float) -> bool:
         with self._lock:
@@ -95,7 +101,7 @@ class Service:
         self._ticker.tick_now()
 
     def _open_control(self, job: str | None) -> Control | None:
-        config = self._site.config
+        config = self._store.config
         try:
             return Control(config.state_dir or state_dir.for_daemon(job, bool(config.demo)), self)
         except AlreadyRunning as error:
@@ -112,7 +118,7 @@ class Service:
                 if set(os.read(self._signals, 256)) - {signal.SIGHUP}:
                     return
                 self._reload()
-            if self._site.alive():
+            if self._store.alive():
                 notify("WATCHDOG=1")
             if (step := self._pipeline.clock.offset() - offset) and not self._lock.locked():
                 offset += step
@@ -130,8 +136,8 @@ class Service:
                 self._log.exception("the poll failed")
 
     def _publish(self) -> None:
-        snapshot = self._site.snapshot = self._pipeline.snapshot()
-        self._journal.note(snapshot, self._site.config.summary_interval)
+        snapshot = self._store.snapshot = self._pipeline.snapshot()
+        self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()
         allocation = snapshot.frame.allocation
         if allocation.own_job and all(job.id != allocation.own_job for job in allocation.jobs):
@@ -147,7 +153,7 @@ class Service:
         notify("READY=1")
 
     def _apply(self, new: Config) -> None:
-        old = self._site.config
+        old = self._store.config
         kept = {name: getattr(old, name) for name in _NEED_A_RESTART}
         if changed := [name for name, value in kept.items() if getattr(new, name) != value]:
             self._log.warning("these settings take a restart", settings=changed)
@@ -158,7 +164,7 @@ class Service:
             if new.textfile != old.textfile:
                 self._textfile.remove()
             self._pipeline.reconfigure(new)
-            self._site.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
+            self._store.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
         finally:
             self._lock.release()
         self._log.info("configuration reloaded")

@@ -14,24 +14,24 @@ WRITE_SECONDS = 5.0
 
 
 class Textfile:
-    def __init__(self, site: SnapshotStore, log: FilteringBoundLogger) -> None:
-        self._site, self._log = site, log
+    def __init__(self, store: SnapshotStore, log: FilteringBoundLogger) -> None:
+        self._store, self._log = store, log
         self._written_at = -math.inf
         self._problem: str | None = None
 
     def check(self) -> None:
-        path = self._site.config.textfile
+        path = self._store.config.textfile
         if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
             raise UserError(f"--textfile: expected a file in a writable folder, not {path}")
 
     def update(self) -> None:
-        path, now = self._site.config.textfile, self._site.snapshot.frame.time
+        path, now = self._store.config.textfile, self._store.snapshot.frame.time
         if not path or now - self._written_at < WRITE_SECONDS:
             return
-        if self._site.ready():
+        if self._store.ready():
             self._written_at = now
         try:
-            textfile.write(path, self._site.metrics(openmetrics=False))
+            textfile.write(path, self._store.metrics(openmetrics=False))
             self._problem = None
         except OSError as error:
             self.remove()
@@ -41,6 +41,6 @@ class Textfile:
 
     def remove(self) -> None:
         """node_exporter would serve an old file for ever."""
-        if path := self._site.config.textfile:
+        if path := self._store.config.textfile:
             with contextlib.suppress(OSError):
                 path.unlink()

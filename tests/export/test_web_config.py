@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import contextlib
 import shutil
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from gpumond.export.web import conversation, loop
+from gpumond.export import server as http_server
+from gpumond.export.web import listener
 from gpumond.export.web.config import WebConfig, parse
 from gpumond.export.web.passwords import Passwords
 from gpumond.model.errors import UserError
@@ -34,7 +36,7 @@ def certificates(tmp_path_factory):
 
 @pytest.fixture
 def config(certificates, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversation, "REFUSAL_SECONDS", 0)
+    monkeypatch.setattr(http_server, "REFUSAL_SECONDS", 0)
     shutil.copytree(certificates, tmp_path, dirs_exist_ok=True)
 
     def write(text):
@@ -53,7 +55,7 @@ def status_with(server, credentials):
 
 
 def test_tls_serves_past_half_finished_handshakes(config, certificates, monkeypatch):
-    monkeypatch.setattr(loop, "POOL_SIZE", 8)
+    monkeypatch.setattr(listener, "POOL_SIZE", 8)
     with serving(web_config=config(TLS)) as server, contextlib.ExitStack() as stack:
         for _ in range(30):
             stack.enter_context(connect(server)).sendall(b"\x16\x03\x01")
@@ -108,7 +110,7 @@ def test_basic_auth_guards_every_route(config):
 
 
 @pytest.mark.parametrize("broken", ["", "basic_auth_users: [", "rate_limit: {}\n" + USERS])
-def test_a_bad_edit_keeps_the_door_shut(config, broken):
+def test_a_bad_edit_keeps_basic_auth_on(config, broken):
     with serving(web_config=config(USERS)) as server, capture_logs() as logs:
         config(broken)
         assert (get(server).status, status_with(server, b"prom:right")) == (401, 200)
@@ -134,19 +136,32 @@ def test_wrong_passwords_do_not_queue_before_the_right_one(monkeypatch, scraper)
 
     monkeypatch.setattr(bcrypt, "checkpw", check)
     passwords = Passwords({"prom": HASH})
-    wrong = [passwords.attempt(basic(b"prom:first"), "the same host")]
-    started.wait(20)
-    wrong += [passwords.attempt(basic(b"prom:%d" % n), "the same host") for n in range(200)]
-    right = passwords.attempt(basic(b"prom:right"), scraper)
-    if scraper == "another host":
-        wrong.append(passwords.attempt(basic(b"prom:later"), "the same host"))
-    workers = [thread for thread in threading.enumerate() if thread.name == "bcrypt"]
-    go.set()
-    for worker in workers:
-        worker.join(20)
+
+    def verify(credentials, host="the same host"):
+        return asyncio.create_task(passwords.verify(basic(credentials), host, 20))
+
+    async def flood():
+        wrong = [verify(b"prom:first")]
+        await asyncio.to_thread(started.wait, 20)
+        wrong += [verify(b"prom:%d" % n) for n in range(200)]
+        right = verify(b"prom:right", scraper)
+        if scraper == "another host":
+            wrong.append(verify(b"prom:later"))
+        await asyncio.sleep(0)
+        go.set()
+        return await right, set(await asyncio.gather(*wrong))
+
+    assert asyncio.run(flood()) == (True, {False})
     assert checked == [b"first", b"right"]
-    assert right.correct is True
-    assert {attempt.correct for attempt in wrong} == {False}
+
+
+def test_a_password_that_waits_too_long_gets_a_503(config, monkeypatch):
+    go = threading.Event()
+    monkeypatch.setattr(bcrypt, "checkpw", lambda *_: go.wait(20))
+    monkeypatch.setattr(http_server, "REQUEST_SECONDS", 0.3)
+    with serving(web_config=config(USERS)) as server:
+        assert status_with(server, b"prom:right") == 503
+        go.set()
 
 
 @pytest.mark.parametrize(
@@ -177,7 +192,7 @@ def test_wrong_passwords_do_not_queue_before_the_right_one(monkeypatch, scraper)
         pytest.param("- " * 3000, "not YAML", id="deep"),
     ],
 )
-def test_what_we_cannot_honour_is_refused(config, text, complaint):
+def test_a_bad_or_unsupported_config_is_refused(config, text, complaint):
     with pytest.raises(UserError, match=complaint) as error:
         WebConfig(config(text))
     assert "\n" not in str(error.value) and "secret" not in str(error.value)
@@ -205,4 +220,4 @@ def test_any_text_is_a_config_or_one_line_of_complaint(words):
 
 @given(st.text() | st.binary().map(basic))
 def test_no_stray_header_is_a_password(header):
-    assert Passwords({"prom": HASH}).attempt(header, "host").correct is False
+    assert asyncio.run(Passwords({"prom": HASH}).verify(header, "host", 20)) is False

@@ -1,4 +1,4 @@
-"""A server over a site that a test can steer, and certificates for it."""
+"""A server over a backend that a test can steer, and certificates for it."""
 
 import contextlib
 import http.client
@@ -30,8 +30,8 @@ class FakeBackend:
 
 
 @contextlib.contextmanager
-def serving(site=None, web_config=None, address="127.0.0.1:0"):
-    with contextlib.closing(Server(address, web_config, site or FakeBackend())) as server:
+def serving(backend=None, web_config=None, address="127.0.0.1:0"):
+    with contextlib.closing(Server(address, web_config, backend or FakeBackend())) as server:
         server.start()
         yield server
 

@@ -1,10 +1,12 @@
-"""The web config file of Prometheus's exporters. What we cannot honour, we refuse."""
+"""The web config file of Prometheus's exporters. Unsupported keys are errors."""
 
 import re
 import stat
 from pathlib import Path
 from typing import Any
 
+import structlog
+import webencodings
 import yaml
 
 from gpumond.export.web.policy import Policy
@@ -42,8 +44,6 @@ class WebConfig:
 
     def policy(self) -> Policy:
         if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
-            import structlog
-
             try:
                 self._load()
             except UserError as error:
@@ -56,7 +56,7 @@ class WebConfig:
         self._stamps = {}
         try:
             policy = self._build(parse(self._read(self._path)))
-            # A file that is caught half written must not open the door.
+            # A file that is caught half written must not turn security off.
             if self._policy.tls and not policy.tls:
                 raise ValueError("turning TLS off takes a restart")
             if self._policy.passwords and not policy.passwords:
@@ -101,11 +101,12 @@ def parse(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError("it may be 64 KiB at most")
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:  # its full text would quote the line, hash and all
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"line {line} is not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, UnicodeError, RecursionError):
         raise ValueError("it is not YAML in UTF-8 or UTF-16") from None
     return {} if root is None or _is_null(root) else _mapping(root, _SHAPE, "")
 

@@ -1,24 +1,16 @@
-"""As much of HTTP/1.1 as a server needs that only reads."""
+"""Requests, as h11 parses them, and responses."""
 
 import functools
 import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import NamedTuple
 
-MAX_HEAD_BYTES = 2**14
-END_OF_HEAD = re.compile(rb"\n\r?\n")
+import h11
 
-_REQUEST_LINE = re.compile(r"([A-Z]+) (?:https?://[^/ ]+)?(/[^ ?]*)[^ ]* HTTP/1\.([01])")
-_REASONS = {
-    200: "OK",
-    400: "Bad Request",
-    401: "Unauthorized",
-    404: "Not Found",
-    405: "Method Not Allowed",
-    431: "Request Header Fields Too Large",
-    500: "Internal Server Error",
-    503: "Service Unavailable",
-}
+MAX_HEAD_BYTES = 2**14
+
+_PATH = re.compile(r"(?:https?://[^/]+)?(/[^?]*)")
 
 
 class Request(NamedTuple):
@@ -35,26 +27,39 @@ class Response(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-class BadRequest(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.response = Response(status, f"{reason}\n".encode())
 
 
-def parse_request(head: bytes) -> Request:
-    first, *lines = head.decode("latin-1").strip().split("\n")
-    if not (match := _REQUEST_LINE.fullmatch(first.rstrip("\r"))):
-        raise BadRequest(400, "this is not an HTTP/1 request")
+def parse_request(data: bytes) -> tuple[Request, bytes] | None:
+    """The first request and the bytes after its head, or None if more must be read."""
+    if not data:
+        return None
+    parser = h11.Connection(h11.SERVER)
+    if head := data[:MAX_HEAD_BYTES].lstrip(b"\r\n"):
+        parser.receive_data(head)
+    try:
+        event = parser.next_event()
+    except h11.RemoteProtocolError as error:
+        if str(error).startswith("Missing mandatory Host"):  # probes made with nc often lack it
+            return parse_request(data.lstrip().replace(b"\n", b"\nHost:\n", 1))
+        raise HttpError(400, "this is not a valid HTTP/1 request") from None
+    if not isinstance(event, h11.Request):
+        if len(data) >= MAX_HEAD_BYTES:
+            raise HttpError(431, f"a request may be {MAX_HEAD_BYTES} bytes at most")
+        return None
+    if event.http_version not in (b"1.0", b"1.1") or not (m := _PATH.match(event.target.decode())):
+        raise HttpError(400, "this is not a valid HTTP/1 request")
     headers: dict[str, str] = {}
-    for line in lines:
-        name, colon, value = line.partition(":")
-        if not colon or name.split() != [name]:
-            raise BadRequest(400, "a header is malformed")
-        name, value = name.lower(), value.strip()
+    for raw_name, raw_value in event.headers.raw_items():
+        name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]},{value}" if name in headers else value
     # A body is never read, so nothing after one may be taken for a request.
     has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-    closing = match[3] == "0" or "close" in headers.get("connection", "").lower()
-    return Request(match[1], match[2], headers, keep_alive=not (has_body or closing))
+    closing = event.http_version == b"1.0" or "close" in headers.get("connection", "").lower()
+    request = Request(event.method.decode(), m[1], headers, keep_alive=not (has_body or closing))
+    return request, parser.trailing_data[0] + data[MAX_HEAD_BYTES:]
 
 
 def response_head(response: Response, headers: Mapping[str, str]) -> bytes:
@@ -65,7 +70,9 @@ def response_head(response: Response, headers: Mapping[str, str]) -> bytes:
         **headers,
     }
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-    return f"HTTP/1.1 {response.status} {_REASONS[response.status]}\r\n{lines}\r\n".encode()
+    return (
+        f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n{lines}\r\n".encode()
+    )
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,9 +1,9 @@
-"""Who may ask, and how."""
+"""What the web config sets: TLS, basic auth and extra response headers."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:  # OpenSSL and bcrypt take megabytes, which most nodes can keep
+if TYPE_CHECKING:  # loaded only with a web config that uses them
     from gpumond.export.web.passwords import Passwords
     from gpumond.export.web.tls import Tls
 

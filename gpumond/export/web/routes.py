@@ -40,9 +40,9 @@ class Backend(Protocol):
 
 class Routes:
     def __init__(self, backend: Backend) -> None:
-        self._site = backend
+        self._backend = backend
         self._status, self._status_time = b"", -math.inf
-        self._gzipped: dict[str, tuple[bytes, bytes]] = {}  # plain and packed, by content type
+        self._gzipped: dict[str, tuple[bytes, bytes]] = {}  # plain and gzipped, by content type
 
     def answer(self, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
@@ -50,16 +50,16 @@ class Routes:
         match request.path:
             case "/metrics":
                 accept = request.headers.get("accept", "")
-                wish = quality(accept, "application/openmetrics-text")
-                openmetrics = wish > 0 and wish >= quality(accept, "text/plain")
-                body = self._site.metrics(openmetrics)
+                weight = quality(accept, "application/openmetrics-text")
+                openmetrics = weight > 0 and weight >= quality(accept, "text/plain")
+                body = self._backend.metrics(openmetrics)
                 return self._encoded(request, body, OPENMETRICS if openmetrics else TEXT)
             case "/api/v1/status":
                 return self._encoded(request, self._status_json(), "application/json")
             case "/healthz" | "/health":  # the second is dcgm-exporter's
-                return _probe(self._site.alive(), b"the poll loop has stopped\n")
+                return _probe(self._backend.alive(), b"the poll loop has stopped\n")
             case "/readyz":
-                return _probe(self._site.ready(), b"there are no fresh readings\n")
+                return _probe(self._backend.ready(), b"there are no fresh readings\n")
             case path if path in _STATIC:
                 name, content_type = _STATIC[path]
                 body = (Path(__file__).with_name("static") / name).read_bytes()
@@ -68,7 +68,7 @@ class Routes:
 
     def _status_json(self) -> bytes:
         if time.monotonic() - self._status_time > STATUS_SECONDS:
-            self._status = json.dumps(self._site.status(), separators=(",", ":")).encode()
+            self._status = json.dumps(self._backend.status(), separators=(",", ":")).encode()
             self._status_time = time.monotonic()
         return self._status
 
@@ -77,11 +77,14 @@ class Routes:
         if quality(request.headers.get("accept-encoding", ""), "gzip"):
             cached = self._gzipped.get(content_type)
             if cached is None or cached[0] is not body:
-                packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
-                cached = self._gzipped[content_type] = body, packer.compress(body) + packer.flush()
+                compressor = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+                cached = self._gzipped[content_type] = (
+                    body,
+                    compressor.compress(body) + compressor.flush(),
+                )
             body, headers["Content-Encoding"] = cached[1], "gzip"
         return Response(200, body, content_type, headers)
 
 
-def _probe(fine: bool, complaint: bytes) -> Response:
-    return Response(200, b"OK") if fine else Response(503, complaint)
+def _probe(ok: bool, message: bytes) -> Response:
+    return Response(200, b"OK") if ok else Response(503, message)

@@ -1,13 +1,11 @@
 """The section tls_server_config of a web config."""
 
-import contextlib
-import socket
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from gpumond.export.web.loop import READ, WRITE
+from gpumond.export.web.listener import Connection
 
 T = TypeVar("T")
 
@@ -66,25 +64,15 @@ class Tls:
             except OSError:
                 raise ValueError("client_ca_file holds no PEM certificate") from None
 
-    def wrap(self, sock: socket.socket) -> ssl.SSLSocket:
-        return self._context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
-
-    def admits(self, sock: ssl.SSLSocket) -> bool:
-        names: Any = (sock.getpeercert() or {}).get("subjectAltName", ())
-        return not self._allowed_names or any(name in self._allowed_names for _, name in names)
-
-    @staticmethod
-    def awaited(error: OSError) -> int:
-        """The event after which the call may be tried again, or 0 if it has failed."""
-        if isinstance(error, ssl.SSLWantReadError):
-            return READ
-        return WRITE if isinstance(error, ssl.SSLWantWriteError) else 0
-
-    @staticmethod
-    def say_goodbye(sock: socket.socket) -> None:
-        if isinstance(sock, ssl.SSLSocket):
-            with contextlib.suppress(ssl.SSLError):  # the client's own goodbye is not awaited
-                sock.unwrap()
+    async def handshake(self, connection: Connection) -> None:
+        connection.sock = sock = self._context.wrap_socket(
+            connection.sock, server_side=True, do_handshake_on_connect=False
+        )
+        await connection.retry(sock.do_handshake)
+        if self._allowed_names:
+            names: Any = (sock.getpeercert() or {}).get("subjectAltName", ())
+            if self._allowed_names.isdisjoint(name for _, name in names):
+                raise ConnectionRefusedError
 
 
 def _choose(key: str, word: str, choices: Mapping[str, T]) -> T:
