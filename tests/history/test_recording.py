@@ -1,10 +1,12 @@
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumond import __version__
 from gpumond.history.recording.writer import Recorder
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process, Xid
@@ -12,27 +14,40 @@ from gpumond.model.job import Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame, Origin
 from tests.support import logs
 
-ORIGIN = Origin("n1", 'python "tr\udcffain.py"\n', simulated=True)
-CARD = Card(3, "GPU-a", "NVIDIA H200", 1, "00000000:1A:00.0")
+# Every stored field is set, by keyword: renaming or reordering one in the model fails here.
+ORIGIN = Origin(node="n1", command='python "tr\udcffain.py"\n', simulated=True, dated=True)
+CARD = Card(index=3, uuid="GPU-a", model="NVIDIA H200", minor=1, pci_bus_id="00000000:1A:00.0")
+LINK = Link(
+    number=0, state="down", speed_bytes_per_second=2.5e10, version="4.0", remote_type="gpu",
+    remote_bus_id="00000000:1B:00.0", remote_link=2, capabilities={"p2p": True},
+    traffic={"transmit_bytes_total": 8}, errors={"crc": 2},
+)  # fmt: skip
 FULL = Gpu(
-    CARD,
-    {"power_watts": 0.1 + 0.2, "utilization_ratio": 1, "nvlink_receive_bytes_per_second": 3e11},
-    10.25,
-    ("sm_clock_hertz",),
-    (Process(7, "mps", 2**33, 1),),
-    (Link(0, "down", 2.5e10, errors={"crc": 2}),),
-    (MigInstance(1, "MIG-b", "1g.10gb", {"memory_used_bytes": 5}),),
-    (Xid(79, 10.0),),
-    "lost",
-    9.0,
+    card=CARD,
+    values={"power_watts": 0.1 + 0.2, "utilization_ratio": 1, "memory_used_bytes": 2**33},
+    read_at=10.25,
+    rejected=("sm_clock_hertz",),
+    processes=(Process(pid=7, kind="mps", memory_bytes=2**33, gpu_instance=1), Process(8)),
+    links=(LINK,),
+    instances=(
+        MigInstance(gpu_instance=1, uuid="MIG-b", profile="1g", values={"memory_used_bytes": 5}),
+    ),
+    xids=(Xid(code=79, time=10.0),),
+    fault="lost",
+    fault_since=9.0,
+    link_totals={"crc": 2},
 )
+JOB = Job(
+    id="42", holds=(Hold(gpu="GPU-a", mig_uuid="MIG-b"),), user="ü", account="lab",
+    partition="gpu", uid=1000, source="scontrol", suspended=True, run="1",
+)  # fmt: skip
 ALLOCATION = Allocation(
-    (Job("42", (Hold("GPU-a", "MIG-b"),), "ü", uid=1000, source="scontrol", run="1"),),
-    {7: Owner("python", "ü", "42")},
-    "slurm",
-    True,
-    "42",
-    frozenset({"GPU-a"}),
+    jobs=(JOB,),
+    owners={7: Owner(name="python", user="ü", job_id="42", infrastructure=True)},
+    scheduler="slurm",
+    complete=True,
+    own_job="42",
+    scope=frozenset({"GPU-a"}),
 )
 FRAMES = [
     Frame(10.25, (FULL,), ALLOCATION, "train"),
@@ -70,10 +85,28 @@ def test_version_1_still_reads(read):
 
 
 def test_what_a_later_gpumond_adds_is_skipped(read):
-    later = VERSION_1.replace('"power_watts"', '"new_ratio":1,"power_watts"')
+    later = VERSION_1.replace('"power_watts"', '"new_volts":1,"power_watts"')
     for known in "read_at", "time", "node", "pid":
         later = later.replace(f'"{known}"', f'"new":[],"{known}"')
     assert read(later) == read(VERSION_1)
+
+
+def test_version_1_is_written_with_every_field_and_read_back(read):
+    """The stored text was written by release 0.1.0, so a change to the model cannot move it."""
+    stored = (Path(__file__).parent / "all-fields-v1.jsonl").read_text()
+    assert read(stored) == (ORIGIN, FRAMES, [])
+    written = gzip.decompress(recorded(FRAMES)).decode()
+    assert written.replace(f'"{__version__}"', '"0.1.0"') == stored
+
+
+def test_kinds_that_a_later_gpumond_adds_get_a_cautious_meaning(read):
+    later = gzip.decompress(recorded(FRAMES)).decode()
+    for name in "slurm", "scontrol", "lost", "mps", "down":
+        later = later.replace(f'"{name}"', '"new"')
+    frame = read(later).frames[0]
+    (gpu,), (job,) = frame.gpus, frame.allocation.jobs
+    assert (frame.allocation.scheduler, job.source, job.id) == ("none", "log", "42")
+    assert (gpu.fault, gpu.processes[0].kind, gpu.links[0].state) == ("failing", "compute", None)
 
 
 def test_a_recording_that_was_never_closed_has_all_that_was_flushed(read):

@@ -2,22 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from math import inf
+from typing import get_args
+
+from msgspec import UNSET, convert
+from msgspec.structs import astuple
 
 from gpumond.history.lines import Line
 from gpumond.history.options import MAX_GPUS, Remarks
-from gpumond.history.recording.schema import decoder, field_decoders
-from gpumond.history.recording.writer import FORMAT, VERSION
+from gpumond.history.recording.schema import FORMAT, VERSION, FrameChange, GpuChange, Header, known
 from gpumond.model.errors import UserError
-from gpumond.model.gpu import Gpu
-from gpumond.model.readings import MEAN_POWER, NVLINK_RATES, READINGS
+from gpumond.model.gpu import Card, Fault, Gpu, MigInstance, Xid
+from gpumond.model.readings import highest
 from gpumond.model.snapshot import Frame, Origin
 
-_LATEST = 1e10  # in the year 2286
-_HIGHS = {name: reading.high for name, reading in READINGS.items()}
-_HIGHS |= dict.fromkeys((*NVLINK_RATES, MEAN_POWER), 2.0**64)
-_DAMAGE = ValueError, TypeError, LookupError, AttributeError, RecursionError
-_OF_FRAME, _OF_GPU = field_decoders(Frame), field_decoders(Gpu)
+_DAMAGE = ValueError, TypeError, LookupError, RecursionError
 
 
 def is_recording(first: str) -> bool:
@@ -33,7 +32,8 @@ def read_recording(lines: Iterator[Line], remarks: Remarks) -> tuple[Origin, Ite
                 f"this gpumond reads recordings of version {VERSION}, not {str(version)[:20]}; "
                 "upgrade it"
             )
-        return decoder(Origin)(header), _frames(lines, remarks)
+        h = convert(header, Header)
+        return Origin(h.node, h.command, h.simulated, h.dated), _frames(lines, remarks)
     except _DAMAGE:
         raise UserError("line 1 is damaged") from None
 
@@ -44,7 +44,7 @@ def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
         if text.isspace():
             continue
         try:
-            frame = _frame(json.loads(text), frame)
+            frame = _frame(convert(json.loads(text), FrameChange, str_keys=True), frame)
         except _DAMAGE:
             if is_recording(text):
                 raise UserError(
@@ -57,32 +57,43 @@ def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
             yield frame
 
 
-def _frame(line: dict[str, Any], last: Frame) -> Frame:
-    time, changes = line["time"], line["gpus"]
-    if not last.time <= time < _LATEST or len(changes) > MAX_GPUS:
-        raise ValueError(time)
+def _frame(change: FrameChange, last: Frame) -> Frame:
+    if change.time < last.time or len(change.gpus) > MAX_GPUS:
+        raise ValueError(change.time)
     gpus = [
-        _gpu(change, Gpu(_OF_GPU["card"](change["card"])) if "card" in change else last.gpus[place])
-        for place, change in enumerate(changes)
+        _gpu(gpu, last.gpus[n] if gpu.card is UNSET else Gpu(Card(*astuple(gpu.card))))
+        for n, gpu in enumerate(change.gpus)
     ]
-    return Frame(
-        time,
-        tuple(gpus),
-        _OF_FRAME["allocation"](line["allocation"]) if "allocation" in line else last.allocation,
-        _OF_FRAME["phase"](line["phase"]) if "phase" in line else last.phase,
+    allocation = last.allocation if change.allocation is UNSET else change.allocation.to_model()
+    phase = last.phase if change.phase is UNSET else change.phase
+    return Frame(change.time, tuple(gpus), allocation, phase)
+
+
+def _gpu(new: GpuChange, last: Gpu) -> Gpu:
+    values = last.values
+    if new.values:
+        values = dict(values)
+        for name, value in new.values.items():
+            if value is not None and 0 <= value <= highest(name) < inf:
+                values[name] = value
+            else:  # removed, impossible, or in a unit that only a later gpumond knows
+                values.pop(name, None)
+    processes = None if new.processes is None else last.processes
+    if isinstance(new.processes, tuple):
+        processes = tuple(process.to_model() for process in new.processes)
+    return Gpu(
+        last.card,
+        values,
+        last.read_at if new.read_at is UNSET else new.read_at,
+        last.rejected if new.rejected is UNSET else new.rejected,
+        processes,
+        last.links if new.links is UNSET else tuple(link.to_model() for link in new.links),
+        last.instances
+        if new.instances is UNSET
+        else tuple(MigInstance(*astuple(instance)) for instance in new.instances),
+        last.xids if new.xids is UNSET else tuple(Xid(xid.code, xid.time) for xid in new.xids),
+        # A fault of an unknown kind is still a fault.
+        last.fault if new.fault is UNSET else known(new.fault, get_args(Fault), "failing"),
+        last.fault_since if new.fault_since is UNSET else new.fault_since,
+        last.link_totals if new.link_totals is UNSET else new.link_totals,
     )
-
-
-def _gpu(change: dict[str, Any], last: Gpu) -> Gpu:
-    values, read_at = last.values, change.pop("read_at", last.read_at)
-    if read_at is not None and not 0 <= read_at < _LATEST:
-        raise ValueError(read_at)
-    if changed := change.pop("values", None):
-        values = {**values, **changed}
-        for name, value in changed.items():
-            if value is None or not 0 <= value <= _HIGHS.get(name, -1):
-                del values[name]  # gone, or known only to a later gpumond
-    gpu = Gpu(last.card, values, read_at, *last[3:])
-    if change:
-        return gpu._replace(**{k: _OF_GPU[k](v) for k, v in change.items() if k in _OF_GPU})
-    return gpu

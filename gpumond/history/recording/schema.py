@@ -1,65 +1,185 @@
-"""The model's types to JSON and back. What comes back is checked, since anyone may have made it."""
+"""Version 1 of the recording format, and its conversion from and to the model.
 
-import types
-import typing
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, Literal, Union
+These field names and defaults are stored in users' files: add fields, but never change one.
+Names of kinds are plain strings here, because a later gpumond may write new ones.
+"""
 
-Decoder = Callable[[Any], Any]
+from collections.abc import Mapping
+from sys import intern  # msgspec omits a default only if it is the same object
+from typing import Annotated, Any, get_args, get_type_hints
 
-_LARGEST = 2.0**64
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import astuple
 
+from gpumond.model import gpu, job
 
-def encode(value: Any) -> Any:
-    """A field that has its default is left out."""
-    if hasattr(value, "_fields"):
-        defaults = value._field_defaults
-        fields = value._asdict().items()
-        return {k: encode(v) for k, v in fields if k not in defaults or v != defaults[k]}
-    if isinstance(value, Mapping):
-        return {str(key): encode(item) for key, item in value.items()}
-    if isinstance(value, tuple | frozenset):
-        return list(map(encode, value if isinstance(value, tuple) else sorted(value)))
-    return value
+FORMAT, VERSION = "gpumond-recording", 1
 
+Number = Annotated[float, Meta(ge=-(2.0**64), le=2.0**64)]
+Time = Annotated[float, Meta(ge=0, lt=1e10)]  # until the year 2286
 
-@cache
-def decoder(kind: Any) -> Decoder:
-    """It raises ValueError or TypeError for JSON of another shape, and skips unknown fields."""
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if hasattr(kind, "_fields"):
-        fields = field_decoders(kind)
-        return lambda json: kind(**{k: fields[k](v) for k, v in _items(json) if k in fields})
-    if origin in (Union, types.UnionType):
-        present = decoder(inner[0])
-        return lambda json: None if json is None else present(json)
-    if origin is Literal:
-        return lambda json: inner[inner.index(json)]
-    if origin is Mapping:
-        key, value = inner[0], decoder(inner[1])
-        return lambda json: {key(k): value(v) for k, v in _items(json)}
-    if origin:
-        item = decoder(inner[0])
-        return lambda json: origin(map(item, _exactly(list, json)))
-    return _number if kind is float else lambda json: _exactly(kind, json)
+_PROCESS_KINDS = get_args(get_type_hints(gpu.Process)["kind"])
+_JOB_SOURCES = get_args(get_type_hints(job.Job)["source"])
+_SCHEDULERS = get_args(get_type_hints(job.Allocation)["scheduler"])
 
 
-def field_decoders(kind: Any) -> dict[str, Decoder]:
-    return {name: decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
+def known(name: str | None, names: tuple[str, ...], otherwise: str | None) -> Any:
+    return name if name is None or name in names else otherwise
 
 
-def _items(json: Any) -> Any:
-    return _exactly(dict, json).items()
+class _Record(Struct, omit_defaults=True, gc=False):
+    """Unknown fields are skipped."""
 
 
-def _exactly(kind: type, json: Any) -> Any:
-    if type(json) is not kind:
-        raise TypeError(f"expected {kind.__name__}")
-    return json
+class Header(_Record):
+    format: str
+    version: int
+    gpumond: str = ""
+    node: str | None = None
+    command: str | None = None
+    simulated: bool = False
+    dated: bool = True
 
 
-def _number(json: Any) -> Any:
-    if not -_LARGEST <= json <= _LARGEST:
-        raise ValueError("expected a number")
-    return json
+class Card(_Record):
+    index: int
+    uuid: str | None = None
+    model: str | None = None
+    minor: int | None = None
+    pci_bus_id: str | None = None
+
+
+class Process(_Record):
+    pid: int
+    kind: str = "compute"
+    memory_bytes: int | None = None
+    gpu_instance: int | None = None
+
+    @classmethod
+    def of(cls, process: gpu.Process) -> "Process":
+        return cls(process.pid, intern(process.kind), process.memory_bytes, process.gpu_instance)
+
+    def to_model(self) -> gpu.Process:
+        kind = known(self.kind, _PROCESS_KINDS, "compute")
+        return gpu.Process(self.pid, kind, self.memory_bytes, self.gpu_instance)
+
+
+class Link(_Record):
+    number: int
+    state: str | None = None
+    speed_bytes_per_second: Number | None = None
+    version: str | None = None
+    remote_type: str | None = None
+    remote_bus_id: str | None = None
+    remote_link: int | None = None
+    capabilities: Mapping[str, bool] = {}
+    traffic: Mapping[str, Number] = {}
+    errors: Mapping[str, Number] = {}
+
+    def to_model(self) -> gpu.Link:
+        state = known(self.state, ("up", "asleep", "down"), None)
+        return gpu.Link(self.number, state, *astuple(self)[2:])
+
+
+class MigInstance(_Record):
+    gpu_instance: int
+    uuid: str
+    profile: str | None = None
+    values: Mapping[str, Number] = {}
+
+
+class Xid(_Record):
+    code: int
+    time: Number
+
+
+class Hold(_Record):
+    gpu: str
+    mig_uuid: str | None = None
+
+
+class Job(_Record):
+    id: str
+    holds: tuple[Hold, ...] = ()
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    uid: int | None = None
+    source: str = "log"
+    suspended: bool = False
+    run: str = ""
+
+    @classmethod
+    def of(cls, j: job.Job) -> "Job":
+        holds, source = tuple(Hold(*hold) for hold in j.holds), intern(j.source)
+        return cls(j.id, holds, j.user, j.account, j.partition, j.uid, source, j.suspended, j.run)
+
+    def to_model(self) -> job.Job:
+        return job.Job(
+            id=self.id,
+            holds=tuple(job.Hold(hold.gpu, hold.mig_uuid) for hold in self.holds),
+            user=self.user,
+            account=self.account,
+            partition=self.partition,
+            uid=self.uid,
+            source=known(self.source, _JOB_SOURCES, "log"),
+            suspended=self.suspended,
+            run=self.run,
+        )
+
+
+class Owner(_Record):
+    name: str
+    user: str
+    job_id: str | None = None
+    infrastructure: bool = False
+
+
+class Allocation(_Record):
+    jobs: tuple[Job, ...] = ()
+    owners: dict[int, Owner] = {}  # by pid
+    scheduler: str = "none"
+    complete: bool = False
+    own_job: str | None = None
+    scope: list[str] | None = None
+
+    @classmethod
+    def of(cls, a: job.Allocation) -> "Allocation":
+        jobs, owners = tuple(map(Job.of, a.jobs)), {pid: Owner(*o) for pid, o in a.owners.items()}
+        scope = None if a.scope is None else sorted(a.scope)
+        return cls(jobs, owners, intern(a.scheduler), a.complete, a.own_job, scope)
+
+    def to_model(self) -> job.Allocation:
+        return job.Allocation(
+            jobs=tuple(map(Job.to_model, self.jobs)),
+            owners={pid: job.Owner(*astuple(owner)) for pid, owner in self.owners.items()},
+            scheduler=known(self.scheduler, _SCHEDULERS, "none"),
+            complete=self.complete,
+            own_job=self.own_job,
+            scope=None if self.scope is None else frozenset(self.scope),
+        )
+
+
+class GpuChange(_Record):
+    """An unset field is as it was in the line before. A `card` starts from an empty GPU."""
+
+    card: Card | UnsetType = UNSET
+    values: dict[str, int | float | None] = {}  # null removes a reading
+    read_at: Time | UnsetType | None = UNSET
+    rejected: tuple[str, ...] | UnsetType = UNSET
+    processes: tuple[Process, ...] | UnsetType | None = UNSET
+    links: tuple[Link, ...] | UnsetType = UNSET
+    instances: tuple[MigInstance, ...] | UnsetType = UNSET
+    xids: tuple[Xid, ...] | UnsetType = UNSET
+    fault: str | UnsetType | None = UNSET
+    fault_since: Number | UnsetType | None = UNSET
+    link_totals: Mapping[str, Number] | UnsetType = UNSET
+
+
+class FrameChange(_Record):
+    """Each line after the header."""
+
+    time: Time
+    gpus: list[GpuChange]
+    allocation: Allocation | UnsetType = UNSET
+    phase: str | UnsetType | None = UNSET

@@ -3,60 +3,73 @@
 import json
 import zlib
 from collections.abc import Callable
-from typing import Any
+from itertools import chain, repeat
+
+from msgspec import UNSET, UnsetType, to_builtins
 
 from gpumond import __version__
-from gpumond.history.recording.schema import encode
+from gpumond.history.recording import schema
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame, Origin
 
-FORMAT, VERSION = "gpumond-recording", 1
 SUFFIX = ".jsonl.gz"
 
-_GZIP = 31
+_GZIP = 31  # zlib's wbits for a gzip container
 
 
 class Recorder:
-    """All that `write` was given up to the last flush can be read, whatever happens next."""
+    """The file is readable up to the last flush, even if the process is killed."""
 
     def __init__(self, write: Callable[[bytes], object], origin: Origin) -> None:
         self._write = write
-        self._packer = zlib.compressobj(wbits=_GZIP)
-        self._packed: list[bytes] = []
+        self._compressor = zlib.compressobj(wbits=_GZIP)
+        self._chunks: list[bytes] = []
         self._last = Frame(0, ())
-        self._line({"format": FORMAT, "version": VERSION, "gpumond": __version__, **encode(origin)})
+        self._add_line(schema.Header(schema.FORMAT, schema.VERSION, __version__, *origin))
         self.flush()
 
     def add(self, frame: Frame) -> None:
         last, self._last = self._last, frame
-        known = dict(enumerate(last.gpus))
-        line = {
-            "time": frame.time,
-            "gpus": [_changes(gpu, known.get(place)) for place, gpu in enumerate(frame.gpus)],
-        }
-        self._line(line | _differing(frame, last, ("allocation", "phase")))
+        gpus = list(map(_gpu_change, frame.gpus, chain(last.gpus, repeat(None))))
+        change = schema.FrameChange(frame.time, gpus)
+        if frame.allocation != last.allocation:
+            change.allocation = schema.Allocation.of(frame.allocation)
+        if frame.phase != last.phase:
+            change.phase = frame.phase
+        self._add_line(change)
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:
-        packed, self._packed = [*self._packed, self._packer.flush(mode)], []
-        self._write(b"".join(packed))
+        chunks, self._chunks = [*self._chunks, self._compressor.flush(mode)], []
+        self._write(b"".join(chunks))
 
     def close(self) -> None:
         self.flush(zlib.Z_FINISH)
 
-    def _line(self, line: dict[str, Any]) -> None:
-        text = json.dumps(line, separators=(",", ":")) + "\n"
-        self._packed.append(self._packer.compress(text.encode()))
+    def _add_line(self, record: object) -> None:
+        # msgspec's own JSON rejects the lone surrogates of a command line that is not UTF-8.
+        text = json.dumps(to_builtins(record), separators=(",", ":")) + "\n"
+        self._chunks.append(self._compressor.compress(text.encode()))
 
 
-def _changes(gpu: Gpu, last: Gpu | None) -> dict[str, Any]:
+def _gpu_change(gpu: Gpu, last: Gpu | None) -> schema.GpuChange:
+    card: schema.Card | UnsetType = UNSET
     if last is None or last.card != gpu.card:
-        return encode(gpu)  # type: ignore[no-any-return]
-    values: dict[str, float | None] = {
-        name: value for name, value in gpu.values.items() if last.values.get(name) != value
-    }
-    values |= {name: None for name in last.values if name not in gpu.values}
-    return ({"values": values} if values else {}) | _differing(gpu, last, Gpu._fields[2:])
-
-
-def _differing(new: object, old: object, names: tuple[str, ...]) -> dict[str, Any]:
-    return {n: encode(getattr(new, n)) for n in names if getattr(new, n) != getattr(old, n)}
+        card, last = schema.Card(*gpu.card), Gpu(gpu.card)
+    changed = {name: value for name, value in gpu.values.items() if last.values.get(name) != value}
+    removed = {name: None for name in last.values if name not in gpu.values}
+    processes = None if gpu.processes is None else tuple(map(schema.Process.of, gpu.processes))
+    return schema.GpuChange(
+        card,
+        {**changed, **removed},
+        UNSET if gpu.read_at == last.read_at else gpu.read_at,
+        UNSET if gpu.rejected == last.rejected else gpu.rejected,
+        UNSET if gpu.processes == last.processes else processes,
+        UNSET if gpu.links == last.links else tuple(schema.Link(*link) for link in gpu.links),
+        UNSET
+        if gpu.instances == last.instances
+        else tuple(schema.MigInstance(*instance) for instance in gpu.instances),
+        UNSET if gpu.xids == last.xids else tuple(schema.Xid(*xid) for xid in gpu.xids),
+        UNSET if gpu.fault == last.fault else gpu.fault,
+        UNSET if gpu.fault_since == last.fault_since else gpu.fault_since,
+        UNSET if gpu.link_totals == last.link_totals else gpu.link_totals,
+    )
