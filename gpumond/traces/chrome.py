@@ -1,50 +1,43 @@
-"""Streams the events of a Chrome trace, as PyTorch's profiler writes it, plain or in gzip."""
+"""Streams the events of a Chrome trace, as PyTorch's profiler writes it."""
 
-import gzip
-import io
 import json
 import re
-import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 
 from gpumond.model.errors import UserError
+from gpumond.model.files import open_text
 from gpumond.wording.text import size
 
-MAX_TRACE = 2 * 2**30  # unpacked
-MAX_VALUE = 16 * 2**20  # one event, or one item beside the events
-CHUNK = 2**20
+MAX_TRACE = 2 * 2**30  # uncompressed
+MAX_VALUE = 16 * 2**20  # one event, or one other top-level value
+CHUNKS_PER_FILL = 16  # a value is parsed again after each fill, so fills must be large
 _SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder(strict=False)  # PyTorch leaves control characters in names as they are
+_DECODER = json.JSONDecoder(strict=False)  # PyTorch does not escape control characters in names
 
 
 def read_trace(path: str) -> Iterator[tuple[str, Any]]:
     """Each event as ("traceEvents", event), and the other items of the file as (key, value)."""
     try:
-        with Path(path).open("rb") as file:
-            if Path(path).stat().st_size > MAX_TRACE:
+        with open_text(path) as chunks:
+            if Path(path).is_file() and Path(path).stat().st_size > MAX_TRACE:
                 raise _too_large()
-            yield from _Scanner(_text(file)).items()
-    except (OSError, EOFError, zlib.error, ValueError) as error:
-        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+            yield from _Scanner(chunks).items()
+    except (UserError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def _too_large() -> ValueError:
     return ValueError(f"a trace may hold {size(MAX_TRACE)} at most; profile fewer steps")
 
 
-def _text(file: io.BufferedReader) -> IO[str]:
-    data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    encoding = json.detect_encoding(data.peek(4)[:4])
-    return io.TextIOWrapper(cast(IO[bytes], data), encoding, errors="replace")
-
-
 class _Scanner:
     """Walks the two outer levels of the JSON, and leaves each value within to the json module."""
 
-    def __init__(self, text: IO[str]) -> None:
-        self._text = text
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = chunks
         self._buffer, self._at = "", 0
         self._read = 0
 
@@ -105,7 +98,7 @@ class _Scanner:
                 return self._buffer[self._at : self._at + 1]
 
     def _fill(self) -> bool:
-        if not (chunk := self._text.read(CHUNK)):
+        if not (chunk := "".join(islice(self._chunks, CHUNKS_PER_FILL))):
             return False
         self._read += len(chunk)
         if self._read > MAX_TRACE:

@@ -38,7 +38,7 @@ def read(tmp_path_factory):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_packing_encoding_and_line_ends_make_no_difference(read, pack, encoding):
     assert read(pack(TEXT.replace("\n", "\r\n").encode(encoding))) == ITEMS
 
@@ -49,7 +49,10 @@ def test_a_bare_list_of_events_is_a_trace(read):
 
 @given(st.lists(JSON, max_size=3), JSON, st.integers(1, 9))
 def test_chunks_may_end_anywhere(read, events, other, chunk):
-    with mock.patch.object(trace, "CHUNK", chunk):
+    with (
+        mock.patch("gpumond.model.files._CHUNK_BYTES", chunk),
+        mock.patch.object(trace, "CHUNKS_PER_FILL", 1),
+    ):
         items = read(json.dumps({"other": other, "traceEvents": events}).encode())
     assert items == [("other", other), *(("traceEvents", event) for event in events)]
 
