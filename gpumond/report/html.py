@@ -1,8 +1,12 @@
 """A report as one page that needs nothing else, not even a network."""
 
+import base64
+import gzip
 import math
 from collections.abc import Iterator, Sequence
+from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 from statistics import fmean
 
 import jinja2
@@ -33,6 +37,7 @@ def page(summary: Summary, report: Json) -> str:
         report=report,
         chart=_chart(summary),
         asset=_asset,
+        plotly=_plotly,
         cells=cells,
         words=words,
         trace_rows=TRACE_ROWS,
@@ -41,6 +46,13 @@ def page(summary: Summary, report: Json) -> str:
 
 def _asset(name: str) -> Markup:
     return Markup((files("gpumond.report") / "page" / name).read_text(encoding="utf-8"))
+
+
+def _plotly() -> str:
+    """plotly.js from plotly's wheel, whose Python is slow to import. The page decompresses it."""
+    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    packed = gzip.compress(Path(str(script)).read_bytes(), compresslevel=6, mtime=0)
+    return Markup(base64.b64encode(packed).decode())
 
 
 def _shown(value: object) -> object:

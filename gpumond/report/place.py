@@ -40,7 +40,7 @@ def name_jobs(node: str | None, allocation: Allocation) -> list[tuple[str, Job]]
     jobs = [job for job in allocation.jobs if job.holds]
 
     def name(job: Job) -> str:
-        if job.id and not job.id.startswith("pid-"):
+        if job.id and job.scheduled:
             return job.id
         return "" if len(jobs) == 1 else f"{node} {job.id} {job.run}"
 

@@ -32,6 +32,7 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, device_scale_factor=1.5)
         page.set_content(html.page(summary, document(summary)))
+        page.wait_for_selector("#range:not(:empty)")
         box = page.locator("#timelines").bounding_box()
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 22}
         page.screenshot(path=Path(__file__).parents[2] / "docs/report.png", clip=clip)

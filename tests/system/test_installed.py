@@ -23,4 +23,4 @@ def test_it_serves_profiles_and_reports(tmp_path, monkeypatch):
         assert [daemon.get(path)[0] for path in ("/", "/static/page.js")] == [200, 200]
     for words in "profile -o run.jsonl.gz -- sleep 2", "report run.jsonl.gz --html run.html":
         subprocess.run([PROGRAM, *words.split()], env=env, check=True)
-    assert "uPlot" in Path("run.html").read_text()
+    assert 'id="plotly">H4sI' in Path("run.html").read_text()

@@ -15,10 +15,12 @@ from tests.support.traces import event, write_trace
 pytestmark = pytest.mark.system
 
 HOSTILE = '</script><img src=x onerror="document.title=1">{{ 7*7 }}<!--'
-PIXEL = """([time, value]) => {
-    const chart = charts[0];
-    const [x, y] = [chart.valToPos(time, "x", true), chart.valToPos(value, "y", true)];
-    return [...chart.ctx.getImageData(x, y, 1, 1).data];
+SHADED = """time => {
+    const area = plot.querySelector(".nsewdrag");
+    const [x, y] = ["x", "y"].map(name => Number(area.getAttribute(name)));
+    const point = new DOMPoint(x + time / run.length * area.getAttribute("width"), y + 50);
+    const shapes = [...plot.querySelectorAll(".shapelayer path")];
+    return shapes.filter(shape => shape.isPointInFill(point)).map(shape => shape.style.fill);
 }"""
 
 
@@ -35,13 +37,15 @@ def show(page, tmp_path):
         path = tmp_path / "report.html"
         path.write_text(html.page(summary, document(summary, trace)), encoding="utf-8")
         page.goto(path.as_uri())
+        if page.locator("#plot").count():
+            page.wait_for_selector("#range:not(:empty)")
         return path
 
     return show
 
 
-def ranges(page):
-    return page.evaluate("charts.map(chart => [chart.scales.x.min, chart.scales.x.max])")
+def time_range(page):
+    return page.evaluate("plot.layout.xaxis.range")
 
 
 def test_the_verdict_comes_first_and_nothing_is_fetched(page, show, mismatch):
@@ -50,41 +54,44 @@ def test_the_verdict_comes_first_and_nothing_is_fetched(page, show, mismatch):
     page.on("console", complaints.append)
     path = show(mismatch)
     assert page.inner_text("h1") == "GPU 2 holds the rest up"
-    assert page.locator("h1").bounding_box()["y"] < page.locator("#power").bounding_box()["y"]
+    assert page.locator("h1").bounding_box()["y"] < page.locator("#plot").bounding_box()["y"]
     assert page.locator("#gpus tbody tr").count() == 4
     assert (fetched, complaints) == ([path.as_uri()], [])
 
 
 def test_phases_and_findings_are_shaded(page, show, mismatch):
     show(mismatch)
-    setup, plain, finding = (page.evaluate(PIXEL, [time, 10]) for time in (20, 100, 310))
-    assert plain[3] == 0 < min(setup[3], finding[3])
-    assert setup[2] > setup[0]  # blue
-    assert finding[0] > finding[2]  # amber
+    blue, amber = "rgb(80, 115, 180)", "rgb(233, 160, 32)"
+    assert [page.evaluate(SHADED, time) for time in (20, 100, 310)] == [[blue], [], [amber]]
 
 
-@pytest.mark.parametrize("chart", ["utilization", "power"])
+@pytest.mark.parametrize("chart", ["xy", "xy2"])
 def test_a_drag_zooms_both_charts_and_a_button_undoes_it(page, show, mismatch, chart):
     show(mismatch)
-    whole = ranges(page)
-    area = page.locator(f"#{chart} .u-over")
+    whole = time_range(page)
+    area = page.locator(f".draglayer .{chart} .nsewdrag")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 50)
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 3 / 4, box["y"] + 50, steps=4)
     page.mouse.up()
-    assert ranges(page) == [pytest.approx([200, 300], abs=2)] * 2
+    page.wait_for_selector("#reset:enabled")
+    assert time_range(page) == pytest.approx([200, 300], abs=2)
     page.mouse.move(0, 0)
     assert "GPU 0\n99% · 36" in page.inner_text("#legend")
     page.click("#reset")
-    assert ranges(page) == whole
+    assert time_range(page) == whole
+    page.click("#zoom-in")
+    assert time_range(page) == pytest.approx([100, 300], abs=1)
+    area.dblclick(force=True)
+    page.wait_for_selector("#reset:disabled")
 
 
 def test_the_legend_hides_a_gpu(page, show, mismatch):
     show(mismatch)
     page.click("#legend button:has-text('GPU 1')")
-    assert page.evaluate("charts.map(chart => chart.series[2].show)") == [False, False]
+    assert page.evaluate("plot.data.map(line => +line.visible)") == [1, 1, 0, 0, 1, 1]
 
 
 def test_a_narrow_dark_window(page, show, mismatch):
@@ -105,6 +112,19 @@ def test_other_peoples_text_stays_text(page, show, tmp_path):
         assert HOSTILE in page.text_content(part)
 
 
+def test_plotly_does_not_interpret_tags_in_a_phase(page, show):
+    name = '<a href="#x">a</a><b>b</b><br>&amp; $x$ %{x}'
+    show(summary_of(source(play("gpt-healthy", 10), phases=[(name, 0)])))
+    assert page.locator("#plot .annotation-text").all_text_contents() == [name]
+    assert page.locator("#plot a").count() == 0
+
+
+def test_the_legend_gives_the_values_under_the_pointer(page, show):
+    show(summary_of(source(play("idle-no-process", 20) + play("gemm", 20))))
+    page.locator(".draglayer .xy2 .nsewdrag").hover(position={"x": 100, "y": 20}, force=True)
+    page.wait_for_selector("#legend span:text-matches('^0%')")
+
+
 def test_a_week_makes_a_small_page(page, show):
     def week():
         for n, frame in enumerate(frames(*[play("gpt-healthy", 1008)] * 8)):
@@ -112,7 +132,7 @@ def test_a_week_makes_a_small_page(page, show):
             yield frame._replace(time=time, gpus=[gpu._replace(read_at=time) for gpu in frame.gpus])
 
     path = show(summary_of(Source("week", Origin(), week())))
-    assert path.stat().st_size < 500_000
+    assert path.stat().st_size < 500_000 + len(html._plotly()) < 3_000_000
     assert "to 6d 23:58" in page.inner_text("#range")
 
 
