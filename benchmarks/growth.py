@@ -31,13 +31,13 @@ def cpu_seconds(jobs):
     SCENARIOS["growth"] = Scenario(tuple(jobs))
     config = Config(demo="growth")
     pipeline = Pipeline(config)
-    site = SnapshotStore(pipeline.tick(), config, pipeline.clock)
+    store = SnapshotStore(pipeline.tick(), config, pipeline.clock)
     start = time.process_time()
     for tick in range(TICKS):
         pipeline.clock.skew += config.interval
-        site.snapshot = pipeline.tick()
+        store.snapshot = pipeline.tick()
         if tick % TICKS_A_SCRAPE == 0:
-            site.metrics(openmetrics=True)
+            store.metrics(openmetrics=True)
     return time.process_time() - start
 
 

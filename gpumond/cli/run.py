@@ -5,16 +5,25 @@ from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 
 
+class _SkipStructlogExtras:
+    """An import hook. structlog loads these wherever they are installed, as they are beside most
+    training code, and has no setting against it. They take 4 MiB, and we use neither."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("rich", "greenlet"):
+            raise ModuleNotFoundError(name=name)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     layers.add_flags(parser, Config, demo={"nargs": "?", "const": "mixed", "metavar": "SCENARIO"})
 
 
 def run(args: argparse.Namespace) -> int:
-    # structlog would load rich, where it is installed, for tracebacks that we never draw.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, hook := _SkipStructlogExtras())
     from gpumond.daemon import log
     from gpumond.daemon.service import Service
 
+    sys.meta_path.remove(hook)
     writer = log.Writer()
     try:
         Service(lambda: layers.load(Config, args), log.logger(writer)).run()

@@ -1,4 +1,4 @@
-"""The detector and the jobs' ledger as one, with counters that outlive a change of thresholds."""
+"""Runs the detector and the job ledger, and keeps their counters when thresholds are reloaded."""
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
@@ -9,30 +9,30 @@ from gpumond.model.snapshot import Frame
 from gpumond.model.split import TimeSplit
 
 
-class Accounts:
+class Accounting:
     def __init__(self, thresholds: Thresholds) -> None:
         self._detector, self._ledger = Detector(thresholds), Ledger()
         self._frame = Frame(0, ())
-        self._earlier = Verdict()  # the last of the detector before this one
+        self._earlier = Verdict()  # the previous detector's final verdict
         self._ended: tuple[Finding, ...] = ()  # since the last step
 
-    def step(self, frame: Frame, blind: Unchecked | None) -> tuple[Verdict, tuple[Usage, ...]]:
-        """`blind` is why no GPU is being read, if none is."""
+    def step(self, frame: Frame, unread: Unchecked | None) -> tuple[Verdict, tuple[Usage, ...]]:
+        """`unread` is why no GPU is being read, if none is."""
         self._frame = frame
-        verdict = self._continued(self._detector.step(frame))
-        verdict = verdict._replace(unchecked=_open(verdict, frame, blind))
+        verdict = self._with_earlier_totals(self._detector.step(frame))
+        verdict = verdict._replace(unchecked=_unchecked(verdict, frame, unread))
         usage = self._ledger.update(frame, verdict)
         ended, self._ended = self._ended, ()
         return verdict._replace(ended=(*ended, *verdict.ended)), usage
 
     def set_thresholds(self, thresholds: Thresholds) -> None:
-        self._earlier = self._continued(self._detector.finish())
+        self._earlier = self._with_earlier_totals(self._detector.finish())
         self._ledger.update(self._frame, self._earlier)
         self._ended += self._earlier.ended
         self._detector = Detector(thresholds)
-        self._detector.step(self._frame)  # it counts time from the readings that were counted last
+        self._detector.step(self._frame)  # so that no time is lost between the two
 
-    def _continued(self, verdict: Verdict) -> Verdict:
+    def _with_earlier_totals(self, verdict: Verdict) -> Verdict:
         totals, failures = self._earlier.totals, self._earlier.failures
         if not totals:
             return verdict
@@ -50,10 +50,10 @@ class Accounts:
         )
 
 
-def _open(verdict: Verdict, frame: Frame, blind: Unchecked | None) -> tuple[Unchecked, ...]:
-    """The detector also remembers GPUs that are gone, and cannot know why all are silent."""
-    if blind:
-        return blind, *(one for one in verdict.unchecked if not one.gpus)
+def _unchecked(verdict: Verdict, frame: Frame, unread: Unchecked | None) -> tuple[Unchecked, ...]:
+    """Drops GPUs that are gone. If none is read, one reason replaces those of each GPU."""
+    if unread:
+        return unread, *(one for one in verdict.unchecked if not one.gpus)
     here = {gpu.card.key for gpu in frame.gpus}
     return tuple(
         one for one in verdict.unchecked if not one.gpus or any(c.key in here for c in one.gpus)

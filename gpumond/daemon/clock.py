@@ -6,7 +6,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._epoch = time.time() - time.monotonic()
-        self.skew = 0.0  # simulations move this, to live through hours in a moment
+        self.skew = 0.0  # simulations move this, to fast-forward
 
     def __call__(self) -> float:
         return time.monotonic() + self._epoch + self.skew

@@ -1,4 +1,4 @@
-"""Logs what has changed from one snapshot to the next. A steady node says almost nothing."""
+"""Logs what has changed from one snapshot to the next. A steady node logs almost nothing."""
 
 from collections import Counter
 
@@ -76,16 +76,16 @@ class Journal:
         def fields(finding: Finding) -> dict[str, object]:
             return finding_json(finding, snapshot.node, snapshot.clock_offset)
 
-        lasting = {
+        active = {
             (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
             for finding in snapshot.verdict.findings
         }
-        for key, finding in lasting.items():
+        for key, finding in active.items():
             if key not in self._findings:
                 self._log.warning("finding raised", **fields(finding))
         for finding in snapshot.verdict.ended:
             self._log.info("finding ended", **fields(finding))
-        self._findings = set(lasting)
+        self._findings = set(active)
 
     def _note_failures(self, snapshot: Snapshot) -> None:
         now = snapshot.frame.time

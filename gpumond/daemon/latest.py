@@ -8,13 +8,13 @@ from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
 from gpumond.model.poll import TierResult
 from gpumond.model.readings import LIMIT, MEAN_POWER, Tier, most_watts
 
-SHORTEST_LIFE = 15.0
+MIN_STALE_SECONDS = 15.0
 WINDOW_SECONDS = 60.0
 
 
-class Latest:
+class LatestReadings:
     def __init__(self) -> None:
-        self._parts: dict[Tier, tuple[float, TierResult]] = {}
+        self._results: dict[Tier, tuple[float, TierResult]] = {}
         self._slow_values: Values = {}
         self._links: tuple[Link, ...] = ()
         self._totals = LinkTotals()
@@ -25,21 +25,21 @@ class Latest:
         self.xid_counts: Mapping[int, int] = {}
         self.last_xid: int | None = None
 
-    def take(self, part: TierResult, now: float) -> None:
-        if part.links:
-            self._totals.add(part.links)
-        if part.tier == Tier.ACTIVITY and part.links and Tier.ACTIVITY in self._parts:
-            then, before = self._parts[Tier.ACTIVITY]
-            part = with_rates(part, before, now - then)
-        if part.tier == Tier.ENERGY and Tier.ENERGY in self._parts:
-            then, before = self._parts[Tier.ENERGY]
-            cheap = self._parts.get(Tier.CHEAP)
+    def take(self, result: TierResult, now: float) -> None:
+        if result.links:
+            self._totals.add(result.links)
+        if result.tier == Tier.ACTIVITY and result.links and Tier.ACTIVITY in self._results:
+            then, before = self._results[Tier.ACTIVITY]
+            result = with_rates(result, before, now - then)
+        if result.tier == Tier.ENERGY and Tier.ENERGY in self._results:
+            then, before = self._results[Tier.ENERGY]
+            cheap = self._results.get(Tier.CHEAP)
             limit = cheap[1].values.get(LIMIT) if cheap else None
-            part = _with_mean_power(part, before, now - then, limit)
-        self._parts[part.tier] = now, part
-        if part.tier == Tier.CHEAP:
+            result = _with_mean_power(result, before, now - then, limit)
+        self._results[result.tier] = now, result
+        if result.tier == Tier.CHEAP:
             self.read_at = now
-            self._window.append((now, part.values))
+            self._window.append((now, result.values))
             while self._window[0][0] <= now - WINDOW_SECONDS:
                 self._window.popleft()
         else:
@@ -55,31 +55,33 @@ class Latest:
         return xids
 
     def expire(self, intervals: Mapping[Tier, float], now: float) -> None:
-        for tier, (time, _) in list(self._parts.items()):
-            if now - time > max(SHORTEST_LIFE, 3 * intervals.get(tier, 0)):
+        for tier, (time, _) in list(self._results.items()):
+            if now - time > max(MIN_STALE_SECONDS, 3 * intervals.get(tier, 0)):
                 if tier == Tier.CHEAP:  # the GPU is not answering, so the rest is in doubt too
                     self.clear()
                     return
-                del self._parts[tier]
+                del self._results[tier]
                 self._merge_slow_tiers()
 
     def clear(self) -> None:
-        self._parts, self._slow_values, self._links = {}, {}, ()
+        self._results, self._slow_values, self._links = {}, {}, ()
         self._window.clear()
 
     def last_minute(self) -> tuple[Values, ...]:
         return tuple([values for _, values in self._window])
 
     def gpu(self, identity: Gpu) -> Gpu:
-        if Tier.CHEAP not in self._parts:
+        if Tier.CHEAP not in self._results:
             return identity
-        read_at, cheap = self._parts[Tier.CHEAP]
-        activity = self._parts.get(Tier.ACTIVITY)
+        read_at, cheap = self._results[Tier.CHEAP]
+        activity = self._results.get(Tier.ACTIVITY)
         return Gpu(
             identity.card,
             {**cheap.values, **self._slow_values},
             read_at,
-            rejected=tuple([name for _, part in self._parts.values() for name in part.rejected]),
+            rejected=tuple(
+                [name for _, result in self._results.values() for name in result.rejected]
+            ),
             processes=activity[1].processes if activity else None,
             links=self._links,
             instances=self._instances(),
@@ -87,19 +89,21 @@ class Latest:
         )
 
     def _instances(self) -> tuple[MigInstance, ...]:
-        _, newest = max(self._parts.values(), key=lambda pair: (pair[0], pair[1].tier))
+        _, newest = max(self._results.values(), key=lambda pair: (pair[0], pair[1].tier))
         if not newest.instances:
             return ()
         values: dict[str, dict[str, float]] = {}
-        for _, part in self._parts.values():
-            for instance in part.instances:
+        for _, result in self._results.values():
+            for instance in result.instances:
                 values.setdefault(instance.uuid, {}).update(instance.values)
         return tuple(one._replace(values=values[one.uuid]) for one in newest.instances)
 
     def _merge_slow_tiers(self) -> None:
-        parts = {tier: part for tier, (_, part) in self._parts.items() if tier != Tier.CHEAP}
-        self._slow_values = {k: v for part in parts.values() for k, v in part.values.items()}
-        health, activity = parts.get(Tier.HEALTH), parts.get(Tier.ACTIVITY)
+        results = {
+            tier: result for tier, (_, result) in self._results.items() if tier != Tier.CHEAP
+        }
+        self._slow_values = {k: v for result in results.values() for k, v in result.values.items()}
+        health, activity = results.get(Tier.HEALTH), results.get(Tier.ACTIVITY)
         links = {link.number: link for link in health.links} if health else {}
         for link in activity.links if activity else ():
             links[link.number] = links.get(link.number, link)._replace(traffic=link.traffic)
@@ -108,12 +112,12 @@ class Latest:
 
 
 def _with_mean_power(
-    part: TierResult, before: TierResult, seconds: float, limit: float | None
+    result: TierResult, before: TierResult, seconds: float, limit: float | None
 ) -> TierResult:
-    new, old = (one.values.get("energy_joules_total") for one in (part, before))
+    new, old = (one.values.get("energy_joules_total") for one in (result, before))
     if new is None or old is None or seconds <= 0:
-        return part
+        return result
     watts = (new - old) / seconds
     if not 0 <= watts <= most_watts(limit):  # the counter was reset, or has jumped
-        return part
-    return part._replace(values={**part.values, MEAN_POWER: watts})
+        return result
+    return result._replace(values={**result.values, MEAN_POWER: watts})

@@ -11,12 +11,12 @@ _RATES = {
 }
 
 
-def with_rates(part: TierResult, before: TierResult, seconds: float) -> TierResult:
+def with_rates(result: TierResult, before: TierResult, seconds: float) -> TierResult:
     if seconds <= 0:
-        return part
+        return result
     earlier = {link.number: link.traffic for link in before.links}
-    links, values = [], dict(part.values)
-    for link in part.links:
+    links, values = [], dict(result.values)
+    for link in result.links:
         traffic = dict(link.traffic)
         for counter, (rate, overall) in _RATES.items():
             old, new = earlier.get(link.number, {}).get(counter), traffic.get(counter)
@@ -24,7 +24,7 @@ def with_rates(part: TierResult, before: TierResult, seconds: float) -> TierResu
                 traffic[rate] = (new - old) / seconds
                 values[overall] = values.get(overall, 0) + traffic[rate]
         links.append(Link(link.number, traffic=traffic))
-    return part._replace(values=values, links=tuple(links))
+    return result._replace(values=values, links=tuple(links))
 
 
 class LinkTotals:

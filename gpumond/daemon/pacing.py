@@ -10,7 +10,7 @@ from gpumond.model.poll import Due, TierResult
 from gpumond.model.readings import Tier
 
 DISCOVERY_SECONDS = 2.0
-NVML_SHARE = 0.018  # of the clock; a little under the 2% that we promise
+NVML_SHARE = 0.018  # of wall time spent in NVML; just under the documented 2%
 LONGEST_STRETCH = 300.0  # so that a driver that has sped up again is noticed
 
 
@@ -65,19 +65,19 @@ class Pacer:
             for key, intervals in self.intervals.items()
         }
 
-    def note(self, parts: Iterable[TierResult], now: float) -> None:
+    def note(self, results: Iterable[TierResult], now: float) -> None:
         replan = False
-        for part in parts:
-            times = self._read_at.setdefault(part.key, {})
-            first = part.tier not in times
-            times[part.tier] = now
-            if first and part.tier == Tier.ACTIVITY and part.key in self.intervals:
+        for result in results:
+            times = self._read_at.setdefault(result.key, {})
+            first = result.tier not in times
+            times[result.tier] = now
+            if first and result.tier == Tier.ACTIVITY and result.key in self.intervals:
                 # GPM and rates take a second sample, which comes with the next poll.
-                intervals = self.intervals[part.key]
-                times[part.tier] -= intervals[part.tier] - max(1, intervals[Tier.CHEAP])
-            costs = self._costs.setdefault((part.key, part.tier), deque(maxlen=5))
-            costs.append(part.seconds)
-            replan = replan or part.tier != Tier.CHEAP or self._stretched or len(costs) < 5
+                intervals = self.intervals[result.key]
+                times[result.tier] -= intervals[result.tier] - max(1, intervals[Tier.CHEAP])
+            costs = self._costs.setdefault((result.key, result.tier), deque(maxlen=5))
+            costs.append(result.seconds)
+            replan = replan or result.tier != Tier.CHEAP or self._stretched or len(costs) < 5
         if replan:
             self._plan()
 
@@ -90,7 +90,7 @@ class Pacer:
             self._read_at[key][tier] = -math.inf
 
     def _plan(self) -> None:
-        wished = {
+        wanted = {
             key: {
                 tier: max(seconds, self._idle_interval if free else self._busy_interval)
                 for tier, seconds in self._tier_seconds.items()
@@ -99,18 +99,18 @@ class Pacer:
             for key, free in self._free.items()
         }
         loads = {True: 0.0, False: 0.0}  # by whether the tier is the cheap one
-        for key, intervals in wished.items():
+        for key, intervals in wanted.items():
             for tier, interval in intervals.items():
                 # The median, so that one stall or a cold first read stretches nothing for long.
                 costs = sorted(self._costs.get((key, tier), [0]))
                 loads[tier == Tier.CHEAP] += costs[(len(costs) - 1) // 2] / interval
         cheap, slow = _stretches(loads[True], loads[False])
         self._stretched = cheap > 1 or slow > 1
-        self.intervals = {key: _stretch(tiers, cheap, slow) for key, tiers in wished.items()}
+        self.intervals = {key: _stretch(tiers, cheap, slow) for key, tiers in wanted.items()}
 
 
 def _stretches(cheap_load: float, slow_load: float) -> tuple[float, float]:
-    """The slow tiers give way first, down to a quarter of the budget."""
+    """Factors to lengthen intervals by. Slow tiers shrink first, to a quarter of the budget."""
     slow_share = max(NVML_SHARE - cheap_load, NVML_SHARE / 4)
     cheap_share = NVML_SHARE - min(slow_load, slow_share)
     return max(1, cheap_load / cheap_share), max(1, slow_load / slow_share)

@@ -1,4 +1,4 @@
-"""The running daemon: its threads, its signals and its end."""
+"""The running daemon: threads, signals, reload and shutdown."""
 
 import dataclasses
 import json
@@ -44,7 +44,7 @@ class Service:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             signal.signal(number, lambda *_: None)  # `_watch` reads it from the pipe
         config = load_config()
-        self._lock = threading.Lock()  # of the pipeline
+        self._lock = threading.Lock()  # guards the pipeline
         self._pipeline = Pipeline(config)
         self._store = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
         self._journal = Journal(log, self._pipeline.clock())
@@ -170,6 +170,6 @@ class Service:
         self._log.info("configuration reloaded")
 
     def _close_pipeline(self) -> None:
-        # The lock is kept, so that no tick follows. Without it, the kernel ends the children.
+        # Never released, so that no tick follows. If a poll holds it, the child dies with us.
         if self._lock.acquire(timeout=1.5):
             self._pipeline.close()

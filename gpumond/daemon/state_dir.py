@@ -16,7 +16,7 @@ def for_daemon(job: str | None, simulated: bool) -> Path:
     is_service = os.environ.get("RUNTIME_DIRECTORY") == str(SERVICE) or os.geteuid() == 0
     if is_service and job is None and not simulated:
         return SERVICE
-    own = _own_folders()[-1 if job else 0]  # a login's folder goes when the login does
+    own = _own_folders()[-1 if job else 0]  # XDG_RUNTIME_DIR is removed at logout
     with contextlib.suppress(OSError):
         own.mkdir(mode=0o700)
     if not _is_private(own):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from gpumond.daemon.config import Config
-from gpumond.export import dcgm, jobstats
 from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.metrics.catalogue import families
@@ -17,7 +16,7 @@ from gpumond.model.snapshot import Snapshot
 
 Judged = TypeVar("Judged", Verdict, Usage)
 
-OVERDUE_SECONDS = 15.0  # the loop ticks every 2 s at the least, whatever the intervals
+OVERDUE_SECONDS = 15.0  # the loop ticks at least every 2 s, whatever the intervals
 
 
 class SnapshotStore:
@@ -49,8 +48,12 @@ class SnapshotStore:
     def _families(self, snapshot: Snapshot) -> Iterator[Family]:
         yield from families(snapshot, self.config.metrics)
         if "dcgm" in self.config.compat:
+            from gpumond.export import dcgm
+
             yield from dcgm.families(snapshot)
         if "jobstats" in self.config.compat:
+            from gpumond.export import jobstats
+
             yield from jobstats.families(snapshot)
 
     def _public(self, snapshot: Snapshot) -> Snapshot:
@@ -59,20 +62,20 @@ class SnapshotStore:
 
 def _without_readings(snapshot: Snapshot) -> Snapshot:
     gpus = tuple(Gpu(gpu.card) for gpu in snapshot.frame.gpus)
-    last, blind = snapshot.verdict, (Unchecked("loop_stuck"),)
+    last, unread = snapshot.verdict, (Unchecked("loop_stuck"),)
     return snapshot._replace(
         frame=snapshot.frame._replace(gpus=gpus),
         driver=snapshot.driver._replace(up=False, problem="gpumond's poll loop is stuck"),
-        verdict=Verdict(totals=last.totals, unchecked=blind, failures=last.failures),
-        usage=tuple(u if u.end else u._replace(unchecked=blind) for u in snapshot.usage),
+        verdict=Verdict(totals=last.totals, unchecked=unread, failures=last.failures),
+        usage=tuple(u if u.end else u._replace(unchecked=unread) for u in snapshot.usage),
     )
 
 
 def _without_names(snapshot: Snapshot) -> Snapshot:
-    def nameless(job: Job) -> Job:
+    def anonymous(job: Job) -> Job:
         return job._replace(user="", account="", uid=None)
 
-    def discreet(judged: Judged) -> Judged:
+    def redacted(judged: Judged) -> Judged:
         # After a failed check's name comes its error, which may quote anything.
         unchecked = (one._replace(detail=one.detail.partition(": ")[0]) for one in judged.unchecked)
         findings = map(_pids_only, judged.findings)
@@ -80,13 +83,13 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
 
     allocation = snapshot.frame.allocation
     allocation = allocation._replace(
-        jobs=tuple(map(nameless, allocation.jobs)),
+        jobs=tuple(map(anonymous, allocation.jobs)),
         owners={pid: owner._replace(name="", user="") for pid, owner in allocation.owners.items()},
     )
     return snapshot._replace(
         frame=snapshot.frame._replace(allocation=allocation),
-        verdict=discreet(snapshot.verdict),
-        usage=tuple(discreet(usage)._replace(job=nameless(usage.job)) for usage in snapshot.usage),
+        verdict=redacted(snapshot.verdict),
+        usage=tuple(redacted(usage)._replace(job=anonymous(usage.job)) for usage in snapshot.usage),
     )
 
 

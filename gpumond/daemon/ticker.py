@@ -1,4 +1,4 @@
-"""Calls the poll on APScheduler, at a pace that the wall clock cannot upset."""
+"""Schedules the poll with APScheduler, unaffected by steps of the wall clock."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 
-class Steady(BaseTrigger):  # type: ignore[misc]
+class MonotonicTrigger(BaseTrigger):  # type: ignore[misc]
     """On a monotonic grid. After a step forward, an interval trigger would count every run that
     it had missed, which for a clock set from 1970 is millions."""
 
@@ -24,7 +24,7 @@ class Steady(BaseTrigger):  # type: ignore[misc]
 
 class Ticker:
     def __init__(self, tick: Callable[[], None], seconds: float) -> None:
-        self.trigger = Steady(seconds)
+        self.trigger = MonotonicTrigger(seconds)
         # The poll runs in the scheduler's own thread: a pool would be waited for at exit.
         self._scheduler = BackgroundScheduler(
             timezone=timezone.utc, executors={"default": DebugExecutor()}
@@ -37,5 +37,5 @@ class Ticker:
         self._scheduler.start()
 
     def tick_now(self) -> None:
-        """Also after a step back of the wall clock, which the scheduler would sit out."""
+        """Also needed when the wall clock steps back, or the scheduler would sleep that long."""
         self._job.modify(next_run_time=datetime.now(timezone.utc))

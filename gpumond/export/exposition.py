@@ -16,7 +16,7 @@ class Exposition:
     In between, only the numbers are filled in, which is ten times as fast."""
 
     def __init__(self) -> None:
-        self._forms: dict[tuple[str, bool], tuple[LabelSets, str]] = {}
+        self._templates: dict[tuple[str, bool], tuple[LabelSets, str]] = {}
 
     def render(self, families: Iterable[Family], openmetrics: bool) -> bytes:
         texts = []
@@ -24,15 +24,15 @@ class Exposition:
             if not family.samples:
                 continue
             series, values = zip(*family.samples, strict=True)
-            known = self._forms.get((family.name, openmetrics))
+            known = self._templates.get((family.name, openmetrics))
             if known is None or known[0] != series:
-                known = series, _form(family, series, openmetrics)
-                self._forms[family.name, openmetrics] = known
+                known = series, _template(family, series, openmetrics)
+                self._templates[family.name, openmetrics] = known
             texts.append(known[1] % values)
         return ("".join(texts) + (_END if openmetrics else "")).encode()
 
 
-class _Only:
+class _SingleMetric:
     def __init__(self, metric: Metric) -> None:
         self._metric = metric
 
@@ -40,7 +40,7 @@ class _Only:
         return [self._metric]
 
 
-def _form(family: Family, series: LabelSets, openmetrics: bool) -> str:
+def _template(family: Family, series: LabelSets, openmetrics: bool) -> str:
     """The family's text, with a placeholder for each value."""
     # A counter of dcgm-exporter has no _total, and the client would add one.
     foreign = family.type == "counter" and not family.name.endswith("_total")
@@ -53,7 +53,7 @@ def _form(family: Family, series: LabelSets, openmetrics: bool) -> str:
             family.name, {k: v.encode(errors="replace").decode() for k, v in labels if v}, 0
         )
     generate = generate_openmetrics if openmetrics else generate_latest
-    text = generate(_Only(metric)).decode().removesuffix(_END)
+    text = generate(_SingleMetric(metric)).decode().removesuffix(_END)
     if foreign and not openmetrics:
         text = text.replace(f"# TYPE {name} untyped\n", f"# TYPE {name} counter\n")
     return text.replace("%", "%%").replace(" 0.0\n", " %s\n")

@@ -22,7 +22,7 @@ def rows(frame: Frame) -> Iterator[Row]:
     on_gpu = frame.allocation.holders_by_gpu()
     for gpu in frame.gpus:
         # Those exporters know only a scheduler's jobs; a launcher's pid would split their series.
-        jobs = [job for job in on_gpu.get(gpu.card.key, ()) if job.source != "launcher"]
+        jobs = [job for job in on_gpu.get(gpu.card.key, ()) if job.scheduled]
         for instance in gpu.instances or (None,):
             holders = {job.id: job for job in jobs if _holds(job, gpu, instance)}
             values = _values(gpu, instance)

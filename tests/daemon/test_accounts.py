@@ -14,7 +14,7 @@ from gpumond.export.settings import MetricsSettings
 from gpumond.export.text.job import job_summary
 from gpumond.export.text.node import overview
 from gpumond.health.doctor.gpus import examine_gpus
-from gpumond.health.node_status import Look
+from gpumond.health.node_status import NodeStatus
 from gpumond.health.problems import Context, Level, problems
 from gpumond.model.split import TimeSplit
 from tests.support.pipeline import Rig
@@ -41,7 +41,7 @@ def job_split(rig):
 
 
 def test_every_view_has_the_same_split(rig):
-    gpu, job, status = gpu_split(rig), job_split(rig), rig.site.status()
+    gpu, job, status = gpu_split(rig), job_split(rig), rig.store.status()
     assert gpu.total > 100 and gpu == pytest.approx((gpu.total / 2, 0, gpu.total / 2, 0), abs=0.5)
     assert job == pytest.approx(gpu.plus(gpu), abs=3)
     allocated = rig.value("gpumond_job_gpu_allocated_seconds_total")
@@ -71,11 +71,11 @@ def test_impossible_power_is_neither_exported_nor_billed(start):
     assert job_split(rig).working > 50
     for name in "gpu_power_watts", "gpu_power_window_watts", "job_energy_joules_total":
         assert not rig.samples(f"gpumond_{name}")
-    assert "mean_power_watts" not in rig.site.status()["gpus"][0]["readings"]
+    assert "mean_power_watts" not in rig.store.status()["gpus"][0]["readings"]
 
 
 def test_new_thresholds_lose_no_time_and_count_none_twice(rig):
-    config, began = rig.site.config, rig.site.status()["jobs"][0]["start"]
+    config, began = rig.store.config, rig.store.status()["jobs"][0]["start"]
     for seconds in 400, 500:
         before = gpu_split(rig)
         detect = dataclasses.replace(config.detect, hang_after=seconds)
@@ -84,9 +84,9 @@ def test_new_thresholds_lose_no_time_and_count_none_twice(rig):
         assert all(new >= old for new, old in zip(gpu_split(rig), before, strict=True))
     rig.nvml.set(0, pids=[])
     rig.nvml.set(1, pids=[])
-    rig.until(lambda: rig.site.status()["jobs"][0]["end"])
+    rig.until(lambda: rig.store.status()["jobs"][0]["end"])
     # The end closes the buckets. The job was last seen a tick before it.
-    elapsed = rig.site.status()["jobs"][0]["end"] - began
+    elapsed = rig.store.status()["jobs"][0]["end"] - began
     assert gpu_split(rig).observed == pytest.approx(elapsed, abs=1)
     assert job_split(rig).observed == pytest.approx(2 * (elapsed - 2), abs=2)
 
@@ -112,7 +112,7 @@ def get_stuck(rig):
 def test_a_blind_daemon_says_so_once_and_keeps_its_counters(rig, blind, remedy):
     before = gpu_split(rig)
     blind(rig)
-    status = rig.site.status()
+    status = rig.store.status()
     [sentence] = status["unchecked"]
     assert remedy in sentence and "No findings" not in overview(status)
     assert status["gpus"][0]["recent"]["working_seconds"] is None
@@ -123,7 +123,7 @@ def test_a_blind_daemon_says_so_once_and_keeps_its_counters(rig, blind, remedy):
 def test_what_is_open_about_one_gpu_is_left_out_with_it(start):
     rig = start(before=lambda nvml: nvml.set(1, error=NO_PERMISSION), pids=[os.getpid()])
     rig.advance(60)
-    status = rig.site.status()
+    status = rig.store.status()
     [sentence] = status["unchecked"]
     assert sentence.startswith("GPU 1 ")
     assert [select(status, gpu)["unchecked"] for gpu in "01"] == [[], [sentence]]
@@ -140,13 +140,13 @@ def test_a_check_that_raises_is_seen_everywhere_and_costs_no_other(monkeypatch, 
         journal = Journal(structlog.get_logger(), 0)
         for _ in range(3):
             rig.advance(10)
-            journal.note(rig.site.snapshot, 0)
+            journal.note(rig.store.snapshot, 0)
     [line] = [line for line in lines if line["event"] == "check failed"]
     assert line["check"] == "gpu_fault" and "demo1" in line["error"]
     failed = [s.labels["check"] for s in rig.samples("gpumond_check_failures_total") if s.value]
     assert failed == ["gpu_fault"] and rig.findings() == [("hang", None, [5])]
-    status = rig.site.status()
+    status = rig.store.status()
     assert "gpu_fault" in status["unchecked"][0] and "demo1" not in str(status)
     assert [p.level for p in problems(status, Context(status["time"], True))] == [Level.UNKNOWN]
-    notes = examine_gpus(Look(status, "daemon"), str(tmp_path), tmp_path)
+    notes = examine_gpus(NodeStatus(status, "daemon"), str(tmp_path), tmp_path)
     assert [note.topic for note in notes if note.level == "FAIL"] == ["detector"]

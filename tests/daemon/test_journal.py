@@ -23,7 +23,7 @@ def test_a_steady_hour_logs_each_change_once_and_a_few_summaries():
 
 
 def test_a_finished_job_gets_one_line():
-    snapshot = Rig(Config(demo="healthy")).site.snapshot
+    snapshot = Rig(Config(demo="healthy")).store.snapshot
     ended = snapshot._replace(usage=(Usage(Job("9", user="ann"), 0, 60, TimeSplit(450, 0, 30)),))
     with capture_logs() as lines:
         journal = Journal(structlog.get_logger(), snapshot.frame.time)

@@ -17,9 +17,9 @@ def reads(interval, costs, seconds=3600):
     step = tick_seconds(interval)
     for tick in range(round(seconds / step)):
         due = pacer.due(tick * step)
-        parts = [TierResult(k, tier, seconds=costs.get(tier, 0)) for k in due for tier in due[k]]
-        pacer.note(parts, tick * step)
-        spent += sum(part.seconds for part in parts)
+        results = [TierResult(k, tier, seconds=costs.get(tier, 0)) for k in due for tier in due[k]]
+        pacer.note(results, tick * step)
+        spent += sum(result.seconds for result in results)
         for tier in due["0"]:
             counts[tier] += 1
     return {tier: seconds / count for tier, count in counts.items()}, spent / seconds

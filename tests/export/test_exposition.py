@@ -62,18 +62,18 @@ def test_groups_and_names_can_be_left_out():
     ours = {s.name for s in rig.samples() if s.name.startswith("gpumond_")}
     assert not [name for name in ours if "nvlink" in name or "_mig_" in name or "window" in name]
     assert "gpumond_gpu_job_info" in ours
-    for text in rig.text(), str(rig.site.status()):
+    for text in rig.text(), str(rig.store.status()):
         assert "demo1" not in text and "language" not in text
 
 
 def test_hidden_names_stay_out_of_a_findings_evidence():
     rig = Rig(Config(demo="healthy", metrics=MetricsSettings(hide_users=True)))
-    snapshot = rig.site.snapshot
+    snapshot = rig.store.snapshot
     cards = (snapshot.frame.gpus[0].card,)
     evidence = Strays((StrayProcess(77, "secret.py", "demo9"),))
     stray = (Finding("stray_process", "warning", cards, cards, 0, 0, evidence, "no_job"),)
     usage = tuple(usage._replace(findings=stray) for usage in snapshot.usage)
-    rig.site.snapshot = snapshot._replace(verdict=Verdict(findings=stray), usage=usage)
+    rig.store.snapshot = snapshot._replace(verdict=Verdict(findings=stray), usage=usage)
     assert rig.findings() == [("stray_process", "no_job", [0])]
-    text = str(rig.site.status())
+    text = str(rig.store.status())
     assert "pid 77" in text and "demo9" not in text and "secret" not in text

@@ -15,13 +15,13 @@ from tests.support.standin import StandIn
 class Rig:
     def __init__(self, config, nvml=None):
         self.nvml, self.pipeline = nvml, Pipeline(config)
-        self.site = SnapshotStore(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
+        self.store = SnapshotStore(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
 
     def advance(self, seconds):
-        step = tick_seconds(self.site.config.interval)
+        step = tick_seconds(self.store.config.interval)
         for _ in range(round(seconds / step)):
             self.pipeline.clock.skew += step
-            self.site.snapshot = self.pipeline.tick()
+            self.store.snapshot = self.pipeline.tick()
 
     def until(self, condition, seconds=60):
         """Advances slowly enough for a child to start."""
@@ -33,7 +33,7 @@ class Rig:
         raise AssertionError(f"not true within {seconds} s")
 
     def text(self, openmetrics=False):
-        return self.site.metrics(openmetrics).decode()
+        return self.store.metrics(openmetrics).decode()
 
     def samples(self, name=None, **labels):
         lines = (line for line in self.text().split("\n") if line.startswith(name or ""))
@@ -45,7 +45,7 @@ class Rig:
         return found[0].value if found else None
 
     def findings(self):
-        return [(f["kind"], f["cause"], f["suspects"]) for f in self.site.status()["findings"]]
+        return [(f["kind"], f["cause"], f["suspects"]) for f in self.store.status()["findings"]]
 
 
 @pytest.fixture

@@ -21,10 +21,10 @@ def daemon(tmp_path_factory):
 
 
 @pytest.fixture
-def site(daemon):
-    site = FakeBackend()
-    site.json = daemon.status()
-    return site
+def backend(daemon):
+    backend = FakeBackend()
+    backend.json = daemon.status()
+    return backend
 
 
 def test_the_page_shows_the_node_and_loads_nothing_from_outside(page, daemon):
@@ -46,28 +46,30 @@ def test_the_page_shows_the_node_and_loads_nothing_from_outside(page, daemon):
     assert all(url.startswith(daemon.url) for url in requests) and not complaints
 
 
-def test_names_stay_text_and_fit_a_phone(page, site):
+def test_names_stay_text_and_fit_a_phone(page, backend):
     name = "<img src=x onerror=alert(1)>" + "x" * 200
-    site.json["node"] = site.json["findings"][0]["evidence"] = site.json["jobs"][0]["user"] = name
+    backend.json["node"] = backend.json["findings"][0]["evidence"] = backend.json["jobs"][0][
+        "user"
+    ] = name
     page.set_viewport_size({"width": 360, "height": 800})
-    with serving(site) as server:
+    with serving(backend) as server:
         page.goto(server.url)
-        for part in "h1", "#findings", "#gpus", "#jobs":
-            expect(page.locator(part)).to_contain_text(name)
+        for selector in "h1", "#findings", "#gpus", "#jobs":
+            expect(page.locator(selector)).to_contain_text(name)
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_what_is_not_known_is_not_shown_as_fine(page, site):
-    with serving(site) as server:
+def test_what_is_not_known_is_not_shown_as_fine(page, backend):
+    with serving(backend) as server:
         page.goto(server.url)
         expect(page.locator(".gpu").first).to_contain_text(" W")
-        blind = copy.deepcopy(site.json) | {"findings": [], "unchecked": ["No <b>readings</b>."]}
+        blind = copy.deepcopy(backend.json) | {"findings": [], "unchecked": ["No <b>readings</b>."]}
         blind["nvml"] |= {"up": False, "problem": "the driver hangs"}
         for gpu in blind["gpus"]:
             gpu |= {"up": False, "readings": {}, "state": "unknown", "waiting_ratio": None}
             gpu["recent"] = TimeSplit(unknown=60).as_json()
-        site.json = blind
+        backend.json = blind
         expect(page.locator("#notices")).to_contain_text("the driver hangs")
         expect(page.locator("#findings")).to_have_text("Could not judgeNo <b>readings</b>.")
         expect(page.locator(".fine")).to_have_count(0)
@@ -77,16 +79,16 @@ def test_what_is_not_known_is_not_shown_as_fine(page, site):
     expect(page.locator("#notices")).to_contain_text("does not answer")
 
 
-def test_the_split_is_shown_and_green_needs_all_to_be_judged(page, site):
+def test_the_split_is_shown_and_green_needs_all_to_be_judged(page, backend):
     split = TimeSplit(24, 6, 30).as_json()
-    site.json |= {"findings": [], "unchecked": []}
-    site.json["gpus"][0]["recent"] = split
-    site.json["jobs"][0] |= split
-    with serving(site) as server:
+    backend.json |= {"findings": [], "unchecked": []}
+    backend.json["gpus"][0]["recent"] = split
+    backend.json["jobs"][0] |= split
+    with serving(backend) as server:
         page.goto(server.url)
         expect(page.locator(".fine")).to_have_text("No findings.")
         expect(page.locator(".split").first).to_have_text("40% working · 10% waiting · 50% idle")
         expect(page.locator("#jobs tr").first).to_contain_text("40%10%50%0%")
-        site.json = site.json | {"unchecked": ["GPU 3 only spun."]}
+        backend.json = backend.json | {"unchecked": ["GPU 3 only spun."]}
         expect(page.locator("#findings")).to_contain_text("GPU 3 only spun.")
         expect(page.locator(".fine")).to_have_count(0)

@@ -89,8 +89,8 @@ def test_a_simulated_month_stays_flat(node, start):
                 index = rng.randrange(GPUS)
                 rig.nvml.set(index, xid=rng.choice([13, 31, 63, 94]), xids=1)
             rig.pipeline.clock.skew += step
-            rig.site.snapshot = rig.pipeline.tick()
-            journal.note(rig.site.snapshot, 600)
+            rig.store.snapshot = rig.pipeline.tick()
+            journal.note(rig.store.snapshot, 600)
             if tick % 10 == 0:
                 series = max(series, rig.text().count("\ngpumond_"))
         gc.collect()
@@ -100,8 +100,8 @@ def test_a_simulated_month_stays_flat(node, start):
     # A Slurm command under way holds descriptors for a moment. A leak would lift their lowest.
     picks = max, max, min, max
     early, late = (
-        [pick(column) for pick, column in zip(picks, zip(*part, strict=True), strict=True)]
-        for part in (days[5:15], days[20:])
+        [pick(column) for pick, column in zip(picks, zip(*period, strict=True), strict=True)]
+        for period in (days[5:15], days[20:])
     )
     print(f"objects, series, descriptors, threads: {early} early, {late} late")
     assert log.kinds >= {"power_util_mismatch", "straggler", "hang", "idle_allocation", "gpu_fault"}
@@ -224,8 +224,8 @@ def test_real_time_under_scrapes_and_random_faults(tmp_path, node):
         assert daemon.log("job finished") and not daemon.log("the poll failed")
     third = len(seen) // 3
     early, late = (
-        [max(column) for column in zip(*part, strict=True)]
-        for part in (seen[:-third], seen[-third:])
+        [max(column) for column in zip(*period, strict=True)]
+        for period in (seen[:-third], seen[-third:])
     )
     print(f"{len(seen)} scrapes. KiB, threads, descriptors, children, series: {early}, then {late}")
     assert all(b <= a + slack for a, b, slack in zip(early, late, (1024, 2, 6, 2, 60), strict=True))

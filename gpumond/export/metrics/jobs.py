@@ -1,4 +1,4 @@
-"""Who holds the GPUs, and what they have made of them."""
+"""Which jobs hold the GPUs, and their usage."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
 
 
 def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    # Of a requeued job's runs, the latest has the series.
+    # A requeued job has several runs; only the latest is exported.
     latest = {
         (usage.job.id, usage.job.user, usage.job.account): usage.figures()
         for usage in sorted(snapshot.usage, key=lambda usage: usage.start)

@@ -1,4 +1,4 @@
-"""What the detector makes of the readings."""
+"""The detector's results as metrics."""
 
 from collections.abc import Iterator
 from typing import get_args

@@ -8,7 +8,7 @@ from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import printable, size, span
 
 SIMULATED = "SIMULATED DATA (--demo)"
-SHORTEST_SPLIT = 1.0  # seconds; one look has none
+SHORTEST_SPLIT = 1.0  # seconds; a single poll gives no time split
 
 Json = dict[str, Any]
 

@@ -32,6 +32,7 @@ class HttpError(Exception):
         self.response = Response(status, f"{reason}\n".encode())
 
 
+@functools.lru_cache(maxsize=4)  # a scraper sends the same bytes every time
 def parse_request(data: bytes) -> tuple[Request, bytes] | None:
     """The first request and the bytes after its head, or None if more must be read."""
     if not data:
