@@ -1,23 +1,18 @@
 import argparse
 import os
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.health.drain import drain
-from gpumond.health.node_status import look
-from gpumond.health.problems import OPTIONAL_DRAINS, Context, Level, Problem, problems
-from gpumond.jobs.slurm.config import find_config
-from gpumond.jobs.slurm.inside import own_job
+from gpumond.health.check import check
+from gpumond.health.problems import OPTIONAL_DRAINS
 from gpumond.model.settings import number, parsed, some_of, switch
-from gpumond.wording.text import count, printable
+from gpumond.wording.text import printable
 
 T = TypeVar("T")
 
-LOOK_SECONDS, TOTAL_SECONDS = 7.0, 9.0
-SHOWN = 3
+MAX_SHOWN = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,32 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    start = time.monotonic()
     expected = _option(args, "expect-gpus", number(0, 1024), "0")
     may_drain = _option(args, "drain", switch, "false")
     also_drain = _option(args, "drain-on", some_of(*OPTIONAL_DRAINS), "")
-    config = layers.load(Config, args)
+    found, remark = check(layers.load(Config, args), int(expected), may_drain, also_drain)
 
-    status, through = look(config, LOOK_SECONDS)
-    found, notes = [Problem(Level.UNKNOWN, "the daemon does not answer")], []
-    if status:
-        in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
-        context = Context(time.time(), through == "daemon", in_job, int(expected), also_drain)
-        found = problems(status, context)
-        if not found:
-            found = [Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")]
-        if status["source"] == "demo":
-            notes.append("simulated")
-        elif through == "driver" and status["nvml"]["up"]:
-            notes.append("no daemon, so XIDs and what needs history are not covered")
-    if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
-        site = find_config(config.slurm.node_name, config.node_name)
-        left = max(2.0, start + TOTAL_SECONDS - time.monotonic())
-        notes = [drain(site, "; ".join(reasons), left)]
-
-    texts = [problem.text for problem in found[:SHOWN]]
-    texts += [f"and {len(found) - SHOWN} more"] * (len(found) > SHOWN)
-    line = f"{found[0].level.name}: {'; '.join(texts)}" + "".join(f" ({note})" for note in notes)
+    texts = [problem.text for problem in found[:MAX_SHOWN]]
+    texts += [f"and {len(found) - MAX_SHOWN} more"] * (len(found) > MAX_SHOWN)
+    line = f"{found[0].level.name}: {'; '.join(texts)}" + (f" ({remark})" if remark else "")
     print(printable(line).replace("|", "/"))  # to Nagios, a bar starts the performance data
     return found[0].level
 

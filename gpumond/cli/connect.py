@@ -12,7 +12,7 @@ from gpumond.model.finding import Unchecked
 
 
 def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Json, None, None]:
-    """Each is as fresh as can be had when it is asked for."""
+    """Yields a fresh status on each `next`."""
     job = own_job()
     while (status := ask_daemon(args.state_dir, "status")) is not None:
         if job and status["source"] != "demo":
@@ -50,7 +50,7 @@ def select(status: Json, wanted: str | None) -> Json:
 
 
 def warn_if_unread(status: Json) -> int:
-    """The exit code."""
+    """Returns the exit code."""
     if status["paused_until"] is not None:
         until = time.strftime("%H:%M:%S", time.localtime(status["paused_until"]))
         print(f"gpumond is paused until {until}; `gpumond resume` ends that", file=sys.stderr)
@@ -79,7 +79,7 @@ def _read_directly(
     from gpumond.daemon.pipeline import Pipeline
     from gpumond.export.status import status
 
-    # Someone is waiting, so nothing is put off.
+    # A user is waiting, so there is no jitter and the intervals are short.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     pipeline = Pipeline(layers.load(Config, argparse.Namespace(**vars(args), **eager)))
     try:

@@ -4,15 +4,15 @@ from pathlib import Path
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
+from gpumond.health.doctor.diagnosis import Diagnosis
 from gpumond.health.doctor.gpus import examine_gpus
-from gpumond.health.doctor.note import Note
 from gpumond.health.doctor.slurm import examine_slurm
-from gpumond.health.node_status import look
+from gpumond.health.node_status import read_status
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.wording.terminal import WIDTH
 from gpumond.wording.text import printable
 
-LOOK_SECONDS = 15.0
+READ_SECONDS = 15.0
 MARGIN = 20
 
 
@@ -22,19 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = layers.load(Config, args)
-    seen = look(config, LOOK_SECONDS)
-    notes = []
-    for part in examine_gpus(seen, config.slurm.procfs, Path("/dev")), examine_slurm(seen, config):
-        for note in part:
-            print(_render(note), flush=True)
-            notes.append(note)
-    return int(any(note.level == "FAIL" for note in notes))
+    node = read_status(config, READ_SECONDS)
+    diagnoses = []
+    for section in (
+        examine_gpus(node, config.slurm.procfs, Path("/dev")),
+        examine_slurm(node, config),
+    ):
+        for diagnosis in section:
+            print(_render(diagnosis), flush=True)
+            diagnoses.append(diagnosis)
+    return int(any(diagnosis.level == "FAIL" for diagnosis in diagnoses))
 
 
-def _render(note: Note) -> str:
-    lines = [_wrap(f"{note.level:6}{note.topic}", note.text)]
-    if note.fix:
-        lines.append(_wrap("", f"Fix: {note.fix}"))
+def _render(diagnosis: Diagnosis) -> str:
+    lines = [_wrap(f"{diagnosis.level:6}{diagnosis.topic}", diagnosis.text)]
+    if diagnosis.fix:
+        lines.append(_wrap("", f"Fix: {diagnosis.fix}"))
     return "\n".join(lines)
 
 

@@ -10,7 +10,7 @@ from gpumond.daemon.client import Json, tell_daemon
 from gpumond.export.text import node
 from gpumond.model.settings import duration, parsed
 
-_END_SECONDS = 12  # by then the accounts have moved on, even if the job is still seen
+_END_SECONDS = 12  # by then the job's usage is up to date, even if it is still listed
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 

@@ -1,4 +1,4 @@
-"""One look at the whole node, for `check` and `doctor`. It puts no question to slurmctld."""
+"""Reads the node's status for `check` and `doctor`, with no call to slurmctld."""
 
 import dataclasses
 import time
@@ -10,20 +10,22 @@ from gpumond.daemon.pipeline import Pipeline
 from gpumond.export.status import status
 
 
-class Look(NamedTuple):
-    status: Json | None  # None if there is a daemon, and it says nothing
-    through: Literal["daemon", "driver"]
+class NodeStatus(NamedTuple):
+    status: Json | None  # None if a daemon runs but does not answer
+    via: Literal["daemon", "driver"]
 
 
-def look(config: Config, seconds: float) -> Look:
+def read_status(config: Config, seconds: float) -> NodeStatus:
     start = time.monotonic()
     answer = ask_daemon(str(config.state_dir or ""), "status")
     # A silent daemon may be paused for a reset, which we must neither block nor take for a fault.
     if answer or time.monotonic() - start >= ANSWER_SECONDS:
-        return Look(answer, "daemon")
+        return NodeStatus(answer, "daemon")
     slurm = dataclasses.replace(config.slurm, lookup=False)
     pipeline = Pipeline(dataclasses.replace(config, slurm=slurm))
     try:
-        return Look(status(pipeline.first_snapshot(start + seconds - time.monotonic())), "driver")
+        return NodeStatus(
+            status(pipeline.first_snapshot(start + seconds - time.monotonic())), "driver"
+        )
     finally:
         pipeline.close()

@@ -12,7 +12,7 @@ STALE_SECONDS = 60.0
 UNANSWERING_SECONDS = 300.0
 NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
 DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset"
-# What a site may add. Nothing that a job does is among them.
+# What --drain-on may add. A job cannot cause any of these.
 OPTIONAL_DRAINS = (
     *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid"),
     *("nvlink_degraded", "throttled", "sensor_fault"),
@@ -95,7 +95,7 @@ def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
         g for g in gpus if not g["up"] and g["fault"] != "denied" and g["index"] not in reported
     ]
     if silent:
-        # A daemon that has only just started has not asked yet.
-        asked = not context.from_daemon or any(gpu["fault"] for gpu in silent)
+        # A daemon that has only just started has not polled yet.
+        polled = not context.from_daemon or any(gpu["fault"] for gpu in silent)
         text = f"no answer from {gpu_names(gpu['index'] for gpu in silent)}"
-        yield Problem(Level.CRITICAL if asked else Level.UNKNOWN, text)
+        yield Problem(Level.CRITICAL if polled else Level.UNKNOWN, text)

@@ -1,1 +1,1 @@
-"""What /proc says of a process."""
+"""What /proc, cgroups and the user database say about a process."""

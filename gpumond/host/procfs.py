@@ -1,14 +1,13 @@
-"""What /proc tells anyone about a process. One that has gone, or is hidden, is None."""
+"""Reads /proc without privileges. A process that has exited or is hidden gives None."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 MAX_DEPTH = 64
 
 _FIELD = re.compile(r"^(Name|State|PPid|Uid|NSsid):\t(.*)", re.MULTILINE)
-_STEP_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
 
 
 class Task(NamedTuple):
@@ -29,7 +28,7 @@ def read(path: str, limit: int = 2**16) -> str | None:
 def read_bytes(path: str, limit: int) -> bytes | None:
     data = b""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hold us up
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a FIFO must not block
         try:
             while chunk := os.read(descriptor, min(4096, limit - len(data))):
                 data += chunk
@@ -96,24 +95,5 @@ class Procfs:
         return read(f"{self.root}/{pid}/cgroup") or ""
 
     def command(self, pid: int) -> list[str]:
-        """Blocks while the process is stuck holding its memory map, as in a sick driver."""
+        """Blocks while the process holds its mmap lock, as it can in a hung driver call."""
         return (read(f"{self.root}/{pid}/cmdline") or "").split("\0")
-
-    def job_served(self, task: Task | None) -> str | None:
-        """The job of a slurmstepd. Anyone can take its title, but only root's counts."""
-        if not task or task.uid != 0 or task.name != "slurmstepd":
-            return None
-        title = _STEP_TITLE.match(self.command(task.pid)[0])
-        return title[1] if title else None
-
-    def job_above(self, lineage: list[Task]) -> str | None:
-        return next(filter(None, map(self.job_served, reversed(lineage))), None)
-
-    def all_stopped(self, pids: Iterable[int]) -> bool:
-        """Whether there are processes and all are stopped, but for the extern step's sleep."""
-        stopped = False
-        for task in filter(None, map(self.task, pids)):
-            if not task.stopped and (task.uid, task.name) != (0, "sleep"):
-                return False
-            stopped |= task.stopped
-        return stopped

@@ -1,4 +1,4 @@
-"""Reads that can block for good: a user's command line, a name in LDAP, a file on NFS."""
+"""For reads that can block forever: a user's command line, a name in LDAP, a file on NFS."""
 
 import contextlib
 import threading
@@ -9,12 +9,12 @@ T = TypeVar("T")
 
 MAX_STUCK = 4
 
-_room = threading.Semaphore(MAX_STUCK)
+_free_threads = threading.Semaphore(MAX_STUCK)
 
 
 def call_with_timeout(seconds: float, read: Callable[[], T]) -> T | None:
     """What `read` returns, or None if it is late or too many earlier reads are still stuck."""
-    if not _room.acquire(blocking=False):
+    if not _free_threads.acquire(blocking=False):
         return None
     results: list[T] = []
 
@@ -23,7 +23,7 @@ def call_with_timeout(seconds: float, read: Callable[[], T]) -> T | None:
             with contextlib.suppress(OSError, KeyError):
                 results.append(read())
         finally:
-            _room.release()
+            _free_threads.release()
 
     thread = threading.Thread(target=attempt, name="slow-read", daemon=True)
     thread.start()

@@ -1,24 +1,52 @@
 """Without a scheduler, a job is the processes that one launcher started."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from itertools import pairwise, takewhile
 
 from gpumond.host.procfs import Procfs, Task
 from gpumond.host.timeout import call_with_timeout
+from gpumond.jobs.owners import Owners, is_service
+from gpumond.model.gpu import Gpu
+from gpumond.model.job import Allocation, Job
 
 # fmt: off
 # Names are as the kernel keeps them: 15 characters at most.
 LAUNCHERS = {"torchrun", "pt_elastic", "deepspeed", "accelerate", "horovodrun", "mpirun", "mpiexec",
              "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "orted", "prterun", "prted"}
 LAUNCHER_MODULES = ("torch.distributed.", "deepspeed.launcher.", "accelerate.commands.")
-# What starts unrelated programs side by side.
-STARTERS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "init", "systemd", "sshd",
-            "su", "sudo", "screen", "cron", "crond", "make", "xargs", "parallel", "perl", "raylet",
-            "tini", "docker-init"}
+# Shells and the like start unrelated programs, so their children are separate jobs.
+SUPERVISORS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "init", "systemd", "sshd",
+               "su", "sudo", "screen", "cron", "crond", "make", "xargs", "parallel", "perl",
+               "raylet", "tini", "docker-init"}
 # fmt: on
 
 
-def launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) -> Task:
+class LauncherScheduler:
+    settling = False
+
+    def __init__(self, procfs_root: Callable[[], str]) -> None:
+        self._procfs_root, self._procfs = procfs_root, Procfs(procfs_root())
+        self._owners = Owners(self._procfs, self._job_of)
+
+    def update(self, gpus: Sequence[Gpu], now: float) -> Allocation:
+        self._procfs.root, owners = self._procfs_root(), self._owners
+        owners.update(gpus, now)
+        jobs = (
+            Job(job_id, use.holds, owners.user_names.get(use.uid), uid=use.uid, source="launcher")
+            for job_id, use in sorted(owners.open_gpus.items())
+        )
+        return Allocation(tuple(jobs), owners.by_pid)
+
+    def close(self) -> None:
+        """There is nothing to stop."""
+
+    def _job_of(self, lineage: list[Task], compute_pids: set[int]) -> str | None:
+        if lineage[0].pid not in compute_pids or is_service(lineage):
+            return None
+        return f"pid-{_launcher_of(lineage, compute_pids, self._procfs).pid}"
+
+
+def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) -> Task:
     """The process that stands for the job of lineage[0]. It never belongs to another user."""
     own = list(takewhile(lambda task: task.uid == lineage[0].uid, lineage))
     if known := [task for task in own if task.name in LAUNCHERS]:
@@ -27,7 +55,7 @@ def launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) -> 
         if parent.pid not in on_gpu and _runs_launcher(parent, procfs):
             return parent
         # A notebook's kernel or a terminal's shell leads a session; a spawned rank does not.
-        if child.leads_session or parent.name in STARTERS:
+        if child.leads_session or parent.name in SUPERVISORS:
             return child
         if parent.pid not in on_gpu:
             return parent

@@ -1,4 +1,4 @@
-"""Each job's account on this node: the sum of its GPUs' buckets, with bounded state."""
+"""Accounting: each job's usage on this node is the sum of its GPUs' buckets."""
 
 from collections.abc import Iterable
 
@@ -20,25 +20,25 @@ class Ledger:
 
     def update(self, frame: Frame, verdict: Verdict) -> tuple[Usage, ...]:
         """One for each job id: the running jobs that hold a GPU, and those just finished."""
-        self._forget(frame.time)
-        # A change of jobs closes one more bucket for each GPU, which is of the jobs as they were.
+        self._drop_finished(frame.time)
+        # When jobs change, each GPU closes an extra bucket, which belongs to the previous jobs.
         last = {bucket.card.key: bucket for bucket in verdict.buckets}
         self._charge(bucket for bucket in verdict.buckets if bucket is not last[bucket.card.key])
         self._gpus = {gpu.card.key: gpu for gpu in frame.gpus}
-        self._follow(frame)
+        self._open_and_close(frame)
         self._charge(last.values())
         holders = frame.allocation.holders_by_gpu()
         for job_id, usage in self._accounts.items():
             if usage.end is None:
                 usage = usage._replace(
                     peak_memory_bytes=self._peak_memory(usage, holders, frame.allocation),
-                    unchecked=_concerning(usage.job, verdict.unchecked),
+                    unchecked=_unchecked_for(usage.job, verdict.unchecked),
                 )
             if usage.end in (None, frame.time):
                 self._accounts[job_id] = _with_findings(usage, verdict)
         return tuple(self._accounts.values())
 
-    def _follow(self, frame: Frame) -> None:
+    def _open_and_close(self, frame: Frame) -> None:
         jobs = {job.id: job for job in frame.allocation.jobs}
         for job_id, known in self._accounts.items():
             job = jobs.pop(job_id, None) if known.end is None else None
@@ -57,7 +57,7 @@ class Ledger:
             return known._replace(job=job, end=None)
         return Usage(job, now)
 
-    def _forget(self, now: float) -> None:
+    def _drop_finished(self, now: float) -> None:
         ends = [(usage.end, id) for id, usage in self._accounts.items() if usage.end is not None]
         for rank, (end, job_id) in enumerate(sorted(ends, reverse=True)):
             if rank >= MAX_FINISHED or now - end > LINGER_SECONDS:
@@ -105,7 +105,7 @@ def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
     for name in "graphics_activity_ratio", "sm_activity_ratio":
         if name in instance.values:
             return instance.values[name]
-    # Before Hopper an instance has no activity, and all that can be told is that nothing runs.
+    # Before Hopper an instance has no activity, so only an unused one is known to be idle.
     if gpu.processes is None or any(p.gpu_instance == instance.gpu_instance for p in gpu.processes):
         return None
     return 0
@@ -126,7 +126,7 @@ def _memory(job: Job, gpu: Gpu, alone: bool, allocation: Allocation) -> float | 
     return sum(own) if own else None
 
 
-def _concerning(job: Job, unchecked: tuple[Unchecked, ...]) -> tuple[Unchecked, ...]:
+def _unchecked_for(job: Job, unchecked: tuple[Unchecked, ...]) -> tuple[Unchecked, ...]:
     held = {hold.gpu for hold in job.holds}
     return tuple(one for one in unchecked if not one.gpus or any(c.key in held for c in one.gpus))
 

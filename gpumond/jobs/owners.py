@@ -1,95 +1,76 @@
-"""Whose each process on a GPU is. Nothing that a user can set decides its job."""
+"""The user and job of each process on a GPU, and the GPUs that each job has open."""
 
-import pwd
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gpumond.host.procfs import Procfs, Task
-from gpumond.host.timeout import call_with_timeout
-from gpumond.jobs.launcher import launcher_of
+from gpumond.host.users import UserNames
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Hold, Owner
 
 REFRESH_SECONDS = 60.0
 FIRST_USER_UID = 1000
-MAX_NAMES = 1024
 MPS = "nvidia-cuda-mps"  # the server and its control daemon, cut to the kernel's 15 characters
 DISPLAYS = {"X", "Xorg", "Xwayland", "gnome-shell"}
 MONITORS = {"nv-hostengine", "dcgm-exporter", "nvidia-smi", "nvidia-persiste", "nv-fabricmanage"}
 SERVICES = {MPS, *DISPLAYS, *MONITORS}
 
-# From a process and its ancestors to its Slurm job; None where there is no Slurm.
-JobFinder = Callable[[list[Task]], str | None] | None
+# Takes a process with its ancestors, and the pids that compute on a GPU. Gives the job id.
+JobFinder = Callable[[list[Task], set[int]], str | None]
 
 
-class Use(NamedTuple):
-    """What a job's processes have open."""
+class OpenGpus(NamedTuple):
+    """The GPUs that a job's processes have open."""
 
     holds: tuple[Hold, ...] = ()
     uid: int | None = None
 
 
 class Owners:
-    def __init__(self, procfs: Procfs) -> None:
-        self._procfs = procfs
-        self._names: dict[int, str] = {}
-        self._processes: dict[str, Sequence[Process]] = {}
-        self._seen: object = None
+    def __init__(self, procfs: Procfs, find_job: JobFinder) -> None:
+        self._procfs, self._find_job = procfs, find_job
+        self._last_listed: dict[str, Gpu] = {}  # each GPU when its processes were last read
+        self._last_inputs: object = None
         self._due = 0.0
+        self.user_names = UserNames()
         self.by_pid: dict[int, Owner] = {}
-        self.uses: dict[str, Use] = {}  # by job id
+        self.open_gpus: dict[str, OpenGpus] = {}  # by job id
 
-    def update(self, gpus: Sequence[Gpu], find_job: JobFinder, jobs: Hashable, now: float) -> None:
+    def update(self, gpus: Sequence[Gpu], now: float, jobs: Hashable = None) -> None:
         """Reads /proc only if the processes or `jobs` have changed, and once a minute."""
-        for gpu in gpus:
-            if gpu.processes is not None:  # else a job would end whenever its GPU is not read
-                self._processes[gpu.card.key] = gpu.processes
+        # A failed read must not end a job, so the last known processes stand in.
+        self._last_listed |= {gpu.card.key: gpu for gpu in gpus if gpu.processes is not None}
         placed = [
             (_hold(gpu, process), process.pid, process.kind)
-            for gpu in gpus
-            for process in self._processes.get(gpu.card.key, ())
+            for gpu in (self._last_listed.get(gpu.card.key, gpu) for gpu in gpus)
+            for process in gpu.processes or ()
             if self._procfs.exists(process.pid)
         ]
-        if (seen := (placed, jobs, find_job is None)) == self._seen and now < self._due:
+        if (inputs := (placed, jobs)) == self._last_inputs and now < self._due:
             return
-        self._seen, self._due = seen, now + REFRESH_SECONDS
+        self._last_inputs, self._due = inputs, now + REFRESH_SECONDS
 
-        computes = {pid for _, pid, kind in placed if kind != "graphics"}
+        compute_pids = {pid for _, pid, kind in placed if kind != "graphics"}
         lineages = {pid: self._procfs.lineage(pid) for _, pid, _ in placed}
         self.by_pid = {
-            pid: self._owner(lineage, computes, find_job)
-            for pid, lineage in lineages.items()
-            if lineage
+            pid: self._owner(lineage, compute_pids) for pid, lineage in lineages.items() if lineage
         }
-        self.uses = {}
+        self.open_gpus = {}
         for hold, pid, _ in placed:
             if (owner := self.by_pid.get(pid)) and owner.job_id and not owner.infrastructure:
-                holds = dict.fromkeys([*self.uses.get(owner.job_id, Use()).holds, hold])
-                self.uses[owner.job_id] = Use(tuple(holds), lineages[pid][0].uid)
+                holds = dict.fromkeys([*self.open_gpus.get(owner.job_id, OpenGpus()).holds, hold])
+                self.open_gpus[owner.job_id] = OpenGpus(tuple(holds), lineages[pid][0].uid)
 
-    def name_of(self, uid: int | None) -> str:
-        if uid is None:
-            return ""
-        if uid not in self._names:
-            if len(self._names) >= MAX_NAMES:
-                self._names.clear()
-            self._names[uid] = str(uid)
+    def _owner(self, lineage: list[Task], compute_pids: set[int]) -> Owner:
+        task, job_id = lineage[0], self._find_job(lineage, compute_pids)
+        infrastructure = is_service(lineage) or (task.pid not in compute_pids and not job_id)
+        return Owner(task.name, self.user_names.get(task.uid), job_id, infrastructure)
 
-            def look_up() -> None:  # a late answer still serves the next call
-                self._names[uid] = pwd.getpwuid(uid).pw_name
 
-            call_with_timeout(0.1, look_up)
-        return self._names[uid]
-
-    def _owner(self, lineage: list[Task], computes: set[int], find_job: JobFinder) -> Owner:
-        task = lineage[0]
-        job_id = find_job(lineage) if find_job else None
-        serves_mps = [each.name for each in lineage[:2]] == [MPS, MPS]
-        service = task.name in SERVICES and (task.uid < FIRST_USER_UID or serves_mps)
-        infrastructure = service or (task.pid not in computes and not job_id)
-        if not find_job and not infrastructure:
-            job_id = f"pid-{launcher_of(lineage, computes, self._procfs).pid}"
-        return Owner(task.name, self.name_of(task.uid), job_id, infrastructure)
+def is_service(lineage: list[Task]) -> bool:
+    """The MPS server, a display or a monitor. A name alone is not enough: users can fake it."""
+    is_mps_server = [task.name for task in lineage[:2]] == [MPS, MPS]
+    return lineage[0].name in SERVICES and (lineage[0].uid < FIRST_USER_UID or is_mps_server)
 
 
 def _hold(gpu: Gpu, process: Process) -> Hold:

@@ -1,4 +1,4 @@
-"""Who holds which GPU, and what they have made of it."""
+"""Jobs, the GPUs that they hold, and their usage."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from gpumond.model.split import TimeSplit
 
 
 class Hold(NamedTuple):
-    """A GPU, or a MIG instance of it, in a job's hands."""
+    """A GPU, or a MIG instance of it, that is allocated to a job."""
 
     gpu: str  # Card.key
     mig_uuid: str | None = None
@@ -27,9 +27,14 @@ class Job(NamedTuple):
     suspended: bool = False
     run: str = ""  # tells apart the runs of a requeued job
 
+    @property
+    def scheduled(self) -> bool:
+        """Whether a scheduler gave the id, which is then the same on all the job's nodes."""
+        return self.source != "launcher"
+
 
 class Owner(NamedTuple):
-    """Whose a process on a GPU is."""
+    """The name, user and job of a process on a GPU."""
 
     name: str
     user: str
@@ -41,7 +46,7 @@ class Allocation(NamedTuple):
     jobs: tuple[Job, ...] = ()
     owners: Mapping[int, Owner] = {}  # by pid
     scheduler: Literal["slurm", "none"] = "none"
-    complete: bool = False  # every GPU that some job holds is known to be held
+    complete: bool = False  # all allocated GPUs are listed, so the rest are unallocated
     own_job: str | None = None  # the job that gpumond was started in
     scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read
 
@@ -57,7 +62,7 @@ class Allocation(NamedTuple):
         return holders
 
     def is_free(self, gpu: Gpu) -> bool:
-        """Unknown is never free."""
+        """False wherever the allocation or the processes are unknown."""
         if not self.complete or gpu.processes is None or self.holders(gpu.card.key):
             return False
         owners = (self.owners.get(process.pid) for process in gpu.processes)
@@ -65,7 +70,7 @@ class Allocation(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """A job's account on this node, in GPU-seconds. What could not be read is None."""
+    """A job's usage on this node, in GPU-seconds. What could not be read is None."""
 
     job: Job
     start: float

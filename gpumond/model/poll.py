@@ -1,4 +1,4 @@
-"""What a live source is asked for, and what it gives."""
+"""The interface to a live source of readings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -16,7 +16,7 @@ class TierResult(NamedTuple):
     key: str
     tier: Tier
     values: Values = {}
-    rejected: tuple[str, ...] = ()  # cannot be true
+    rejected: tuple[str, ...] = ()  # out of range
     failed: tuple[str, ...] = ()  # supported, but gave an error
     processes: tuple[Process, ...] | None = None
     links: tuple[Link, ...] = ()
@@ -26,7 +26,7 @@ class TierResult(NamedTuple):
 
 class PollResult(NamedTuple):
     gpus: tuple[Gpu, ...] = ()  # every GPU's identity and fault, with no readings
-    parts: Sequence[TierResult] = ()
+    tiers: Sequence[TierResult] = ()
     xids: Sequence[tuple[str, Xid]] = ()
     up: bool = False
     problem: str | None = None
@@ -38,7 +38,7 @@ class Source(Protocol):
     name: Literal["nvml", "demo"]
 
     def read(self, due: Due) -> PollResult:
-        """Returns within about a second. What is late comes with a later sweep."""
+        """Returns within about a second. Late results come with a later poll."""
 
     def release(self, timeout: float = 0) -> bool:
-        """Lets go of the driver until the next read, and says whether that is done."""
+        """Closes the driver until the next read. False if a hung call still holds it."""

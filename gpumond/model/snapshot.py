@@ -1,4 +1,4 @@
-"""A node at one moment: first as it was read, then with all that follows from it."""
+"""A node at one moment: a Frame has its readings, a Snapshot adds verdicts and usage."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple

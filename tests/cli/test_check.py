@@ -4,7 +4,7 @@ import pytest
 
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
-from gpumond.health.node_status import Look
+from gpumond.health.node_status import NodeStatus
 from gpumond.health.problems import Context, Level, problems
 from tests.support.pipeline import Rig
 from tests.support.slurm_node import NODE, Node, write
@@ -58,7 +58,7 @@ def test_a_usage_error_is_unknown(call):
 
 def test_a_silent_gpu_drains_after_five_minutes_and_never_in_a_pause(start):
     def reasons():
-        status = rig.site.status()
+        status = rig.store.status()
         return [p.drain_reason for p in problems(status, Context(status["time"], True))]
 
     rig = start()
@@ -99,11 +99,12 @@ def test_doctor_finds_what_would_blind_the_hardened_service(tmp_path):
     write(tmp_path / "self/mounts", f"proc {tmp_path} proc rw,hidepid=invisible 0 0\n")
     write(tmp_path / "driver/nvidia/gpus/0000:1a:00.0/information", "Device Minor: \t 3\n")
     write(tmp_path / "dev/nvidiactl")
-    notes = {
-        n.topic: n for n in examine_gpus(Look(None, "daemon"), str(tmp_path), tmp_path / "dev")
+    diagnoses = {
+        n.topic: n
+        for n in examine_gpus(NodeStatus(None, "daemon"), str(tmp_path), tmp_path / "dev")
     }
     assert (
-        "dev/nvidia3" in notes["device nodes"].text
-        and "nvidiactl" not in notes["device nodes"].text
+        "dev/nvidia3" in diagnoses["device nodes"].text
+        and "nvidiactl" not in diagnoses["device nodes"].text
     )
-    assert "hidepid=invisible" in notes["permissions"].text
+    assert "hidepid=invisible" in diagnoses["permissions"].text

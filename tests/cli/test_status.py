@@ -67,7 +67,7 @@ def test_with_no_daemon_a_gpu_is_chosen_by_any_of_its_names(call, nvml, name):
     assert gpu["uuid"] == uuid(1)
 
 
-def test_one_look_is_no_clean_bill(call, nvml):
+def test_a_single_poll_does_not_claim_no_findings(call, nvml):
     out = call("status").out
     assert "No daemon runs" in out and "No findings" not in out
     [sentence] = json.loads(call("status", "--json", "-i", 1).out)["unchecked"]

@@ -13,8 +13,9 @@ from gpumond.history.reader import read_log
 from gpumond.history.recording.writer import Recorder
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
-from gpumond.model.readings import READINGS, is_possible
+from gpumond.model.readings import is_possible
 from gpumond.model.snapshot import Frame, Origin
+from gpumond.sources.nvml.readings import READINGS
 from gpumond.wording.findings import finding_json
 from gpumond.wording.unchecked import sentence
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.jobs.slurm import config as site
+from gpumond.jobs.slurm import config as slurm_config
 from gpumond.jobs.slurm.cgroups import job_in
 from gpumond.jobs.slurm.config import find_config
-from gpumond.jobs.slurm.gres import Grant, number, units_of
-from gpumond.jobs.slurm.mapping import Claim, read_claims
+from gpumond.jobs.slurm.gres import Grant, devices_of, number
+from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
 from gpumond.model.job import Hold
 from tests.support.slurm_node import gpu, write
 
@@ -35,7 +35,7 @@ def etc(bare, monkeypatch):
 def test_this_node_is_found_by_its_host_name(etc, encoding, newline):
     (etc / "slurm.conf").write_text(CONF, encoding, newline=newline)
     found = find_config()
-    assert (found.node, found.spool, found.contains) == ("n02", "/spool/n02-host6", True)
+    assert (found.node, found.spool, found.has_extern_step) == ("n02", "/spool/n02-host6", True)
     assert found.node_gres == "gpu:a100:4(S:0-1)"
 
 
@@ -47,7 +47,7 @@ def test_a_name_is_obeyed_but_a_hint_only_if_slurm_knows_it(etc, monkeypatch):
 
 def test_the_usual_places_come_before_the_prefix_of_scontrol(etc, monkeypatch):
     monkeypatch.delenv("SLURM_CONF")
-    monkeypatch.setattr(site, "USUAL_CONFS", [etc / "none", etc / "cache/slurm.conf"])
+    monkeypatch.setattr(slurm_config, "USUAL_CONFS", [etc / "none", etc / "cache/slurm.conf"])
     assert find_config().conf is None
     assert write(etc / "etc/slurm.conf") == find_config().conf
     assert write(etc / "cache/slurm.conf") == find_config().conf
@@ -75,13 +75,13 @@ REVERSED = [gpu(index, minor=3 - index) for index in range(4)]
 )  # fmt: skip
 def test_slurm_indexes_follow_gres_conf(etc, gres, node_gres, expected):
     write(etc / "gres.conf", gres)
-    units = number(find_config()._replace(node_gres=node_gres), units_of(REVERSED), "").units
-    assert "".join(str(unit.nvml_index) if unit else "?" for unit in units) == expected
+    devices = number(find_config()._replace(node_gres=node_gres), devices_of(REVERSED), "").devices
+    assert "".join(str(device.nvml_index) if device else "?" for device in devices) == expected
 
 
 def test_shards_are_counted_among_the_gpus_that_have_them(etc):
     write(etc / "gres.conf", "Name=gpu File=/dev/nvidia[0-3]\nName=shard File=/dev/nvidia[2-3]")
-    numbering = number(find_config(), units_of(REVERSED), "")
+    numbering = number(find_config(), devices_of(REVERSED), "")
     assert numbering.holds([Grant((1,), "shard")]) == [Hold("GPU-0")]
 
 
@@ -90,20 +90,22 @@ def test_mig_instances_listed_by_hand_are_found_by_their_capabilities(etc):
     write(etc / "proc/driver/nvidia-caps/mig-minors", table)
     lines = [f"Name=gpu MultipleFiles=/dev/nvidia0,{CAPS}{n},{CAPS}{n + 1}" for n in (21, 12)]
     write(etc / "gres.conf", "\n".join(lines))
-    units = number(find_config(), units_of([gpu(0, instances=(1, 2))]), str(etc / "proc")).units
-    assert [unit.hold.mig_uuid for unit in units] == ["MIG-0-2", "MIG-0-1"]
+    devices = number(
+        find_config(), devices_of([gpu(0, instances=(1, 2))]), str(etc / "proc")
+    ).devices
+    assert [device.hold.mig_uuid for device in devices] == ["MIG-0-2", "MIG-0-1"]
 
 
 def test_mapping_files_of_both_kinds(tmp_path):
     files = {"0": "7\r\n8\n7\n", "1.2": "9", "MIG-1-1": "\ufeff10 1000\n", "1.1": "99", "x": "99"}
     for name, text in (files | {"2": "", "3": "a b c\n\x1b[m\n"}).items():
         write(tmp_path / name, text)
-    units = units_of([gpu(0, minor=3), gpu(1, instances=(1, 2)), gpu(2), gpu(3, minor=0)])
-    assert read_claims(tmp_path, units) == {
-        "7": Claim((Hold("GPU-0"),)),
-        "8": Claim((Hold("GPU-0"),)),
-        "9": Claim((Hold("GPU-1", "MIG-1-2"),)),
-        "10": Claim((Hold("GPU-1", "MIG-1-1"),), 1000),
+    devices = devices_of([gpu(0, minor=3), gpu(1, instances=(1, 2)), gpu(2), gpu(3, minor=0)])
+    assert read_mapping(tmp_path, devices) == {
+        "7": MappedJob((Hold("GPU-0"),)),
+        "8": MappedJob((Hold("GPU-0"),)),
+        "9": MappedJob((Hold("GPU-1", "MIG-1-2"),)),
+        "10": MappedJob((Hold("GPU-1", "MIG-1-1"),), 1000),
     }
 
 
@@ -133,10 +135,10 @@ def test_any_file_is_survived(tmp_path_factory, text):
     folder = tmp_path_factory.getbasetemp() / "fuzz"
     for name in "slurm.conf", "gres.conf", "0":
         write(folder / name, text)
-    units = units_of(REVERSED)
+    devices = devices_of(REVERSED)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        numbering = number(find_config("host6"), units, "")
-    assert set(numbering.units) <= {None, *units}
-    assert all(job.isprintable() for job in read_claims(folder, units))
+        numbering = number(find_config("host6"), devices, "")
+    assert set(numbering.devices) <= {None, *devices}
+    assert all(job.isprintable() for job in read_mapping(folder, devices))
     assert (job_in(text) or "0").isdecimal()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumond.jobs.slurm.gres import Grant
-from gpumond.jobs.slurm.scontrol import Person, Record, records
+from gpumond.jobs.slurm.scontrol import JobOwner, JobRecord, records
 from tests.support.slurm_node import ALICE, NODE, record
 
 DATA = Path(__file__).parents[1] / "data/slurm"
@@ -35,7 +35,7 @@ SECRET = "0123456789abcdef"
 def test_real_output(file, job, node, positions):
     found = records((DATA / f"scontrol-show-job-d{file}.txt").read_text(), job, node, SECRET)
     grants = (Grant(tuple(positions)),) if positions else ()
-    expected = Record(Person("nobody", 65534, ""), "gpu", grants)
+    expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", grants)
     assert found == ([] if positions is None else [expected])
 
 
@@ -61,9 +61,9 @@ def test_no_name_or_comment_changes_what_a_job_holds(name, comment):
     text = record(7, "gpu:1(IDX:2)", name=name, comment=comment).replace("@TIME@", SECRET)
     (found,) = records(text, "7", NODE, SECRET)
     assert (found.grants, found.partition) == ((Grant((2,)),), "gpu")
-    assert found.person in (None, Person(f"user{ALICE}", ALICE, "physics"))
+    assert found.owner in (None, JobOwner(f"user{ALICE}", ALICE, "physics"))
 
 
 @given(imitations | st.text())
 def test_any_text_is_survived(text):
-    assert all(isinstance(found, Record) for found in records(text, "7", NODE, SECRET))
+    assert all(isinstance(found, JobRecord) for found in records(text, "7", NODE, SECRET))

@@ -5,7 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
-from gpumond.jobs.attribution import Attribution
+from gpumond.jobs.scheduler import AutoScheduler
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process
 
@@ -67,7 +67,7 @@ class Node:
         self.proc, self.cgroups, self.spool = root / "proc", root / "cgroup", root / "spool"
         self.answers = root / "answers"
         self.gpus = [gpu(index) for index in range(4)]
-        self.tracker = None
+        self.scheduler = None
         self._pids, self._made = iter(range(5_000_000, 6_000_000)), {}
         for name in "scontrol", "squeue":
             write(root / "bin" / name, SCONTROL % {"dir": self.answers}).chmod(0o755)
@@ -93,18 +93,19 @@ class Node:
         return SlurmSettings(**{"jitter": 0, **paths, **settings})
 
     def watch(self, **settings):
-        self.tracker = Attribution(self.settings(**settings))
+        self.config = self.settings(**settings)
+        self.scheduler = AutoScheduler(lambda: self.config)
 
     def tick(self, seconds=2):
-        if not self.tracker:
+        if not self.scheduler:
             self.watch()
         self.now += seconds
-        return self.tracker.update(self.gpus, self.now)
+        return self.scheduler.update(self.gpus, self.now)
 
     def settle(self, seconds=2):
         """The allocation once the look-ups have been answered."""
         allocation, deadline = self.tick(seconds), time.monotonic() + 30
-        while self.tracker.settling:
+        while self.scheduler.settling:
             assert time.monotonic() < deadline
             time.sleep(0.003)
             allocation = self.tick(0)
@@ -169,5 +170,5 @@ class Node:
         shutil.rmtree(self.spool)
 
     def close(self):
-        if self.tracker:
-            self.tracker.close()
+        if self.scheduler:
+            self.scheduler.close()

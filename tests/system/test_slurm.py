@@ -151,7 +151,7 @@ def test_each_node_has_its_own_part_of_wide_and_heterogeneous_jobs():
         watcher.await_holders(wide, wide, str(int(first) + 1), "")
 
 
-def test_under_private_data_jobs_go_by_process():
+def test_under_private_data_a_job_gets_the_gpus_it_has_open():
     with Cluster("PrivateData=jobs") as cluster:
         watcher = Watcher(cluster.boot())
         first = watcher.submit_user_of(0, "--gres=gpu:2")
@@ -180,7 +180,7 @@ def test_a_frozen_controller_stops_no_reading():
         watcher.await_holders(job, job, "", "")
 
 
-def test_the_sweep_finds_an_allocation_with_no_step():
+def test_squeue_finds_an_allocation_with_no_step():
     with Cluster() as cluster:
         cluster.boot().run("salloc", "--no-shell", "--gres=gpu:1", uid=NOBODY)
         watcher = Watcher(cluster, "--slurm.sweep-interval=10s")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from gpumond.export.family import Family
 from gpumond.export.metrics.labels import GPU, Labelled, text
-from gpumond.model.readings import MIG_READINGS, READINGS, ClockReason
+from gpumond.model.readings import ClockReason
 from gpumond.model.snapshot import Snapshot
+from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
 
 _LIMITS = {
     reason.name.lower(): int(reason)

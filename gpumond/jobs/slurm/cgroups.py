@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpumond.host.procfs import Procfs, entries, pids_in, read
-from gpumond.jobs.slurm.steps import Steps
+from gpumond.host import cgroups
+from gpumond.host.procfs import Procfs, entries
+from gpumond.jobs.slurm.steps import Steps, all_stopped, job_of_stepd
 
-REVIEW_SECONDS = 7.0  # between looks inside a job's cgroup
+REREAD_SECONDS = 7.0  # between reads of a job's cgroup
 SEARCH_SECONDS = 60.0
 V1_CONTROLLERS = ("freezer", "devices", "cpuset", "memory", "cpuacct")
 
@@ -16,19 +17,21 @@ _JOB_FOLDER = re.compile(_JOB)
 _JOB_PATH = re.compile(
     rf"/(?:[^/]*slurmstepd\.scope|slurm(?:_[^/]+)?/uid_[0-9]+)/(?:{_JOB})(?:/|$)"
 )
-_DELEGATED = re.compile(r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)")  # users make folders there
+_DELEGATED = re.compile(
+    r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)"
+)  # users can create cgroups there
 
 
-class _Folder(NamedTuple):
+class _JobCgroup(NamedTuple):
     inode: int
     job_id: str | None  # None while a SLUID's number is not known
-    trace: Steps | None  # None if no process is left in it
+    steps: Steps | None  # None if no process is left in it
     due: float
 
 
-def job_in(cgroups: str) -> str | None:
+def job_in(text: str) -> str | None:
     """The job id or SLUID in the text of /proc/PID/cgroup."""
-    for line in cgroups.split("\n"):
+    for line in text.split("\n"):
         if (job := _JOB_PATH.search(line)) and not _DELEGATED.search(line[: job.start()]):
             return job[1] or job[2]
     return None
@@ -38,7 +41,7 @@ class Cgroups:
     def __init__(self, root: str, procfs: Procfs) -> None:
         self._root, self._procfs = root, procfs
         self._search_due = 0.0
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, _JobCgroup] = {}
         self.parents: list[str] = []  # slurmstepd's scope, or Slurm's folder of a v1 controller
 
     def scan(self, node: str, now: float) -> dict[str, Steps]:
@@ -49,18 +52,18 @@ class Cgroups:
             known = self._folders.get(path)
             if not known or known.inode != inode or now >= known.due:
                 named = known.job_id if known and known.inode == inode else None
-                job_id, trace = named or self._job_id(path), _trace(path, inode, uid)
-                known = _Folder(inode, job_id, trace, now + REVIEW_SECONDS * bool(job_id))
+                job_id, steps = named or self._job_id(path), _read_steps(path, inode, uid)
+                known = _JobCgroup(inode, job_id, steps, now + REREAD_SECONDS * bool(job_id))
             folders[path] = known
         self._folders = folders
-        return {f.job_id: f.trace for f in folders.values() if f.job_id and f.trace}
+        return {f.job_id: f.steps for f in folders.values() if f.job_id and f.steps}
 
     def search_again(self) -> None:
         self._search_due = 0.0
 
     @property
     def has_unnamed(self) -> bool:
-        return any(folder.trace and not folder.job_id for folder in self._folders.values())
+        return any(folder.steps and not folder.job_id for folder in self._folders.values())
 
     def job_of(self, pid: int) -> str | None:
         name = job_in(self._procfs.cgroups(pid))
@@ -72,19 +75,16 @@ class Cgroups:
         path = next((path for path, f in self._folders.items() if f.job_id == job_id), None)
         if not path:
             return None
-        groups = [group for group in _tree(path) if not group.endswith("/slurm")]
-        for group in groups:
-            state = read(f"{group}/cgroup.freeze") or read(f"{group}/freezer.state") or ""
-            if state.strip() in ("1", "FROZEN", "FREEZING"):
-                return True
-        return self._procfs.all_stopped(p for g in groups for p in pids_in(f"{g}/cgroup.procs"))
+        groups = [group for group in cgroups.subtree(path) if not group.endswith("/slurm")]
+        pids = (pid for group in groups for pid in cgroups.pids(group))
+        return any(map(cgroups.is_frozen, groups)) or all_stopped(pids, self._procfs)
 
     def _search(self, node: str) -> list[str]:
         slices = [e.path for e in entries(self._root) or () if e.name.endswith(".slice")]
         places = [self._root, *(path for path in slices if not _DELEGATED.search(path))]
-        scopes = _ours(places, r"(?:(.+)_)?slurmstepd\.scope", node)
+        scopes = _this_nodes_cgroups(places, r"(?:(.+)_)?slurmstepd\.scope", node)
         controllers = [f"{self._root}/{name}" for name in V1_CONTROLLERS]
-        return scopes or _ours(controllers, r"slurm(?:_(.+))?", node)[:1]
+        return scopes or _this_nodes_cgroups(controllers, r"slurm(?:_(.+))?", node)[:1]
 
     def _job_folders(self) -> Iterator[tuple[str, int, int | None]]:
         for parent in self.parents:
@@ -101,13 +101,13 @@ class Cgroups:
         if name.startswith("job_"):
             return name.removeprefix("job_")
         # A SLUID does not hold the number, but the title of the job's slurmstepd does.
-        pids = (p for step in _subfolders(path) for p in pids_in(f"{step}/slurm/cgroup.procs"))
-        jobs = (self._procfs.job_served(self._procfs.task(pid)) for pid in pids)
+        pids = (p for step in cgroups.children(path) for p in cgroups.pids(f"{step}/slurm"))
+        jobs = (job_of_stepd(self._procfs.task(pid), self._procfs) for pid in pids)
         return next(filter(None, jobs), None)
 
 
-def _ours(places: list[str], pattern: str, node: str) -> list[str]:
-    """Builds for several slurmds on a host put the node's name in the folder's."""
+def _this_nodes_cgroups(places: list[str], pattern: str, node: str) -> list[str]:
+    """A Slurm built with --enable-multiple-slurmd puts the node's name in the cgroup's."""
     found = [
         (entry.path, match[1])
         for place in places
@@ -118,23 +118,10 @@ def _ours(places: list[str], pattern: str, node: str) -> list[str]:
     return [path for path, name in found if only_one or name in (None, node)]
 
 
-def _subfolders(path: str) -> list[str]:
-    return [entry.path for entry in entries(path) or () if entry.is_dir(follow_symlinks=False)]
-
-
-def _tree(path: str, depth: int = 3) -> Iterator[str]:
-    """Down to job/step/user/task."""
-    yield path
-    for child in _subfolders(path) if depth else ():
-        yield from _tree(child, depth - 1)
-
-
-def _trace(path: str, inode: int, uid: int | None) -> Steps | None:
-    """None for a cgroup that Slurm failed to remove."""
-    if events := read(f"{path}/cgroup.events"):
-        if "populated 0" in events:
-            return None
-    elif all(read(f"{group}/cgroup.procs", 1) == "" for group in _tree(path)):
+def _read_steps(path: str, inode: int, uid: int | None) -> Steps | None:
+    if cgroups.is_empty(path):  # Slurm failed to remove it
         return None
-    steps = {(e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")}
-    return Steps(frozenset({("", inode), *steps}), uid)
+    found_steps = {
+        (e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")
+    }
+    return Steps(frozenset({("", inode), *found_steps}), uid)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import webencodings
+
 MAX_FILE_BYTES = 2**24
 MAX_INCLUDE_DEPTH = 4
 
@@ -15,8 +17,8 @@ _PAIR = re.compile(r'(?<!\S)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
 def decode(data: bytes) -> str:
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text, _ = webencodings.decode(data, webencodings.UTF8)
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_conf(path: Path, cluster: str = "", depth: int = 0) -> Iterator[Line]:

@@ -23,12 +23,12 @@ USUAL_BINS = "/usr/bin:/usr/local/bin:/opt/slurm/bin:/cm/shared/apps/slurm/curre
 class SlurmConfig(NamedTuple):
     conf: Path | None = None
     node: str = ""
-    node_is_sure: bool = False  # else it is only the host's name
+    node_is_known: bool = False  # if not, `node` is just the host name
     spool: str = DEFAULT_SPOOL
     node_gres: str = ""  # Gres= of this node in slurm.conf
     gres: tuple[Line, ...] = ()  # the lines of gres.conf that apply here
-    contains: bool = False  # every job has a step on each of its nodes
-    hides_jobs: bool = False
+    has_extern_step: bool = False  # PrologFlags=Contain: a job has a step on each of its nodes
+    hides_jobs: bool = False  # PrivateData=jobs
     constrains_devices: bool = False
 
 
@@ -62,7 +62,7 @@ def find_config(node_name: str = "", hint: str = "") -> SlurmConfig:
         spool,
         node_gres,
         tuple(line for line in gres if "nodename" not in line or node in expand(line["nodename"])),
-        contains=any(flag in flags for flag in ("contain", "x11", "runinjob")),
+        has_extern_step=any(flag in flags for flag in ("contain", "x11", "runinjob")),
         hides_jobs=any(word in options.get("privatedata", "").lower() for word in ("job", "all")),
         constrains_devices="cgroup" in options.get("taskplugin", "").lower()
         and cgroup.get("constraindevices", "").lower() in ("yes", "true", "1"),

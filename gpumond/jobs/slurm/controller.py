@@ -1,4 +1,4 @@
-"""Puts questions to slurmctld through Slurm's own commands. Every call here can take seconds."""
+"""Queries slurmctld through scontrol and squeue. Every call here can take seconds."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import subprocess
 import time
 
 from gpumond.jobs.slurm.config import SlurmConfig, find_program
-from gpumond.jobs.slurm.scontrol import Person, Record, plain, records, time_format
+from gpumond.jobs.slurm.scontrol import JobOwner, JobRecord, plain, records, time_format
 
 TIMEOUT_SECONDS = 10.0
 MAX_OUTPUT_BYTES = 2**22
@@ -28,31 +28,31 @@ class Controller:
         self._secret = os.urandom(8).hex()
         self._child: subprocess.Popen[bytes] | None = None
 
-    def job(self, site: SlurmConfig, job_id: str) -> Record | None:
+    def job(self, config: SlurmConfig, job_id: str) -> JobRecord | None:
         """None if the job has no allocation on this node. One command as a rule, three at most."""
-        text = self.run(site, "scontrol", "show", "job", "-d", job_id)
-        found = records(text, job_id, site.node, self._secret)
+        text = self.run(config, "scontrol", "show", "job", "-d", job_id)
+        found = records(text, job_id, config.node, self._secret)
         cut_short = len(text) > MAX_OUTPUT_BYTES / 2 and not found
-        if not cut_short and len(found) < 2 and all(record.person for record in found):
+        if not cut_short and len(found) < 2 and all(record.owner for record in found):
             return found[0] if found else None
 
-        name, person = self._row(site, job_id)
-        if len(found) != 1:  # ask for one part of the array, as 4_2
-            text = self.run(site, "scontrol", "show", "job", "-d", name)
-            found = records(text, job_id, site.node, self._secret)
-        return found[0]._replace(person=person) if len(found) == 1 else None
+        name, owner = self._squeue_row(config, job_id)
+        if len(found) != 1:  # query a single array task, as 4_2
+            text = self.run(config, "scontrol", "show", "job", "-d", name)
+            found = records(text, job_id, config.node, self._secret)
+        return found[0]._replace(owner=owner) if len(found) == 1 else None
 
-    def jobs_here(self, site: SlurmConfig) -> frozenset[str]:
-        text = self.run(site, "squeue", "-ah", "-t", "R,S", "-w", site.node, "-o", "%A")
+    def jobs_here(self, config: SlurmConfig) -> frozenset[str]:
+        text = self.run(config, "squeue", "-ah", "-t", "R,S", "-w", config.node, "-o", "%A")
         return frozenset(filter(str.isdecimal, text.split("\n")))
 
-    def run(self, site: SlurmConfig, name: str, *arguments: str) -> str:
+    def run(self, config: SlurmConfig, name: str, *arguments: str) -> str:
         # Without a configuration, Slurm's commands would go looking for one in the DNS.
-        if not site.conf or not (program := find_program(name)):
-            raise NoAnswer(f"{name if site.conf else 'slurm.conf'} was not found")
-        steering = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_BITSTR_LEN")
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(steering)}
-        environment |= {"SLURM_CONF": str(site.conf), "SLURM_BITSTR_LEN": "0"}
+        if not config.conf or not (program := find_program(name)):
+            raise NoAnswer(f"{name if config.conf else 'slurm.conf'} was not found")
+        overrides = ("SCONTROL_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_BITSTR_LEN")
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(overrides)}
+        environment |= {"SLURM_CONF": str(config.conf), "SLURM_BITSTR_LEN": "0"}
         environment["SLURM_TIME_FORMAT"] = time_format(self._secret)
         try:
             child = self._child = subprocess.Popen(
@@ -80,7 +80,7 @@ class Controller:
         return text
 
     def interrupt(self) -> None:
-        """Ends the command under way, with whatever a wrapper of it has started."""
+        """Kills the running command's process group, since scontrol may be a wrapper script."""
         if (child := self._child) and child.returncode is None:
             with contextlib.suppress(OSError):
                 os.killpg(child.pid, signal.SIGKILL)
@@ -99,12 +99,12 @@ class Controller:
             data += chunk
         return data, 0
 
-    def _row(self, site: SlurmConfig, job_id: str) -> tuple[str, Person | None]:
-        """The job's name in the form 4_2 or 4+1, and whose it is, with no free text before it."""
+    def _squeue_row(self, config: SlurmConfig, job_id: str) -> tuple[str, JobOwner | None]:
+        """The job's id in the form 4_2 or 4+1, and its user. This output has no free text."""
         layout = f"{self._secret} %A %i %U %u %a"
-        text = self.run(site, "squeue", "-h", "-j", job_id, "-o", layout)
+        text = self.run(config, "squeue", "-h", "-j", job_id, "-o", layout)
         for row in text.split(self._secret)[1:]:
             number, name, uid, user, account, *_ = *row.split(), *[""] * 5
             if number == job_id and uid.isdecimal():
-                return name, Person(user, int(uid), plain(account))
+                return name, JobOwner(user, int(uid), plain(account))
         return job_id, None

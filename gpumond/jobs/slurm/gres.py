@@ -11,7 +11,7 @@ from gpumond.jobs.slurm.hostlist import expand
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Hold
 
-GUESS = "NVML index (assumed, since gres.conf names no NVIDIA device)"
+ASSUMED_RULE = "NVML index (assumed, since gres.conf names no NVIDIA device)"
 
 _DEVICE = re.compile(r"nvidia([0-9]{1,9})(?:,|$)")
 _CAPABILITY = re.compile(r"nvidia-cap([0-9]{1,9})")
@@ -25,7 +25,7 @@ class Grant(NamedTuple):
     among: str = "gpu"
 
 
-class Unit(NamedTuple):
+class Device(NamedTuple):
     """What Slurm hands out: a whole GPU or a MIG instance."""
 
     hold: Hold
@@ -37,56 +37,60 @@ class Unit(NamedTuple):
 
 class Numbering(NamedTuple):
     rule: str  # in words
-    units: tuple[Unit | None, ...]  # None where Slurm has a GPU that NVML does not show
-    shared: dict[str, tuple[Unit | None, ...]] = {}
+    devices: tuple[Device | None, ...]  # None where Slurm has a GPU that NVML does not show
+    shared: dict[str, tuple[Device | None, ...]] = {}
 
     def holds(self, grants: Sequence[Grant]) -> list[Hold | None]:
-        """None stands for a GPU that cannot be told."""
+        """None stands for an index that matches no known GPU."""
         holds = []
         for grant in grants:
-            units = dict(enumerate(self.shared.get(grant.among, self.units)))
-            holds += [unit.hold if (unit := units.get(at)) else None for at in grant.positions]
+            devices = dict(enumerate(self.shared.get(grant.among, self.devices)))
+            holds += [
+                device.hold if (device := devices.get(at)) else None for at in grant.positions
+            ]
         return list(dict.fromkeys(holds))
 
 
-def units_of(gpus: Sequence[Gpu]) -> list[Unit]:
+def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
     """In NVML's order."""
-    units = []
+    devices = []
     for gpu in sorted(gpus, key=lambda gpu: gpu.card.index):
         card = gpu.card
         minor = card.index if card.minor is None else card.minor
         model = (card.model or "").lower().replace(" ", "_")
         if not gpu.instances:
-            units.append(Unit(Hold(card.key), card.index, minor, None, model))
+            devices.append(Device(Hold(card.key), card.index, minor, None, model))
         for mig in sorted(gpu.instances, key=lambda mig: mig.gpu_instance):
             kind = f"{model.partition('-')[0]}_{mig.profile}"
-            units.append(Unit(Hold(card.key, mig.uuid), card.index, minor, mig.gpu_instance, kind))
-    return units
+            devices.append(
+                Device(Hold(card.key, mig.uuid), card.index, minor, mig.gpu_instance, kind)
+            )
+    return devices
 
 
-def number(site: SlurmConfig, units: Sequence[Unit], procfs: str) -> Numbering:
-    files = _files(site.gres, "gpu")
-    named = [_unit_at(file, units, procfs) for file in files]
-    detects = [line for line in site.gres if "autodetect" in line]
+def number(config: SlurmConfig, devices: Sequence[Device], procfs: str) -> Numbering:
+    files = _files(config.gres, "gpu")
+    named = [_device_at(file, devices, procfs) for file in files]
+    detects = [line for line in config.gres if "autodetect" in line]
     detect = max(detects, key=lambda line: "nodename" in line, default={}).get("autodetect", "off")
-    listed: list[Unit | None]
+    listed: list[Device | None]
     if detect.lower() != "off":
-        found = _detected(site.node_gres, units, [unit for unit in named if unit])
+        found = _detected(config.node_gres, devices, [device for device in named if device])
         by_file = detect.lower() == "nvidia"  # it learns no links, and links give NVML's order
-        rule = f"{'device minor' if by_file else 'NVML index'} (AutoDetect={detect})"
-        listed = [*sorted(found, key=_file_order if by_file else units.index)]
+        rule = f"{'match minor' if by_file else 'NVML index'} (AutoDetect={detect})"
+        listed = [*sorted(found, key=_file_order if by_file else devices.index)]
     elif any(map(_DEVICE.search, files)):
         rule, listed = "the device files in gres.conf", named
     else:
-        rule, listed = GUESS, [*units]
+        rule, listed = ASSUMED_RULE, [*devices]
     shared = {}
     for name in "shard", "mps":
-        if sharing := {_unit_at(file, units, procfs) for file in _files(site.gres, name)}:
-            shared[name] = tuple(unit for unit in listed if unit in sharing)
+        if sharing := {_device_at(file, devices, procfs) for file in _files(config.gres, name)}:
+            shared[name] = tuple(device for device in listed if device in sharing)
     return Numbering(rule, tuple(listed), shared)
 
 
-def wanted(node_gres: str) -> list[tuple[str, int]]:
+def configured_gpus(node_gres: str) -> list[tuple[str, int]]:
     """The type and count of each entry for GPUs, from the likes of gpu:h100:4(S:0),shard:8."""
     entries = []
     for entry in re.sub(r"\([^()]*\)", "", node_gres.lower()).split(","):
@@ -106,30 +110,30 @@ def _files(lines: Sequence[Line], name: str) -> list[str]:
     return files
 
 
-def _unit_at(files: str, units: Sequence[Unit], procfs: str) -> Unit | None:
+def _device_at(files: str, devices: Sequence[Device], procfs: str) -> Device | None:
     """The GPU of a device file, or the MIG instance of a device and two capability files."""
-    device = _DEVICE.search(files)
-    on_card = [unit for unit in units if device and unit.minor == int(device[1])]
+    match = _DEVICE.search(files)
+    on_card = [device for device in devices if match and device.minor == int(match[1])]
     if capabilities := _CAPABILITY.findall(",".join(expand(files))):
         table = _INSTANCE_ACCESS.findall(
             read(f"{procfs}/driver/nvidia-caps/mig-minors", 2**20) or ""
         )
         instances = {int(instance) for instance, minor in table if minor in capabilities}
-        return next((unit for unit in on_card if unit.gpu_instance in instances), None)
+        return next((device for device in on_card if device.gpu_instance in instances), None)
     if not on_card:
         return None
     return on_card[0]._replace(hold=Hold(on_card[0].hold.gpu), gpu_instance=None)
 
 
-def _file_order(unit: Unit) -> tuple[int, int]:
-    return unit.minor, unit.gpu_instance or 0
+def _file_order(device: Device) -> tuple[int, int]:
+    return device.minor, device.gpu_instance or 0
 
 
-def _detected(node_gres: str, units: Sequence[Unit], named: Sequence[Unit]) -> list[Unit]:
+def _detected(node_gres: str, devices: Sequence[Device], named: Sequence[Device]) -> list[Device]:
     """slurmd keeps as many as slurm.conf asks for: first those named, then the lowest minors."""
-    spare = sorted(units, key=lambda unit: (unit not in named, _file_order(unit)))
-    kept: list[Unit] = []
-    for kind, count in sorted(wanted(node_gres), key=lambda entry: -len(entry[0])):
-        left = [unit for unit in spare if unit not in kept]
-        kept += ([unit for unit in left if kind in unit.type] or left)[:count]
-    return kept or [unit for unit in named if unit in units] or list(units)
+    spare = sorted(devices, key=lambda device: (device not in named, _file_order(device)))
+    kept: list[Device] = []
+    for kind, count in sorted(configured_gpus(node_gres), key=lambda entry: -len(entry[0])):
+        left = [device for device in spare if device not in kept]
+        kept += ([device for device in left if kind in device.type] or left)[:count]
+    return kept or [device for device in named if device in devices] or list(devices)

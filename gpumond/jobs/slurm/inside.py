@@ -1,4 +1,4 @@
-"""The job that gpumond itself was started in. Here alone, the environment may be believed."""
+"""The job that gpumond itself was started in. Only for this job is the environment trusted."""
 
 import os
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.slurm.cgroups import Cgroups, job_in
 from gpumond.jobs.slurm.config import SlurmConfig
-from gpumond.jobs.slurm.gres import Grant, Numbering, Unit
+from gpumond.jobs.slurm.gres import Device, Grant, Numbering
 from gpumond.jobs.slurm.hostlist import numbers
+from gpumond.jobs.slurm.steps import job_of_ancestor
 from gpumond.model.job import Hold
 
 
@@ -21,24 +22,24 @@ def own_job(procfs: str = "/proc", cgroupfs: str = "/sys/fs/cgroup") -> str | No
         cgroups.scan(os.environ.get("SLURMD_NODENAME", ""), 0)
         by_cgroup = cgroups.job_of(pid)
     # The variable comes last: the tasks of a heterogeneous job all have the first part's id.
-    candidates = by_cgroup, proc.job_above(proc.lineage(pid)), os.environ.get("SLURM_JOB_ID")
+    candidates = by_cgroup, job_of_ancestor(proc.lineage(pid), proc), os.environ.get("SLURM_JOB_ID")
     return next((job for job in candidates if job and job.isascii() and job.isdecimal()), None)
 
 
-def granted(grants: Sequence[Grant], numbering: Numbering, visible: Sequence[Unit]) -> list[Hold]:
+def granted(grants: Sequence[Grant], numbering: Numbering, visible: Sequence[Device]) -> list[Hold]:
     """Where Slurm constrains devices, NVML shows the job's GPUs alone, numbered from 0."""
     count = len({(grant.among, position) for grant in grants for position in grant.positions})
     if count == len(visible):
-        return [unit.hold for unit in visible]
+        return [device.hold for device in visible]
     return [hold for hold in numbering.holds(grants) if hold]
 
 
 def from_environment(
-    site: SlurmConfig, numbering: Numbering, visible: Sequence[Unit]
+    config: SlurmConfig, numbering: Numbering, visible: Sequence[Device]
 ) -> list[Hold]:
     """For when Slurm cannot be asked. On a job's other nodes SLURM_JOB_GPUS is the first's."""
-    if site.constrains_devices:
-        return [unit.hold for unit in visible]
+    if config.constrains_devices:
+        return [device.hold for device in visible]
     for name in "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES":
         if listed := os.environ.get(name):
             uuids = tuple(word for word in listed.split(",") if word.startswith(("GPU-", "MIG-")))

@@ -1,4 +1,4 @@
-"""Asks about each new job once, on a thread of its own, as gently as a shared controller needs."""
+"""Looks each new job up once, on a background thread, with a rate limit and back-off."""
 
 import math
 import os
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.controller import Controller, NoAnswer, UnknownJob
-from gpumond.jobs.slurm.scontrol import Record
+from gpumond.jobs.slurm.scontrol import JobRecord
 from gpumond.jobs.slurm.settings import SlurmSettings
 
 BURST, PER_SECOND = 30, 1.0
-MAX_TRIES = 3  # of a controller that answers; one that does not is retried with back-off
+MAX_TRIES = 3  # for a reply without the job; no reply at all is retried with back-off
 RETRY_SECONDS, MAX_BACK_OFF_SECONDS = 4.0, 120.0
-MUTE_SECONDS = 86400.0
+MUTE_SECONDS = 86400.0  # no lookups for this long once PrivateData has hidden a job
 
 Key = tuple[str, str]  # a job's id and its run
 
@@ -28,7 +28,7 @@ class SqueueResult(NamedTuple):
 
 
 @dataclass
-class _Question:
+class _Request:
     due: float
     urgent: bool = False
     tries: int = 0
@@ -36,39 +36,41 @@ class _Question:
 
 class Lookups:
     def __init__(self, settings: SlurmSettings) -> None:
-        self._settings, self._site, self._controller = settings, SlurmConfig(), Controller()
+        self._settings, self._config, self._controller = settings, SlurmConfig(), Controller()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._closed = False
-        self._questions: dict[Key, _Question] = {}
-        self._tokens, self._counted = float(BURST), time.monotonic()
-        self._quiet_until, self._failures = 0.0, 0
+        self._pending: dict[Key, _Request] = {}
+        self._tokens, self._refilled_at = float(BURST), time.monotonic()
+        self._back_off_until, self._failures = 0.0, 0
         self._muted_until = -math.inf
-        self._others_shown = os.getuid() == 0  # as they are to root and to Slurm's operators
-        self._sweep_due = self._after(settings.jitter) if settings.sweep_interval else math.inf
-        self.answers: dict[Key, Record | None] = {}  # None where Slurm will not say
-        self.sweep = SqueueResult()
+        self._sees_other_users = os.getuid() == 0  # as for root and Slurm's operators
+        self._squeue_due = (
+            self._random_deadline(settings.jitter) if settings.sweep_interval else math.inf
+        )
+        self.answers: dict[Key, JobRecord | None] = {}  # None if Slurm gave no record
+        self.squeue = SqueueResult()
 
     @property
     def failing(self) -> bool:
         return bool(self._failures)
 
-    def want(self, site: SlurmConfig, jobs: Mapping[Key, bool], keep: set[Key]) -> None:
-        """`jobs` says of each whether it goes first. Answers outside `keep` are forgotten."""
+    def want(self, config: SlurmConfig, jobs: Mapping[Key, bool], keep: set[Key]) -> None:
+        """`jobs` maps each job to whether it is urgent. Answers not in `keep` are dropped."""
         with self._changed:
-            self._site = site
+            self._config = config
             self.answers = {key: self.answers[key] for key in self.answers.keys() & keep}
-            asked = self._questions
-            self._questions = {}
+            before = self._pending
+            self._pending = {}
             for key in jobs.keys() - self.answers.keys():
-                self._questions[key] = asked.get(key) or _Question(
-                    self._after(self._settings.jitter)
+                self._pending[key] = before.get(key) or _Request(
+                    self._random_deadline(self._settings.jitter)
                 )
-                self._questions[key].urgent = jobs[key]
-            if self._questions.keys() - asked.keys():
+                self._pending[key].urgent = jobs[key]
+            if self._pending.keys() - before.keys():
                 self._changed.notify()
-            if not self._thread and (self._questions or self._settings.sweep_interval):
-                self._thread = threading.Thread(target=self._serve, name="slurm", daemon=True)
+            if not self._thread and (self._pending or self._settings.sweep_interval):
+                self._thread = threading.Thread(target=self._work, name="slurm", daemon=True)
                 self._thread.start()
 
     def close(self) -> None:
@@ -78,61 +80,61 @@ class Lookups:
         self._controller.interrupt()
 
     @staticmethod
-    def _after(most: float, least: float = 0) -> float:
+    def _random_deadline(most: float, least: float = 0) -> float:
         return time.monotonic() + random.uniform(least, most)
 
-    def _serve(self) -> None:
-        while turn := self._next_turn():
+    def _work(self) -> None:
+        while task := self._next_task():
             try:
-                if turn is True:
-                    self._sweep()
+                if task is True:
+                    self._run_squeue()
                 else:
-                    self._ask(*turn)
+                    self._look_up(*task)
             except NoAnswer:
                 pause = min(MAX_BACK_OFF_SECONDS, RETRY_SECONDS * 2 ** min(self._failures, 16))
-                self._quiet_until = self._after(pause, pause / 2)
+                self._back_off_until = self._random_deadline(pause, pause / 2)
                 self._failures += 1
             else:
                 self._failures = 0
 
-    def _next_turn(self) -> tuple[Key, _Question] | bool:
-        """Waits for a question that is due, or for True to sweep, or for False to stop."""
+    def _next_task(self) -> tuple[Key, _Request] | bool:
+        """Blocks until there is work: a lookup, True to run squeue, or False to stop."""
         with self._changed:
             while not self._closed:
                 now = time.monotonic()
-                self._tokens = min(BURST, self._tokens + (now - self._counted) * PER_SECOND)
-                self._counted = now
+                self._tokens = min(BURST, self._tokens + (now - self._refilled_at) * PER_SECOND)
+                self._refilled_at = now
                 if now < self._muted_until:
-                    self.answers = self.answers | dict.fromkeys(self._questions)
-                    self._questions = {}
-                first = min([self._sweep_due, *(q.due for q in self._questions.values())])
-                wait = max(first - now, self._quiet_until - now, (1 - self._tokens) / PER_SECOND)
+                    self.answers = self.answers | dict.fromkeys(self._pending)
+                    self._pending = {}
+                first = min([self._squeue_due, *(q.due for q in self._pending.values())])
+                wait = max(first - now, self._back_off_until - now, (1 - self._tokens) / PER_SECOND)
                 if wait <= 0:
                     self._tokens -= 1
-                    due = [pair for pair in self._questions.items() if pair[1].due <= now]
+                    due = [pair for pair in self._pending.items() if pair[1].due <= now]
                     return min(due, key=lambda p: (not p[1].urgent, p[1].due)) if due else True
                 self._changed.wait(None if wait == math.inf else wait)
         return False
 
-    def _ask(self, key: Key, question: _Question) -> None:
-        question.due = self._after(2 * RETRY_SECONDS, RETRY_SECONDS)
+    def _look_up(self, key: Key, request: _Request) -> None:
+        request.due = self._random_deadline(2 * RETRY_SECONDS, RETRY_SECONDS)
         try:
-            record = self._controller.job(self._site, key[0])
-            question.tries += 1
+            record = self._controller.job(self._config, key[0])
+            request.tries += 1
         except UnknownJob:
-            record, question.tries = None, MAX_TRIES
-            if self._site.hides_jobs and not self._others_shown:
+            record, request.tries = None, MAX_TRIES
+            if self._config.hides_jobs and not self._sees_other_users:
                 self._muted_until = time.monotonic() + MUTE_SECONDS
-        if record and record.person and record.person.uid != os.getuid():
-            self._others_shown = True
-        if record or question.tries >= MAX_TRIES:
+        if record and record.owner and record.owner.uid != os.getuid():
+            self._sees_other_users = True
+        if record or request.tries >= MAX_TRIES:
             with self._changed:
                 self.answers = self.answers | {key: record}
-                self._questions.pop(key, None)
+                self._pending.pop(key, None)
 
-    def _sweep(self) -> None:
+    def _run_squeue(self) -> None:
         interval = self._settings.sweep_interval
-        self._sweep_due = self._after(1.2 * interval, 0.8 * interval)
-        self.sweep = SqueueResult(
-            self._controller.jobs_here(self._site), time.monotonic() + 3 * interval
+        self._squeue_due = self._random_deadline(1.2 * interval, 0.8 * interval)
+        self.squeue = SqueueResult(
+            self._controller.jobs_here(self._config), time.monotonic() + 3 * interval
         )

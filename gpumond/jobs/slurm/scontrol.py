@@ -20,14 +20,14 @@ _GRES = re.compile(r"(?:^|,)(?:gres[:/])?(gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\((
 _SHARE = re.compile(r"([0-9]+)/[0-9]+")
 
 
-class Person(NamedTuple):
+class JobOwner(NamedTuple):
     user: str
     uid: int
     account: str
 
 
-class Record(NamedTuple):
-    person: Person | None  # None if the job's own text imitates it
+class JobRecord(NamedTuple):
+    owner: JobOwner | None  # None if the job's name or comment forges these fields
     partition: str
     grants: tuple[Grant, ...] | None  # None if Slurm does not say which GPUs they are
 
@@ -37,7 +37,7 @@ def time_format(secret: str) -> str:
     return f"{secret}%s"
 
 
-def records(text: str, job_id: str, node: str, secret: str) -> list[Record]:
+def records(text: str, job_id: str, node: str, secret: str) -> list[JobRecord]:
     """The records that claim this id and have an allocation here. The true one is among them.
 
     There are several only if the id is that of an array or a heterogeneous job, whose parts are
@@ -56,7 +56,7 @@ def records(text: str, job_id: str, node: str, secret: str) -> list[Record]:
     return found
 
 
-def _record(head: str, trusted: str, node: str) -> Record | None:
+def _record(head: str, trusted: str, node: str) -> JobRecord | None:
     blocks = _BLOCK.findall(trusted)
     if len(blocks) != 1:
         return None
@@ -65,12 +65,12 @@ def _record(head: str, trusted: str, node: str) -> Record | None:
     if not here or (_GRES.search(total) and "   JobState=COMPLETING " in head and not here[0]):
         return None
     users, accounts = set(_USER.findall(head)), set(_ACCOUNT.findall(head))
-    person = None
+    owner = None
     if len(users) == 1 and len(accounts) == 1:
         user, uid = users.pop()
-        person = Person(user, int(uid), plain(accounts.pop()))
+        owner = JobOwner(user, int(uid), plain(accounts.pop()))
     partition = _PARTITION.search(trusted)
-    return Record(person, plain(partition[1]) if partition else "", _grants(here[0]))
+    return JobRecord(owner, plain(partition[1]) if partition else "", _grants(here[0]))
 
 
 def plain(value: str) -> str:

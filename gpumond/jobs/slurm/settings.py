@@ -18,18 +18,22 @@ def _folder(text: str) -> str:
 
 @dataclass(frozen=True)
 class SlurmSettings:
-    lookup: bool = setting("true", switch, "ask scontrol, once for each new job, for its GPUs")
+    lookup: bool = setting("true", switch, "run scontrol once for each new job to learn its GPUs")
     jitter: float = setting(
-        "3s", duration(most="1h"), "longest random delay before a look-up; widen it on large sites"
+        "3s",
+        duration(most="1h"),
+        "longest random delay before that call; raise it on large clusters",
     )
     sweep_interval: float = setting(
         "0",
         _sweep_interval,
-        "ask squeue about this often for jobs that leave no trace on the node; 0 never does",
+        "how often to run squeue to find jobs with no step on this node; 0 turns it off",
     )
     mapping_dir: Path | None = setting(
-        "", optional_path, "a folder where a prolog writes dcgm-exporter's or Jobstats' job files"
+        "",
+        optional_path,
+        "directory of GPU-to-job files that a prolog writes for dcgm-exporter or Jobstats",
     )
-    node_name: str = setting("", str.strip, "Slurm's name for this node, if it cannot be found")
+    node_name: str = setting("", str.strip, "Slurm's name for this node, if it is not detected")
     procfs: str = setting("/proc", _folder, "where the host's procfs is mounted")
     cgroupfs: str = setting("/sys/fs/cgroup", _folder, "where the host's cgroups are mounted")

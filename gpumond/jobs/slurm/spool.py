@@ -6,7 +6,7 @@ import re
 
 from gpumond.host.procfs import Procfs, entries
 from gpumond.jobs.slurm.config import SlurmConfig
-from gpumond.jobs.slurm.steps import Steps
+from gpumond.jobs.slurm.steps import Steps, all_stopped, job_of_stepd
 
 RESCAN_SECONDS = 60.0
 
@@ -22,53 +22,55 @@ class Spool:
         self._stepds: dict[str, list[int]] = {}
         self._sees_slurm = False  # hidepid and containers hide its processes
         self._scanned: tuple[frozenset[Steps], float] = frozenset(), 0.0
-        self.nodes: set[str] = set()  # the names that the sockets bear
+        self.nodes: set[str] = set()  # the node names in the sockets' file names
 
-    def scan(self, site: SlurmConfig, now: float) -> dict[str, Steps] | None:
+    def scan(self, config: SlurmConfig, now: float) -> dict[str, Steps] | None:
         """None if there is no spool directory to read."""
-        found = entries(site.spool)
+        found = entries(config.spool)
         if found is None:
             return None
-        listing = site, {entry.name: entry.inode() for entry in found}
+        listing = config, {entry.name: entry.inode() for entry in found}
         if listing != self._listing:
-            self._listing, self._sockets = listing, self._read_sockets(site, found)
+            self._listing, self._sockets = listing, self._read_sockets(config, found)
 
         # A slurmstepd that crashes leaves its socket behind.
-        doubted = self._without_stepd()
-        if doubted and (doubted != self._scanned[0] or now >= self._scanned[1]):
+        orphaned = self._without_stepd()
+        if orphaned and (orphaned != self._scanned[0] or now >= self._scanned[1]):
             self._find_stepds()
-            doubted = self._without_stepd()
-            self._scanned = doubted, now + RESCAN_SECONDS
-        if not doubted or not self._sees_slurm:
+            orphaned = self._without_stepd()
+            self._scanned = orphaned, now + RESCAN_SECONDS
+        if not orphaned or not self._sees_slurm:
             return self._sockets
-        return {job: trace for job, trace in self._sockets.items() if trace not in doubted}
+        return {job: steps for job, steps in self._sockets.items() if steps not in orphaned}
 
     def is_suspended(self, job_id: str) -> bool:
         stepds = self._stepds.get(job_id, [])
         tasks = (task for stepd in stepds for task in self._procfs.children(stepd))
-        return self._procfs.all_stopped(tasks)
+        return all_stopped(tasks, self._procfs)
 
-    def _read_sockets(self, site: SlurmConfig, found: "list[os.DirEntry[str]]") -> dict[str, Steps]:
-        marks: dict[str, set[tuple[str, int]]] = {}
+    def _read_sockets(
+        self, config: SlurmConfig, found: "list[os.DirEntry[str]]"
+    ) -> dict[str, Steps]:
+        ids: dict[str, set[tuple[str, int]]] = {}
         self.nodes = set()
         for entry in found:
             if (name := _SOCKET.fullmatch(entry.name)) and not entry.name.startswith("hwloc_"):
                 self.nodes.add(name[1])
-                if name[1] == site.node or not site.node_is_sure:
-                    with contextlib.suppress(OSError):  # file systems use an inode again at once
-                        made = entry.stat().st_mtime_ns + entry.inode()
+                if name[1] == config.node or not config.node_is_known:
+                    with contextlib.suppress(OSError):  # inodes are reused, so add the mtime
+                        unique = entry.stat().st_mtime_ns + entry.inode()
                         step = _STEP_NAMES.get(name[3], name[3])
-                        marks.setdefault(name[2], set()).add((step, made))
-        sockets = {job: Steps(frozenset(steps)) for job, steps in marks.items()}
-        for job, trace in sockets.items():
-            if trace.lasting != self._sockets.get(job, Steps()).lasting:
+                        ids.setdefault(name[2], set()).add((step, unique))
+        sockets = {job: Steps(frozenset(found_steps)) for job, found_steps in ids.items()}
+        for job, steps in sockets.items():
+            if steps.lasting != self._sockets.get(job, Steps()).lasting:
                 self._stepds.pop(job, None)  # so that the new step's slurmstepd is looked for
         return sockets
 
     def _without_stepd(self) -> frozenset[Steps]:
         return frozenset(
-            trace
-            for job, trace in self._sockets.items()
+            steps
+            for job, steps in self._sockets.items()
             if not any(map(self._procfs.exists, self._stepds.get(job, ())))
         )
 
@@ -76,5 +78,5 @@ class Spool:
         tasks = list(self._procfs.named("slurmd", "slurmstepd"))
         self._stepds, self._sees_slurm = {}, bool(tasks)
         for task in tasks:
-            if job := self._procfs.job_served(task):
+            if job := job_of_stepd(task, self._procfs):
                 self._stepds.setdefault(job, []).append(task.pid)

@@ -1,28 +1,55 @@
-"""What a job leaves on a node, and whether two sightings are of the same run of it."""
+"""A job's steps on this node, and the slurmstepd processes that run them."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpumond.host.procfs import Procfs, Task
+
+_STEPD_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
 LASTING_STEPS = frozenset({"batch", "extern", "interactive"})
 
 
 class Steps(NamedTuple):
-    # A step's name (empty for the job's own cgroup), and a number that a new one would not have.
-    marks: frozenset[tuple[str, int]] = frozenset()
+    # Each step's name (empty for the job's cgroup) and inode, which changes if it is recreated.
+    ids: frozenset[tuple[str, int]] = frozenset()
     uid: int | None = None
 
     @property
     def lasting(self) -> set[tuple[str, int]]:
-        """The marks that stay for as long as the job does."""
-        return {mark for mark in self.marks if mark[0] in LASTING_STEPS}
+        """The steps that exist for the whole life of the job."""
+        return {step for step in self.ids if step[0] in LASTING_STEPS}
 
     def continues(self, earlier: "Steps") -> bool:
-        """A requeued job keeps its id, but makes its steps anew and counts them from 0 again."""
-        if not self.marks or not earlier.marks or self.marks & earlier.marks:
+        """False after a requeue: the job keeps its id, but its steps are new and count from 0."""
+        if not self.ids or not earlier.ids or self.ids & earlier.ids:
             return True
         if self.lasting or earlier.lasting:
             return False
         return min(self._numbers(), default=-1) > max(earlier._numbers(), default=-1)
 
     def _numbers(self) -> list[int]:
-        steps = (step.partition("+")[0] for step, _ in self.marks)
-        return [int(step) for step in steps if step.isdecimal()]
+        names = (step.partition("+")[0] for step, _ in self.ids)
+        return [int(step) for step in names if step.isdecimal()]
+
+
+def job_of_stepd(task: Task | None, procfs: Procfs) -> str | None:
+    """The job id in a slurmstepd's title. Any user can set a title, so only root's is trusted."""
+    if not task or task.uid != 0 or task.name != "slurmstepd":
+        return None
+    title = _STEPD_TITLE.match(procfs.command(task.pid)[0])
+    return title[1] if title else None
+
+
+def job_of_ancestor(lineage: list[Task], procfs: Procfs) -> str | None:
+    return next(filter(None, (job_of_stepd(task, procfs) for task in reversed(lineage))), None)
+
+
+def all_stopped(pids: Iterable[int], procfs: Procfs) -> bool:
+    """Whether there are processes and all are stopped, except the extern step's `sleep`."""
+    stopped = False
+    for task in filter(None, map(procfs.task, pids)):
+        if not task.stopped and (task.uid, task.name) != (0, "sleep"):
+            return False
+        stopped |= task.stopped
+    return stopped

@@ -4,8 +4,9 @@ import random
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process, Values
 from gpumond.model.poll import TierResult
-from gpumond.model.readings import MIB, MIG_READINGS, ClockReason, Tier
+from gpumond.model.readings import MIB, ClockReason, Tier
 from gpumond.sources.demo.scenarios import Role
+from gpumond.sources.nvml.readings import MIG_READINGS
 
 GIB = 1024 * MIB
 LINKS = 18

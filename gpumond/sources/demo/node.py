@@ -1,4 +1,4 @@
-"""The simulated node: a source of readings, and its own scheduler."""
+"""The simulated node: it implements both `Source` and `Scheduler`."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -40,18 +40,18 @@ class DemoNode:
         now = self._clock()
         if not self._cards:
             self._cards = [self._card(i, now) for i in range(max(7, *self._held) + 1)]
-        gpus, parts, xids = [], [], []
+        gpus, results, xids = [], [], []
         for card in self._cards:
             key, role = card.card.key, self._role(card.card.index, now)
             if role.trouble == "lost":
                 gpus.append(Gpu(card.card, fault="lost", fault_since=self._onset))
                 continue
             gpus.append(Gpu(card.card, instances=card.instances))
-            parts += [card.read(tier, role, now) for tier in due.get(key, ())]
+            results += [card.read(tier, role, now) for tier in due.get(key, ())]
             if role.trouble == "xid" and not self._xids_sent:
                 xids.append((key, Xid(DOUBLE_BIT_ERROR, now)))
         self._xids_sent = now >= self._onset
-        return PollResult(tuple(gpus), parts, xids, up=True, version="demo")
+        return PollResult(tuple(gpus), results, xids, up=True, version="demo")
 
     def release(self, timeout: float = 0) -> bool:
         return True
@@ -60,7 +60,7 @@ class DemoNode:
         return self._allocation
 
     def close(self) -> None:
-        """There is nothing to let go of."""
+        """There is nothing to stop."""
 
     def _role(self, index: int, now: float) -> Role:
         usual = WORKS if index in self._held else Role()

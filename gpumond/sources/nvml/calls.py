@@ -45,15 +45,15 @@ def error_for(code: int) -> Exception:
 
 
 class Nvml:
-    def __init__(self, show_life: Callable[[], None]) -> None:
-        self._show_life = show_life
-        self._shown_at = time.monotonic()
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self._heartbeat = heartbeat
+        self._heartbeat_at = time.monotonic()
 
     def call(self, function: str, *args: Any) -> Any:
-        # Many slow calls in a row are not a hang.
-        if (now := time.monotonic()) - self._shown_at > 1:
-            self._shown_at = now
-            self._show_life()
+        # The heartbeat keeps the daemon from taking many slow calls for a hang.
+        if (now := time.monotonic()) - self._heartbeat_at > 1:
+            self._heartbeat_at = now
+            self._heartbeat()
         try:
             return getattr(pynvml, function)(*args)
         except pynvml.NVMLError as error:

@@ -16,15 +16,15 @@ from gpumond.sources.nvml.calls import CallError, DriverError, GpuError, Nvml
 from gpumond.sources.nvml.device import Device
 
 _PR_SET_PDEATHSIG = 1
-_MOST_XIDS_A_READ = 1000  # a job's clean-up can raise thousands; the rest wait their turn
+_MAX_XIDS_PER_READ = 1000  # a job's clean-up can raise thousands; the rest come in later reads
 
 
 class Reader:
     def __init__(self, pipe: int) -> None:
         self._pipe = os.fdopen(pipe, "wb")
         self._replies: list[messages.Reply] = []
-        self._touching: int | None = None
-        self._nvml = Nvml(show_life=lambda: self.send(messages.Touching(self._touching)))
+        self._current_gpu: int | None = None
+        self._nvml = Nvml(heartbeat=lambda: self.send(messages.Calling(self._current_gpu)))
         self._devices: dict[int, Device] = {}
         self._events: Any = None
         self._watched: dict[int | None, str] = {}  # Card.key by the handle's address
@@ -48,25 +48,25 @@ class Reader:
         self._replies.append(messages.Started(count, version))
         for index in range(count):
             if index not in request.skip or count != request.gpus:
-                with self._touch(index):
+                with self._calling(index):
                     device = self._devices[index] = Device(self._nvml, index)
                     self._replies.append(messages.Opened(device.card, device.identity()))
 
     def read(self, request: messages.Read) -> None:
         for index, tiers in request.tiers.items():
-            with self._touch(index):
+            with self._calling(index):
                 device = self._devices[index]
                 self._watch(device)
                 # All or nothing: a GPU that hangs in a slow tier has not answered.
                 self._replies += [device.read(tier) for tier in tiers]
         if self._watched:
-            with self._touch(None):
+            with self._calling(None):
                 self._collect_xids()
 
     @contextlib.contextmanager
-    def _touch(self, index: int | None) -> Iterator[None]:
-        self._touching = index
-        self.send(messages.Touching(index))
+    def _calling(self, index: int | None) -> Iterator[None]:
+        self._current_gpu = index
+        self.send(messages.Calling(index))
         try:
             yield
         except GpuError as error:
@@ -82,7 +82,7 @@ class Reader:
 
     def _collect_xids(self) -> None:
         with contextlib.suppress(CallError):  # a timeout, once there are no more
-            for _ in range(_MOST_XIDS_A_READ):
+            for _ in range(_MAX_XIDS_PER_READ):
                 event = self._nvml.call("nvmlEventSetWait_v2", self._events, 0)
                 if key := self._watched.get(_address(event.device)):
                     self._replies.append(messages.XidSeen(key, event.eventData))
@@ -96,7 +96,7 @@ def main(parent: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return
-    # Slurm and systemd signal every process of a job or a service; the parent decides for us.
+    # Slurm and systemd signal every process of a job or a service; only the parent reacts.
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
     reader = Reader(os.dup(1))

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process
 from gpumond.model.poll import TierResult
-from gpumond.model.readings import MIG_READINGS, READINGS, Tier, possible
+from gpumond.model.readings import Tier, possible
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
-from gpumond.sources.nvml.plan import GpmSampler, Plan
+from gpumond.sources.nvml.plan import GpmSampler, QueryPlan
+from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
 
 _NO_INSTANCE = 0xFFFFFFFF
 _PROCESS_LISTS: dict[Literal["compute", "graphics", "mps"], str] = {
@@ -25,14 +26,14 @@ class Instance:
     def __init__(self, nvml: Nvml, parent: Any, handle: Any, identity: MigInstance) -> None:
         self.handle, self.identity = handle, identity
         self.gpm = GpmSampler(nvml, parent, identity.gpu_instance)
-        self.plan = Plan(nvml, handle, _MIG_QUERIES, self.gpm)
+        self.plan = QueryPlan(nvml, handle, _MIG_QUERIES, self.gpm)
 
     def read(self, tier: Tier) -> MigInstance:
         return self.identity._replace(values=possible(self.plan.read(tier)[0]))
 
 
 class Device:
-    """Opening one learns its identity and takes no reading, since it may be another job's."""
+    """Opening a GPU reads only its identity, since it may belong to another job."""
 
     def __init__(self, nvml: Nvml, index: int) -> None:
         self._nvml = nvml
@@ -48,7 +49,7 @@ class Device:
             pci_bus_id=nvml.bus_id("PciInfo", self.handle),
         )
         self._gpm = GpmSampler(nvml, self.handle)
-        self._plan = Plan(nvml, self.handle, _QUERIES, self._gpm)
+        self._plan = QueryPlan(nvml, self.handle, _QUERIES, self._gpm)
         self._links: Links | None = None
         self._instances: list[Instance] = []
         self._find_instances()
@@ -92,7 +93,9 @@ class Device:
             Instance(self._nvml, self.handle, handle, MigInstance(*identity))
             for identity, handle in found.items()
         ]
-        self._plan = Plan(self._nvml, self.handle, _QUERIES, self._gpm)  # MIG changes what works
+        self._plan = QueryPlan(
+            self._nvml, self.handle, _QUERIES, self._gpm
+        )  # MIG changes what works
 
     def _enumerate_instances(self) -> Iterator[tuple[tuple[int, str, str | None], Any]]:
         get = self._nvml.get

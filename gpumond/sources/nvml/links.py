@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from gpumond.model.gpu import Link
-from gpumond.model.readings import KIB, Call, Field, Query, Tier
+from gpumond.model.readings import KIB, Tier
 from gpumond.sources.nvml.calls import Nvml
-from gpumond.sources.nvml.plan import Plan
+from gpumond.sources.nvml.plan import QueryPlan
+from gpumond.sources.nvml.readings import Call, Field, Query
 
 _LINK_COUNT_FIELD = 91
-_MOST_LINKS = 18  # on the drivers that cannot say
+_MAX_LINKS = 18  # on the drivers that cannot say
 _NO_VALUE = 2**63
 _STATES: dict[float, Literal["up", "asleep", "down"]] = {0: "down", 1: "up", 2: "asleep", 3: "up"}
 _VERSIONS = dict(enumerate(("1.0", "2.0", "2.2", "3.0", "3.1", "4.0", "5.0", "6.0"), 1))
@@ -31,7 +32,7 @@ _ERROR_FIELDS = {
 _ERROR_COUNTERS = "replay", "recovery", "crc", "crc_data", "ecc"
 
 Queries = Mapping[str, Sequence[Query]]
-LinkPlan = Plan[tuple[int, str]]
+LinkPlan = QueryPlan[tuple[int, str]]
 
 
 def _field(id: int, link: int, scale: float = 1) -> Field:
@@ -42,7 +43,7 @@ def _state(link: int) -> Queries:
     return {"state": (_field(165, link), Call(Tier.HEALTH, "NvLinkState", (link,)))}
 
 
-def _wiring(link: int) -> Queries:
+def _properties(link: int) -> Queries:
     return {
         "speed": (_field(164, link, 1e6), _field(90, 0, 1e6)),
         "version": (_field(166, link), Call(Tier.HEALTH, "NvLinkVersion", (link,))),
@@ -73,13 +74,13 @@ def _error_counters(link: int) -> Queries:
 class Links:
     def __init__(self, nvml: Nvml, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
-        counted, _ = Plan(nvml, handle, {0: (_field(_LINK_COUNT_FIELD, 0),)}).read(Tier.HEALTH)
+        counted, _ = QueryPlan(nvml, handle, {0: (_field(_LINK_COUNT_FIELD, 0),)}).read(Tier.HEALTH)
         count = int(counted.get(0, 0))
-        self._numbers: Sequence[int] = range(count if 0 < count <= 256 else _MOST_LINKS)
+        self._numbers: Sequence[int] = range(count if 0 < count <= 256 else _MAX_LINKS)
         self._states = self._plan(_state)
         self._numbers = sorted(self._read(self._states))
-        self._wired: dict[int, Link] = {}
-        self._start_over()
+        self._described: dict[int, Link] = {}
+        self._reset_plans()
 
     def traffic(self) -> tuple[Link, ...]:
         return tuple(Link(n, traffic=counts) for n, counts in self._read(self._traffic).items())
@@ -87,26 +88,28 @@ class Links:
     def health(self) -> tuple[Link, ...]:
         states = {n: _STATES.get(found["state"]) for n, found in self._read(self._states).items()}
         live = [number for number in self._numbers if states.get(number) != "down"]
-        if not self._wired.keys() >= set(live):
+        if not self._described.keys() >= set(live):
             # A link that was down may have refused what it now supports.
-            wiring = self._read(self._plan(_wiring))
-            self._wired |= {number: self._wire(number, wiring.get(number, {})) for number in live}
-            self._start_over()
+            properties = self._read(self._plan(_properties))
+            self._described |= {
+                number: self._describe(number, properties.get(number, {})) for number in live
+            }
+            self._reset_plans()
         # One call serves all fields; the old counters take a call each.
         errors = self._read(self._error_fields) or self._read(self._error_counters)
         return tuple(
-            self._wired.get(n, Link(n))._replace(state=states.get(n), errors=errors.get(n, {}))
+            self._described.get(n, Link(n))._replace(state=states.get(n), errors=errors.get(n, {}))
             for n in self._numbers
         )
 
-    def _start_over(self) -> None:
+    def _reset_plans(self) -> None:
         self._traffic = self._plan(_traffic)
         self._error_fields = self._plan(_error_fields)
         self._error_counters = self._plan(_error_counters)
 
     def _plan(self, queries: Callable[[int], Queries]) -> LinkPlan:
         by_link = {(n, name): q for n in self._numbers for name, q in queries(n).items()}
-        return Plan(self._nvml, self._handle, by_link)
+        return QueryPlan(self._nvml, self._handle, by_link)
 
     @staticmethod
     def _read(plan: LinkPlan) -> dict[int, dict[str, float]]:
@@ -116,19 +119,19 @@ class Links:
                 by_link.setdefault(number, {})[name] = value
         return by_link
 
-    def _wire(self, number: int, wiring: Mapping[str, float]) -> Link:
+    def _describe(self, number: int, properties: Mapping[str, float]) -> Link:
         nvml, link = self._nvml, (self._handle, number)
         bus_id = nvml.bus_id("NvLinkRemotePciInfo", *link)
-        able = {
+        capabilities = {
             name: nvml.get("NvLinkCapability", *link, capability)
             for capability, name in enumerate(_CAPABILITIES)
         }
         return Link(
             number,
-            speed_bytes_per_second=wiring.get("speed") or None,
-            version=_VERSIONS.get(int(wiring.get("version", 0))),
+            speed_bytes_per_second=properties.get("speed") or None,
+            version=_VERSIONS.get(int(properties.get("version", 0))),
             remote_type=_REMOTE_TYPES.get(nvml.get("NvLinkRemoteDeviceType", *link)),
             remote_bus_id=None if (bus_id or "").upper().startswith("FFFFFFFF:") else bus_id,
-            remote_link=int(wiring["remote_link"]) if "remote_link" in wiring else None,
-            capabilities={name: bool(has) for name, has in able.items() if has is not None},
+            remote_link=int(properties["remote_link"]) if "remote_link" in properties else None,
+            capabilities={name: bool(has) for name, has in capabilities.items() if has is not None},
         )

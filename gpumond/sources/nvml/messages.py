@@ -1,4 +1,4 @@
-"""What the daemon and its child say to each other."""
+"""The messages between the daemon and its NVML child."""
 
 import pickle
 from collections.abc import Mapping, Sequence
@@ -32,8 +32,8 @@ class Opened(NamedTuple):
     instances: tuple[MigInstance, ...]
 
 
-class Touching(NamedTuple):
-    """Sent before the calls that it is about, so that a hang or a crash has an address."""
+class Calling(NamedTuple):
+    """Sent before a GPU's NVML calls, so that a hang or a crash can be traced to that GPU."""
 
     gpu: int | None
 
@@ -57,7 +57,7 @@ class Done(NamedTuple):
 
 
 Request = Open | Read
-Reply = Started | Opened | Touching | TierResult | Failed | XidSeen | DriverDown | Done
+Reply = Started | Opened | Calling | TierResult | Failed | XidSeen | DriverDown | Done
 
 
 def pack(message: Request | list[Reply]) -> bytes:

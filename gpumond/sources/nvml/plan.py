@@ -5,8 +5,9 @@ from typing import Any, Generic, TypeVar
 
 import pynvml
 
-from gpumond.model.readings import Call, Field, Gpm, Query, Tier
+from gpumond.model.readings import Tier
 from gpumond.sources.nvml.calls import CallError, Nvml, error_for
+from gpumond.sources.nvml.readings import Call, Field, Gpm, Query
 
 Name = TypeVar("Name", bound=Hashable)
 Answer = float | CallError | None  # None: supported, but it takes a second sample
@@ -14,7 +15,7 @@ Answer = float | CallError | None  # None: supported, but it takes a second samp
 _UNION_MEMBERS = "dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal"
 
 
-class Plan(Generic[Name]):
+class QueryPlan(Generic[Name]):
     def __init__(
         self,
         nvml: Nvml,
@@ -32,9 +33,9 @@ class Plan(Generic[Name]):
         """The values, and the names that are supported but failed."""
         values: dict[Name, float] = {}
         failed = []
-        asking = self._current[tier]
-        while asking:
-            answers, asking = list(self._ask(asking)), {}
+        pending = self._current[tier]
+        while pending:
+            answers, pending = list(self._run(pending)), {}
             for name, query, answer in answers:
                 if not isinstance(answer, CallError):
                     if answer is not None:
@@ -42,7 +43,7 @@ class Plan(Generic[Name]):
                 elif not answer.unsupported:
                     failed.append(name)
                 elif (fallback := self._fall_back(name, tier)) and fallback.tier == tier:
-                    asking[name] = fallback
+                    pending[name] = fallback
         return values, failed
 
     def _fall_back(self, name: Name, tier: Tier) -> Query | None:
@@ -53,13 +54,13 @@ class Plan(Generic[Name]):
         self._current[fallback.tier][name] = fallback
         return fallback
 
-    def _ask(self, queries: Mapping[Name, Query]) -> Iterator[tuple[Name, Query, Answer]]:
+    def _run(self, queries: Mapping[Name, Query]) -> Iterator[tuple[Name, Query, Answer]]:
         results: dict[object, Any] = {}  # one call may serve several readings
         fields: dict[Name, Field] = {}
         metrics: dict[Name, Gpm] = {}
         for name, query in queries.items():
             if isinstance(query, Call):
-                yield name, query, self._answer(query, results)
+                yield name, query, self._call(query, results)
             elif isinstance(query, Field):
                 fields[name] = query
             else:
@@ -71,16 +72,16 @@ class Plan(Generic[Name]):
             answers = self._gpm.read(ids) if self._gpm else [_unsupported()] * len(ids)
             yield from zip(metrics, metrics.values(), answers, strict=True)
 
-    def _answer(self, call: Call, results: dict[object, Any]) -> Answer:
-        _, function, args, part, _ = call
+    def _call(self, call: Call, results: dict[object, Any]) -> Answer:
+        _, function, args, member, _ = call
         if (result := results.get((function, args))) is None:
             try:
                 result = self._nvml.call(f"nvmlDeviceGet{function}", self._handle, *args)
             except CallError as error:
                 result = error
             results[function, args] = result
-        if part is not None and not isinstance(result, CallError):
-            result = result[part] if isinstance(part, int) else getattr(result, part)
+        if member is not None and not isinstance(result, CallError):
+            result = result[member] if isinstance(member, int) else getattr(result, member)
         answer: Answer = result
         return answer
 

@@ -1,4 +1,4 @@
-"""Keeps the readings coming when a GPU or the whole driver is sick."""
+"""Polls NVML through a child, and replaces the child when a GPU or the driver hangs or crashes."""
 
 import contextlib
 import subprocess
@@ -10,13 +10,13 @@ from gpumond.model.gpu import Fault, Gpu, Xid
 from gpumond.model.poll import Due, PollResult, TierResult
 from gpumond.model.readings import Tier
 from gpumond.sources.nvml import messages
+from gpumond.sources.nvml.inventory import Inventory
 from gpumond.sources.nvml.probe import Probe
-from gpumond.sources.nvml.roster import Roster
 from gpumond.sources.nvml.worker import CALL_TIMEOUT, Worker
 
-PATIENCE = 1.0
+READ_WAIT_SECONDS = 1.0
 RETRY_SECONDS = 2.0, 5.0, 10.0, 15.0  # after the first, second... failure in a row
-MOST_UNKILLABLE = 4
+MAX_UNKILLABLE = 4
 HUNG_DRIVER = "the NVIDIA driver does not answer"
 CRASHING_DRIVER = "NVML crashes"
 
@@ -26,38 +26,42 @@ class NvmlSource:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._roster = Roster()
+        self._inventory = Inventory()
         self._worker: Worker | None = None
         self._probe: Probe | None = None
         self._unkillable: list[subprocess.Popen[bytes]] = []
-        self._proven = False  # this worker has read a GPU, or had none to read
+        self._worker_answered = False  # this worker has read a GPU, or had none to read
         self._failures = 0  # workers in a row that ended before they finished a read
         self._start_at = 0.0
         self._ended_at = 0.0
         self._state = PollResult()
-        self._parts: list[TierResult] = []
+        self._results: list[TierResult] = []
         self._xids: list[tuple[str, Xid]] = []
 
     def read(self, due: Due) -> PollResult:
-        self._parts, self._xids = [], []
+        self._results, self._xids = [], []
         self._unkillable = [process for process in self._unkillable if process.poll() is None]
         try:
-            self._tend_probe(due)
-            self._converse(due)
+            self._poll_probe(due)
+            self._poll_worker(due)
         except OSError as error:
             self._fail(f"cannot start the NVML reader: {error.strerror}")
-        if self._state.up and not self._proven and self._clock() - self._ended_at > CALL_TIMEOUT:
+        if (
+            self._state.up
+            and not self._worker_answered
+            and self._clock() - self._ended_at > CALL_TIMEOUT
+        ):
             self._state = self._state._replace(up=False, problem=HUNG_DRIVER)
-        # Half a list would shift the scheduler's numbering.
+        # A partial list of GPUs would shift the scheduler's numbering.
         if not (self._worker and isinstance(self._worker.request, messages.Open)):
-            self._state = self._state._replace(gpus=self._roster.gpus())
-        return self._state._replace(parts=self._parts, xids=self._xids)
+            self._state = self._state._replace(gpus=self._inventory.gpus())
+        return self._state._replace(tiers=self._results, xids=self._xids)
 
     def release(self, timeout: float = 0) -> bool:
         self._end_worker()
         self._end_probe()
-        self._roster.outages.clear()  # a reset may cure them
-        self._state = self._state._replace(gpus=self._roster.gpus(), up=False, problem=None)
+        self._inventory.outages.clear()  # a reset may fix them
+        self._state = self._state._replace(gpus=self._inventory.gpus(), up=False, problem=None)
         self._failures, self._start_at = 0, 0
         deadline = time.monotonic() + timeout
         for process in self._unkillable:
@@ -65,16 +69,16 @@ class NvmlSource:
                 process.wait(max(0, deadline - time.monotonic()))
         return all(process.poll() is not None for process in self._unkillable)
 
-    def _converse(self, due: Due) -> None:
+    def _poll_worker(self, due: Due) -> None:
         """Has the worker read what is due, after starting or replacing it if need be."""
-        deadline, asked = time.monotonic() + PATIENCE, False
+        deadline, asked = time.monotonic() + READ_WAIT_SECONDS, False
         while worker := self._worker or self._start():
             if not worker.busy:
                 if asked:
                     return
-                worker.ask(self._request(due))
+                worker.send(self._request(due))
                 asked = True
-            for reply in worker.listen(deadline - time.monotonic()):
+            for reply in worker.receive(deadline - time.monotonic()):
                 self._take(reply, worker.request)
             if worker is self._worker and (worker.crashed or worker.hung):
                 self._replace(worker, due)
@@ -83,65 +87,67 @@ class NvmlSource:
                 return
 
     def _start(self) -> Worker | None:
-        if len(self._unkillable) >= MOST_UNKILLABLE or self._clock() < self._start_at:
+        if len(self._unkillable) >= MAX_UNKILLABLE or self._clock() < self._start_at:
             return None
-        self._worker = Worker(messages.Open(self._roster.count, frozenset(self._roster.outages)))
+        self._worker = Worker(
+            messages.Open(self._inventory.count, frozenset(self._inventory.outages))
+        )
         return self._worker
 
     def _request(self, due: Due) -> messages.Read:
         # A new worker reads every GPU, which shows whether the others still answer.
-        least = [] if self._proven else [Tier.CHEAP]
+        least = [] if self._worker_answered else [Tier.CHEAP]
         wanted = {
             index: due[gpu.card.key] or least
-            for index, gpu in self._roster.present.items()
-            if gpu.card.key in due and index not in self._roster.outages
+            for index, gpu in self._inventory.present.items()
+            if gpu.card.key in due and index not in self._inventory.outages
         }
         return messages.Read({index: tiers for index, tiers in wanted.items() if tiers})
 
     def _take(self, reply: messages.Reply, request: messages.Request) -> None:
         match reply:
             case TierResult():
-                self._parts.append(reply)
-                self._prove()
+                self._results.append(reply)
+                self._mark_driver_up()
             case messages.XidSeen(key, code):
                 self._xids.append((key, Xid(code, self._clock())))
             case messages.Started(count, version):
-                self._roster.begin_count(count)
+                self._inventory.begin_enumeration(count)
                 self._state = self._state._replace(version=version)
             case messages.Opened(card, instances):
-                self._roster.present[card.index] = Gpu(card, instances=instances)
+                self._inventory.present[card.index] = Gpu(card, instances=instances)
             case messages.Failed(index, fault):
-                self._roster.sideline(index, fault, self._clock(), blamed=True)
+                self._inventory.quarantine(index, fault, self._clock(), confirmed=True)
             case messages.DriverDown(problem):
                 self._fail(problem)
             case messages.Done() if isinstance(request, messages.Open):
-                self._roster.end_count(self._clock())
+                self._inventory.end_enumeration(self._clock())
             case messages.Done():
                 self._failures = 0
-                self._prove()
+                self._mark_driver_up()
 
-    def _prove(self) -> None:
-        """The driver answers. If it did so promptly, the GPU that was left out is to blame."""
-        if self._proven:
+    def _mark_driver_up(self) -> None:
+        """If the driver never went down, the quarantined GPU is what caused the failure."""
+        if self._worker_answered:
             return
         if self._state.up:
-            self._roster.blame_suspect()
-        self._proven, self._state = True, self._state._replace(up=True, problem=None)
+            self._inventory.confirm_suspect()
+        self._worker_answered, self._state = True, self._state._replace(up=True, problem=None)
 
     def _replace(self, worker: Worker, due: Due) -> None:
         fault: Fault = "crashed" if worker.crashed else "hung"
-        if worker.touching is not None:
-            self._roster.sideline(worker.touching, fault, self._clock(), blamed=False)
-            isolated = len(self._roster.suspects()) == 1
+        if worker.current_gpu is not None:
+            self._inventory.quarantine(worker.current_gpu, fault, self._clock(), confirmed=False)
+            isolated = len(self._inventory.suspects()) == 1
         else:
-            isolated = self._proven and not self._failures
+            isolated = self._worker_answered and not self._failures
             self._failures += isolated
         if isolated:
             self._end_worker()
         else:
             self._fail(CRASHING_DRIVER if worker.crashed else HUNG_DRIVER)
-            if not self._request(due).tiers:  # every GPU has had its turn to be left out
-                self._roster.acquit_suspects()
+            if not self._request(due).tiers:  # every GPU is quarantined, so the driver is at fault
+                self._inventory.clear_suspects()
         self._state = self._state._replace(restarts=self._state.restarts + 1)
 
     def _fail(self, problem: str) -> None:
@@ -151,25 +157,25 @@ class NvmlSource:
         self._failures += 1
         self._state = self._state._replace(up=False, problem=problem)
 
-    def _tend_probe(self, due: Due) -> None:
+    def _poll_probe(self, due: Due) -> None:
         now, probe = self._clock(), self._probe
         if probe is None:
-            room = len(self._unkillable) < MOST_UNKILLABLE // 2  # the rest is kept for workers
-            if self._proven and room and (retry := self._roster.next_retry(now, due)):
-                self._probe = Probe(self._roster, *retry)
+            room = len(self._unkillable) < MAX_UNKILLABLE // 2  # the rest is kept for workers
+            if self._worker_answered and room and (retry := self._inventory.next_retry(now, due)):
+                self._probe = Probe(self._inventory, *retry)
         elif (recovered := probe.recovered()) is not None:
             self._end_probe()
             probe.outage.retry_later(now)
             if recovered:
-                self._roster.readmit(probe.index)
+                self._inventory.restore(probe.index)
                 self._end_worker()  # a new one gets fresh handles
-            elif self._proven:
-                probe.outage.blamed = True
+            elif self._worker_answered:
+                probe.outage.confirmed = True
 
     def _end_worker(self) -> None:
         if self._worker:
             self._unkillable.append(self._worker.kill())
-        self._worker, self._proven, self._ended_at = None, False, self._clock()
+        self._worker, self._worker_answered, self._ended_at = None, False, self._clock()
 
     def _end_probe(self) -> None:
         if self._probe:

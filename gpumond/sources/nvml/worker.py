@@ -1,4 +1,4 @@
-"""A child process, as the daemon sees it: asked without ever being waited for."""
+"""The daemon's handle on an NVML child process. Every wait for it has a timeout."""
 
 import contextlib
 import os
@@ -17,12 +17,12 @@ CALL_TIMEOUT = 5.0
 ATTACH_TIMEOUT = 10.0  # for a GPU's first calls, which wake it if nothing else holds it
 START_TIMEOUT = 60.0
 
-# The current folder is left off the path: it may be anyone's.
+# The working directory is left off sys.path, since other users may be able to write to it.
 _LAUNCH = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
-    "from gpumond.sources.nvml.launch import launch; launch(int(sys.argv[2]))"
+    "from gpumond.sources.nvml.child import main; main(int(sys.argv[2]))"
 )
-_LONGEST_GAP = 3.0  # a longer one between two looks means that we were stopped, not the child
+_MAX_GAP_SECONDS = 3.0  # a longer gap between polls means that the daemon itself was stopped
 
 
 class Worker:
@@ -48,33 +48,33 @@ class Worker:
         self._readable.register(self._replies, select.POLLIN)
         self._buffer = b""
         self._timeout = START_TIMEOUT
-        self.touching: int | None = None
+        self.current_gpu: int | None = None
         self.crashed = False
-        self.ask(request)
+        self.send(request)
 
     @property
     def hung(self) -> bool:
         return self.busy and self._silence >= self._timeout
 
-    def ask(self, request: Request) -> None:
+    def send(self, request: Request) -> None:
         self.request, self.busy = request, True
-        self._silence, self._looked_at = 0.0, time.monotonic()
-        with contextlib.suppress(BrokenPipeError):  # `listen` will find it dead
+        self._silence, self._polled_at = 0.0, time.monotonic()
+        with contextlib.suppress(BrokenPipeError):  # `receive` will find it dead
             os.write(self._requests, messages.pack(request))
 
-    def listen(self, timeout: float) -> list[Reply]:
+    def receive(self, timeout: float) -> list[Reply]:
         """The replies that come until the request is done or timeout runs out."""
         deadline = time.monotonic() + timeout
         replies: list[Reply] = []
         while self.busy and not self.crashed:
             ready = self._readable.poll(max(0, deadline - time.monotonic()) * 1000)
             now = time.monotonic()
-            gap, self._looked_at = now - self._looked_at, now
+            gap, self._polled_at = now - self._polled_at, now
             if not ready:
-                self._silence += min(gap, _LONGEST_GAP)
+                self._silence += min(gap, _MAX_GAP_SECONDS)
                 break
             self._silence = 0
-            replies += self._receive()
+            replies += self._read_pipe()
         return replies
 
     def kill(self) -> "subprocess.Popen[bytes]":
@@ -83,7 +83,7 @@ class Worker:
         self._close_pipes()
         return self.process
 
-    def _receive(self) -> list[Reply]:
+    def _read_pipe(self) -> list[Reply]:
         data = os.read(self._replies, 2**16)
         self.crashed = not data
         self._buffer += data
@@ -94,12 +94,12 @@ class Worker:
             replies += pickle.loads(self._buffer[LENGTH_BYTES:end])
             self._buffer = self._buffer[end:]
         for reply in replies:
-            if isinstance(reply, messages.Touching):
-                self.touching = reply.gpu
+            if isinstance(reply, messages.Calling):
+                self.current_gpu = reply.gpu
             elif isinstance(reply, messages.Started):
                 self._timeout = ATTACH_TIMEOUT
             elif isinstance(reply, messages.Done):
-                self.busy, self.touching, self._timeout = False, None, CALL_TIMEOUT
+                self.busy, self.current_gpu, self._timeout = False, None, CALL_TIMEOUT
         return replies
 
     def _close_pipes(self) -> None:

@@ -25,7 +25,7 @@ def ups(rig):
         ({"error": UNKNOWN}, "unanswering"),
     ],
 )
-def test_a_sick_gpu_has_no_readings_and_returns(start, fault, cause):
+def test_a_failed_gpu_has_no_readings_until_it_recovers(start, fault, cause):
     rig = start(gpus=3)
     rig.nvml.set(1, **fault)
     rig.until(lambda: rig.findings() == [("gpu_fault", cause, [1])], 14)
@@ -41,13 +41,13 @@ def test_a_gpu_that_the_driver_stops_counting_keeps_its_uuid(start):
     rig = start(gpus=3)
     rig.nvml.set(1, absent=1, crashes=1)
     rig.until(lambda: ups(rig) == {uuid(0): 1, uuid(1): 0, uuid(2): 1} and rig.findings())
-    [finding] = rig.site.status()["findings"]
+    [finding] = rig.store.status()["findings"]
     assert (finding["cause"], finding["suspect_uuids"]) == ("lost", [uuid(1)])
 
 
 def test_a_gpu_that_we_may_not_open_is_not_broken(start):
     rig = start(before=lambda nvml: nvml.set(1, error=NO_PERMISSION))
-    assert [gpu["fault"] for gpu in rig.site.status()["gpus"]] == [None, "denied"]
+    assert [gpu["fault"] for gpu in rig.store.status()["gpus"]] == [None, "denied"]
     assert not rig.findings()
 
 
@@ -57,7 +57,7 @@ def test_a_gpu_that_we_may_not_open_is_not_broken(start):
 def test_a_driver_that_comes_late_and_goes_again_blames_no_gpu(start, error, words):
     rig = start(before=lambda nvml: nvml.set(DRIVER, error=error))
     rig.advance(60)
-    assert rig.value("gpumond_nvml_up") == 0 and words in rig.site.status()["nvml"]["problem"]
+    assert rig.value("gpumond_nvml_up") == 0 and words in rig.store.status()["nvml"]["problem"]
     rig.nvml.set(DRIVER, error=0)
     rig.until(lambda: list(ups(rig).values()) == [1, 1], 22)
     rig.nvml.set(DRIVER, error=error)
@@ -80,7 +80,7 @@ def test_a_pause_lets_go_of_the_driver_and_expires(start):
 
 def test_a_stuck_loop_serves_no_readings(start):
     rig = start()
-    assert rig.site.alive() and rig.site.ready()
+    assert rig.store.alive() and rig.store.ready()
     rig.pipeline.clock.skew += 16
-    assert not rig.site.alive() and not rig.site.ready()
+    assert not rig.store.alive() and not rig.store.ready()
     assert set(ups(rig).values()) == {0} and not rig.samples("gpumond_gpu_power_watts")

@@ -108,7 +108,7 @@ def test_each_xid_is_counted_and_only_the_hardwares_is_a_finding_for_a_while(sta
     rig.advance(2)
     assert rig.value("gpumond_gpu_xid_errors_total", gpu="0", xid="31") == 3
     assert rig.findings() == [("gpu_fault", "xid_reset", [1])]
-    assert rig.site.status()["findings"][0]["job_id"].startswith("pid-")
+    assert rig.store.status()["findings"][0]["job_id"].startswith("pid-")
     rig.advance(920)
     assert not rig.findings()
     assert rig.value("gpumond_gpu_xid_errors_total", gpu="1", xid="48") == 1

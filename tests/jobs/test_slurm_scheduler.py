@@ -42,7 +42,7 @@ def test_what_slurm_fails_to_clean_up_is_no_job(node, layout):
     assert node.held(8) == {}
 
 
-def test_sockets_are_believed_where_processes_are_hidden(node):
+def test_sockets_are_trusted_where_processes_are_hidden(node):
     node.layout = "none"
     node.start(7, "gpu:1(IDX:0)")
     shutil.rmtree(node.proc)
@@ -168,7 +168,7 @@ def test_an_array_task_that_imitates_a_record_is_asked_about_by_name(node):
     assert node.held() == {"7": ["GPU-1"]}
 
 
-def test_under_private_data_jobs_go_by_process_and_the_asking_stops(bare, monkeypatch):
+def test_under_private_data_a_job_gets_the_gpus_it_has_open_and_lookups_stop(bare, monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: 999)
     node = bare.install_slurm("PrivateData=jobs,usage")
     node.use(1, node.start(7))
@@ -192,7 +192,7 @@ def test_a_gpu_seen_in_use_stays_with_its_job(node):
     assert node.calls() == []
 
 
-def test_a_dead_controller_is_retried_and_processes_do_meanwhile(node, monkeypatch):
+def test_a_dead_controller_is_retried_and_open_gpus_are_used_meanwhile(node, monkeypatch):
     monkeypatch.setattr(lookups, "RETRY_SECONDS", 0.02)
     down = write(node.answers / "down")
     node.use(1, node.start(7, "gpu:2(IDX:1-2)"))
@@ -211,7 +211,7 @@ def test_a_slow_controller_holds_nothing_up(node):
     assert (job.holds, job.source, len(node.calls())) == ((Hold("GPU-1"),), "process", 1)
 
 
-def test_a_crowd_of_new_jobs_is_rationed_and_gpu_users_go_first(node, monkeypatch):
+def test_lookups_are_rate_limited_and_gpu_users_go_first(node, monkeypatch):
     monkeypatch.setattr(lookups, "BURST", 3)
     monkeypatch.setattr(lookups, "PER_SECOND", 0.001)
     for job in range(1, 9):
@@ -223,7 +223,7 @@ def test_a_crowd_of_new_jobs_is_rationed_and_gpu_users_go_first(node, monkeypatc
     assert node.calls()[0].endswith(" 9")
 
 
-def test_use_beats_the_numbering_where_a_job_cannot_stray(bare):
+def test_open_gpus_override_the_numbering_under_constrain_devices(bare):
     node = bare.install_slurm("TaskPlugin=task/cgroup")
     write(node.root / "cgroup.conf", "ConstrainDevices=yes")
     node.use(2, node.start(7, "gpu:1(IDX:0)"))
@@ -232,12 +232,12 @@ def test_use_beats_the_numbering_where_a_job_cannot_stray(bare):
 
 
 @pytest.mark.parametrize("gres", ["gpu:1(IDX:9)", "gpu:1", "gpu:1(CNT:1)"])
-def test_a_gpu_that_cannot_be_told_leaves_none_free(node, gres):
+def test_an_unknown_gpu_index_leaves_none_free(node, gres):
     node.start(7, gres)
     assert free(node, node.settle()) == []
 
 
-def test_the_sweep_finds_a_job_with_no_trace(node):
+def test_squeue_finds_a_job_with_no_step(node):
     node.watch(sweep_interval=0.05)
     write(node.answers / "7", record(7, "gpu:1(IDX:2)"))
     write(node.answers / "squeue", "7\n")
@@ -269,7 +269,7 @@ def test_finished_jobs_are_forgotten(node):
         node.start(job)
         node.tick(20)
         node.end(job)
-    assert len(node.tracker._local.runs) <= 7
+    assert len(node.scheduler.schedulers[0]._local.runs) <= 7
 
 
 class TestInsideAJob:
@@ -325,5 +325,13 @@ def test_a_reload_neither_restarts_a_job_nor_asks_about_it_again(node):
     node.end(7)
     node.start(8, "gpu:1(IDX:1)")
     jobs, calls = node.settle().jobs, node.calls()
-    node.tracker = node.tracker.reconfigured(node.settings(jitter=0.01))
+    node.config = node.settings(jitter=0.01)
     assert (node.settle().jobs, node.calls()) == (jobs, calls)
+
+
+def test_a_reload_applies_at_the_next_update(node):
+    node.watch(lookup=False)
+    node.start(7, "gpu:1(IDX:0)")
+    assert node.held() == {"7": []}
+    node.config = node.settings()
+    assert node.held() == {"7": ["GPU-0"]}

@@ -1,8 +1,8 @@
 from typing import Literal, NamedTuple
 
 
-class Note(NamedTuple):
-    """One thing that `doctor` has to say. A limit costs something; a failure costs the readings."""
+class Diagnosis(NamedTuple):
+    """One line of `doctor`. A `limit` disables a feature; a `FAIL` loses readings or findings."""
 
     level: Literal["ok", "limit", "FAIL"]
     topic: str

@@ -1,26 +1,28 @@
-"""Which GPUs the node has, and which of them are left alone because they are sick."""
+"""Which GPUs the node has, and which of them are not polled because they have failed."""
 
 from collections.abc import Container
 from dataclasses import dataclass
 
 from gpumond.model.gpu import Card, Fault, Gpu
 
-FIRST_RETRY = 10.0
-LONGEST_RETRY = 300.0
+FIRST_RETRY_SECONDS = 10.0
+MAX_RETRY_SECONDS = 300.0
 
 
 @dataclass
 class Outage:
     fault: Fault
     since: float
-    blamed: bool  # not while the whole driver may be the cause
+    confirmed: bool  # False while the driver as a whole may be the cause
     retry_at: float
 
     def retry_later(self, now: float) -> None:
-        self.retry_at = now + min(max(FIRST_RETRY, (now - self.since) / 4), LONGEST_RETRY)
+        self.retry_at = now + min(
+            max(FIRST_RETRY_SECONDS, (now - self.since) / 4), MAX_RETRY_SECONDS
+        )
 
 
-class Roster:
+class Inventory:
     def __init__(self) -> None:
         self.count: int | None = None
         self.outages: dict[int, Outage] = {}  # by index
@@ -29,36 +31,41 @@ class Roster:
         self._before: list[Card] = []
 
     def gpus(self) -> tuple[Gpu, ...]:
-        present = [_with(gpu, self.outages.get(i)) for i, gpu in sorted(self.present.items())]
-        return (*present, *(_with(Gpu(card), outage) for card, outage in self._vanished.values()))
+        present = [
+            _with_outage(gpu, self.outages.get(i)) for i, gpu in sorted(self.present.items())
+        ]
+        return (
+            *present,
+            *(_with_outage(Gpu(card), outage) for card, outage in self._vanished.values()),
+        )
 
-    def begin_count(self, count: int) -> None:
+    def begin_enumeration(self, count: int) -> None:
         self._before += [gpu.card for gpu in self.present.values() if gpu.card.uuid]
         if count != self.count:  # the indexes have shifted
             self.count, self.outages, self.present = count, {}, {}
 
-    def end_count(self, now: float) -> None:
+    def end_enumeration(self, now: float) -> None:
         keys = {gpu.card.key for gpu in self.present.values()}
         gone = {card.key: (card, Outage("lost", now, True, now)) for card in self._before}
         self._vanished = {k: v for k, v in (gone | self._vanished).items() if k not in keys}
         self._before = []
 
-    def sideline(self, index: int, fault: Fault, now: float, blamed: bool) -> None:
+    def quarantine(self, index: int, fault: Fault, now: float, confirmed: bool) -> None:
         self.present.setdefault(index, Gpu(Card(index)))
-        self.outages[index] = Outage(fault, now, blamed, now + FIRST_RETRY)
+        self.outages[index] = Outage(fault, now, confirmed, now + FIRST_RETRY_SECONDS)
 
-    def readmit(self, index: int | None) -> None:
+    def restore(self, index: int | None) -> None:
         if index is not None:
             self.outages.pop(index, None)
 
     def suspects(self) -> list[int]:
-        return [index for index, outage in self.outages.items() if not outage.blamed]
+        return [index for index, outage in self.outages.items() if not outage.confirmed]
 
-    def blame_suspect(self) -> None:
+    def confirm_suspect(self) -> None:
         if len(suspects := self.suspects()) == 1:
-            self.outages[suspects[0]].blamed = True
+            self.outages[suspects[0]].confirmed = True
 
-    def acquit_suspects(self) -> None:
+    def clear_suspects(self) -> None:
         for index in self.suspects():
             del self.outages[index]
 
@@ -72,7 +79,7 @@ class Roster:
         return first if first and first[1].retry_at <= now else None
 
 
-def _with(gpu: Gpu, outage: Outage | None) -> Gpu:
-    if outage and outage.blamed:
+def _with_outage(gpu: Gpu, outage: Outage | None) -> Gpu:
+    if outage and outage.confirmed:
         return gpu._replace(fault=outage.fault, fault_since=outage.since)
     return gpu

@@ -1,0 +1,37 @@
+"""`gpumond check`: reads the node's status, lists its problems, and drains it if asked to."""
+
+import time
+from collections.abc import Container
+
+from gpumond.daemon.config import Config
+from gpumond.health.drain import drain
+from gpumond.health.node_status import read_status
+from gpumond.health.problems import Context, Level, Problem, problems
+from gpumond.jobs.slurm.config import find_config
+from gpumond.jobs.slurm.inside import own_job
+from gpumond.wording.text import count
+
+READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
+
+
+def check(
+    config: Config, expected_gpus: int, may_drain: bool, also_drain: Container[str]
+) -> tuple[list[Problem], str | None]:
+    """The problems, worst first and at least one, and a remark on the check or the drain."""
+    start = time.monotonic()
+    status, via = read_status(config, READ_SECONDS)
+    if not status:
+        return [Problem(Level.UNKNOWN, "the daemon does not answer")], None
+    in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
+    context = Context(time.time(), via == "daemon", in_job, expected_gpus, also_drain)
+    healthy = Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")
+    found = problems(status, context) or [healthy]
+    if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
+        slurm = find_config(config.slurm.node_name, config.node_name)
+        seconds_left = max(2.0, start + TOTAL_SECONDS - time.monotonic())
+        return found, drain(slurm, "; ".join(reasons), seconds_left)
+    if status["source"] == "demo":
+        return found, "simulated"
+    if via == "driver" and status["nvml"]["up"]:
+        return found, "no daemon, so XIDs and what needs history are not covered"
+    return found, None

@@ -1,0 +1,186 @@
+"""Who holds which GPU under Slurm: from mapping files, else scontrol, else the GPUs in use."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from gpumond.host.procfs import Procfs
+from gpumond.jobs.owners import Owners
+from gpumond.jobs.slurm import gres, inside
+from gpumond.jobs.slurm.local import JobRun, LocalJobs
+from gpumond.jobs.slurm.lookups import Lookups
+from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
+from gpumond.jobs.slurm.scontrol import JobRecord
+from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.model.gpu import Gpu
+from gpumond.model.job import Allocation, Hold, Job
+
+# After this long without scontrol's answer, a new job gets the GPUs that it has open.
+LOOKUP_WAIT_SECONDS = 6.0
+
+
+class SlurmScheduler:
+    def __init__(self, settings: Callable[[], SlurmSettings], node_name: str = "") -> None:
+        self._current_settings, self._node_name = settings, node_name
+        self._start(settings())
+
+    def update(self, gpus: Sequence[Gpu], now: float) -> Allocation | None:
+        if (settings := self._current_settings()) is not self._settings:
+            self._reconfigure(settings)
+        local, owners, self.settling = self._local, self._owners, False
+        local.scan(now)
+        self._update_numbering(gpus)
+        if not (local.has_slurm or self._own_job or settings.mapping_dir):
+            return None
+        owners.update(gpus, now, frozenset(local.steps_by_job))
+
+        folder = self._settings.mapping_dir
+        mapping = read_mapping(folder, self._devices) if folder else None
+        squeue = self._lookups.squeue
+        squeue_is_fresh = time.monotonic() < squeue.expires
+        reported = {
+            *owners.open_gpus,
+            *(mapping or ()),
+            *(squeue.job_ids if squeue_is_fresh else ()),
+        }
+        runs = self._runs(reported, now)
+        self._request_lookups(runs)
+
+        complete = mapping is not None or (local.sees_all and not folder)
+        complete &= squeue_is_fresh or not self._settings.sweep_interval
+        jobs = []
+        for job_id, run in sorted(runs.items()):
+            job, known = self._job(job_id, run, mapping, now)
+            if job.holds:
+                job = job._replace(suspended=local.is_suspended(job_id, run, now))
+            jobs.append(job)
+            complete &= known
+        if not self._own_job:
+            return Allocation(tuple(jobs), owners.by_pid, "slurm", complete)
+        scope = frozenset(hold.gpu for job in jobs if job.id == self._own_job for hold in job.holds)
+        return Allocation(tuple(jobs), owners.by_pid, "slurm", False, self._own_job, scope)
+
+    def close(self) -> None:
+        self._lookups.close()
+
+    def _start(self, settings: SlurmSettings) -> None:
+        self._settings, self._lookups = settings, Lookups(settings)
+        procfs = Procfs(settings.procfs)
+        self._local = LocalJobs(settings, self._node_name, procfs)
+        self._owners = Owners(procfs, lambda lineage, _: self._local.job_of(lineage))
+        self._own_job = inside.own_job(settings.procfs, settings.cgroupfs)
+        self._own_job_ended = False
+        self._in_step = False  # under salloc, only SLURM_JOB_ID ties us to the job
+        self._mig_layouts: dict[str, Gpu] = {}
+        self._numbering_inputs: object = None
+        self._devices: list[gres.Device] = []
+        self._numbering = gres.Numbering("", ())
+        self.settling = False
+
+    def _reconfigure(self, new: SlurmSettings) -> None:
+        """Keeps the known jobs and Slurm's answers, unless the paths or the node name changed."""
+        old, self._settings = self._settings, new
+        if (old.procfs, old.cgroupfs, old.node_name) != (new.procfs, new.cgroupfs, new.node_name):
+            self.close()
+            self._start(new)
+        elif old != new:
+            self.close()
+            answers, self._lookups = self._lookups.answers, Lookups(new)
+            self._lookups.answers = answers
+
+    def _update_numbering(self, gpus: Sequence[Gpu]) -> None:
+        """A GPU that does not answer keeps its MIG instances, or later indexes would shift."""
+        kept = [
+            gpu._replace(instances=self._mig_layouts[gpu.card.key].instances)
+            if gpu.read_at is None and not gpu.instances and gpu.card.key in self._mig_layouts
+            else gpu
+            for gpu in gpus
+        ]
+        shape = [(gpu.card, gpu.fault == "denied", [m.uuid for m in gpu.instances]) for gpu in kept]
+        if (self._local.config, shape) != self._numbering_inputs:
+            self._numbering_inputs = self._local.config, shape
+            self._mig_layouts = {gpu.card.key: gpu for gpu in kept if gpu.instances}
+            devices = gres.devices_of(kept)
+            self._numbering = gres.number(self._local.config, devices, self._settings.procfs)
+            self._devices = gres.devices_of([gpu for gpu in kept if gpu.fault != "denied"])
+
+    def _runs(self, reported: set[str], now: float) -> dict[str, JobRun]:
+        if not self._own_job:
+            return self._local.present(reported, now)
+        before = self._local.runs.get(self._own_job)
+        if not before:
+            self._in_step = self._local.is_in_step(self._own_job)
+        runs = self._local.present(
+            {*self._owners.open_gpus, *[self._own_job] * (not self._in_step)}, now
+        )
+        self._own_job_ended |= bool(before) and runs.get(self._own_job) is not before
+        visible = {*self._owners.open_gpus, self._own_job} - (
+            {self._own_job} if self._own_job_ended else set()
+        )
+        return {job_id: run for job_id, run in runs.items() if job_id in visible}
+
+    def _can_look_up(self, job_id: str) -> bool:
+        can_ask = self._settings.lookup and self._local.config.conf is not None
+        return can_ask and job_id.isdecimal() and self._own_job in (None, job_id)
+
+    def _request_lookups(self, runs: Mapping[str, JobRun]) -> None:
+        if self._settings.lookup and self._local.config.conf:
+            jobs = {
+                (job_id, run.token): job_id in self._owners.open_gpus
+                for job_id, run in runs.items()
+                if self._can_look_up(job_id)
+            }
+            keep = {(job_id, run.token) for job_id, run in self._local.runs.items()}
+            self._lookups.want(self._local.config, jobs, keep)
+
+    def _job(
+        self, job_id: str, run: JobRun, mapping: Mapping[str, MappedJob] | None, now: float
+    ) -> tuple[Job, bool]:
+        """The job, and whether its list of GPUs is known to be complete."""
+        answers, key = self._lookups.answers, (job_id, run.token)
+        record, mapped = answers.get(key), (mapping or {}).get(job_id, MappedJob())
+        if use := self._owners.open_gpus.get(job_id):
+            run.used = tuple(dict.fromkeys([*run.used, *use.holds]))
+            run.uid = use.uid if run.uid is None else run.uid
+        job = self._with_user(job_id, run, record, run.uid if mapped.uid is None else mapped.uid)
+
+        waits = self._can_look_up(job_id) and key not in answers and not self._lookups.failing
+        if waits and now - run.first_seen < LOOKUP_WAIT_SECONDS:
+            self.settling = True
+            return job, False
+        if mapped.holds:
+            return job._replace(holds=mapped.holds, source="file"), True
+        if record and record.grants is not None:
+            holds = self._granted(job_id, record.grants)
+            # Under ConstrainDevices a job cannot open other GPUs, so our numbering is wrong.
+            held = {hold.gpu for hold in holds if hold}
+            misnumbered = self._local.config.constrains_devices and any(
+                h.gpu not in held for h in run.used
+            )
+            if not misnumbered:
+                job = job._replace(holds=tuple(filter(None, holds)), source="scontrol")
+                return job, None not in holds
+        elif job_id == self._own_job:
+            own = inside.from_environment(self._local.config, self._numbering, self._devices)
+            return job._replace(holds=tuple(own)), False
+        elif mapping is not None and all(_is_mapped(hold, mapping) for hold in run.used):
+            return job._replace(source="file"), True
+        return job._replace(holds=run.used), False
+
+    def _with_user(
+        self, job_id: str, run: JobRun, record: JobRecord | None, uid: int | None
+    ) -> Job:
+        job = Job(
+            job_id, partition=record.partition if record else "", source="process", run=run.token
+        )
+        if record and (owner := record.owner):
+            return job._replace(user=owner.user, account=owner.account, uid=owner.uid)
+        return job._replace(user=self._owners.user_names.get(uid), uid=uid)
+
+    def _granted(self, job_id: str, grants: Sequence[gres.Grant]) -> Sequence[Hold | None]:
+        if job_id == self._own_job:
+            return inside.granted(grants, self._numbering, self._devices)
+        return self._numbering.holds(grants)
+
+
+def _is_mapped(hold: Hold, mapping: Mapping[str, MappedJob]) -> bool:
+    return any(hold in mapped.holds for mapped in mapping.values())
