@@ -1,75 +1,59 @@
-"""The lines of a file, whatever its compression, encoding and line ends."""
+"""A file's text in blocks of whole lines, so that readers can work on many rows at once."""
 
-import codecs
-import importlib
 import io
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
+from typing import NamedTuple
 
 from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
+from gpumond.model.files import TruncatedError, open_text
 
 MAX_LINE = 2**20
+BLOCK_SIZE = 2**16  # characters
 
 Line = tuple[int, str]  # its number, and its text with the line end
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
-_FOREIGN = {
-    b"PK\x03\x04": "this is a zip archive or a workbook; unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "this is a workbook; save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "this is compressed with zstd; try zstdcat FILE | gpumond analyze -",
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+class Block(NamedTuple):
+    start: int  # the number of its first line
+    text: str  # every line ends in \n, except perhaps the file's last
+
+    def lines(self) -> Iterator[Line]:
+        return enumerate(io.StringIO(self.text), self.start)
 
 
-def read_lines(path: str, remarks: Remarks) -> Iterator[Line]:
-    """A path of - is standard input."""
-    number = 0
-    damage: list[type[Exception]] = [OSError, zlib.error, UnicodeError]
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(_open(path))
-            for magic, name in _COMPRESSIONS.items():
-                if file.peek(8).startswith(magic):
-                    module = importlib.import_module(name)
-                    damage.append(getattr(module, "LZMAError", OSError))
-                    file = stack.enter_context(module.open(file))
-            text = io.TextIOWrapper(file, _encoding(file.peek(8)[:8]), errors="replace")
-            for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
-                if len(line) > MAX_LINE:
-                    raise UserError(f"line {number} is longer than the limit of 1 MiB")
-                yield number, line
-        except EOFError:
-            remarks.note(f"the file was cut off after line {number}, or is still being written")
-        except tuple(damage) as error:
-            reason = getattr(error, "strerror", None) or error
-            if not number:
-                raise UserError(f"cannot be read: {reason}") from None
-            remarks.note(f"nothing after line {number} can be read: {reason}")
+def read_blocks(path: str, remarks: Remarks) -> Iterator[Block]:
+    number, text = 1, ""
+    for chunk in _chunks(path, remarks):
+        text += chunk
+        while end := text.find("\n", BLOCK_SIZE, MAX_LINE + BLOCK_SIZE) + 1:
+            _check_last_line(number, text[: end - 1])
+            yield Block(number, text[:end])
+            number, text = number + text.count("\n", 0, end), text[end:]
+        _check_last_line(number, text)
+    if text:
+        yield Block(number, text)
 
 
-def _open(path: str) -> io.BufferedReader:
-    if "\0" in path:
-        raise UserError("not a path")
-    return io.BufferedReader(io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path))
+def _check_last_line(start: int, text: str) -> None:
+    if len(text) - text.rfind("\n") > MAX_LINE:
+        number = start + text.count("\n")
+        raise UserError(f"line {number} is longer than the limit of 1 MiB")
 
 
-def _encoding(start: bytes) -> str:
-    for magic, problem in _FOREIGN.items():
-        if start.startswith(magic):
-            raise UserError(problem)
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if all(start[::2]) and not any(start[1::2]):
-        return "utf-16-le"
-    if all(start[1::2]) and not any(start[::2]):
-        return "utf-16-be"
-    return "utf-8-sig"  # of the 8-bit encodings, the cells that matter are ASCII
+def _chunks(path: str, remarks: Remarks) -> Iterator[str]:
+    """With \\n for every line end. What comes before damage to the file is kept."""
+    newlines, lines = io.IncrementalNewlineDecoder(None, translate=True), 0
+    try:
+        with open_text(path) as chunks:
+            for chunk in map(newlines.decode, chunks):
+                lines += chunk.count("\n")
+                yield chunk
+    except UserError as error:
+        if not lines:
+            raise
+        if isinstance(error, TruncatedError):
+            remarks.note(f"the file was cut off after line {lines}, or is still being written")
+        else:
+            remarks.note(f"what follows line {lines} {error}")
+    yield newlines.decode("", final=True)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain
 
-from gpumond.history.lines import read_lines
-from gpumond.history.logs.columns import LIMIT
-from gpumond.history.logs.frames import read_table
-from gpumond.history.logs.holdings import allocation
+from gpumond.history.lines import Block, read_blocks
+from gpumond.history.logs.formats import read_tables
+from gpumond.history.logs.frames import allocate, read_frames
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.recording.reader import is_recording, read_recording
 from gpumond.model.errors import UserError
+from gpumond.model.readings import LIMIT
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.wording.text import gpu_names
 
@@ -20,28 +20,31 @@ def read_log(
 ) -> tuple[Origin, Iterator[Frame]]:
     """There is at least one frame. UserError may come now, or while the frames are read."""
     remarks = remarks or Remarks()
-    with _naming(path):
-        lines = read_lines(path, remarks)
-        head = list(islice(lines, 1))
-        if head and is_recording(head[0][1]):
-            origin, frames = read_recording(chain(head, lines), remarks)
+    with _errors_name(path):
+        blocks = read_blocks(path, remarks)
+        if (head := next(blocks, None)) is None or head.text.isspace():
+            raise UserError("the file is empty")
+        blocks = chain([head], blocks)
+        if is_recording(head.text.partition("\n")[0]):
+            origin, frames = read_recording(chain.from_iterable(map(Block.lines, blocks)), remarks)
             frames = _regrouped(frames, options) if options.groups else frames
         else:
-            origin, frames = read_table(chain(head, lines), options, remarks)
+            tables = read_tables(head.text, blocks, options, remarks)
+            origin, frames = read_frames(tables, options, remarks)
         if (first := next(frames, None)) is None:
             raise UserError("; ".join(["there are no readings", *remarks.notes()[-1:]]))
-    return origin, _as_told(path, chain([first], frames), options)
+    return origin, _with_options(path, chain([first], frames), options)
 
 
 def _regrouped(frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:
     for frame in frames:
-        cards = {gpu.card: "" for gpu in frame.gpus}
-        yield frame._replace(allocation=allocation(cards, options.groups))
+        jobs = {gpu.card: "" for gpu in frame.gpus}
+        yield frame._replace(allocation=allocate(jobs, options.groups))
 
 
-def _as_told(path: str, frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:
+def _with_options(path: str, frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:
     unseen = set().union(*options.groups)
-    with _naming(path):
+    with _errors_name(path):
         for frame in frames:
             if unseen:
                 unseen -= {gpu.card.index for gpu in frame.gpus}
@@ -55,7 +58,7 @@ def _as_told(path: str, frames: Iterator[Frame], options: LogOptions) -> Iterato
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _errors_name(path: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:

@@ -179,4 +179,4 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
             tracemalloc.stop()
 
     peak(1)  # the imports
-    assert peak(6000) < 1.2 * peak(2000)
+    assert peak(12_000) < 1.2 * peak(4000)  # both are several blocks long

@@ -2,15 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.history.logs.cells import Cells
+from gpumond.history.logs.cells import parse_cells
 from gpumond.history.logs.columns import recognize
 
 MIB = 2**20
 
 
 def value(title, text, commas=False):
-    rejected = []
-    return Cells(recognize(title), rejected, commas)[text], rejected
+    values, problems = parse_cells([text], recognize(title), commas)
+    return (values | problems)[text]
 
 
 @pytest.mark.parametrize(
@@ -34,43 +34,31 @@ def value(title, text, commas=False):
     ],
 )
 def test_a_number_is_read_in_base_units(title, text, expected):
-    assert value(title, text) == (pytest.approx(expected), [])
+    assert value(title, text) == pytest.approx(expected)
 
 
 def test_a_dot_groups_thousands_where_commas_mark_decimals():
-    assert value("memory.used", "70.123", commas=True) == (70123 * MIB, [])
+    assert value("memory.used", "70.123", commas=True) == 70123 * MIB
 
 
 @pytest.mark.parametrize(
     "text", ["[N/A]", " N/A", "[Not Supported]", "[Unknown Error]", "-", "", "nan", "ERR!", "#N/A"]
 )
 def test_no_value_is_absent_and_no_fault(text):
-    assert value("power.draw", text) == (None, [])
+    assert value("power.draw", text) == "absent"
 
 
 @pytest.mark.parametrize("text", ["4294967295 %", "101", "-1", "inf", "1e999"])
-def test_an_impossible_value_is_rejected_each_time(text):
-    rejected = []
-    cells = Cells(recognize("utilization.gpu"), rejected)
-    assert (cells[text], cells[text], rejected) == (None, None, ["utilization_ratio"] * 2)
+def test_an_impossible_value_is_rejected(text):
+    assert value("utilization.gpu", text) == "impossible"
 
 
 @pytest.mark.parametrize("text", ["busy", "59 MiB", "1.2.3", "power.draw [W]", "12 34 W 5"])
 def test_other_text_is_refused(text):
-    with pytest.raises(ValueError):
-        value("power.draw", text)
-
-
-def test_what_is_remembered_is_bounded():
-    cells = Cells(recognize("memory.used"), [])
-    assert [cells[f"{n} MiB"] for n in range(20_000)] == [n * MIB for n in range(20_000)]
-    assert len(cells) < 10_000
+    assert value("power.draw", text) == "unreadable"
 
 
 @given(st.text("0123456789.,e+- %Wx[]NA'") | st.text())
 def test_any_text_is_possible_absent_or_refused(text):
-    try:
-        watts, _ = value("power.draw", text)
-    except ValueError:
-        return
-    assert watts is None or 0 <= watts <= 5000
+    watts = value("power.draw", text)
+    assert watts in ("absent", "impossible", "unreadable") or 0 <= watts <= 5000

@@ -24,7 +24,8 @@ NAMES = {
     "clock_reasons": "clocks_throttle_reasons.active|clocks_event_reasons.active",
     None: "cpu_util|cpu_pct|load1|load_avg|mem_pct|memory.free [MiB]|power.max_limit [W]|pstate"
     "|module.power.draw.average [W]|cpu_package_w|total_power_w|clocks.max.sm [MHz]|pci.device_id"
-    "|temperature.gpu.tlimit|clocks_event_reasons.supported|fan.speed [%]|step_time|ram_used_mb",
+    "|temperature.gpu.tlimit|clocks_event_reasons.supported|fan.speed [%]|step_time|ram_used_mb"
+    "|used|Used %|gpu_used",
 }
 
 

@@ -40,8 +40,8 @@ def test_a_column_gives_its_reading(read, title, cell, reading, value):
 
 
 def test_percentages_are_known_after_a_long_idle_start(read):
-    column = read(log_with("sm_active", *["0.0"] * 400, *["80.0"] * 10, "1.0")).column(SM)
-    assert column[400:] == [*[None] * 7, 0.8, 0.8, 0.8, 0.01]
+    column = read(log_with("sm_active", *["0.0"] * 5000, *["80.0"] * 10, "1.0")).column(SM)
+    assert column[5000:] == [*[0.8] * 10, 0.01]
 
 
 def test_a_stray_value_leaves_the_scale_as_it_is(read):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.history.logs.times import Clock
+from gpumond.history.logs.times import TimeParser
 from gpumond.model.errors import UserError
 from tests.support.logs import START
 
@@ -12,8 +12,7 @@ BERLIN = "CET-1CEST,M3.5.0,M10.5.0/3"
 
 
 def times(*texts, order=None):
-    clock = Clock(texts, None, order)
-    return [clock.read(text) for text in texts]
+    return TimeParser(texts, None, order).parse(texts, range(len(texts)))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +36,7 @@ def times(*texts, order=None):
         ("Tue Jul 14 11:00:27 AM CEST 2026", 27),
         ("Tue 14 Jul 2026 11:00:27 AM CEST", 27),
         ("Tue, 14 Jul 2026 09:00:27 +0000", 27),
+        ("2026-07-14 12:00:27 UTC+3", 27),
         ("14-Jul-26 11:00:27", 27),
         ("July 14, 2026 1:00 PM", 7200),
         ("7/14/2026 11:00:27 AM", 27),
@@ -97,15 +97,14 @@ def test_the_next_day_shows_the_order_of_a_date(dates):
 
 
 def test_a_zone_that_is_only_named_is_noted():
-    assert "PDT" in Clock(["Tue Jul 14 09:00:27 PDT 2026"], None, None).notes[0]
+    assert "PDT" in TimeParser(["Tue Jul 14 09:00:27 PDT 2026"], None, None).note
 
 
 @pytest.mark.parametrize(
     "text", ["timestamp", "", "2026/13/40 09:00:00", "2026/07/14 25:00:00", "07/14 09:00:00", "nan"]
 )
 def test_what_is_no_time_is_refused(text):
-    with pytest.raises(ValueError):
-        times(text)
+    assert math.isnan(*times(text))
 
 
 @given(
@@ -137,6 +136,6 @@ def test_what_is_no_time_is_refused(text):
 def test_any_text_is_a_time_or_refused(parts):
     try:
         (time,) = times("".join(parts).replace("_", " "))
-    except (ValueError, UserError):
+    except UserError:
         return
-    assert math.isfinite(time)
+    assert not math.isinf(time)

@@ -1,16 +1,15 @@
-"""A cell's text as a number in base units."""
+"""Cells of text as numbers in base units."""
 
 import re
+from collections.abc import Iterable
+from typing import Literal
 from unicodedata import normalize
 
-from gpumond.history.logs.columns import HIGHS, UNSURE, Column
+from gpumond.history.logs.columns import MAXIMA, Column
 from gpumond.model.readings import MIB
 
-NO_CELL = "[no column]"
-LOST = "lost"
+Problem = Literal["absent", "impossible", "lost", "unreadable"]
 
-_REMEMBERED = 4096
-_STRAYS = 8  # values over 1 in a column of shares, after which it is one of percentages
 _SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
@@ -19,22 +18,17 @@ _ABSENT = re.compile(
 )
 _WORDS = {"active": 1, "not active": 0, "yes": 1, "no": 0, "true": 1, "false": 0}
 _NUMBER = re.compile(r"([-+]?(?:[0-9.,]*[0-9][.,]?(?:e[-+]?[0-9]+)?|inf))(\D*)")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}(\1[0-9]{3})*")
-_NOISE = re.compile(r"[\s'\u2019\ufffd\u00b0\u200b\ufeff]")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}(\1[0-9]{3})*")
+_NOISE = re.compile(r"[\s'\u2019\ufffd\u00b0\u200b\ufeff\0]")
 
 
 def clean(text: str) -> str:
-    """Without the padding and the guards that spreadsheets put round a cell."""
-    return text.strip().removeprefix("=").strip("\"'\u200b\ufeff \t")
+    """Without the padding, quotes and = that spreadsheets put round a cell."""
+    return text.strip().removeprefix("=").strip("\"'\u200b\ufeff\0 \t")
 
 
 def is_absent(text: str) -> bool:
     return _ABSENT.fullmatch(clean(text)) is not None
-
-
-def is_percent(share: float) -> bool:
-    """A ratio of two counters may overshoot 1 a little."""
-    return 1.5 < share <= 100
 
 
 def split_number(text: str, whole: bool = False) -> tuple[float, str]:
@@ -43,7 +37,7 @@ def split_number(text: str, whole: bool = False) -> tuple[float, str]:
     if len(text) > 40 or not (match := _NUMBER.fullmatch(text)):
         raise ValueError(text)
     digits, unit = match.groups()
-    grouped = _GROUPED.fullmatch(digits)
+    grouped = _THOUSANDS.fullmatch(digits)
     if grouped and (whole or grouped[2]):
         digits = digits.replace(grouped[1], "")
     elif "." in digits and "," in digits:
@@ -51,72 +45,39 @@ def split_number(text: str, whole: bool = False) -> tuple[float, str]:
     return float(digits.replace(",", ".")), unit
 
 
-class Cells(dict[str, float | None]):
-    """Look a text up for its value: None if it has none, ValueError if it is no number.
-
-    A value that cannot be true is None too, and its reading is appended to `rejected`.
-    So is LOST, where nvidia-smi says that.
-    """
-
-    __slots__ = "_column", "_commas", "_high", "_rejected", "_scale", "_strays", "_suffix"
-
-    def __init__(self, column: Column, rejected: list[str], commas: bool = False) -> None:
-        self._column, self._scale, self._rejected = column, column.scale, rejected
-        self._high = HIGHS.get(column.meaning, 1.0)
-        self._commas = commas  # the file's decimal mark, so that a dot may group thousands
-        self._strays = 0
-        units = column.units
-        self._suffix = next((u for u in _SMI_UNITS if units.get(u.lower()) == self._scale), "")
-
-    def read(self, text: str) -> float | None:
-        """For what is too rarely the same twice to be worth remembering."""
-        value = self._plain(text)
-        return self[text] if value is None else value
-
-    def __missing__(self, text: str) -> float | None:
-        if (value := self._plain(text)) is None:
-            if "GPU is lost" in text:
-                self._rejected.append(LOST)
-                return None
-            if (value := self._parse(text)) is not None and not 0 <= value <= self._high:
-                if self._turns_out_percent(value):
-                    return self[text]
-                self._rejected.append(self._column.meaning)
-                return None
-        if len(text) < 50:
-            if len(self) == _REMEMBERED:
-                self.clear()
-            self[text] = value
-        return value
-
-    def _turns_out_percent(self, value: float) -> bool:
-        """The first rows may be of an idle GPU, which reads near 0 on either scale."""
-        if self._column.unit != UNSURE or not is_percent(value):
-            return False
-        self._strays += 1
-        if self._strays == _STRAYS:
-            self._column, self._scale = self._column._replace(unit="%"), 0.01
-            self.clear()
-        return self._strays == _STRAYS
-
-    def _plain(self, text: str) -> float | None:
-        """A possible value as nvidia-smi writes it. None leaves the text to `_parse`."""
-        try:
-            value = float(text.rstrip().removesuffix(self._suffix)) * self._scale
+def parse_cells(
+    texts: Iterable[str], column: Column, decimal_comma: bool = False
+) -> tuple[dict[str, float], dict[str, Problem]]:
+    """The value of each distinct text, or else its problem."""
+    values: dict[str, float] = {}
+    problems: dict[str, Problem] = {}
+    scale, maximum = column.scale, MAXIMA.get(column.meaning, 1.0)
+    suffix = next((unit for unit in _SMI_UNITS if column.units.get(unit.lower()) == scale), "")
+    for text in set(texts):
+        try:  # the fast path, for a value as nvidia-smi writes it
+            value = float(text.removesuffix(suffix)) * scale
+            if 0.0 <= value <= maximum and not decimal_comma:
+                values[text] = value
+                continue
         except ValueError:
-            return None
-        return value if 0.0 <= value <= self._high and not self._commas else None
+            pass
+        if is_absent(text):
+            problems[text] = "lost" if "GPU is lost" in text else "absent"
+        elif (parsed := _parse(clean(text).lower(), column, decimal_comma)) is None:
+            problems[text] = "lost" if "GPU is lost" in text else "unreadable"
+        elif 0 <= parsed <= maximum:
+            values[text] = parsed
+        else:
+            problems[text] = "impossible"
+    return values, problems
 
-    def _parse(self, text: str) -> float | None:
-        word, units = clean(text).lower(), self._column.units
-        if is_absent(word):
-            return None
-        if "" in units and word in _WORDS:
-            return _WORDS[word]
-        if "" in units and word.startswith("0x") and len(word) < 20:
-            return int(word, 16)
-        whole = self._scale in (MIB, 1e6)  # the driver gives whole MiB and MHz
-        number, unit = split_number(word, whole and (self._commas or "," in word))
-        if unit and unit not in units:
-            raise ValueError(text)
-        return number * (units[unit] if unit else self._scale)
+
+def _parse(text: str, column: Column, decimal_comma: bool) -> float | None:
+    whole = column.scale in (MIB, 1e6)  # the driver gives whole MiB and MHz
+    try:
+        if "" in column.units and (text in _WORDS or (text.startswith("0x") and len(text) < 20)):
+            return _WORDS[text] if text in _WORDS else int(text, 16)
+        number, unit = split_number(text, whole and (decimal_comma or "," in text))
+        return number * (column.units[unit] if unit else column.scale)
+    except (ValueError, KeyError):
+        return None

@@ -1,24 +1,32 @@
-"""What a column holds, going by its name."""
+"""The table of column names, and how a title is matched against it."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpumond.model.readings import KIB, MIB, NVLINK_RATES, READINGS, ClockReason
+from gpumond.model.readings import (
+    KIB,
+    LIMIT,
+    MIB,
+    NVLINK_RATES,
+    POWER,
+    READINGS,
+    UTILIZATION,
+    ClockReason,
+)
 
-UTILIZATION, POWER, LIMIT = "utilization_ratio", "power_watts", "power_limit_watts"
-NEEDED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
+REQUIRED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
 
-# Every reading that a column may hold, and the most that can be true of it.
-HIGHS = {name: float(reading.high) for name, reading in READINGS.items()}
-HIGHS |= dict.fromkeys(NVLINK_RATES, HIGHS["pcie_receive_bytes_per_second"])
+# Every reading that a column may hold, and its highest possible value.
+MAXIMA = {name: float(reading.high) for name, reading in READINGS.items()}
+MAXIMA |= dict.fromkeys(NVLINK_RATES, MAXIMA["pcie_receive_bytes_per_second"])
 # The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
-UNSURE = "0 to 1"
+RATIO_OR_PERCENT = "0 to 1"
 
 Units = dict[str, float]  # what each is in base units
 
 _SHARE = {"%": 0.01, "percent": 0.01, "percentage": 0.01, "pct": 0.01, "perc": 0.01}
-_SHARE |= {"ratio": 1, "frac": 1, "fraction": 1, UNSURE: 1}
+_SHARE |= {"ratio": 1, "frac": 1, "fraction": 1, RATIO_OR_PERCENT: 1}
 _WATTS = {"w": 1, "watt": 1, "watts": 1, "mw": 0.001, "milliwatts": 0.001, "kw": 1000}
 # Scripts write MB and GB for the driver's MiB and GiB, and so does dmon.
 _BYTES: Units = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
@@ -32,7 +40,7 @@ _NONE: Units = {"": 1, "errs": 1, "bool": 1}
 
 # Each meaning's units (the first is nvidia-smi's) and names (the first is preferred).
 # A name is a set of words; all others must be fillers, so that cpu_util is not utilization.
-_MEANINGS: dict[str, tuple[Units, str]] = {
+_COLUMNS: dict[str, tuple[Units, str]] = {
     "time": (
         _SECONDS,
         "timestamp, time stamp, date time, time, ts, unix, epoch, iso, wall, utc, elapsed, t,"
@@ -81,21 +89,16 @@ _MEANINGS: dict[str, tuple[Units, str]] = {
                              "throttle reasons, throttle reasons active"),
 }  # fmt: skip
 # Columns that each hold one bit of clock_reasons.
-REASONS = {
+CLOCK_REASONS = {
     "sw power cap": ClockReason.POWER_CAP,
     "hw slowdown": ClockReason.HARDWARE_SLOWDOWN,
     "sw thermal slowdown": ClockReason.SOFTWARE_THERMAL,
     "hw thermal slowdown": ClockReason.HARDWARE_THERMAL,
     "hw power brake slowdown": ClockReason.POWER_BRAKE,
 }
-_MEANINGS |= {reason: (_NONE, f"clock throttle reasons {reason}, {reason}") for reason in REASONS}
-
-# Readings that, like power, are rarely the same twice.
-RESTLESS = [
-    *(f"{unit}_activity_ratio" for unit in ("graphics", "sm", "tensor", "dram")),
-    "sm_occupancy_ratio",
-    *(meaning for meaning, (units, _) in _MEANINGS.items() if units is _RATE),
-]
+_COLUMNS |= {
+    reason: (_NONE, f"clock throttle reasons {reason}, {reason}") for reason in CLOCK_REASONS
+}
 
 _SYNONYMS = {
     other: word
@@ -116,17 +119,17 @@ _SYNONYMS = {
     }.items()
     for other in others.split()
 }
-_OF_GPU = {"gpu", "device", "card", "cuda"}
-_FILLERS = _OF_GPU | {"current", "cur", "average", "avg", "mean", "in", "deg", "rate"}
+_GPU_WORDS = {"gpu", "device", "card", "cuda"}
+_FILLERS = _GPU_WORDS | {"current", "cur", "average", "avg", "mean", "in", "deg", "rate"}
 _FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "prof", "board", "now", "raw", "value"}
 _TIME_WORDS = {"timestamp", "time", "ts", "t", "unix", "epoch", "iso", "wall", "utc", "elapsed"}
 _TIME_FILLERS = {"local", "sample", "rel", "relative", "host", "date", "clock", "8601", "unixtime"}
-_OF_DCGM = {"active", "occupancy", "gract", "smact", "tenso", "drama"}
-_UNITS = {unit for units, _ in _MEANINGS.values() for unit in units}
-_A_SECOND = r"(?:/|[_ ](?:per[_ ])?)s(?:ec|econd)?(?![a-z])"
+_DCGM_WORDS = {"active", "occupancy", "gract", "smact", "tenso", "drama"}
+_UNITS = {unit for units, _ in _COLUMNS.values() for unit in units}
+_PER_SECOND = r"(?:/|[_ ](?:per[_ ])?)s(?:ec|econd)?(?![a-z])"
 _NAMES = [
     (frozenset(name.split()), meaning, rank)
-    for meaning, (_, names) in _MEANINGS.items()
+    for meaning, (_, names) in _COLUMNS.items()
     for rank, name in enumerate(names.split(","))
 ]
 
@@ -139,7 +142,7 @@ class Column(NamedTuple):
 
     @property
     def units(self) -> Units:
-        return _MEANINGS[self.meaning][0]
+        return _COLUMNS[self.meaning][0]
 
     @property
     def scale(self) -> float:
@@ -151,34 +154,38 @@ def recognize(title: str) -> Column | None:
     words = _words(title)
     unit = next((word for word in reversed(words) if word in _UNITS), None)
     numbers = [int(word) for word in words if word.isdigit() and len(word) < 4]
-    of_gpu = not _OF_GPU.isdisjoint(words)
+    names_gpu = not _GPU_WORDS.isdisjoint(words)
     name = {_SYNONYMS.get(w, w) for w in words if not (w.isdigit() and len(w) < 4)}
     name -= _FILLERS | _UNITS
-    if len(numbers) > 1 or (words[:1] in (["load"], ["usage"]) and len(name) == 1 and not of_gpu):
+    if len(numbers) > 1 or (
+        words[:1] in (["load"], ["usage"]) and len(name) == 1 and not names_gpu
+    ):
         return None
+    if name == {"used"} and unit not in _BYTES and {"usage", "use"}.isdisjoint(words):
+        return None  # "GPU usage" is utilization, but "used" is as likely to be memory
     gpu = numbers[0] if numbers else None
     if not name:
-        return _without_name(unit, of_gpu, gpu)
+        return _without_name(unit, names_gpu, gpu)
     for known, meaning, rank in _NAMES:
-        if name == known and (unit is None or unit in _MEANINGS[meaning][0]):
+        if name == known and (unit is None or unit in _COLUMNS[meaning][0]):
             if unit is None and name & {"rx", "tx"}:
                 return None  # NVML counts KiB/s, DCGM bytes a second, and others totals
-            if unit is None and name & _OF_DCGM and UNSURE in _MEANINGS[meaning][0]:
-                unit = UNSURE
-            return Column(meaning, rank - 100 * of_gpu, unit, gpu)
+            if unit is None and name & _DCGM_WORDS and RATIO_OR_PERCENT in _COLUMNS[meaning][0]:
+                unit = RATIO_OR_PERCENT
+            return Column(meaning, rank - 100 * names_gpu, unit, gpu)
     if name & _TIME_WORDS and name <= _TIME_WORDS | _TIME_FILLERS and unit in (None, *_SECONDS):
         return Column("time", 20 if name & {"elapsed", "rel", "relative"} else 5, unit)
     return None
 
 
-def _without_name(unit: str | None, of_gpu: bool, gpu: int | None) -> Column | None:
+def _without_name(unit: str | None, names_gpu: bool, gpu: int | None) -> Column | None:
     if unit in _WATTS:
-        return Column(POWER, 20 - 100 * of_gpu, unit, gpu)
-    if unit in _SHARE and of_gpu:
+        return Column(POWER, 20 - 100 * names_gpu, unit, gpu)
+    if unit in _SHARE and names_gpu:
         return Column(UTILIZATION, -80, unit, gpu)
     if unit in _SECONDS and gpu is None:
         return Column("time", 20, unit)
-    return Column("index", -100) if of_gpu and unit is None and gpu is None else None
+    return Column("index", -100) if names_gpu and unit is None and gpu is None else None
 
 
 def _as_one_word(unit: re.Match[str]) -> str:
@@ -186,8 +193,8 @@ def _as_one_word(unit: re.Match[str]) -> str:
 
 
 def _words(title: str) -> list[str]:
-    title = re.sub(rf"(?i)([kmg])i?b{_A_SECOND}", r" \1bps ", title)
-    title = re.sub(rf"(?i)(bytes|\bb){_A_SECOND}", " byteps ", title)
+    title = re.sub(rf"(?i)([kmg])i?b{_PER_SECOND}", r" \1bps ", title)
+    title = re.sub(rf"(?i)(bytes|\bb){_PER_SECOND}", " byteps ", title)
     title = re.sub(r"(?i)(prof_[a-z]+_[rt]x)_bytes", r"\1 byteps", title)  # a rate, in DCGM
     title = re.sub(r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)", _as_one_word, title)
     title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)

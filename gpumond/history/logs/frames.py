@@ -1,138 +1,161 @@
-"""An nvidia-smi log, or a script's, as frames."""
+"""Groups a log's rows into polls, one reading of each GPU, and makes a frame of each."""
 
 import math
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import chain
-from operator import itemgetter
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from operator import attrgetter, sub
 
-from gpumond.history.lines import Line
-from gpumond.history.logs import holdings, order, sweeps
-from gpumond.history.logs.cards import UNNUMBERED
-from gpumond.history.logs.cells import LOST, clean, is_absent
-from gpumond.history.logs.table import Row, Table
-from gpumond.history.logs.times import Clock
+from gpumond.history.logs.cells import clean
+from gpumond.history.logs.numbering import number_gpus
+from gpumond.history.logs.rows import LOST, NO_ROWS, UNNUMBERED, RowParser, Rows
+from gpumond.history.logs.table import Table
+from gpumond.history.logs.timeline import Timeline
+from gpumond.history.logs.times import TimeParser
 from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Gpu
-from gpumond.model.job import Allocation
+from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 
-_MISSED_SWEEPS = 20  # after which a GPU has left its job
-# Calling a NamedTuple takes twice as long as this, which is a tenth of the time for a row.
-_new, _UNKNOWN = tuple.__new__, Gpu(Card(0))[3:]
+_MAX_MISSED_POLLS = 20  # after which a GPU has left its job
+
+Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
 
 
-def read_table(
-    lines: Iterator[Line], options: LogOptions, remarks: Remarks
+def read_frames(
+    tables: Iterator[Table], options: LogOptions, remarks: Remarks
 ) -> tuple[Origin, Iterator[Frame]]:
-    table = Table(lines, options, remarks)
-    rows, node = table.rows(), options.node
-    if own := _first(table, "node"):
-        node = node or own
-        rows = _of_node(rows, node, chosen=bool(options.node))
-    interval = options.interval or _default_interval(table, remarks)
-    if (first := next(rows, None)) is None:
+    parser, table = RowParser(remarks), next(tables, None)
+    if table is None or not (rows := parser.parse(table)).lines:
         raise UserError("; ".join(["no row can be read", *remarks.notes()[:1]]))
-    rows = chain([first], rows)
-    if first[3].index == UNNUMBERED:
-        count = options.gpus or _count(table)
-        rows = order.numbered(rows, count, lambda: _lenient(_clock(table, options)), remarks)
-    if interval:
-        timed, dated = sweeps.evenly(sweeps.gather(rows), interval), False
-    else:
-        clock = _clock(table, options)
-        timed, dated = sweeps.timed(sweeps.gather(rows), clock, remarks), clock.dated
-        for note in clock.notes:
-            remarks.note(note)
-    named = table.layout.place("job") is not None
-    return Origin(node, dated=dated), _frames(timed, options, named)
+    labels = parser.layout(table).labels
+    blocks: Iterator[Rows] = chain([rows], map(parser.parse, tables))
+    node = options.node or rows.identities[0].node
+    if node and "node" in labels:
+        blocks = _of_node(blocks, node, chosen=bool(options.node))
+    interval = options.interval or (None if "time" in labels else _default_interval(table, remarks))
+    unit = labels["time"][1].scale if "time" in labels and labels["time"][1].unit else None
+    if rows.identities[0].card.index == UNNUMBERED:
+        logged = clean(table.columns[labels["count"][0]][0]) if "count" in labels else ""
+        count = int(logged) if logged in map(str, range(1, MAX_GPUS + 1)) else None
+        # Only the gaps between rows matter here, so either order of day and month will do.
+        gaps = TimeParser(rows.times, unit, options.date_order or ("dmy" if interval else None))
+        blocks = number_gpus(blocks, options.gpus or count, gaps, remarks)
+    times = TimeParser([] if interval else rows.times, unit, options.date_order)
+    if times.note:
+        remarks.note(times.note)
+    timed = _timed(_polls(blocks), Timeline(times, interval, remarks))
+    return Origin(node, dated=times.dated and not interval), _frames(timed, options.groups)
 
 
-def _default_interval(table: Table, remarks: Remarks) -> float | None:
-    header = table.layout.header
-    if table.layout.place("time") is not None:
-        return None
-    if not header.dmon:
+def allocate(
+    jobs: Mapping[Card, str | None], groups: Sequence[frozenset[int]], run: int = 0
+) -> Allocation:
+    """`jobs` has each GPU's job, as in Identity. The user's groups take their place."""
+    holds: dict[tuple[str, int], list[Hold]] = {}
+    for card, job in sorted(jobs.items(), key=lambda item: item[0].index):
+        for number, group in enumerate(groups):
+            if card.index in group:
+                holds.setdefault(("", number), []).append(Hold(card.key))
+        if job is not None and not groups:
+            holds.setdefault((job, 0), []).append(Hold(card.key))
+    return Allocation(
+        tuple(Job(job, tuple(held), run=f"{run}.{number}") for (job, number), held in holds.items())
+    )
+
+
+def _default_interval(table: Table, remarks: Remarks) -> float:
+    if not (seconds := table.default_interval):
         raise UserError(
-            f"{f'line {header.number}: the header' if header.number else '--columns'} has no "
-            "column timestamp; say how often the GPUs were read, as in --interval 1s"
+            f"{f'line {table.header_line}: the header' if table.header_line else '--columns'} has "
+            "no column timestamp; say how often the GPUs were read, as in --interval 1s"
         )
-    remarks.note("the log has no times; dmon's default of 1 s is assumed (--interval sets it)")
-    return 1
+    remarks.note(
+        f"the log has no times; its default of {seconds} s is assumed (--interval sets it)"
+    )
+    return seconds
 
 
-def _count(table: Table) -> int | None:
-    text = _first(table, "count") or ""
-    return int(text) if text in map(str, range(1, MAX_GPUS + 1)) else None
-
-
-def _first(table: Table, meaning: str) -> str | None:
-    place = table.layout.place(meaning)
-    return None if place is None else _label(table.layout.sample[0][place])
-
-
-def _clock(table: Table, options: LogOptions) -> Clock:
-    _, column = table.layout.shared.get("time", (None, None))
-    unit = column.scale if column and column.unit else None
-    return Clock(table.first_times(), unit, options.date_order)
-
-
-def _lenient(clock: Clock) -> order.Times:
-    def read(text: str) -> float:
-        try:
-            return clock.read(text)
-        except (ValueError, UserError):
-            return math.nan
-
-    return read
-
-
-def _of_node(rows: Iterator[Row], node: str, chosen: bool) -> Iterator[Row]:
-    other, found = None, False
-    for row in rows:
-        if (other := _label(row[6][0]) or node) == node:
+def _of_node(blocks: Iterator[Rows], node: str, chosen: bool) -> Iterator[Rows]:
+    other, found = "", False
+    for rows in blocks:
+        mask = [identity.node in (node, None) for identity in rows.identities]
+        if not all(mask):
+            line, other = rows.lines[row := mask.index(False)], rows.identities[row].node or ""
+            if not chosen:
+                raise UserError(
+                    f"line {line} is of node {other[:60]}, and those before of {node[:60]}; "
+                    "choose one with --node"
+                )
+        if any(mask):
             found = True
-            yield row
-        elif not chosen:
-            raise UserError(
-                f"line {row[0]} is of node {other[:60]}, and those before of {node[:60]}; "
-                "choose one with --node"
-            )
+            yield rows.select(mask)
     if not found:
-        raise UserError(f"no row is of node {node}; the last is of {other}")
+        raise UserError(f"no row is of node {node}; there are rows of {other}")
 
 
-def _frames(timed: Iterator[sweeps.Sweep], options: LogOptions, named: bool) -> Iterator[Frame]:
-    identify = itemgetter(3, 6)
-    held: dict[int, tuple[Card, str | None]] = {}
+def _polls(blocks: Iterator[Rows]) -> Iterator[Polls]:
+    rows = NO_ROWS
+    for block in blocks:
+        rows = rows.join(block)
+        bounds, seen, last, times = [0], set[int](), -1, rows.times
+        for row, index in enumerate(map(attrgetter("card.index"), rows.identities)):
+            # The second test keeps the polls in step after a lost row.
+            if index in seen or (
+                index < last and times[row] != times[bounds[-1]] and times[row] != times[row - 1]
+            ):
+                bounds.append(row)
+                seen.clear()
+            seen.add(last := index)
+        if len(bounds) > 1:
+            yield rows, bounds
+        rows = rows.cut(bounds[-1])  # the last poll may go on in the next block
+    if rows.lines:
+        yield rows, [0, len(rows.lines)]
+
+
+def _timed(
+    blocks: Iterator[Polls], timeline: Timeline
+) -> Iterator[tuple[Polls, list[float], list[int]]]:
+    """Holds each block back until its times are final."""
+    waiting: deque[Polls] = deque()
+    for block in chain(blocks, [None]):
+        if block:
+            timeline.add(*block)
+            waiting.append(block)
+        else:
+            timeline.spread_ties()
+        while waiting and (n := len(waiting[0][1]) - 1) <= len(timeline.times) - timeline.pending:
+            yield waiting.popleft(), timeline.times[:n], timeline.runs[:n]
+            del timeline.times[:n], timeline.runs[:n]
+
+
+def _frames(
+    blocks: Iterator[tuple[Polls, list[float], list[int]]], groups: Sequence[frozenset[int]]
+) -> Iterator[Frame]:
+    jobs: dict[int, tuple[Card, str | None]] = {}
     allocation, phase = Allocation(), None
     last: object = None
-    last_run = same = 0
-    for time, rows, run in timed:
-        shape = list(map(identify, rows))
-        same = same + 1 if shape == last and run == last_run else 0
-        if same in (0, _MISSED_SWEEPS):
-            if same or run != last_run:
-                held = {}
-            held |= {
-                card.index: (card, _label(job) if named else "") for card, (_, job, _) in shape
-            }
-            allocation = holdings.allocation(dict(held.values()), options.groups, run)
-            last, last_run, phase = shape, run, _label(rows[0][6][2])
-        gpus = [
-            _marked(row, time) if row[5] else _new(Gpu, (row[3], row[4], time) + _UNKNOWN)  # noqa: RUF005
-            for row in rows
-        ]
-        yield _new(Frame, (time, tuple(gpus), allocation, phase))
-
-
-def _marked(row: Row, time: float) -> Gpu:
-    if LOST in row[5]:
-        return Gpu(row[3], fault="lost", fault_since=time)
-    return Gpu(row[3], row[4], time, row[5])
-
-
-@lru_cache(64)
-def _label(text: str) -> str | None:
-    return None if is_absent(text) else clean(text)[:100]
+    last_run = unchanged = 0
+    for (rows, bounds), times, runs in blocks:
+        cards = map(attrgetter("card"), rows.identities)
+        read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
+        gpus = tuple(map(Gpu, cards, rows.values, read_at, rows.rejected))
+        if any(rows.rejected):
+            gpus = tuple(
+                Gpu(g.card, fault="lost", fault_since=g.read_at) if LOST in g.rejected else g
+                for g in gpus
+            )
+        for time, run, start, end in zip(times, runs, bounds, bounds[1:], strict=False):
+            if math.isnan(time):
+                continue
+            identities = rows.identities[start:end]
+            unchanged = unchanged + 1 if identities == last and run == last_run else 0
+            if unchanged in (0, _MAX_MISSED_POLLS):
+                if unchanged or run != last_run:
+                    jobs = {}
+                jobs |= {one.card.index: (one.card, one.job) for one in identities}
+                allocation = allocate(dict(jobs.values()), groups, run)
+                last, last_run, phase = identities, run, identities[0].phase
+            yield Frame(time, gpus[start:end], allocation, phase)

@@ -1,120 +1,102 @@
-"""Finds a table's header and delimiter."""
+"""Finds a delimited table's header and delimiter."""
 
 import csv
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpumond.history.lines import Line
 from gpumond.history.logs.cells import clean
-from gpumond.history.logs.columns import NEEDED, recognize
+from gpumond.history.logs.columns import REQUIRED, recognize
 from gpumond.model.errors import UserError
 
-Delimiter = str | None  # None is any run of blanks, as dmon has it
+Delimiter = str | None  # None is any run of blanks
 
 _DELIMITERS = (",", ";", "\t", "|", None)
-_SEARCHED = 200
 _MAX_COLUMNS = 4096
-_VALUE = re.compile(r"""[\s"'=]*[-0-9\[]""")
+VALUE = re.compile(r"""[\s"'=]*[-0-9\[]""")
 _INVISIBLE = re.compile(r"[\0\ufeff]|\x1b\[[0-9;?]{0,20}[A-Za-z]")
-_DMON = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
 
 
 class Header(NamedTuple):
-    number: int  # of its line; 0 where the user named the columns
     titles: tuple[str, ...]
     delimiter: Delimiter
-    dmon: bool = False
 
-    def lacks(self) -> list[str]:
-        meanings = _meanings(self.titles)
-        return [title for meaning, title in NEEDED.items() if meaning not in meanings]
+    @property
+    def meanings(self) -> list[str | None]:
+        return [column.meaning if column else None for column in map(recognize, self.titles)]
 
-    def complain(self) -> UserError:
-        place = f"line {self.number}: the header" if self.number else "--columns"
-        fix = "log it with dmon -s pucm" if self.dmon else "--columns can name it"
-        return UserError(
-            f"{place} has no column {' and no column '.join(self.lacks())} "
-            f"among {', '.join(self.titles)[:200]}; {fix}"
-        )
+    @property
+    def score(self) -> int:
+        return len({*self.meanings} - {None})
+
+    @property
+    def missing(self) -> list[str]:
+        return [title for meaning, title in REQUIRED.items() if meaning not in self.meanings]
+
+    def fits(self, text: str) -> bool:
+        cells = split(text, self.delimiter, len(self.titles))
+        return abs(len(cells) - len(self.titles)) < 3 and has_values(cells)
 
 
-def split(line: str, delimiter: Delimiter) -> list[str]:
-    line = _INVISIBLE.sub("", line)
-    if '"' not in line or delimiter is None:
-        return line.split(delimiter)
-    try:
+def split(line: str, delimiter: Delimiter, width: int = _MAX_COLUMNS) -> list[str]:
+    """Beyond `width`, the empty cells that a spreadsheet or a last delimiter leaves are dropped."""
+    line = _INVISIBLE.sub("", line).rstrip("\n")
+    cells = line.split(delimiter)
+    if '"' in line and delimiter and len(line) < csv.field_size_limit():
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return line.split(delimiter)
-    # A spreadsheet that expected another delimiter keeps each line in one cell.
-    return cells[0].split(delimiter) if len(cells) == 1 else cells
+        if len(cells) == 1:  # a spreadsheet that expected another delimiter quoted the whole line
+            cells = cells[0].split(delimiter)
+    while len(cells) > width and not cells[-1].strip():
+        cells.pop()
+    return cells
 
 
-def as_header(line: Line, delimiters: Sequence[Delimiter] = _DELIMITERS) -> Header | None:
-    """The line as a header, if it is one."""
-    number, text = line
-    best, most = None, 1
-    for delimiter in delimiters:
-        cells = split(_INVISIBLE.sub("", text).lstrip("#"), delimiter)
-        titles = tuple(clean(cell)[:100] for cell in cells[:_MAX_COLUMNS])
-        known = len(_meanings(titles))
-        if known > most and (delimiter or not re.search("[,;|]", text)):
-            best, most = Header(number, titles, delimiter), known
-    if best and "gpu" in best.titles and {"pwr", "jpg", "enc", "mclk"} & {*best.titles}:
-        return best._replace(titles=tuple(_DMON.get(t, t) for t in best.titles), dmon=True)
-    return best
+def has_values(cells: Sequence[str]) -> bool:
+    return sum(VALUE.match(cell) is not None for cell in cells[:100]) > 1
 
 
-def find_header(lines: Sequence[Line], columns: Sequence[str]) -> Header:
+@lru_cache(16)
+def parse_header(text: str) -> Header | None:
+    """The line as a header, if it names at least two known columns."""
+    text = _INVISIBLE.sub("", text).lstrip("#")
+    headers = (
+        Header(tuple(clean(cell)[:100] for cell in split(text, mark, 1)[:_MAX_COLUMNS]), mark)
+        for mark in _DELIMITERS
+        if (mark in text if mark else not re.search("[,;|]", text))
+    )
+    return max((h for h in headers if h.score > 1), key=lambda h: h.score, default=None)
+
+
+def find_header(lines: Sequence[Line], columns: tuple[str, ...]) -> tuple[int, Header]:
+    """The best header, which may lack required columns, and its line: 0 if `columns` is given."""
     if columns:
-        return _named(lines, tuple(columns))
-    found = nearest = None
-    for line in lines[:_SEARCHED]:
-        # A title may have the words of a header, so it is the last one above the rows that counts.
-        if found and _is_row(line[1], found):
+        fits = {d: sum(len(split(t, d)) == len(columns) for _, t in lines) for d in _DELIMITERS}
+        return 0, Header(columns, max(fits, key=fits.__getitem__))
+    found: tuple[int, Header] | None = None
+    partial = []
+    for number, text in lines:
+        # A title may have the words of a header, so the last one above the rows counts.
+        if found and found[1].fits(text):
             break
-        if (header := as_header(line)) and not header.lacks():
-            found = header
+        if (header := parse_header(text)) and header.missing:
+            partial.append((number, header))
         elif header:
-            nearest = max(nearest or header, header, key=lambda h: len(_meanings(h.titles)))
+            found = number, header
     if found:
         return found
-    text = "".join(text for _, text in lines[:_SEARCHED])
-    if re.search(r"\| NVIDIA-SMI \d|=NVSMI LOG=|<nvidia_smi_log>", text):
+    if any(re.search(r"\| NVIDIA-SMI \d|=NVSMI LOG=|<nvidia_smi_log>", t) for _, t in lines):
         raise UserError(
             "line 1: this is nvidia-smi's display, not a table; log with nvidia-smi -l 1 "
             "--format=csv --query-gpu=timestamp,index,utilization.gpu,utilization.memory,power.draw"
         )
-    if nearest:
-        raise nearest.complain()
-    number, first = next(((n, text) for n, text in lines if text.strip()), (0, ""))
-    if not first:
-        raise UserError("the file is empty")
+    if partial:
+        return max(partial, key=lambda candidate: candidate[1].score)
+    number, text = next((line for line in lines if line[1].strip()), lines[0])
+    if "\0" in text or "\3\4" in text:
+        raise UserError("this is not UTF-8 or UTF-16 text; save the sheet as CSV, or unpack it")
     raise UserError(
-        f"line {number} is no header: {first.strip()[:60]!r}; name the columns, as in "
+        f"line {number} is no header: {text.strip()[:60]!r}; name the columns, as in "
         "--columns timestamp,index,utilization.gpu,power.draw"
     )
-
-
-def _is_row(text: str, header: Header) -> bool:
-    cells = split(text, header.delimiter)
-    return abs(len(cells) - len(header.titles)) < 3 and has_values(cells)
-
-
-def has_values(cells: Sequence[str]) -> bool:
-    return sum(_VALUE.match(cell) is not None for cell in cells[:100]) > 1
-
-
-def _named(lines: Sequence[Line], titles: tuple[str, ...]) -> Header:
-    def fitting(delimiter: Delimiter) -> int:
-        return sum(len(split(text, delimiter)) == len(titles) for _, text in lines[:_SEARCHED])
-
-    header = Header(0, titles, max(_DELIMITERS, key=fitting))
-    if header.lacks():
-        raise header.complain()
-    return header
-
-
-def _meanings(titles: Sequence[str]) -> set[str]:
-    return {column.meaning for title in titles if (column := recognize(title))}

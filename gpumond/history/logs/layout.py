@@ -1,118 +1,85 @@
-"""Which cell of a row holds what, going by the header and the first rows."""
+"""Which column of a table holds what, and in which unit, going by the titles and first rows."""
 
+import re
 from collections.abc import Sequence
+from statistics import median_high
 from typing import NamedTuple
 
-from gpumond.history.lines import Line
-from gpumond.history.logs.alignment import align
-from gpumond.history.logs.cards import INDEX
-from gpumond.history.logs.cells import Cells, clean, is_absent, is_percent, split_number
-from gpumond.history.logs.columns import (
-    HIGHS,
-    LIMIT,
-    NEEDED,
-    POWER,
-    REASONS,
-    UNSURE,
-    Column,
-    recognize,
-)
-from gpumond.history.logs.header import Header
+from gpumond.history.logs.cells import clean, is_absent, parse_cells, split_number
+from gpumond.history.logs.columns import CLOCK_REASONS, MAXIMA, REQUIRED, Column, recognize
+from gpumond.history.logs.table import Table
 from gpumond.history.logs.times import is_time
-from gpumond.history.options import MAX_GPUS, Remarks
+from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
+from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, MEMORY_USED, POWER
 
-Places = dict[str, tuple[int, Column]]  # by meaning
+Fields = dict[str, tuple[int, Column]]  # a column's position and description, by its meaning
 
-_CHECKED = 300  # rows
-_NAMED = 12  # of the columns that are skipped
-_ACTIVITY = "memory_activity_ratio"
+GPU_INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia|card|device)?[-_: ]?([0-9]{1,6})(?:[.,]0+)?")
+
+_SAMPLE_ROWS = 300
+_MAX_LISTED = 12
 
 
 class Layout(NamedTuple):
-    header: Header
-    width: int
-    shared: Places  # what is said of the whole row
-    parts: dict[int | None, Places]  # by GPU where a row holds them all, or else under None
-    commas: bool  # the decimal mark
-    carried: bool
-    sample: list[list[str]]
-
-    def place(self, meaning: str) -> int | None:
-        return self.shared[meaning][0] if meaning in self.shared else None
+    labels: Fields  # time, index, job and all else that is no reading
+    readings: dict[int | None, Fields]  # by GPU where a row holds them all, or else under None
+    decimal_comma: bool
 
 
-def lay_out(header: Header, lines: Sequence[Line], remarks: Remarks) -> Layout:
-    titles, rows, carried = align(header, lines)
-    columns = _columns(titles, rows[len(rows) // 2])
-    texts = {p: [row[p] for row in rows[:_CHECKED] if not is_absent(row[p])] for p in columns}
-    commas = header.delimiter != "," and any("," in "".join(cells) for cells in texts.values())
-    shared: Places = {}
-    parts: dict[int | None, Places] = {}
-    noted: set[int] = set()
+def find_layout(table: Table, remarks: Remarks) -> Layout:
+    titles, sample = table.titles, [column[:_SAMPLE_ROWS] for column in table.columns]
+    absent = {text for text in set().union(*sample) if is_absent(text)}
+    texts = [[text for text in column if text not in absent] for column in sample]
+    columns = _recognize_all(table)
+    labels: Fields = {}
+    readings: dict[int | None, Fields] = {}
+    explained: set[int] = set()
     # A column with values beats one without, and then the better name wins.
     for place in sorted(columns, key=lambda place: (not texts[place], columns[place].rank)):
-        column, title = columns[place], titles[place]
-        if column.meaning in HIGHS or column.meaning in REASONS:
-            places = parts.setdefault(column.gpu, {})
-            if column.meaning in places:
-                continue
-            if _reads(column, title, texts[place], remarks):
-                places[column.meaning] = place, _with_unit(column, title, texts[place], remarks)
+        column, title, cells = columns[place], titles[place], texts[place]
+        if column.meaning not in MAXIMA and column.meaning not in CLOCK_REASONS:
+            if column.gpu is None and (cells or column.meaning == "job"):
+                labels.setdefault(_label_kind(column, cells), (place, column))
+        elif column.meaning not in (fields := readings.setdefault(column.gpu, {})):
+            problems = parse_cells(cells, column)[1]
+            if sum(problems.get(cell) == "unreadable" for cell in cells) > len(cells) / 2:
+                text = clean(cells[0])[:40]
+                remarks.note(f"the column {title} is left out: {text!r} is not understood")
+                explained.add(place)
             else:
-                noted.add(place)
-        elif column.gpu is None and (texts[place] or column.meaning == "job"):
-            shared.setdefault(_identity(column, texts[place]), (place, column))
-    parts = _wide(parts) or {None: parts.get(None, {})}
-    for meaning, wanted in NEEDED.items():
-        if any(meaning not in places for places in parts.values()):
+                fields[column.meaning] = place, _infer_unit(column, title, cells, remarks)
+    gpus = sorted(g for g, fields in readings.items() if g is not None and {*fields} >= {*REQUIRED})
+    readings = {gpu: readings[gpu] for gpu in gpus} or {None: readings.get(None, {})}
+    for meaning, wanted in REQUIRED.items():
+        if any(meaning not in fields for fields in readings.values()):
             place = next(place for place in columns if columns[place].meaning == meaning)
             raise UserError(
-                f"line {header.number + 1}: the column {titles[place]} should hold {wanted}, "
-                f"but has {clean(rows[0][place])[:40]!r}; --columns can name them anew"
+                f"line {table.lines[0]}: the column {titles[place]} should hold {wanted}, "
+                f"but has {clean(sample[place][0])[:40]!r}; --columns can name them anew"
             )
-    used = {place for places in (shared, *parts.values()) for place, _ in places.values()}
-    held = {(columns[place].meaning, columns[place].gpu) for place in used}
-    doubles = {place for place, column in columns.items() if (column.meaning, column.gpu) in held}
-    _note_skipped(titles, rows[:_CHECKED], doubles | noted, remarks)
-    for places in parts.values():
-        place, _ = places.get(_ACTIVITY, (0, None))
-        if "." not in (title := titles[place]) and _is_occupancy(places, rows[:_CHECKED]):
-            del places[_ACTIVITY]
-            remarks.note(f"the column {title} is left out: it is how full memory is, not how busy")
-    return Layout(header, len(titles), shared, parts, commas, carried, rows)
+    used = {(c.meaning, c.gpu) for f in (labels, *readings.values()) for _, c in f.values()}
+    explained |= {place for place, c in columns.items() if (c.meaning, c.gpu) in used}
+    if unused := [t for p, t in enumerate(titles) if t and texts[p] and p not in explained]:
+        more = f" and {len(unused) - _MAX_LISTED} more" if len(unused) > _MAX_LISTED else ""
+        remarks.note(f"columns that are not used: {', '.join(unused[:_MAX_LISTED])}{more}")
+    for fields in readings.values():
+        _drop_occupancy(fields, titles, sample, remarks)
+    has_commas = any("," in "".join(texts[place]) for place in columns)
+    return Layout(labels, readings, has_commas and not table.comma_separated)
 
 
-def _note_skipped(
-    titles: list[str], rows: list[list[str]], known: set[int], remarks: Remarks
-) -> None:
-    skipped = [
-        title
-        for place, title in enumerate(titles)
-        if title and place not in known and not all(is_absent(row[place]) for row in rows)
-    ]
-    if skipped:
-        more = f" and {len(skipped) - _NAMED} more" if len(skipped) > _NAMED else ""
-        remarks.note(f"columns that are not used: {', '.join(skipped[:_NAMED])}{more}")
-
-
-def _columns(titles: list[str], row: list[str]) -> dict[int, Column]:
-    columns = {place: column for place, title in enumerate(titles) if (column := recognize(title))}
+def _recognize_all(table: Table) -> dict[int, Column]:
+    columns = {p: column for p, title in enumerate(table.titles) if (column := recognize(title))}
     if all(column.meaning != "time" for column in columns.values()):
-        for place, text in enumerate(row):
-            if (place not in columns or columns[place].meaning == "date") and is_time(text):
+        for place, cells in enumerate(table.columns):
+            free = place not in columns or columns[place].meaning == "date"
+            if free and is_time(cells[len(cells) // 2]):
                 return columns | {place: Column("time")}
     return columns
 
 
-def _wide(parts: dict[int | None, Places]) -> dict[int | None, Places]:
-    gpus = sorted(gpu for gpu in parts if gpu is not None and parts[gpu].keys() >= {*NEEDED})
-    if len(gpus) > MAX_GPUS:
-        raise UserError(f"there are more GPUs than the limit of {MAX_GPUS}")
-    return {gpu: parts[gpu] for gpu in gpus}
-
-
-def _identity(column: Column, texts: list[str]) -> str:
+def _label_kind(column: Column, texts: list[str]) -> str:
     """A column called gpu may hold any of the things that tell GPUs apart."""
     if column.meaning != "index":
         return column.meaning
@@ -123,42 +90,22 @@ def _identity(column: Column, texts: list[str]) -> str:
         return "bus"
     if len({*texts}) == len(texts) > 16 and column.rank > 0:
         return "row number"
-    return "index" if INDEX.fullmatch(text) else "model"
+    return "index" if GPU_INDEX.fullmatch(text) else "model"
 
 
-def _numbers(column: Column, texts: Sequence[str]) -> list[float | None]:
-    """Of the cells that can be read."""
-    cells, numbers = Cells(column, []), []
-    for text in texts:
-        try:
-            numbers.append(cells[text])
-        except ValueError:
-            continue
-    return numbers
-
-
-def _reads(column: Column, title: str, texts: list[str], remarks: Remarks) -> bool:
-    if 2 * len(_numbers(column, texts)) >= len(texts):
-        return True
-    remarks.note(f"the column {title} is left out: {clean(texts[0])[:40]!r} is not understood")
-    return False
-
-
-def _with_unit(column: Column, title: str, texts: list[str], remarks: Remarks) -> Column:
-    """Where nothing names the unit, the values may rule out the usual one."""
+def _infer_unit(column: Column, title: str, texts: list[str], remarks: Remarks) -> Column:
+    """Where neither title nor cells name the unit, the values may rule out the usual one."""
     try:
-        numbers, units = zip(*map(split_number, texts), strict=True)
+        numbers, units = zip(*map(split_number, set(texts)), strict=True)
     except ValueError:
         return column
-    if column.unit not in (None, UNSURE) or any(units):
+    if column.unit or any(units):
         return column
-    if column.unit == UNSURE and len([*filter(is_percent, numbers)]) > len(numbers) / 20:
-        unit, words = "%", "percent"
-    elif column.scale == 0.01 and max(numbers) <= 1 and any(0 < n < 1 for n in numbers):
+    if column.scale == 0.01 and max(numbers) <= 1 and any(0 < n < 1 for n in numbers):
         unit, words = "ratio", "a share from 0 to 1"
     elif column.meaning in (POWER, LIMIT) and min(numbers) > 5000:
         unit, words = "mw", "milliwatts"
-    elif "bytes" in column.units and sorted(numbers)[len(numbers) // 2] > 2**22:
+    elif "bytes" in column.units and median_high(split_number(t)[0] for t in texts) > 2**22:
         unit, words = "bytes", "bytes"
     else:
         return column
@@ -166,16 +113,20 @@ def _with_unit(column: Column, title: str, texts: list[str], remarks: Remarks) -
     return column._replace(unit=unit)
 
 
-def _is_occupancy(places: Places, rows: list[list[str]]) -> bool:
+def _drop_occupancy(
+    fields: Fields, titles: Sequence[str], sample: list[Sequence[str]], remarks: Remarks
+) -> None:
     """Some scripts call used over total "memory utilization"."""
-    names = _ACTIVITY, "memory_used_bytes", "memory_total_bytes"
-    if not places.keys() >= {*names}:
-        return False
-    found = (places[name] for name in names)
-    numbers = (_numbers(column, [row[place] for row in rows]) for place, column in found)
+    names = MEMORY_ACTIVITY, MEMORY_USED, "memory_total_bytes"
+    found = [fields[name] for name in names if name in fields]
+    if len(found) < len(names) or "." in (title := titles[found[0][0]]):  # nvidia-smi's own
+        return
+    numbers = (map(parse_cells(sample[p], column)[0].get, sample[p]) for p, column in found)
     errors = [
         abs(share - used / total)
-        for share, used, total in zip(*numbers, strict=False)
+        for share, used, total in zip(*numbers, strict=True)
         if share is not None and used and total and used > 0.03 * total
     ]
-    return len(errors) > 10 and max(errors) < 0.011
+    if len(errors) > 10 and max(errors) < 0.011:
+        del fields[MEMORY_ACTIVITY]
+        remarks.note(f"the column {title} is left out: it is how full memory is, not how busy")

@@ -1,0 +1,25 @@
+"""Reads the output of `nvidia-smi dmon`: a table with terse titles, in columns of blanks."""
+
+import re
+from collections.abc import Iterator
+
+from gpumond.history.lines import Block
+from gpumond.history.logs import delimited
+from gpumond.history.logs.table import Table
+from gpumond.history.options import LogOptions, Remarks
+
+_HEADER = re.compile(r"\bgpu[ \t,;|\"]+(\w+[ \t,;|\"]+){0,40}(pwr|jpg|enc|mclk)(?![\w.])")
+_TITLES = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
+
+
+def matches(head: str) -> bool:
+    return "gpu" in head and _HEADER.search(head) is not None
+
+
+def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
+    for table in delimited.read(blocks, options, remarks, hint="log it with dmon -s pucm"):
+        yield table._replace(
+            titles=tuple(_TITLES.get(title, title) for title in table.titles),
+            sections=[0] * len(table.lines),  # dmon repeats its header in mid-poll too
+            default_interval=1,
+        )

@@ -1,0 +1,188 @@
+"""Turns a table's text into typed rows, each of one GPU, a whole column at a time."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress, repeat
+from typing import Any, NamedTuple
+
+from gpumond.history.logs.cells import Problem, clean, is_absent, parse_cells
+from gpumond.history.logs.columns import CLOCK_REASONS, RATIO_OR_PERCENT
+from gpumond.history.logs.layout import GPU_INDEX, Fields, Layout, find_layout
+from gpumond.history.logs.table import Table
+from gpumond.history.options import MAX_GPUS, Remarks
+from gpumond.model.errors import UserError
+from gpumond.model.gpu import Card
+
+UNNUMBERED = -1  # the index of a GPU that only the order of the rows can tell
+LOST = "lost"  # in `Rows.rejected`, where nvidia-smi says "GPU is lost"
+
+_IDENTITY = "index", "uuid", "bus", "serial", "model", "node", "job", "phase"
+_STYLING = re.compile(r"\x1b\[[0-9;]*m|\0")
+_MAX_CACHED = 1024
+_MIN_PERCENTAGES = 8  # values over 1 in one table that show a column of ratios to be percent
+
+# A reading's name, its cells, and the value or the problem of each distinct cell.
+ParsedColumn = tuple[str, Sequence[str], dict[str, float], dict[str, Problem]]
+
+
+class Identity(NamedTuple):
+    card: Card
+    node: str | None
+    job: str | None  # empty where the log names no jobs, None where the GPU has none
+    phase: str | None
+
+
+class Rows(NamedTuple):
+    """Parallel columns."""
+
+    lines: Sequence[int]
+    sections: Sequence[int]
+    times: Sequence[str]
+    identities: Sequence[Identity]
+    values: Sequence[dict[str, float]]
+    rejected: Sequence[tuple[str, ...]]
+
+    def cut(self, start: int, end: int | None = None) -> "Rows":
+        return Rows._make(column[start:end] for column in self)
+
+    def join(self, other: "Rows") -> "Rows":
+        return Rows._make([*first, *second] for first, second in zip(self, other, strict=True))
+
+    def select(self, mask: Sequence[object]) -> "Rows":
+        return Rows._make(list(compress(column, mask)) for column in self)
+
+
+NO_ROWS = Rows((), (), (), (), (), ())
+
+
+class RowParser:
+    def __init__(self, remarks: Remarks) -> None:
+        self._remarks = remarks
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._cards: dict[int | str, Card] = {}
+        self._identities: dict[tuple[object, ...], Identity | None] = {}
+
+    def layout(self, table: Table) -> Layout:
+        if table.titles not in self._layouts:
+            self._layouts[table.titles] = find_layout(table, self._remarks)
+        return self._layouts[table.titles]
+
+    def parse(self, table: Table) -> Rows:
+        layout, unreadable = self.layout(table), set[int]()
+        labels = {meaning: table.columns[place] for meaning, (place, _) in layout.labels.items()}
+        times = labels.get("time", [""] * len(table.lines))
+        if "date" in labels and re.match(r"\d\d?:", clean(times[0])):
+            dates = {text: clean(text) for text in set(labels["date"])}
+            times = [f"{dates[d]} {t.strip()}" for d, t in zip(labels["date"], times, strict=True)]
+        by_gpu = []
+        for gpu, fields in layout.readings.items():
+            if gpu is not None:
+                labels = {m: labels[m] for m in ("node", "job", "phase") if m in labels}
+                labels["index"] = [str(gpu)] * len(times)
+            identities = self._identify(labels, times, unreadable)
+            columns = [self._parse_column(table, fields, n, layout.decimal_comma) for n in fields]
+            values, rejected = _readings(columns, unreadable)
+            if not fields.keys().isdisjoint(CLOCK_REASONS):
+                _join_clock_reasons(values)
+            by_gpu.append(Rows(table.lines, table.sections, times, identities, values, rejected))
+        if unreadable:
+            for row in sorted(unreadable):
+                text = ",".join(column[row] for column in table.columns).strip()[:80]
+                self._remarks.count("row", f"line {table.lines[row]} is left out: {text!r}")
+            mask = [row not in unreadable for row in range(len(times))]
+            by_gpu = [rows.select(mask) for rows in by_gpu]
+        return by_gpu[0] if len(by_gpu) == 1 else Rows._make(map(_interleave, *by_gpu))
+
+    def _parse_column(
+        self, table: Table, fields: Fields, name: str, decimal_comma: bool
+    ) -> ParsedColumn:
+        place, column = fields[name]
+        texts = table.columns[place]
+        numbers, problems = parse_cells(texts, column, decimal_comma)
+        if problems and column.unit == RATIO_OR_PERCENT:
+            # An idle GPU reads near 0 on either scale, so this may show late in the log.
+            percent = parse_cells(problems, column._replace(unit="%"), decimal_comma)[0]
+            count = sum(percent.get(text, 0) > 0.015 for text in texts)
+            if count >= _MIN_PERCENTAGES or count > len(texts) / 20:
+                self._remarks.note(f"the column {table.titles[place]} is taken as percent")
+                fields[name] = place, column._replace(unit="%")
+                return self._parse_column(table, fields, name, decimal_comma)
+        return name, texts, numbers, problems
+
+    def _identify(
+        self, labels: dict[str, Sequence[str]], times: Sequence[str], unreadable: set[int]
+    ) -> list[Any]:
+        """Each row's Identity, or None for a row that is added to `unreadable`."""
+        names = tuple(name for name in _IDENTITY if name in labels)
+        keys = list(zip(repeat("".join(names), len(times)), *map(labels.get, names), strict=True))
+        known = self._identities
+        if len(known) > _MAX_CACHED:
+            known.clear()
+        identities = list(map(known.get, keys))
+        if not all(identities):
+            for row, key in enumerate(keys):
+                # A row of totals has no time, and the sum of the indexes.
+                if key not in known and not re.fullmatch(r"\D+", times[row]):
+                    known[key] = self._identity(dict(zip(names, key[1:], strict=True)))
+                if (identity := known.get(key)) is None:
+                    unreadable.add(row)
+                identities[row] = identity
+        return identities
+
+    def _identity(self, cells: dict[str, str]) -> Identity | None:
+        labels = {name: clean(text)[:100] for name, text in cells.items() if not is_absent(text)}
+        index, uuid, bus, serial, model, node, job, phase = map(labels.get, _IDENTITY)
+        model = model and " ".join(_STYLING.sub(" ", model).split())
+        number = GPU_INDEX.fullmatch(index or "")
+        name = int(number[1]) if number else None if "index" in cells else uuid or bus or serial
+        if name is None and not cells.keys().isdisjoint(_IDENTITY[:4]):
+            return None
+        card = Card(UNNUMBERED, model=model) if name is None else self._card(name, uuid, bus, model)
+        return Identity(card, node, job if "job" in cells else "", phase)
+
+    def _card(self, name: int | str, uuid: str | None, bus: str | None, model: str | None) -> Card:
+        known = self._cards.get(name)
+        if any(card.uuid == uuid for card in self._cards.values() if card is not known):
+            uuid = None  # a published log may have one placeholder for every UUID
+        if known and uuid in (None, known.uuid) and model in (None, known.model):
+            return known
+        if not known and len(self._cards) == MAX_GPUS:
+            raise UserError(f"there are more GPUs than the limit of {MAX_GPUS}")
+        index = known.index if known else name if isinstance(name, int) else len(self._cards)
+        self._cards[name] = Card(index, uuid, model, pci_bus_id=bus)
+        return self._cards[name]
+
+
+def _readings(
+    columns: list[ParsedColumn], unreadable: set[int]
+) -> tuple[list[dict[str, float]], list[tuple[str, ...]]]:
+    """Each row's values, and the names of those that are rejected."""
+    # Copying a dict is far quicker than building one, and many columns never change.
+    first = {name: numbers[texts[0]] for name, texts, numbers, problems in columns if not problems}
+    values = list(map(dict.copy, repeat(first, len(columns[0][1]))))
+    rejected: list[tuple[str, ...]] = [()] * len(values)
+    for name, texts, numbers, problems in columns:
+        if problems:
+            for row, text in enumerate(texts):
+                if text in numbers:
+                    values[row][name] = numbers[text]
+                elif problems[text] == "unreadable":
+                    unreadable.add(row)
+                elif problems[text] != "absent":
+                    rejected[row] += (LOST if problems[text] == "lost" else name,)
+        elif len(numbers) > 1:
+            for readings, text in zip(values, texts, strict=True):
+                readings[name] = numbers[text]
+    return values, rejected
+
+
+def _join_clock_reasons(rows: list[dict[str, float]]) -> None:
+    for values in rows:
+        if bits := [
+            values.pop(name) * bit for name, bit in CLOCK_REASONS.items() if name in values
+        ]:
+            values.setdefault("clock_reasons", sum(bits))
+
+
+def _interleave(*columns: Iterable[Any]) -> list[Any]:
+    return list(chain.from_iterable(zip(*columns, strict=True)))

@@ -1,0 +1,103 @@
+"""Gives each poll a time that runs forward, and tells appended runs apart."""
+
+import math
+from collections.abc import Sequence
+
+from gpumond.history.logs.rows import Rows
+from gpumond.history.logs.times import MAX_CLOCK_STEP, TimeParser
+from gpumond.history.options import Remarks
+from gpumond.model.errors import UserError
+
+_MAX_SHIFTS = 1000
+_MAX_TIED_ROWS = 20_000
+_MAX_GAP = 300  # seconds; after a longer one, another run begins
+_HOUR = 3600
+
+
+class Timeline:
+    """Appends to `times` and `runs` for each poll. A poll that is left out gets the time NaN."""
+
+    def __init__(self, parser: TimeParser, interval: float | None, remarks: Remarks) -> None:
+        self.times: list[float] = []
+        self.runs: list[int] = []
+        self.pending = 0  # how many of the last times may still change
+        self._parser, self._interval, self._remarks = parser, interval, remarks
+        self._polls = self._run = self._shifts = self._backwards = 0
+        self._last = self._last_logged = -math.inf
+        self._step, self._tied_step, self._shift = math.inf, 1.0, 0.0
+        self._first_gpus: set[int] = set()
+
+    def add(self, rows: Rows, bounds: Sequence[int]) -> None:
+        """Poll n is the rows from bounds[n] up to bounds[n + 1]."""
+        starts = bounds[:-1]
+        if self._interval:
+            self.times += [(self._polls + n) * self._interval for n in range(len(starts))]
+            self.runs += [0] * len(starts)
+            self._polls += len(starts)
+            return
+        self._first_gpus = self._first_gpus or _gpus(rows, 0, bounds[1])
+        lines = [rows.lines[start] for start in starts]
+        for poll, logged in enumerate(self._parser.parse([rows.times[s] for s in starts], lines)):
+            time = logged + self._shift
+            if 0.0 <= time - self._last <= _MAX_GAP:
+                self._backwards = 0
+            else:
+                time = self._after_jump(logged, rows, bounds[poll], bounds[poll + 1])
+            if time > self._last:
+                if self.pending > 1:
+                    self.spread_ties(time - self._last)
+                self._step, self._last, self.pending = time - self._last, time, 0
+            self.pending += 1
+            self.times.append(time)
+            self.runs.append(self._run)
+        if self.pending * bounds[1] > _MAX_TIED_ROWS and self.times[-1] != self._last:
+            self.spread_ties()  # a long stretch that is left out must not pile up
+        elif self.pending * bounds[1] > _MAX_TIED_ROWS:
+            raise UserError(
+                f"line {lines[-1]}: the time has long stood still; --interval can stand in for it"
+            )
+
+    def spread_ties(self, gap: float = math.inf) -> None:
+        """Polls that share a time, since the log rounds it, are spread up to the next time."""
+        pending = range(len(self.times) - self.pending, len(self.times))
+        tied = [poll for poll in pending if self.times[poll] == self._last]
+        if len(tied) > 1:
+            span = (
+                gap if gap <= MAX_CLOCK_STEP else min(self._tied_step * len(tied), MAX_CLOCK_STEP)
+            )
+            self._tied_step = span / len(tied)
+            for count, poll in enumerate(tied):
+                self.times[poll] += count * self._tied_step
+        self.pending = 0
+
+    def _after_jump(self, logged: float, rows: Rows, start: int, end: int) -> float:
+        """The time of a poll that does not simply follow the one before."""
+        time, line = logged + self._shift, f"line {rows.lines[start]}"
+        if math.isnan(time):
+            text = rows.times[start].strip()[:60]
+            self._remarks.count("time", f"{line} is left out: {text!r} is no time")
+            return time
+        if time > self._last:
+            self._run += time - self._last > 10 * self._step
+            return time
+        self._backwards = self._backwards + 1 if logged < self._last_logged else 1
+        self._last_logged = logged
+        if self._backwards == 10:
+            raise UserError(f"{line}: the newest rows come first; sort them by time")
+        if time < self._last - 5 and self._first_gpus.isdisjoint(_gpus(rows, start, end)):
+            raise UserError(f"{line}: the rows are sorted by GPU; sort them by time")
+        if time >= self._last - MAX_CLOCK_STEP:
+            self._remarks.count("early", f"{line} is left out: it is older than the one before")
+            return math.nan
+        self._run, self._shifts = self._run + 1, self._shifts + 1
+        if self._shifts == _MAX_SHIFTS:
+            raise UserError(f"{line}: the time has gone back {_MAX_SHIFTS} times")
+        self._remarks.count("run", f"{line}: the time goes back, so another run begins")
+        # By whole hours, so that the detector's buckets fall as they would for this run alone.
+        self._shift += (math.ceil((self._last - time) / _HOUR) + 1) * _HOUR
+        self._remarks.shift(logged + self._shift - MAX_CLOCK_STEP, self._shift)
+        return logged + self._shift
+
+
+def _gpus(rows: Rows, start: int, end: int) -> set[int]:
+    return {identity.card.index for identity in rows.identities[start:end]}
