@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 
 VARIABLE = "GPUMOND_PHASE_FILE"
 _SLOT = 128  # bytes
-# A script's mark, and Python's on top of it. The version comes first.
+# The file has three slots: the version, a script's phase, and Python's, which overrides it.
 _SCRIPT, _PYTHON = _SLOT, 2 * _SLOT
 _VERSION = b"gpumond-phase 1".ljust(_SLOT, b"\0")
 BLANK = _VERSION + bytes(2 * _SLOT)
 
-_entered: dict[object, bytes] = {}  # not a stack, since threads need not leave in order
+_active: dict[object, bytes] = {}  # not a stack, since threads need not leave in order
 
 
 @contextmanager
@@ -24,14 +24,14 @@ def phase(name: str) -> Iterator[None]:
     With no profiler it does nothing.
     """
     token, slot = object(), _slot(str(name))
-    _entered[token] = slot
+    _active[token] = slot
     _write(_PYTHON, slot)
     try:
         yield
     finally:
-        del _entered[token]
+        del _active[token]
         # Another rank may be in the next phase already.
-        _write(_PYTHON, [_slot(""), *_entered.values()][-1], only_over=slot)
+        _write(_PYTHON, [_slot(""), *_active.values()][-1], expected=slot)
 
 
 def mark(name: str) -> None:
@@ -49,14 +49,14 @@ def _slot(name: str) -> bytes:
     return name.encode(errors="backslashreplace")[:_SLOT].ljust(_SLOT, b"\0")
 
 
-def _write(start: int, slots: bytes, only_over: bytes = b"") -> None:
+def _write(start: int, slots: bytes, expected: bytes = b"") -> None:
     if not (path := os.environ.get(VARIABLE)):
         return
     with suppress(OSError):  # the profiler has gone, or is on another node
         file = os.open(path, os.O_RDWR | os.O_NONBLOCK)
         try:
             content = os.pread(file, len(BLANK), 0)
-            if content.startswith(_VERSION) and content.startswith(only_over, start):
+            if content.startswith(_VERSION) and content.startswith(expected, start):
                 os.pwrite(file, slots, start)
         finally:
             os.close(file)

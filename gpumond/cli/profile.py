@@ -28,10 +28,10 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("name the program to run, as in: gpumond profile -- python train.py")
     launcher = os.getpid()
 
-    def record(until: int, phase_file: int | None) -> None:
+    def record(exit_pipe: int, phase_file: int | None) -> None:
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 
-        profiler.record(profiler.Run(command, launcher, until, phase_file), args)
+        profiler.record(profiler.Run(command, launcher, exit_pipe, phase_file), args)
 
     return launch(command, record)

@@ -1,4 +1,4 @@
-"""The file of a profiled run. No other is overwritten, and if it fails the run goes on."""
+"""The recording's file. It overwrites nothing, and a write error does not stop the run."""
 
 import os
 import re

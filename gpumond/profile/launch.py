@@ -1,4 +1,4 @@
-"""Runs a program as if nothing stood between it and its caller, with a recorder beside it.
+"""Runs a program transparently, with a recorder process beside it.
 
 This process only passes on signals and the exit status. All that can fail is in the recorder.
 """
@@ -20,23 +20,23 @@ from gpumond.wording.text import printable
 # Takes a pipe that closes when the program has ended, and the phase file.
 Record = Callable[[int, int | None], None]
 
-RECORDER_PATIENCE = 10.0  # seconds after the program's end
-_ECHO_SECONDS = 0.1
-_HARMLESS = {signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, signal.SIGTSTP}  # to get twice
-_PASSED_ON = signal.valid_signals() - {
+RECORDER_TIMEOUT = 10.0  # seconds after the program's end
+_PROBE_SECONDS = 0.1
+_IDEMPOTENT = {signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, signal.SIGTSTP}  # safe to get twice
+_FORWARDED = signal.valid_signals() - {
     signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCHLD, signal.SIGPIPE,
 }  # fmt: skip
-_AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_AWAITED = _FORWARDED | {signal.SIGCHLD}
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 
 
-def say(text: str) -> None:
+def print_stderr(text: str) -> None:
     with suppress(OSError):
-        os.write(2, text.encode(errors="backslashreplace") + b"\n")  # at once, beside other tasks
+        os.write(2, text.encode(errors="backslashreplace") + b"\n")  # tasks share stderr
 
 
 def warn(text: str) -> None:
-    say(f"gpumond: {printable(text)}")
+    print_stderr(f"gpumond: {printable(text)}")
 
 
 def launch(command: list[str], record: Record) -> int:
@@ -55,8 +55,8 @@ def launch(command: list[str], record: Record) -> int:
         phase_file.remove()
         warn(f"cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    recorder = _Recorder(record, phase_file)
-    status = _follow(program)
+    recorder = _RecorderProcess(record, phase_file)
+    status = _forward_signals_until_exit(program)
     recorder.finish()
     phase_file.remove()
     if os.WIFSIGNALED(status):
@@ -66,42 +66,42 @@ def launch(command: list[str], record: Record) -> int:
     return os.WEXITSTATUS(status)
 
 
-def _follow(program: int) -> int:
-    witness = _Witness()
+def _forward_signals_until_exit(program: int) -> int:
+    probe = _GroupSignalProbe()
     while not (ended := os.waitpid(program, os.WNOHANG))[0]:
         if (number := signal.sigwait(_AWAITED)) == signal.SIGCHLD:
             continue
         with suppress(OSError):
-            got_it = number not in _HARMLESS and witness.saw(number)
-            if not got_it or os.getpgid(program) != os.getpgid(0):
+            sent_to_group = number not in _IDEMPOTENT and probe.received(number)
+            if not sent_to_group or os.getpgid(program) != os.getpgid(0):
                 os.kill(program, number)
         if number == signal.SIGTSTP:
             _reraise_signal(number)
-    witness.end()
+    probe.end()
     return ended[1]
 
 
 def _reraise_signal(number: int) -> None:
-    with suppress(OSError):  # SIGKILL has no other action
+    with suppress(OSError):  # SIGKILL's action cannot be set
         signal.signal(number, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class _Witness:
-    """Tells a signal for us alone from one for the whole group or job, which the program has too.
+class _GroupSignalProbe:
+    """Tells whether a signal went to the whole process group or job, and so to the program too.
 
-    A second SIGINT or SIGTERM would cut its checkpoint short. Nothing in a signal says who else
-    got it, so a `cat` stands by, to die of those that are sent to all.
+    Forwarding a second SIGINT or SIGTERM would interrupt its checkpoint. A signal does not say who
+    else got it, so we keep a `cat` child and see whether the same signal kills it.
     """
 
     def __init__(self) -> None:
         self._pid: int | None = None
         self._start()
 
-    def saw(self, number: int) -> bool:
-        deadline = time.monotonic() + _ECHO_SECONDS
+    def received(self, number: int) -> bool:
+        deadline = time.monotonic() + _PROBE_SECONDS
         while self._pid and time.monotonic() < deadline:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if pid:
@@ -126,7 +126,7 @@ class _Witness:
                 {"PATH": os.environ.get("PATH", os.defpath)},
                 file_actions=[(os.POSIX_SPAWN_DUP2, source, 0)],
                 setsigmask=(),
-                setsigdef=_PASSED_ON - _HARMLESS,
+                setsigdef=_FORWARDED - _IDEMPOTENT,
             )
             os.close(source)
 
@@ -147,43 +147,43 @@ class _PhaseFile:
             Path(self._path).unlink()
 
 
-class _Recorder:
-    """It inherits our blocked signals, so it outlasts those that end the job."""
+class _RecorderProcess:
+    """It inherits our blocked signals, so it survives those that end the job."""
 
     def __init__(self, record: Record, phase_file: _PhaseFile) -> None:
         self._pid = 0
         try:
-            until, self._pipe = os.pipe()
+            exit_pipe, self._pipe = os.pipe()
             self._pid = os.fork()
         except OSError as error:
             warn(f"cannot record: {error.strerror}; the program runs on")
             return
         if not self._pid:
-            self._run(record, until, phase_file)
-        os.close(until)
+            self._run(record, exit_pipe, phase_file)
+        os.close(exit_pipe)
 
     def finish(self) -> None:
         if not self._pid:
             return
         os.close(self._pipe)
-        deadline = time.monotonic() + RECORDER_PATIENCE
+        deadline = time.monotonic() + RECORDER_TIMEOUT
         while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
             if time.monotonic() > deadline:
                 os.kill(self._pid, signal.SIGKILL)
-                warn(f"no summary: the recorder did not finish within {RECORDER_PATIENCE:g} s")
+                warn(f"no summary: the recorder did not finish within {RECORDER_TIMEOUT:g} s")
                 return
             time.sleep(0.01)
         if os.WIFSIGNALED(ended[1]):
             warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(ended[1]))})")
 
-    def _run(self, record: Record, until: int, phase_file: _PhaseFile) -> NoReturn:
+    def _run(self, record: Record, exit_pipe: int, phase_file: _PhaseFile) -> NoReturn:
         try:
             os.close(self._pipe)
             os.setsid()
-            nothing = os.open(os.devnull, os.O_RDWR)
-            os.dup2(nothing, 0)
-            os.dup2(nothing, 1)
-            record(until, phase_file.descriptor)
+            devnull = os.open(os.devnull, os.O_RDWR)
+            os.dup2(devnull, 0)
+            os.dup2(devnull, 1)
+            record(exit_pipe, phase_file.descriptor)
             phase_file.remove()  # in case the launcher was killed
         except UserError as error:
             warn(f"cannot record: {error}; the program runs on")

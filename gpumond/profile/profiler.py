@@ -22,7 +22,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
 from gpumond.profile.file import RecordingFile
-from gpumond.profile.launch import say, warn
+from gpumond.profile.launch import print_stderr, warn
 from gpumond.profile.scope import Scope
 from gpumond.report.merge import summarize_node
 from gpumond.report.summary import Summary
@@ -41,7 +41,7 @@ _MAX_COMMAND = 2000
 class Run(NamedTuple):
     command: list[str]
     launcher: int  # the pid of the program's parent
-    until: int  # a pipe that closes when the program has ended
+    exit_pipe: int  # a pipe that closes when the program has ended
     phase_file: int | None
 
 
@@ -59,11 +59,9 @@ def record(run: Run, args: argparse.Namespace) -> None:
         def frames() -> Iterator[Frame]:
             nonlocal driver
             flushed = -math.inf
-            for snapshot in chain([first], _snapshots(pipeline, run.until)):
-                driver, frame = (
-                    snapshot.driver,
-                    scope.cut(snapshot.frame)._replace(phase=_phase(run)),
-                )
+            for snapshot in chain([first], _snapshots(pipeline, run.exit_pipe)):
+                driver = snapshot.driver
+                frame = scope.filter(snapshot.frame)._replace(phase=_phase(run))
                 recorder.add(frame)
                 if frame.time - flushed >= FLUSH_SECONDS:
                     recorder.flush()
@@ -71,12 +69,12 @@ def record(run: Run, args: argparse.Namespace) -> None:
                 yield frame
             recorder.close()
 
-        # The pipeline's own verdicts are of the whole node. These are what a replay gives.
+        # The pipeline judges the whole node. A second detector gives what `report` will.
         summary = summarize_node(origin, frames(), Detector(config.detect))
         lines = [f"gpumond on {printable(first.node)}: {_outcome(summary, driver)}"]
         if file.path:
             lines.append(printable(f"For more: gpumond report {shlex.quote(str(file.path))}"))
-        say("\n".join(lines))
+        print_stderr("\n".join(lines))
     finally:
         pipeline.close()
 
@@ -86,8 +84,8 @@ def _outcome(summary: Summary, driver: Driver) -> str:
         return brief(summary)
     problem = driver.problem or HUNG_DRIVER
     unread = printable(f"The GPUs could not be read: {problem}")
-    # Without a driver the program had no GPU either. With a sick one, we cannot know.
-    unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.tracks
+    # With no driver the program had no GPU either. With a faulty driver that is unknown.
+    unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.gpus
     return unread if unknown else f"{brief(summary)}\n{unread}"
 
 
@@ -106,9 +104,9 @@ def _config(args: argparse.Namespace) -> Config:
     )
 
 
-def _snapshots(pipeline: Pipeline, until: int) -> Iterator[Snapshot]:
+def _snapshots(pipeline: Pipeline, exit_pipe: int) -> Iterator[Snapshot]:
     ended = select.poll()
-    ended.register(until)
+    ended.register(exit_pipe)
     due = time.monotonic() + INTERVAL
     while not ended.poll(max(0, due - time.monotonic()) * 1000):
         yield pipeline.tick()

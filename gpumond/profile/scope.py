@@ -1,4 +1,4 @@
-"""Cuts a node's frames down to what concerns a profiled program."""
+"""Filters a node's frames to the GPUs and processes of a profiled program."""
 
 from gpumond.host.procfs import Procfs
 from gpumond.model.gpu import Gpu, Link
@@ -24,15 +24,19 @@ class Scope:
         self._unexplained_since: dict[str, float] = {}
         self._links: dict[str, tuple[tuple[Link, ...], tuple[Link, ...]]] = {}
 
-    def cut(self, frame: Frame) -> Frame:
+    def filter(self, frame: Frame) -> Frame:
         gpus, allocation = frame.gpus, frame.allocation
         if allocation.own_job is None:
             self._look_up({process.pid for gpu in gpus for process in gpu.processes or ()})
-            gpus = tuple(gpu for gpu in gpus if self._concerns(gpu, allocation, frame.time))
+            gpus = tuple(gpu for gpu in gpus if self._is_recorded(gpu, allocation, frame.time))
             allocation = self._as_job(allocation)
         pids = {process.pid for gpu in gpus for process in gpu.processes or ()}
         owners = {pid: owner for pid, owner in allocation.owners.items() if pid in pids}
-        return Frame(frame.time, tuple(map(self._lean, gpus)), allocation._replace(owners=owners))
+        return Frame(
+            frame.time,
+            tuple(map(self._without_link_counters, gpus)),
+            allocation._replace(owners=owners),
+        )
 
     def _look_up(self, pids: set[int]) -> None:
         known, self._ours = self._ours, {}
@@ -42,9 +46,9 @@ class Scope:
                 known[pid] = self._launcher in lineage if lineage else None
             self._ours[pid] = known[pid]
 
-    def _concerns(self, gpu: Gpu, allocation: Allocation, now: float) -> bool:
+    def _is_recorded(self, gpu: Gpu, allocation: Allocation, now: float) -> bool:
         key, processes = gpu.card.key, gpu.processes or ()
-        if hold := self._named(gpu):
+        if hold := self._visible_hold(gpu):
             self._held[key] = hold
         elif ours := [process for process in processes if self._ours[process.pid]]:
             instances = (i.uuid for i in gpu.instances if i.gpu_instance == ours[0].gpu_instance)
@@ -63,7 +67,7 @@ class Scope:
                 self._held.setdefault(key, Hold(key))
         return key in self._held or key not in self._foreign
 
-    def _named(self, gpu: Gpu) -> Hold | None:
+    def _visible_hold(self, gpu: Gpu) -> Hold | None:
         key = gpu.card.key
         for word in self._visible or ():
             if word == str(gpu.card.index) or (word.startswith("GPU-") and key.startswith(word)):
@@ -81,7 +85,7 @@ class Scope:
         }
         return Allocation((job,), owners)
 
-    def _lean(self, gpu: Gpu) -> Gpu:
+    def _without_link_counters(self, gpu: Gpu) -> Gpu:
         """Each link's counters would be most of the recording. The GPU's values have their sum."""
         full, lean = self._links.get(gpu.card.key, ((), ()))
         if gpu.links is not full:

@@ -3,50 +3,50 @@
 from typing import NamedTuple
 
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
+from gpumond.report.stats import DRAM, PCIE_IN, PCIE_OUT, SM, TENSOR, ZERO_UTILIZATION, GpuStats
 from gpumond.report.steady import SteadyWork
-from gpumond.report.tally import DRAM, PCIE_IN, PCIE_OUT, QUIET, SM, TENSOR, Tally
-from gpumond.traces.kernels import Kernels
+from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization
-NEAR_LIMIT = 0.8  # of the power limit: such a GPU has nothing more to give
+NEAR_LIMIT = 0.8  # of the power limit: such a GPU is saturated
 UPLOAD_RATE = 2.5 * 2**30  # about half of what a copy from pageable memory reaches on PCIe 3
 LOADED_IDLE = 0.18  # of the power limit, drawn by a Hopper card with a process and no kernel
-TRACE_SHARE = 0.2  # of a trace's time, for one cause to be worth a word
+TRACE_SHARE = 0.2  # of a trace's time, for one cause to be reported
 TINY_KERNEL = 15e-6  # seconds; about what it costs Python to launch one
 TENSOR_GAIN = 0.5  # tensor cores are taken to halve the time of the work that moves to them
 
 
-class Limit(NamedTuple):
+class Bottleneck(NamedTuple):
     kind: str
     share: float  # of the steady time, that is at stake
     evidence: str  # begins in lower case
 
 
-def limits(
-    course: SteadyWork, memory_total: float | None, trace: Kernels | None, alone: bool
-) -> list[Limit]:
+def bottlenecks(
+    work: SteadyWork, memory_total: float | None, trace: TraceSummary | None, alone: bool
+) -> list[Bottleneck]:
     """`alone` says that the run has no other GPU, which this one might wait for or talk to."""
-    steady = course.steady()
-    if steady.known < MIN_SECONDS:
+    steady = work.steady()
+    if steady.observed < MIN_SECONDS:
         return []
     if trace:
-        found = [limit for limit in trace_limits(trace) if limit.kind != "input_pipeline"]
+        found = [each for each in trace_bottlenecks(trace) if each.kind != "input_pipeline"]
     else:
-        found = list(filter(None, [_uploads(steady, alone), _plain_math(steady)]))
-    if any(limit.kind == "host_copies" for limit in found) and not (trace and _loader(trace)):
+        found = list(filter(None, [_uploads(steady, alone), _unused_tensor_cores(steady)]))
+    if any(each.kind == "host_copies" for each in found) and not (trace and _loader(trace)):
         return found  # the copies explain the idle time
     if (steady.mean(POWER) or 0) >= NEAR_LIMIT * (steady.mean(LIMIT) or float("inf")):
         return found
-    if course.usual_utilization() < BUSY_ENOUGH:
-        return [*found, _gaps(steady, memory_total, trace)]
-    if alone and (thin := _thin_work(steady, memory_total)):
-        return [*found, thin]
+    if work.usual_utilization() < BUSY_ENOUGH:
+        return [*found, _host_gaps(steady, memory_total, trace)]
+    if alone and (underfilled := _low_occupancy(steady, memory_total)):
+        return [*found, underfilled]
     return found
 
 
-def trace_limits(trace: Kernels) -> list[Limit]:
+def trace_bottlenecks(trace: TraceSummary) -> list[Bottleneck]:
     """What a trace shows by itself."""
     found = list(filter(None, [_loader(trace)]))
     if trace.upload_share >= TRACE_SHARE:
@@ -54,21 +54,21 @@ def trace_limits(trace: Kernels) -> list[Limit]:
         evidence += " with no kernel running beside them"
         largest = next(row for row in trace.tables["copies"] if "HtoD" in row.name)
         pageable = ", mostly from pageable memory" if "Pageable" in largest.name else ""
-        found.append(Limit("host_copies", trace.upload_share, evidence + pageable))
-    if (share := trace.plain_math_share) >= TRACE_SHARE:
+        found.append(Bottleneck("host_copies", trace.upload_share, evidence + pageable))
+    if (share := trace.fp32_matrix_share) >= TRACE_SHARE:
         evidence = f"matrix kernels that do without them take {share:.0%} of the traced time"
-        found.append(Limit("tensor_cores", share * TENSOR_GAIN, evidence))
+        found.append(Bottleneck("tensor_cores", share * TENSOR_GAIN, evidence))
     return found
 
 
-def _loader(trace: Kernels) -> Limit | None:
+def _loader(trace: TraceSummary) -> Bottleneck | None:
     if (share := trace.loader_share or 0) < TRACE_SHARE:
         return None
     evidence = f"the GPU waits for the DataLoader for {share:.0%} of the traced time"
-    return Limit("input_pipeline", share, evidence)
+    return Bottleneck("input_pipeline", share, evidence)
 
 
-def _uploads(steady: Tally, alone: bool) -> Limit | None:
+def _uploads(steady: GpuStats, alone: bool) -> Bottleneck | None:
     inward, outward = steady.mean(PCIE_IN) or 0, steady.mean(PCIE_OUT) or 0
     # Collectives over PCIe send as much as they receive.
     if inward < UPLOAD_RATE or (not alone and outward > inward / 2):
@@ -83,10 +83,10 @@ def _uploads(steady: Tally, alone: bool) -> Limit | None:
     if computing > 0.6:
         return None
     evidence = f"{size(inward)}/s came in over PCIe, and {idleness}"
-    return Limit("host_copies", 1 - computing, evidence)
+    return Bottleneck("host_copies", 1 - computing, evidence)
 
 
-def _plain_math(steady: Tally) -> Limit | None:
+def _unused_tensor_cores(steady: GpuStats) -> Bottleneck | None:
     cores, tensor, dram = steady.mean(SM), steady.mean(TENSOR), steady.mean(DRAM)
     if cores is None or tensor is None or dram is None:
         return None
@@ -97,29 +97,31 @@ def _plain_math(steady: Tally) -> Limit | None:
         f"the cores were active {cores:.0%} of the time and the tensor cores {tensor:.1%}, "
         f"with {dram:.0%} of the memory bandwidth in use"
     )
-    return Limit("tensor_cores", cores * TENSOR_GAIN, evidence)
+    return Bottleneck("tensor_cores", cores * TENSOR_GAIN, evidence)
 
 
-def _gaps(steady: Tally, memory_total: float | None, trace: Kernels | None) -> Limit:
+def _host_gaps(
+    steady: GpuStats, memory_total: float | None, trace: TraceSummary | None
+) -> Bottleneck:
     """The GPU waits for its host: for the next batch, for the next launch, or for other work."""
     busy = steady.mean(UTILIZATION) or 0
     evidence = f"once started, kernels ran only {busy:.0%} of the time"
     if trace and (loader := _loader(trace)):
-        return Limit("input_pipeline", 1 - busy, f"{evidence}; {loader.evidence}")
-    # A host that does nothing but launch leaves no reading at zero, and reaches a few percent.
-    launching = busy >= 0.05 and (steady.mean(QUIET) or 0) < 0.1
-    if launching and (lightness := _lightness(steady, busy, trace)):
-        room = _room(steady, memory_total)
-        kind = "larger_batch" if room else "small_kernels"
-        return Limit(kind, 1 - busy, "; ".join(filter(None, [evidence, lightness, room])))
-    if (quiet := steady.mean(QUIET) or 0) >= 0.1:
+        return Bottleneck("input_pipeline", 1 - busy, f"{evidence}; {loader.evidence}")
+    # A launch-bound GPU is at least a few percent busy, and seldom reads zero.
+    launching = busy >= 0.05 and (steady.mean(ZERO_UTILIZATION) or 0) < 0.1
+    if launching and (small := _small_kernel_evidence(steady, busy, trace)):
+        headroom = _memory_headroom(steady, memory_total)
+        kind = "larger_batch" if headroom else "small_kernels"
+        return Bottleneck(kind, 1 - busy, "; ".join(filter(None, [evidence, small, headroom])))
+    if (quiet := steady.mean(ZERO_UTILIZATION) or 0) >= 0.1:
         evidence += f", and none at all in {quiet:.0%} of the readings"
     if (cores := steady.mean(SM)) is not None and cores >= 0.6 * busy:
         evidence += "; they filled the GPU while they ran"
-    return Limit("host_bound", 1 - busy, evidence)
+    return Bottleneck("host_bound", 1 - busy, evidence)
 
 
-def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
+def _small_kernel_evidence(steady: GpuStats, busy: float, trace: TraceSummary | None) -> str | None:
     """Why the kernels must be small, by the best reading that there is. None if they are not."""
     if trace and (mean := trace.mean_kernel_seconds) is not None:
         return (
@@ -137,18 +139,20 @@ def _lightness(steady: Tally, busy: float, trace: Kernels | None) -> str | None:
     return None
 
 
-def _thin_work(steady: Tally, memory_total: float | None) -> Limit | None:
-    """Always a kernel, but on a fraction of the card. With no memory traffic it only spins."""
+def _low_occupancy(steady: GpuStats, memory_total: float | None) -> Bottleneck | None:
+    """Kernels always run, but on few cores. With no memory traffic they are only spinning."""
     if steady.waiting:
-        return None  # for a GPU on another node
+        return None  # it waits for a GPU on another node
     cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
-    room = _room(steady, memory_total)
-    if not room or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
+    headroom = _memory_headroom(steady, memory_total)
+    if not headroom or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
         return None
-    return Limit("larger_batch", 1 - cores, f"kernels used only {cores:.0%} of the cores; {room}")
+    return Bottleneck(
+        "larger_batch", 1 - cores, f"kernels used only {cores:.0%} of the cores; {headroom}"
+    )
 
 
-def _room(steady: Tally, memory_total: float | None) -> str | None:
+def _memory_headroom(steady: GpuStats, memory_total: float | None) -> str | None:
     if not steady.peak_memory or not memory_total or steady.peak_memory > memory_total / 2:
         return None
     return f"memory peaked at {size(steady.peak_memory)} of {size(memory_total)}"

@@ -8,26 +8,26 @@ from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.report.advice import advise
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.headline import headline
-from gpumond.report.place import Place, name_nodes
-from gpumond.report.summary import Summary
-from gpumond.report.tally import (
+from gpumond.report.names import GpuRef, name_nodes
+from gpumond.report.stats import (
     NVLINK_IN,
     NVLINK_OUT,
     PCIE_IN,
     PCIE_OUT,
-    Tally,
+    GpuStats,
     combined,
 )
-from gpumond.traces.kernels import Kernels, Row
+from gpumond.report.summary import Summary
+from gpumond.traces.kernels import CallStats, TraceSummary
 from gpumond.wording.findings import finding_json
 from gpumond.wording.unchecked import sentence
 
 Json = dict[str, Any]
 
 
-def document(summary: Summary, trace: Kernels | None = None) -> Json:
-    advice, tracks = advise(summary, trace), summary.tracks
-    phases = dict.fromkeys(phase for track in tracks for phase in track.phases)
+def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
+    advice, gpus = advise(summary, trace), summary.gpus
+    phases = dict.fromkeys(phase for gpu in gpus for phase in gpu.phases)
     marked = any(phase is not None for phase in phases)
     return {
         "schema_version": 1,
@@ -39,26 +39,24 @@ def document(summary: Summary, trace: Kernels | None = None) -> Json:
         "start": summary.start,
         "end": summary.end,
         "verdict": headline(summary, advice)._asdict(),
-        "advice": [
-            each._asdict() | {"gpus": [_place(place) for place in each.gpus]} for each in advice
-        ],
+        "advice": [each._asdict() | {"gpus": [_ref(ref) for ref in each.gpus]} for each in advice],
         "findings": [finding_json(finding, node) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
         "unchecked": _unchecked(summary),
-        "total": _figures(combined(track.total for track in tracks)),
+        "total": _figures(combined(gpu.total for gpu in gpus)),
         "phases": [
             {"name": phase}
-            | _figures(combined(t.phases[phase].total for t in tracks if phase in t.phases))
+            | _figures(combined(g.phases[phase].total for g in gpus if phase in g.phases))
             for phase in phases
             if marked
         ],
-        "gpus": [_gpu(track, marked) for track in tracks],
+        "gpus": [_gpu(gpu, marked) for gpu in gpus],
         "trace": trace and {name: _table(rows) for name, rows in trace.tables.items()},
     }
 
 
 def _unchecked(summary: Summary) -> list[str]:
-    """What holds on many nodes alike is said once."""
+    """A sentence that applies to several nodes is given once."""
     nodes: dict[str, list[str]] = {}
     for node, unchecked in summary.unchecked:
         named = [node] if node and len(summary.origins) > 1 else []
@@ -66,36 +64,36 @@ def _unchecked(summary: Summary) -> list[str]:
     return [f"On {name_nodes(each)}: {text}" if each else text for text, each in nodes.items()]
 
 
-def _place(place: Place) -> Json:
-    return {"node": place.node, "index": place.card.index, "uuid": place.card.uuid}
+def _ref(ref: GpuRef) -> Json:
+    return {"node": ref.node, "index": ref.card.index, "uuid": ref.card.uuid}
 
 
-def _gpu(track: GpuSummary, marked: bool) -> Json:
-    phases = [{"name": name} | _figures(course.total) for name, course in track.phases.items()]
+def _gpu(gpu: GpuSummary, marked: bool) -> Json:
+    phases = [{"name": name} | _figures(work.total) for name, work in gpu.phases.items()]
     return (
-        _place(track.place)
-        | {"model": track.place.card.model, "memory_total_bytes": track.memory_total}
-        | _figures(track.total)
+        _ref(gpu.ref)
+        | {"model": gpu.ref.card.model, "memory_total_bytes": gpu.memory_total}
+        | _figures(gpu.total)
         | {"phases": phases if marked else []}
     )
 
 
-def _figures(tally: Tally) -> Json:
+def _figures(stats: GpuStats) -> Json:
     return {
-        "seconds": round(tally.seconds, 3),
-        **tally.split.as_json(),
-        "utilization_ratio": tally.mean(UTILIZATION),
-        "power_watts": tally.mean(POWER),
-        "energy_joules": tally.joules,
-        "peak_memory_bytes": tally.peak_memory,
-        "nvlink_transmit_bytes": tally.total(NVLINK_OUT),
-        "nvlink_receive_bytes": tally.total(NVLINK_IN),
-        "pcie_transmit_bytes": tally.total(PCIE_OUT),
-        "pcie_receive_bytes": tally.total(PCIE_IN),
+        "seconds": round(stats.seconds, 3),
+        **stats.split.as_json(),
+        "utilization_ratio": stats.mean(UTILIZATION),
+        "power_watts": stats.mean(POWER),
+        "energy_joules": stats.joules,
+        "peak_memory_bytes": stats.peak_memory,
+        "nvlink_transmit_bytes": stats.total(NVLINK_OUT),
+        "nvlink_receive_bytes": stats.total(NVLINK_IN),
+        "pcie_transmit_bytes": stats.total(PCIE_OUT),
+        "pcie_receive_bytes": stats.total(PCIE_IN),
     }
 
 
-def _table(rows: Sequence[Row]) -> list[Json]:
+def _table(rows: Sequence[CallStats]) -> list[Json]:
     whole = sum(row.seconds for row in rows)
     return [
         {

@@ -1,4 +1,4 @@
-"""The findings and open questions of a whole run, from verdicts that know only the present."""
+"""Collects a whole run's findings, and what could not be judged, from each verdict."""
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card
-from gpumond.report.place import Place
+from gpumond.report.names import GpuRef
 
-# An open question is worth a word if it stood for this share of the run, or this long unbroken,
-# or for the shorter time with next to no work after it.
-MUCH, LONG_SECONDS, BRIEF_SECONDS = 0.3, 300, 30
+# What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
+# at a stretch, or for BRIEF_SECONDS with almost no work after it.
+LONG_SHARE, LONG_SECONDS, BRIEF_SECONDS = 0.3, 300, 30
 UNREAD_SHARE = 0.1
 
 
 class Holdup(NamedTuple):
     """A time in which some GPUs waited for others, on whichever nodes."""
 
-    suspects: tuple[Place, ...]
-    waiters: tuple[Place, ...]
+    suspects: tuple[GpuRef, ...]
+    waiters: tuple[GpuRef, ...]
     start: float
     end: float
     waiting_ratio: float
     cause: str | None
 
     @property
-    def places(self) -> tuple[Place, ...]:
+    def refs(self) -> tuple[GpuRef, ...]:
         return *self.suspects, *self.waiters
 
     @property
@@ -39,23 +39,23 @@ class Holdup(NamedTuple):
 
 
 class FindingLog:
-    def __init__(self, most: int) -> None:
-        """Of the findings that have ended, the `most` longest are kept."""
+    def __init__(self, limit: int) -> None:
+        """Of the findings that have ended, the `limit` longest are kept."""
         self.left_out = 0
-        self._most, self._time = most, 0.0
+        self._limit, self._time = limit, 0.0
         self._ended: list[Finding] = []
-        self._lasting: tuple[Finding, ...] = ()
+        self._active: tuple[Finding, ...] = ()
 
     def add(self, time: float, verdict: Verdict) -> None:
-        self._time, self._lasting = time, verdict.findings
+        self._time, self._active = time, verdict.findings
         self._ended += verdict.ended
-        while len(self._ended) > self._most:
+        while len(self._ended) > self._limit:
             self._ended.remove(min(self._ended, key=lambda f: self.end_of(f) - f.start))
             self.left_out += 1
 
     def findings(self) -> list[Finding]:
         """Without an imbalance that is no more than a part of the job's hangs."""
-        found = sorted([*self._ended, *self._lasting], key=lambda finding: finding.start)
+        found = sorted([*self._ended, *self._active], key=lambda finding: finding.start)
         hangs = [finding for finding in found if finding.kind == "hang"]
 
         def is_hang(finding: Finding) -> bool:
@@ -66,17 +66,17 @@ class FindingLog:
 
         return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
 
-    def holdups(self, place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
-        return self._of_kind(IMBALANCES, place)
+    def holdups(self, ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+        return self._of_kind(IMBALANCES, ref)
 
-    def hangs(self, place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
-        return self._of_kind(("hang",), place)
+    def hangs(self, ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+        return self._of_kind(("hang",), ref)
 
-    def _of_kind(self, kinds: Container[str], place: Callable[[Card], Place]) -> tuple[Holdup, ...]:
+    def _of_kind(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         return tuple(
             Holdup(
-                tuple(map(place, finding.suspects)),
-                tuple(place(card) for card in finding.gpus if card not in finding.suspects),
+                tuple(map(ref, finding.suspects)),
+                tuple(ref(card) for card in finding.gpus if card not in finding.suspects),
                 finding.start,
                 self.end_of(finding),
                 finding.waiting_ratio,
@@ -91,19 +91,19 @@ class FindingLog:
 
 
 @dataclass
-class _Question:
+class _History:
     seconds: float = 0
     unbroken: float = 0  # in its latest stretch
     longest: float = 0  # of the stretches before
     open: bool = False
-    worked: float = 0  # by its GPUs, when it was last open
+    worked: float = 0  # its GPUs' working seconds, when it was last open
     latest: Unchecked | None = None
     gpus: set[Card] = field(default_factory=set)
 
 
 class UncheckedLog:
     def __init__(self) -> None:
-        self._questions: dict[tuple[Reason, str], _Question] = {}
+        self._histories: dict[tuple[Reason, str], _History] = {}
         self._cards: dict[str, Card] = {}
         self._verdict = Verdict()
 
@@ -112,36 +112,34 @@ class UncheckedLog:
         self._verdict = verdict
         if len(self._cards) < len(verdict.totals):
             self._cards |= {bucket.card.key: bucket.card for bucket in verdict.buckets}
-        if not (verdict.unchecked or self._questions):
+        if not (verdict.unchecked or self._histories):
             return
         present = {(one.reason, one.detail): one for one in verdict.unchecked}
         for one in verdict.unchecked:
-            self._questions.setdefault((one.reason, one.detail), _Question()).gpus.update(one.gpus)
+            self._histories.setdefault((one.reason, one.detail), _History()).gpus.update(one.gpus)
         seconds = max([bucket.split.total for bucket in verdict.buckets])
         explained = {card for f in verdict.findings if f.kind in HELD_UP for card in f.gpus}
-        for key, question in self._questions.items():
+        for key, history in self._histories.items():
             if latest := present.get(key):
-                if not question.open:
-                    question.longest, question.unbroken = (
-                        max(question.longest, question.unbroken),
-                        0,
-                    )
-                question.seconds += seconds
-                question.unbroken += seconds
-                question.latest, question.worked = latest, self._worked(latest)
-            elif question.open and question.latest and explained.intersection(question.latest.gpus):
-                question.seconds -= question.unbroken  # a finding has answered it
-                question.unbroken = 0
-            question.open = key in present
+                if not history.open:
+                    history.longest = max(history.longest, history.unbroken)
+                    history.unbroken = 0
+                history.seconds += seconds
+                history.unbroken += seconds
+                history.latest, history.worked = latest, self._worked(latest)
+            elif history.open and history.latest and explained.intersection(history.latest.gpus):
+                history.seconds -= history.unbroken  # a finding has explained this stretch
+                history.unbroken = 0
+            history.open = key in present
 
     def result(self) -> Iterator[Unchecked]:
         totals = self._verdict.totals
         whole = max([split.total for split in totals.values()], default=0)
-        for question in self._questions.values():
-            if question.latest and self._matters(question, question.latest, whole):
-                gpus = tuple(sorted(question.gpus, key=lambda card: card.index))
-                yield question.latest._replace(gpus=gpus)
-        mig = self._questions.get(("no_utilization", ""), _Question()).gpus
+        for history in self._histories.values():
+            if history.latest and self._matters(history, history.latest, whole):
+                gpus = tuple(sorted(history.gpus, key=lambda card: card.index))
+                yield history.latest._replace(gpus=gpus)
+        mig = self._histories.get(("no_utilization", ""), _History()).gpus
         unread = {
             card: split.unknown
             for key, split in totals.items()
@@ -155,14 +153,14 @@ class UncheckedLog:
     def _worked(self, unchecked: Unchecked) -> float:
         return max([self._verdict.totals[card.key].working for card in unchecked.gpus], default=0)
 
-    def _matters(self, question: _Question, latest: Unchecked, whole: float) -> bool:
+    def _matters(self, history: _History, latest: Unchecked, whole: float) -> bool:
         if latest.reason in ("check_failed", "unread"):
-            return latest.reason == "check_failed"  # the time split has the other
-        lasted = question.unbroken >= min(BRIEF_SECONDS, MUCH * whole)
-        at_end = lasted and self._worked(latest) - question.worked < BRIEF_SECONDS
-        if latest.reason == "few_readings":  # every run begins so
-            return question.seconds >= (1 - MUCH) * whole
-        if latest.reason == "spinning":  # a pause that the job came out of was no hang
+            return latest.reason == "check_failed"  # unread time is reported as gaps
+        lasted = history.unbroken >= min(BRIEF_SECONDS, LONG_SHARE * whole)
+        at_end = lasted and self._worked(latest) - history.worked < BRIEF_SECONDS
+        if latest.reason == "few_readings":  # true at the start of every run
+            return history.seconds >= (1 - LONG_SHARE) * whole
+        if latest.reason == "spinning":  # if the job went on, it was not a hang
             return at_end
-        longest = max(question.longest, question.unbroken)
-        return at_end or longest >= LONG_SECONDS or question.seconds >= MUCH * whole > 0
+        longest = max(history.longest, history.unbroken)
+        return at_end or longest >= LONG_SECONDS or history.seconds >= LONG_SHARE * whole > 0

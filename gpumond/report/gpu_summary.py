@@ -7,31 +7,29 @@ from typing import NamedTuple
 from gpumond.model.gpu import Values
 from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.model.split import Bucket
-from gpumond.report.place import Place
+from gpumond.report.names import GpuRef
+from gpumond.report.stats import GpuStats, apportion, combined
 from gpumond.report.steady import SteadyWork
-from gpumond.report.tally import Tally, combined, share_out
 from gpumond.report.timeline import Timeline
 
-MAX_PIECE_SECONDS = 5  # half of a bucket
+MAX_SLICE_SECONDS = 5  # half of a bucket
 _ROUNDING = 1e-3  # seconds
 
 PhaseAt = Callable[[float], str | None]
 
 
 class GpuSummary(NamedTuple):
-    """What one GPU did."""
-
-    place: Place
+    ref: GpuRef
     phases: Mapping[str | None, SteadyWork]
-    total: Tally
-    steady: Tally  # without start-up, pauses and winding down
+    total: GpuStats
+    steady: GpuStats  # without start-up, pauses and winding down
     timelines: Mapping[str, Timeline]
     memory_total: float | None
     job: str | None  # the last that held it
 
 
 @dataclass(slots=True)
-class _Piece:
+class _Slice:
     phase: str | None
     start: float
     end: float
@@ -40,10 +38,10 @@ class _Piece:
 
 
 class GpuSummarizer:
-    """Cuts one GPU's buckets into pieces short enough for phases and timelines, and files them."""
+    """Splits one GPU's buckets into slices that are short enough for phases and timelines."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, ref: GpuRef) -> None:
+        self._ref = ref
         self._phases: dict[str | None, SteadyWork] = {}
         self._timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
         self._memory_total: float | None = None
@@ -52,49 +50,49 @@ class GpuSummarizer:
         """`time` is when the bucket was closed."""
         if not bucket.split.total:
             return
-        pieces = self._cut(bucket, phase_at)
+        slices = self._slices(bucket, phase_at)
         gap = bucket.split.total - sum(bucket.spans)
-        if gap > _ROUNDING or not pieces:
-            end = pieces[0].start if pieces else time
-            pieces.insert(0, _Piece(phase_at(end), end - gap, end))
-        tallies = [Tally.of(piece.readings, piece.spans) for piece in pieces]
-        share_out(bucket, tallies, [piece.end - piece.start for piece in pieces])
-        for piece, tally in zip(pieces, tallies, strict=True):
-            self._file(piece, tally)
+        if gap > _ROUNDING or not slices:
+            end = slices[0].start if slices else time
+            slices.insert(0, _Slice(phase_at(end), end - gap, end))
+        all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
+        apportion(bucket, all_stats, [each.end - each.start for each in slices])
+        for each, stats in zip(slices, all_stats, strict=True):
+            self._record(each, stats)
         if bucket.readings:
             self._memory_total = bucket.readings[-1].get("memory_total_bytes", self._memory_total)
 
-    def track(self, job: str | None) -> GpuSummary:
-        total = combined(course.total for course in self._phases.values())
-        steady = combined(course.steady() for course in self._phases.values())
+    def result(self, job: str | None) -> GpuSummary:
+        total = combined(work.total for work in self._phases.values())
+        steady = combined(work.steady() for work in self._phases.values())
         return GpuSummary(
-            self._place, self._phases, total, steady, self._timelines, self._memory_total, job
+            self._ref, self._phases, total, steady, self._timelines, self._memory_total, job
         )
 
-    def _cut(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Piece]:
-        longest = min(self._timelines[UTILIZATION].width / 2, MAX_PIECE_SECONDS)
-        pieces: list[_Piece] = []
-        piece = None
+    def _slices(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Slice]:
+        longest = min(self._timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)
+        slices: list[_Slice] = []
+        current = None
         for time, span, values in zip(bucket.times, bucket.spans, bucket.readings, strict=True):
             if not span:
                 continue
             phase, start = phase_at(time), time - span
             if (
-                piece is None
-                or phase != piece.phase
-                or start > piece.end + _ROUNDING
-                or piece.end - piece.start >= longest
+                current is None
+                or phase != current.phase
+                or start > current.end + _ROUNDING
+                or current.end - current.start >= longest
             ):
-                pieces.append(piece := _Piece(phase, start, time))
-            piece.end = time
-            piece.readings.append(values)
-            piece.spans.append(span)
-        return pieces
+                slices.append(current := _Slice(phase, start, time))
+            current.end = time
+            current.readings.append(values)
+            current.spans.append(span)
+        return slices
 
-    def _file(self, piece: _Piece, tally: Tally) -> None:
-        if piece.phase not in self._phases:
-            self._phases[piece.phase] = SteadyWork()
-        self._phases[piece.phase].add(tally)
+    def _record(self, current: _Slice, stats: GpuStats) -> None:
+        if current.phase not in self._phases:
+            self._phases[current.phase] = SteadyWork()
+        self._phases[current.phase].add(stats)
         for name, timeline in self._timelines.items():
-            if (mean := tally.mean(name)) is not None:
-                timeline.add(piece.start, piece.end, mean)
+            if (mean := stats.mean(name)) is not None:
+                timeline.add(current.start, current.end, mean)

@@ -7,8 +7,8 @@ from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.report.advice import Advice
 from gpumond.report.advice_text import WORDING
 from gpumond.report.bottleneck import MIN_SECONDS
+from gpumond.report.stats import combined
 from gpumond.report.summary import Summary
-from gpumond.report.tally import combined
 from gpumond.wording.text import span
 
 LONG_SPIN_SECONDS = 120  # at the end of a run, this matters more than any advice
@@ -47,35 +47,33 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
         return Headline("problem" if advice or serious else "unknown", text)
     if advice:
         return Headline("problem", advice[0].title)
-    if not any(track.total.busy for track in summary.tracks):
+    if not any(gpu.total.busy for gpu in summary.gpus):
         return _without_work(summary)
     if serious:
         return Headline("problem", "No advice for the program, but see the findings")
-    parts = [course.steady() for track in summary.tracks for course in track.phases.values()]
-    if (longest := max(part.known for part in parts)) < MIN_SECONDS:
+    per_phase = [work.steady() for gpu in summary.gpus for work in gpu.phases.values()]
+    if (longest := max(part.observed for part in per_phase)) < MIN_SECONDS:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
-    steady = combined(parts)
+    steady = combined(per_phase)
     if summary.unchecked:
         return Headline("unknown", "No verdict: the readings leave questions open")
-    share = steady.split.working / steady.known
-    worked = (
-        f"once started, the GPU{'s' * (len(summary.tracks) > 1)} worked {share:.0%} of the time"
-    )
+    share = steady.split.working / steady.observed
+    worked = f"once started, the GPU{'s' * (len(summary.gpus) > 1)} worked {share:.0%} of the time"
     if share < 0.75:
         return Headline("unknown", f"No clear cause, but {worked}")
     return Headline("fine", f"Nothing to change: {worked}")
 
 
 def _without_work(summary: Summary) -> Headline:
-    total = combined(track.total for track in summary.tracks)
+    total = combined(gpu.total for gpu in summary.gpus)
     if not summary.origins:
         return Headline("unknown", "The trace alone shows nothing to change")
-    if not summary.tracks:
+    if not summary.gpus:
         return Headline("unused", "The run never used a GPU: none was in sight", NO_GPU_REASONS)
     if not total.seconds:
         return Headline("unknown", "Too few readings to tell whether a GPU was used")
     lacks = {unchecked.reason for _, unchecked in summary.unchecked}
-    if not total.known:
+    if not total.observed:
         lack = "utilization, as under MIG" if "no_utilization" in lacks else "readings"
         return Headline("unknown", f"No verdict: the GPUs gave no {lack}")
     if lacks & {"gaps", "no_utilization", "check_failed"}:

@@ -13,10 +13,10 @@ import jinja2
 from markupsafe import Markup
 
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
-from gpumond.report import cells
+from gpumond.report import formatting
 from gpumond.report.document import Json
 from gpumond.report.gpu_summary import GpuSummary
-from gpumond.report.place import Place, name_gpus
+from gpumond.report.names import GpuRef, name_gpus
 from gpumond.report.summary import Summary
 from gpumond.wording import text as words
 
@@ -38,7 +38,7 @@ def page(summary: Summary, report: Json) -> str:
         chart=_chart(summary),
         asset=_asset,
         plotly=_plotly,
-        cells=cells,
+        formatting=formatting,
         words=words,
         trace_rows=TRACE_ROWS,
     )
@@ -62,11 +62,11 @@ def _shown(value: object) -> object:
 
 
 def _chart(summary: Summary) -> Json | None:
-    tracks, start, end = summary.tracks, summary.start, summary.end
-    if start is None or end is None or not any(track.total.seconds for track in tracks):
+    gpus, start, end = summary.gpus, summary.start, summary.end
+    if start is None or end is None or not any(gpu.total.seconds for gpu in gpus):
         return None
     lines = list(_lines(summary))
-    width = max(timeline.width for track in tracks for timeline in track.timelines.values())
+    width = max(timeline.width for gpu in gpus for timeline in gpu.timelines.values())
     while (end - start) / width * len(lines) > MAX_POINTS:
         width *= 2
     buckets = range(math.floor(start / width), math.ceil(end / width))
@@ -75,11 +75,11 @@ def _chart(summary: Summary) -> Json | None:
         "length": end - start,
         "first": (buckets.start + 0.5) * width - start,
         "step": width,
-        "powerLimit": max(track.total.mean(LIMIT) or 0 for track in tracks),
+        "powerLimit": max(gpu.total.mean(LIMIT) or 0 for gpu in gpus),
         "lines": [
             {
                 "label": words.printable(label),
-                "suspect": all(track.place in suspects for track in group),
+                "suspect": all(gpu.ref in suspects for gpu in group),
                 "utilization": _points(group, UTILIZATION, 100, width, buckets),
                 "power": _points(group, POWER, 1, width, buckets),
             }
@@ -92,26 +92,26 @@ def _chart(summary: Summary) -> Json | None:
     }
 
 
-def _suspects(summary: Summary) -> set[Place]:
-    return {place for each in (*summary.holdups, *summary.hangs) for place in each.suspects}
+def _suspects(summary: Summary) -> set[GpuRef]:
+    return {ref for each in (*summary.holdups, *summary.hangs) for ref in each.suspects}
 
 
 def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[GpuSummary]]]:
     suspects = _suspects(summary)
     nodes: dict[str | None, list[GpuSummary]] = {}
-    for track in summary.tracks:
-        if len(summary.tracks) <= MAX_LINES or track.place in suspects:
-            yield name_gpus([track.place], len(summary.origins) > 1), [track]
+    for gpu in summary.gpus:
+        if len(summary.gpus) <= MAX_LINES or gpu.ref in suspects:
+            yield name_gpus([gpu.ref], len(summary.origins) > 1), [gpu]
         else:
-            nodes.setdefault(track.place.node, []).append(track)
-    for node, tracks in nodes.items():
-        yield f"{node or 'all'} (mean of {len(tracks)})", tracks
+            nodes.setdefault(gpu.ref.node, []).append(gpu)
+    for node, gpus in nodes.items():
+        yield f"{node or 'all'} (mean of {len(gpus)})", gpus
 
 
 def _points(
-    tracks: Sequence[GpuSummary], reading: str, scale: float, width: float, buckets: range
+    gpus: Sequence[GpuSummary], reading: str, scale: float, width: float, buckets: range
 ) -> list[int | None]:
-    columns = zip(*(t.timelines[reading].means(width, buckets) for t in tracks), strict=True)
+    columns = zip(*(g.timelines[reading].means(width, buckets) for g in gpus), strict=True)
     known = ([value for value in column if value is not None] for column in columns)
     return [round(fmean(values) * scale) if values else None for values in known]
 

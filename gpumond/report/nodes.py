@@ -11,57 +11,59 @@ from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.overlay import overlay
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     name: str  # the file's; it stands in for the node's where the file names none
     origin: Origin
     frames: Iterator[Frame]
 
 
-class _File(NamedTuple):
-    source: Source
+class _PeekedFile(NamedTuple):
+    input: InputFile
     cards: tuple[Card, ...]  # of its first frame
-    in_job: bool  # then its node has Slurm's name, which is sure
+    in_job: bool  # if so, its node name is Slurm's and can be trusted
 
 
-def by_node(sources: Sequence[Source]) -> list[tuple[Origin, Iterator[Frame]]]:
-    undated = [source.name for source in sources if not source.origin.dated]
-    if undated and len(undated) < len(sources):
+def by_node(inputs: Sequence[InputFile]) -> list[tuple[Origin, Iterator[Frame]]]:
+    undated = [each.name for each in inputs if not each.origin.dated]
+    if undated and len(undated) < len(inputs):
         raise UserError(f"{undated[0]} has no dates, so it cannot be laid beside the other files")
-    nodes: dict[str, list[_File]] = {}
-    homes: dict[str, str] = {}  # by UUID; containers on one node each have a host name of their own
-    for file in sorted(map(_open, sources), key=lambda file: file.source.origin.node is None):
+    nodes: dict[str, list[_PeekedFile]] = {}
+    node_of_uuid: dict[str, str] = {}  # containers on one node each have their own host name
+    for file in sorted(map(_peek, inputs), key=lambda file: file.input.origin.node is None):
         uuids = [card.uuid for card in file.cards if card.uuid]
-        node = next((homes[uuid] for uuid in uuids if uuid in homes and not file.in_job), None)
-        node = node or file.source.origin.node or file.source.name
-        homes.update(dict.fromkeys(uuids, node))
+        node = next(
+            (node_of_uuid[uuid] for uuid in uuids if uuid in node_of_uuid and not file.in_job), None
+        )
+        node = node or file.input.origin.node or file.input.name
+        node_of_uuid.update(dict.fromkeys(uuids, node))
         nodes.setdefault(node, []).append(file)
     return [
-        (_origin(node if len(nodes) > 1 else files[0].source.origin.node, files), _frames(files))
+        (_origin(node if len(nodes) > 1 else files[0].input.origin.node, files), _frames(files))
         for node, files in sorted(nodes.items(), key=lambda item: (len(item[0]), item[0]))
     ]
 
 
-def _open(source: Source) -> _File:
-    first = list(islice(source.frames, 1))
+def _peek(file: InputFile) -> _PeekedFile:
+    first = list(islice(file.frames, 1))
     cards = tuple(gpu.card for frame in first for gpu in frame.gpus)
     in_job = any(frame.allocation.own_job for frame in first)
-    return _File(source._replace(frames=chain(first, source.frames)), cards, in_job)
+    return _PeekedFile(file._replace(frames=chain(first, file.frames)), cards, in_job)
 
 
-def _origin(node: str | None, files: Sequence[_File]) -> Origin:
-    origins = [file.source.origin for file in files]
+def _origin(node: str | None, files: Sequence[_PeekedFile]) -> Origin:
+    origins = [file.input.origin for file in files]
     command = next((origin.command for origin in origins if origin.command), None)
     return Origin(node, command, any(origin.simulated for origin in origins), origins[0].dated)
 
 
-def _frames(files: Sequence[_File]) -> Iterator[Frame]:
+def _frames(files: Sequence[_PeekedFile]) -> Iterator[Frame]:
     if len(files) == 1:
-        return files[0].source.frames
-    cards = _Cards([card for file in files for card in file.cards])
-    return overlay([map(cards.rewrite, file.source.frames) for file in files])
+        return files[0].input.frames
+    cards = _CardNumbering([card for file in files for card in file.cards])
+    return overlay([map(cards.rewrite, file.input.frames) for file in files])
 
 
-class _Cards:
+class _CardNumbering:
     """One card for each GPU of a node, whatever each file calls it.
 
     A task that Slurm confines to one GPU calls it GPU 0, and a log may have no UUIDs.

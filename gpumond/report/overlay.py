@@ -1,4 +1,4 @@
-"""Lays the frames of several sources over one another, as if one source had seen all the GPUs."""
+"""Merges several streams of frames by time, as if one stream had all the GPUs."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,40 +9,37 @@ from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Job
 from gpumond.model.snapshot import Frame
 
-LEND_SECONDS = 30  # for which one file's readings fill in what another lacks
+MAX_AGE_SECONDS = 30  # of a reading from one file that fills in what another lacks
 
 
-def overlay(sources: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
-    """A frame comes as often as from the fastest source.
+def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
+    """A frame comes as often as from the fastest stream.
 
-    Where no source covers a time, a frame with no GPU and no job makes that time nobody's.
+    Where no stream covers a time, an empty frame keeps it from being counted.
     """
-    if len(sources) == 1:
-        yield from sources[0]
-        return
-    latest: dict[int, tuple[Frame, float]] = {}  # by source, with the time until which it stands
+    latest: dict[int, tuple[Frame, float]] = {}  # by stream, with the time until which it is valid
     unsent: set[int] = set()
     now = 0.0
-    events = heapq.merge(*(_standing(n, s) for n, s in enumerate(sources)), key=itemgetter(0))
-    for time, source, frame, until in events:
+    events = heapq.merge(*(_with_expiry(n, s) for n, s in enumerate(streams)), key=itemgetter(0))
+    for time, stream, frame, until in events:
         over = all(end < time for _, end in latest.values())
-        if unsent and (over or source in unsent):
+        if unsent and (over or stream in unsent):
             yield _union(now, (frame for frame, _ in latest.values()))
             unsent.clear()
             latest = {n: pair for n, pair in latest.items() if pair[1] >= time}
         if over and now:
             yield Frame(time, ())
-        latest[source], now = (frame, until), time
-        unsent.add(source)
+        latest[stream], now = (frame, until), time
+        unsent.add(stream)
     if unsent:
         yield _union(now, (frame for frame, _ in latest.values()))
 
 
-def _standing(source: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
-    """A frame stands until the next. The detector knows by `read_at` that it brings no news."""
+def _with_expiry(stream: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
+    """A frame is valid until the next. The detector ignores a repeat by its `read_at`."""
     for frame, following in pairwise(chain(frames, [None])):
         assert frame is not None
-        yield frame.time, source, frame, (following or frame).time
+        yield frame.time, stream, frame, (following or frame).time
 
 
 def _union(time: float, frames: Iterable[Frame]) -> Frame:
@@ -53,7 +50,7 @@ def _union(time: float, frames: Iterable[Frame]) -> Frame:
     for frame in sorted(frames, key=lambda frame: frame.time):
         for gpu in frame.gpus:
             known = gpus.get(gpu.card.key)
-            gpus[gpu.card.key] = _both(known, gpu) if known else gpu
+            gpus[gpu.card.key] = _merged(known, gpu) if known else gpu
         for job in frame.allocation.jobs:
             holds = (*jobs.get((job.id, job.run), job).holds, *job.holds)
             jobs[job.id, job.run] = job._replace(holds=tuple(dict.fromkeys(holds)))
@@ -61,7 +58,7 @@ def _union(time: float, frames: Iterable[Frame]) -> Frame:
     return Frame(time, tuple(gpus.values()), Allocation(tuple(jobs.values())), phase)
 
 
-def _both(older: Gpu, newer: Gpu) -> Gpu:
-    fresh = newer.read_at and older.read_at and newer.read_at - older.read_at <= LEND_SECONDS
+def _merged(older: Gpu, newer: Gpu) -> Gpu:
+    fresh = newer.read_at and older.read_at and newer.read_at - older.read_at <= MAX_AGE_SECONDS
     values = {**older.values, **newer.values} if fresh else newer.values
     return newer._replace(card=older.card, values=values)

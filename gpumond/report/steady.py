@@ -1,4 +1,4 @@
-"""Tells one GPU's steady work from its start-up, its pauses and its winding down.
+"""Separates one GPU's steady work from start-up, pauses and shutdown.
 
 Advice rests on the steady part alone. Otherwise the imports and the compilation of a short run,
 or the checkpoints of a long one, would pass for a slow data loader.
@@ -7,12 +7,12 @@ or the checkpoints of a long one, would pass for a slow data loader.
 from itertools import accumulate
 from statistics import median
 
-from gpumond.report.tally import Tally, combined
+from gpumond.report.stats import GpuStats, combined
 
 PAUSE_SECONDS = 30  # no kernel for this long is a pause, not a stall between steps
-PAUSE_PIECES = 5  # in a sparse log, a few zeros in a row are chance
-MAX_CELLS = 128
-PARTS = 5
+PAUSE_SLICES = 5  # in a sparse log, a few zeros in a row are chance
+MAX_BINS = 128
+SEGMENTS = 5
 SHORT_SECONDS, FINISH_SECONDS = 600, 5
 
 
@@ -20,64 +20,65 @@ class SteadyWork:
     """The time from the first kernel to the last, with the pauses cut out."""
 
     def __init__(self) -> None:
-        self.total = Tally()  # with nothing cut out
-        self._cells: list[Tally] = []
+        self.total = GpuStats()  # with nothing cut out
+        self._bins: list[GpuStats] = []
         self._width = 1.0
-        self._lull, self._lull_pieces = Tally(), 0
+        self._idle, self._idle_slices = GpuStats(), 0
 
-    def add(self, piece: Tally) -> None:
-        self.total.absorb(piece)
-        if not piece.known:
+    def add(self, stats: GpuStats) -> None:
+        self.total.add(stats)
+        if not stats.observed:
             return
-        if not piece.busy:
-            self._lull.absorb(piece)
-            self._lull_pieces += 1
+        if not stats.busy:
+            self._idle.add(stats)
+            self._idle_slices += 1
             return
-        if self._lull_pieces:
-            paused = self._lull.seconds >= PAUSE_SECONDS and self._lull_pieces >= PAUSE_PIECES
-            if self._cells and not paused:
-                self._append(self._lull)
-            self._lull, self._lull_pieces = Tally(), 0
-        self._append(piece)
+        if self._idle_slices:
+            paused = self._idle.seconds >= PAUSE_SECONDS and self._idle_slices >= PAUSE_SLICES
+            if self._bins and not paused:
+                self._append(self._idle)
+            self._idle, self._idle_slices = GpuStats(), 0
+        self._append(stats)
 
-    def steady(self) -> Tally:
-        return combined(self._steady_cells())
+    def steady(self) -> GpuStats:
+        return combined(self._steady_bins())
 
     def usual_utilization(self) -> float:
-        """What the GPU settles at. One bad stretch, wherever it lies, does not lower this."""
-        cells = self._steady_cells()
-        length = sum(cell.known for cell in cells)
+        """The median over equal segments, so that one bad stretch does not lower it."""
+        bins = self._steady_bins()
+        length = sum(each.observed for each in bins)
         if not length:
             return 0
         usual = median(
-            _utilization(cells, length * n / PARTS, length * (n + 1) / PARTS) for n in range(PARTS)
+            _utilization(bins, length * n / SEGMENTS, length * (n + 1) / SEGMENTS)
+            for n in range(SEGMENTS)
         )
-        # Most of a short run may be warm-up. If it ends flat out, the host can keep up.
-        finish = _utilization(cells, max(length - FINISH_SECONDS, 0), length)
+        # Most of a short run may be warm-up. If it ends saturated, the host can keep up.
+        finish = _utilization(bins, max(length - FINISH_SECONDS, 0), length)
         return max(usual, finish) if length < SHORT_SECONDS and finish >= 0.9 else usual
 
-    def _append(self, piece: Tally) -> None:
-        if not self._cells or self._cells[-1].seconds >= self._width:
-            if len(self._cells) == MAX_CELLS:
-                self._cells = [combined(self._cells[n : n + 2]) for n in range(0, MAX_CELLS, 2)]
+    def _append(self, stats: GpuStats) -> None:
+        if not self._bins or self._bins[-1].seconds >= self._width:
+            if len(self._bins) == MAX_BINS:
+                self._bins = [combined(self._bins[n : n + 2]) for n in range(0, MAX_BINS, 2)]
                 self._width *= 2
-            self._cells.append(Tally())
-        self._cells[-1].absorb(piece)
+            self._bins.append(GpuStats())
+        self._bins[-1].add(stats)
 
-    def _steady_cells(self) -> list[Tally]:
+    def _steady_bins(self) -> list[GpuStats]:
         """Without the ends, where loading or saving a model runs a kernel now and then."""
-        whole = combined(self._cells)
-        lively = [
+        whole = combined(self._bins)
+        active = [
             n
-            for n, cell in enumerate(self._cells)
-            if cell.busy / cell.known >= whole.busy / whole.known / 2
+            for n, each in enumerate(self._bins)
+            if each.busy / each.observed >= whole.busy / whole.observed / 2
         ]
-        return self._cells[lively[0] : lively[-1] + 1] if lively else []
+        return self._bins[active[0] : active[-1] + 1] if active else []
 
 
-def _utilization(cells: list[Tally], start: float, end: float) -> float:
+def _utilization(bins: list[GpuStats], start: float, end: float) -> float:
     busy = 0.0
-    for cell, until in zip(cells, accumulate(cell.known for cell in cells), strict=True):
-        overlap = min(end, until) - max(start, until - cell.known)
-        busy += max(overlap, 0) * cell.busy / cell.known
+    for each, until in zip(bins, accumulate(each.observed for each in bins), strict=True):
+        overlap = min(end, until) - max(start, until - each.observed)
+        busy += max(overlap, 0) * each.busy / each.observed
     return busy / (end - start)

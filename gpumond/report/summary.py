@@ -9,8 +9,8 @@ from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
 from gpumond.report.gpu_summary import GpuSummarizer, GpuSummary
+from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.phases import Phases, Span
-from gpumond.report.place import Place, name_jobs
 
 MAX_FINDINGS = 200
 
@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     origins: tuple[Origin, ...] = ()  # one for each node
     start: float | None = None
     end: float | None = None
-    tracks: tuple[GpuSummary, ...] = ()
+    gpus: tuple[GpuSummary, ...] = ()
     spans: tuple[Span, ...] = ()
     findings: tuple[tuple[str | None, Finding], ...] = ()  # each with its node
     findings_left_out: int = 0
@@ -33,7 +33,7 @@ class Summarizer:
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        self._place = partial(Place, origin.node)
+        self._ref = partial(GpuRef, origin.node)
         self._start: float | None = None
         self._end: float | None = None
         self._gpus: dict[str, GpuSummarizer] = {}
@@ -48,7 +48,7 @@ class Summarizer:
         self._end = frame.time
         self._phases.add(frame.time, frame.phase)
         if not self._gpus and not frame.gpus:
-            self._phases.forget(frame.time)  # no bucket will ask
+            self._phases.forget(frame.time)  # no bucket will need these times
         if frame.allocation != self._allocation:
             self._allocation = frame.allocation
             for name, job in name_jobs(self._origin.node, frame.allocation):
@@ -57,7 +57,7 @@ class Summarizer:
             self._faulty.update(g.card.key for g in frame.gpus if g.fault not in (None, "denied"))
 
     def add_verdict(self, time: float, verdict: Verdict) -> None:
-        """Any time after the frame that brought it. The last is that of the detector's `finish`."""
+        """May be called any time after the verdict's frame, and last with that of `finish`."""
         if not verdict.buckets:
             return
         self._findings.add(time, verdict)
@@ -65,37 +65,37 @@ class Summarizer:
         for bucket in verdict.buckets:
             key = bucket.card.key
             if key not in self._gpus:
-                self._gpus[key] = GpuSummarizer(self._place(bucket.card))
+                self._gpus[key] = GpuSummarizer(self._ref(bucket.card))
             self._gpus[key].add(time, bucket, self._phases.at)
         self._phases.forget(time)
 
     def result(self) -> Summary:
-        node, keys = self._origin.node, self._keys()
-        tracks = [self._gpus[key].track(self._jobs.get(key)) for key in keys]
+        node, keys = self._origin.node, self._reported_gpus()
+        gpus = [self._gpus[key].result(self._jobs.get(key)) for key in keys]
         findings = [f for f in self._findings.findings() if any(c.key in keys for c in f.gpus)]
         return Summary(
             (self._origin,),
             self._start,
             self._end,
-            tuple(sorted(tracks, key=lambda track: track.place.card.index)),
+            tuple(sorted(gpus, key=lambda gpu: gpu.ref.card.index)),
             tuple(self._phases.spans),
             tuple((node, finding) for finding in findings),
             self._findings.left_out,
-            self._findings.holdups(self._place),
-            self._findings.hangs(self._place),
-            tuple((node, unchecked) for unchecked in self._open_questions(keys)),
+            self._findings.holdups(self._ref),
+            self._findings.hangs(self._ref),
+            tuple((node, unchecked) for unchecked in self._unchecked_of(keys)),
         )
 
-    def _keys(self) -> Collection[str]:
+    def _reported_gpus(self) -> Collection[str]:
         """A profile also records the free GPUs, in case the program turns to them.
 
-        They are left out, but for those that did not answer and so may have been used.
+        They are left out, except for unreadable ones, which may have been used.
         """
         if self._origin.command and self._gpus.keys() & self._jobs:
             return self._gpus.keys() & {*self._jobs, *self._faulty}
         return self._gpus.keys()
 
-    def _open_questions(self, keys: Collection[str]) -> Iterator[Unchecked]:
+    def _unchecked_of(self, keys: Collection[str]) -> Iterator[Unchecked]:
         for unchecked in self._unchecked.result():
             gpus = tuple(card for card in unchecked.gpus if card.key in keys)
             if gpus or not unchecked.gpus:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpumond.model.finding import HELD_UP
-from gpumond.report import cells
+from gpumond.report import formatting
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
 from gpumond.wording.split import shares
@@ -18,30 +18,30 @@ def brief(summary: Summary) -> str:
     """The few lines that end a profiled run."""
     report = document(summary)
     lines = [*_head(report), *_advice(report, BRIEF_ITEMS)]
-    # Advice has told of the hangs, the imbalances and the idle GPUs already.
-    told = (*HELD_UP, "idle_allocation") if report["advice"] else ()
-    findings = {f["kind"]: f for f in report["findings"] if f["kind"] not in told}
-    lines += [describe_finding(f, cells.when(report, f)) for f in findings.values()]
+    # The advice already covers hangs, imbalances and idle GPUs.
+    covered = (*HELD_UP, "idle_allocation") if report["advice"] else ()
+    findings = {f["kind"]: f for f in report["findings"] if f["kind"] not in covered}
+    lines += [describe_finding(f, formatting.when(report, f)) for f in findings.values()]
     return "\n".join([*lines, *not_judged(report["unchecked"])])
 
 
 def full(report: Json) -> str:
-    parts = ["\n".join(_head(report)), *_advice(report)]
-    parts += [describe_finding(f, cells.when(report, f)) for f in report["findings"]]
+    sections = ["\n".join(_head(report)), *_advice(report)]
+    sections += [describe_finding(f, formatting.when(report, f)) for f in report["findings"]]
     if report["findings_left_out"]:
-        parts.append(f"Left out: {count(report['findings_left_out'], 'shorter finding')}.")
-    parts += not_judged(report["unchecked"])
-    return "\n\n".join([*parts, *_tables(report), *_trace_tables(report)])
+        sections.append(f"Left out: {count(report['findings_left_out'], 'shorter finding')}.")
+    sections += not_judged(report["unchecked"])
+    return "\n\n".join([*sections, *_tables(report), *_trace_tables(report)])
 
 
 def _head(report: Json) -> Iterator[str]:
     if report["simulated"]:
-        yield f"{cells.SIMULATED}."
+        yield f"{formatting.SIMULATED}."
     yield printable(f"{report['verdict']['text']}.")
     yield from (paragraph(f"- {reason}") for reason in report["verdict"]["reasons"])
     if report["gpus"]:
         total = report["total"]
-        yield paragraph(cells.scope(report))
+        yield paragraph(formatting.scope(report))
         facts = [f"{state} {share:.0%}" for state, share in shares(total).items()]
         if total["energy_joules"] is not None:
             facts.append(f"energy {energy(total['energy_joules'])}")
@@ -53,23 +53,26 @@ def _head(report: Json) -> Iterator[str]:
 
 def _advice(report: Json, limit: int | None = None) -> Iterator[str]:
     for rank, advice in enumerate(report["advice"][:limit], 1):
-        title = printable(f"{rank}. {advice['title']} ({cells.stake(report, advice)})")
+        title = printable(f"{rank}. {advice['title']} ({formatting.stake(report, advice)})")
         action = paragraph(f"Next: {advice['action']}")
         yield "\n".join([title, paragraph(advice["evidence"]), action])
 
 
 def _tables(report: Json) -> Iterator[str]:
-    header, gpus = cells.figure_header(report), report["gpus"]
+    header, gpus = formatting.figure_header(report), report["gpus"]
     if gpus:
-        rows = [[cells.gpu_label(report, gpu), *cells.figure_cells(report, gpu)] for gpu in gpus]
+        rows = [
+            [formatting.gpu_label(report, gpu), *formatting.figure_cells(report, gpu)]
+            for gpu in gpus
+        ]
         if len(gpus) > 1:
-            rows.append(["all", *cells.figure_cells(report, report["total"])])
+            rows.append(["all", *formatting.figure_cells(report, report["total"])])
         yield table(["GPU", *header], rows)
     if report["phases"]:
         rows = [
-            [cells.phase_label(phase), label, *cells.figure_cells(report, figures)]
+            [formatting.phase_label(phase), label, *formatting.figure_cells(report, figures)]
             for phase in report["phases"]
-            for label, figures in cells.phase_rows(report, phase)
+            for label, figures in formatting.phase_rows(report, phase)
         ]
         yield table(["Phase", "GPU", *header], rows)
 
@@ -77,8 +80,10 @@ def _tables(report: Json) -> Iterator[str]:
 def _trace_tables(report: Json) -> Iterator[str]:
     for name, rows in (report["trace"] or {}).items():
         if rows:
-            shown = ([*cells.trace_cells(row), _short(row["name"])] for row in rows[:TRACE_ROWS])
-            text = table([*cells.TRACE_FIGURES, cells.TRACE_TABLES[name]], shown)
+            shown = (
+                [*formatting.trace_cells(row), _short(row["name"])] for row in rows[:TRACE_ROWS]
+            )
+            text = table([*formatting.TRACE_FIGURES, formatting.TRACE_TABLES[name]], shown)
             more = len(rows) - TRACE_ROWS
             yield text + (f"\nand {more} more, which --json lists" if more > 0 else "")
 

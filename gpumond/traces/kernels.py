@@ -25,14 +25,14 @@ TABLES = {
     "runtime": "api_calls",
 }
 # cuBLAS, cuDNN and CUTLASS name a kernel after its instructions: these use plain FP32 units.
-_PLAIN_MATH = re.compile(
+_FP32_MATRIX = re.compile(
     r"sgemm|scudnn|gemm.*(ffma|simt)|(ffma|simt).*(gemm|fprop|grad)|[dw]grad\w*_engine", re.I
 )
 _LOADER = "enumerate(DataLoader)"
 
 
 @dataclass(slots=True)
-class Row:
+class CallStats:
     name: str
     calls: int = 0
     seconds: float = 0
@@ -46,13 +46,13 @@ class Row:
         self.max_seconds = max(self.max_seconds, seconds)
 
 
-class Kernels(NamedTuple):
-    tables: Mapping[str, list[Row]]  # kernels, copies and api_calls, the longest first
+class TraceSummary(NamedTuple):
+    tables: Mapping[str, list[CallStats]]  # kernels, copies and api_calls, the longest first
     seconds: float  # traced, on all of its GPUs together
     # Shares of that time in which...
     upload_share: float  # a copy to the GPU ran, and no kernel
     loader_share: float | None  # the host waited for a DataLoader, and the GPU had nothing to do
-    plain_math_share: float  # matrix kernels ran without the tensor cores that the GPU has
+    fp32_matrix_share: float  # matrix kernels ran without the tensor cores that the GPU has
     skipped: int  # events with no name or no duration
 
     @property
@@ -61,7 +61,7 @@ class Kernels(NamedTuple):
         return sum(r.seconds for r in rows) / sum(r.calls for r in rows) if rows else None
 
 
-def read_kernels(path: str) -> Kernels:
+def read_kernels(path: str) -> TraceSummary:
     events, has_tensor_cores = _Events(), True
     for key, value in read_trace(path):
         if key == "traceEvents" and isinstance(value, dict):
@@ -89,8 +89,8 @@ class _Intervals:
         self.ends.append(start + length)
 
 
-def _covered(*groups: _Intervals) -> float:
-    """Seconds in the union. Pairing the nth start with the nth end leaves a union as it is."""
+def _union_seconds(*groups: _Intervals) -> float:
+    """Seconds in the union, which is unchanged by sorting the starts and the ends separately."""
     starts = array("d", sorted(chain.from_iterable(group.starts for group in groups)))
     ends = sorted(chain.from_iterable(group.ends for group in groups))
     total, reached = 0.0, float("-inf")
@@ -102,7 +102,7 @@ def _covered(*groups: _Intervals) -> float:
 
 class _Events:
     def __init__(self) -> None:
-        self.rows: dict[tuple[str, str], Row] = {}
+        self.rows: dict[tuple[str, str], CallStats] = {}
         self._kernels: dict[str, _Intervals] = defaultdict(_Intervals)  # by device
         self._uploads: dict[str, _Intervals] = defaultdict(_Intervals)
         self._loader = _Intervals()
@@ -119,7 +119,7 @@ class _Events:
             return
         if table:
             if (table, name) not in self.rows:
-                self.rows[table, name] = Row(name)
+                self.rows[table, name] = CallStats(name)
             self.rows[table, name].add(length / 1e6)
         if start is None:
             return
@@ -130,20 +130,22 @@ class _Events:
         elif not table and category != "gpu_user_annotation":
             self._loader.add(start, length)
 
-    def result(self, has_tensor_cores: bool) -> Kernels:
-        tables: dict[str, list[Row]] = {table: [] for table in TABLES.values()}
+    def result(self, has_tensor_cores: bool) -> TraceSummary:
+        tables: dict[str, list[CallStats]] = {table: [] for table in TABLES.values()}
         for (table, _), row in sorted(self.rows.items(), key=lambda item: -item[1].seconds):
             tables[table].append(row)
         devices = sorted({*self._kernels, *self._uploads})
         window = _window([*self._kernels.values(), *self._uploads.values(), self._loader])
         if not (seconds := window * len(devices)):
-            return Kernels(tables, 0, 0, None, 0, self._skipped)
+            return TraceSummary(tables, 0, 0, None, 0, self._skipped)
         # Each adds the time that is not covered yet, so that what overlaps a kernel is free.
-        kernels = sum(_covered(self._kernels[d]) for d in devices)
-        uploads = sum(_covered(self._kernels[d], self._uploads[d]) for d in devices)
-        loader = sum(_covered(self._kernels[d], self._uploads[d], self._loader) for d in devices)
-        plain = sum(row.seconds for row in tables["kernels"] if _PLAIN_MATH.search(row.name[:300]))
-        return Kernels(
+        kernels = sum(_union_seconds(self._kernels[d]) for d in devices)
+        uploads = sum(_union_seconds(self._kernels[d], self._uploads[d]) for d in devices)
+        loader = sum(
+            _union_seconds(self._kernels[d], self._uploads[d], self._loader) for d in devices
+        )
+        plain = sum(row.seconds for row in tables["kernels"] if _FP32_MATRIX.search(row.name[:300]))
+        return TraceSummary(
             tables,
             seconds,
             (uploads - kernels) / seconds,

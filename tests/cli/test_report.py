@@ -88,7 +88,7 @@ def test_the_page_replaces_an_older_one(capsys, recording, tmp_path):
     [
         ([], "name a recording"),
         (["gone.csv"], "gone.csv"),
-        (["log.csv", "--kernels", "gone.json"], "gone.json: No such file"),
+        (["log.csv", "--kernels", "gone.json"], "gone.json: cannot be read: No such file"),
         (["log.csv", "--kernels", "log.csv"], "not a PyTorch profiler trace"),
         (["log.csv", "--html", "no/page.html"], "no folder"),
         (["log.csv", "--html", "."], "cannot write"),

@@ -22,7 +22,7 @@ def scope(visible=None):
 
 def cut(scope, *gpus, time=0):
     """The GPUs that are recorded, and those of them that the program holds."""
-    frame = scope.cut(Frame(time, gpus))
+    frame = scope.filter(Frame(time, gpus))
     held = [gpu.card.index for gpu in frame.gpus if frame.allocation.holders(gpu.card.key)]
     return [gpu.card.index for gpu in frame.gpus], held
 
@@ -57,7 +57,7 @@ def test_a_gpu_that_the_program_uses_counts_whatever_cuda_calls_it():
 
 
 def test_a_mig_instance_is_held_alone():
-    frame = scope("MIG-x").cut(Frame(0, (gpu(0, instances=(MigInstance(1, "MIG-x"),)),)))
+    frame = scope("MIG-x").filter(Frame(0, (gpu(0, instances=(MigInstance(1, "MIG-x"),)),)))
     assert frame.allocation.jobs[0].holds == (Hold("GPU-0abc", "MIG-x"),)
 
 
@@ -66,6 +66,6 @@ def test_slurms_word_stands_but_names_and_link_counters_that_are_not_needed_go()
     allocation = Allocation((Job("7", (Hold("GPU-3abc"),)),), owners, "slurm", own_job="7")
     link = Link(0, "up", errors={"crc": 1})
     gpus = (gpu(3, OTHERS, links=(link._replace(traffic={"transmit_bytes_total": 9}),)),)
-    frame = scope("0").cut(Frame(0, gpus, allocation))
+    frame = scope("0").filter(Frame(0, gpus, allocation))
     assert frame.gpus == (gpu(3, OTHERS, links=(link,)),)
     assert frame.allocation == allocation._replace(owners={OTHERS: owners[OTHERS]})

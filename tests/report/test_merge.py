@@ -4,7 +4,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Origin
 from gpumond.report.document import document
-from gpumond.report.nodes import Source
+from gpumond.report.nodes import InputFile
 from tests.support.runs import GPM, START, frames, kinds, play, source, summary_of
 
 HEALTHY = play("gpt-healthy", 20.2)
@@ -38,23 +38,25 @@ def test_a_gpu_in_two_files_counts_once_and_not_between_them(shift, total):
 
 
 def test_a_slow_log_beside_a_recording_counts_once():
-    log = Source("log", Origin("n1"), with_cards(frames(HEALTHY, every=25), uuid=None))
+    log = InputFile("log", Origin("n1"), with_cards(frames(HEALTHY, every=25), uuid=None))
     assert seconds(merged(log, source(HEALTHY))) == {("n1", 0): 20}
 
 
 def test_a_uuid_ties_files_together_whatever_they_call_the_node():
-    others = [Source("log", Origin(node), frames(HEALTHY)) for node in (None, "container")]
+    others = [InputFile("log", Origin(node), frames(HEALTHY)) for node in (None, "container")]
     assert seconds(merged(source(HEALTHY), *others)) == {("n1", 0): 20}
 
 
 def test_logs_that_name_nothing_are_nodes_of_their_own():
-    logs = [Source(name, Origin(), with_cards(frames(HEALTHY), uuid=None)) for name in "ab"]
+    logs = [InputFile(name, Origin(), with_cards(frames(HEALTHY), uuid=None)) for name in "ab"]
     assert seconds(merged(*logs)) == {("a", 0): 20, ("b", 0): 20}
 
 
 def test_confined_tasks_that_each_see_a_gpu_0_get_their_minors():
     tasks = [
-        Source("task", Origin("n1"), with_cards(frames(HEALTHY, first_index=n), index=0, minor=n))
+        InputFile(
+            "task", Origin("n1"), with_cards(frames(HEALTHY, first_index=n), index=0, minor=n)
+        )
         for n in (5, 2)
     ]
     assert seconds(merged(*tasks)) == {("n1", 2): 20, ("n1", 5): 20}
@@ -118,7 +120,7 @@ def test_a_hang_has_every_nodes_time_at_stake():
 def test_a_hole_in_one_nodes_file_is_unknown_time_of_that_node_alone():
     run = play("gpt-healthy", 301)
     holed = (frame for frame in frames(run, every=5) if not 100 < frame.time - START < 201)
-    report = merged(Source("n1", Origin("n1"), holed), source(run, node="n2", every=5))
+    report = merged(InputFile("n1", Origin("n1"), holed), source(run, node="n2", every=5))
     assert [gpu["unknown_seconds"] for gpu in report["gpus"]] == [100, 0]
     assert [sentence[:24] for sentence in report["unchecked"]] == ["On n1: Nothing is known "]
 
@@ -131,4 +133,4 @@ def test_other_jobs_are_not_compared():
 
 def test_a_log_without_dates_cannot_lie_beside_one_with():
     with pytest.raises(UserError, match="dmon has no dates"):
-        merged(source(HEALTHY), Source("dmon", Origin(dated=False), frames(HEALTHY)))
+        merged(source(HEALTHY), InputFile("dmon", Origin(dated=False), frames(HEALTHY)))

@@ -9,8 +9,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import phases, summary, timeline
-from gpumond.report import steady as course
+from gpumond.report import phases, steady, summary, timeline
 from gpumond.report.analysis import analyze
 from gpumond.report.document import document
 from gpumond.report.merge import summarize_node
@@ -81,7 +80,7 @@ def test_a_hole_in_a_log_is_unknown_time_and_is_neither_billed_nor_drawn():
     gpu = document(result)["gpus"][0]
     assert (gpu["seconds"], gpu["unknown_seconds"]) == (3609, 3590)
     assert gpu["energy_joules"] == pytest.approx(19 * 400)
-    assert result.tracks[0].timelines["power_watts"].means(1024, range(4)) == [400, None, None, 400]
+    assert result.gpus[0].timelines["power_watts"].means(1024, range(4)) == [400, None, None, 400]
 
 
 def test_a_sparse_log_has_no_holes():
@@ -114,13 +113,13 @@ def test_nothing_grows_with_the_run():
         summarizer.add_verdict(n * 200, Verdict(ended=(over,) * (n % 10 == 0), buckets=(bucket,)))
     assert len(summarizer._phases._ends) == 1
     result = summarizer.result()
-    track = result.tracks[0]
-    assert track.total.seconds == 3000 * 200
-    assert len(track.phases) == phases.MAX_PHASES + 1
+    gpu = result.gpus[0]
+    assert gpu.total.seconds == 3000 * 200
+    assert len(gpu.phases) == phases.MAX_PHASES + 1
     assert len(result.spans) <= phases.MAX_SPANS
     assert (len(result.findings), result.findings_left_out) == (summary.MAX_FINDINGS, 100)
-    assert len(track.phases["wait"]._cells) <= course.MAX_CELLS
-    assert track.total.seconds / track.timelines["power_watts"].width <= timeline.MAX_BUCKETS
+    assert len(gpu.phases["wait"]._bins) <= steady.MAX_BINS
+    assert gpu.total.seconds / gpu.timelines["power_watts"].width <= timeline.MAX_BUCKETS
 
 
 def test_a_timeline_keeps_its_means_and_its_holes_as_it_widens():
@@ -140,7 +139,7 @@ def test_a_timeline_keeps_its_means_and_its_holes_as_it_widens():
 def test_a_profile_leaves_out_the_gpus_that_were_never_the_programs(command, held, shown):
     allocation = Allocation((Job("pid-1", tuple(map(Hold, held))),))
     result = summarize([frame(0)._replace(allocation=allocation)], command)
-    assert [track.place.card.index for track in result.tracks] == shown
+    assert [gpu.ref.card.index for gpu in result.gpus] == shown
 
 
 @pytest.mark.parametrize(("fault", "shown"), [("hung", [0, 1]), ("denied", [0])])

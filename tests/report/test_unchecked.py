@@ -6,7 +6,7 @@ from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Origin
 from gpumond.report import html, text
 from gpumond.report.document import document
-from gpumond.report.nodes import Source
+from gpumond.report.nodes import InputFile
 from tests.support.runs import START, frames, play, report_of, source, summary_of
 
 HEALTHY = play("gpt-healthy", 120)
@@ -16,7 +16,7 @@ def never_answering(run, origin):
     def lose(frame):
         return frame._replace(gpus=(frame.gpus[0], Gpu(frame.gpus[1].card, fault="denied")))
 
-    return summary_of(Source("run", origin, map(lose, frames(run, run, every=10))))
+    return summary_of(InputFile("run", origin, map(lose, frames(run, run, every=10))))
 
 
 def test_a_healthy_run_leaves_nothing_open():

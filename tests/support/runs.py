@@ -6,7 +6,6 @@ import json
 from functools import cache
 from pathlib import Path
 
-from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.recording.writer import Recorder
 from gpumond.model.gpu import Card, Gpu
@@ -14,7 +13,7 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.document import document
 from gpumond.report.merge import summarize
-from gpumond.report.nodes import Source
+from gpumond.report.nodes import InputFile
 
 DATA = Path(__file__).parents[1] / "data"
 START, MIB = 1_760_000_000, 2**20
@@ -62,7 +61,8 @@ def frames(*gpus, node="n1", start=START, every=1, phases=(), job="7", first_ind
         Card(index, f"GPU-{node}-{index}", "NVIDIA H200")
         for index in range(first_index, first_index + len(gpus))
     ]
-    allocation = Allocation((Job(job, tuple(Hold(card.key) for card in cards)),))
+    kind = "log" if job.isdecimal() else "launcher"
+    allocation = Allocation((Job(job, tuple(Hold(card.key) for card in cards), source=kind),))
     for n in range(0, len(gpus[0]), every):
         time = start + n / 5
         begun = [name for name, second in phases if n / 5 > second]
@@ -71,11 +71,11 @@ def frames(*gpus, node="n1", start=START, every=1, phases=(), job="7", first_ind
 
 
 def source(*gpus, node="n1", **options):
-    return Source(f"{node}.jsonl.gz", Origin(node), frames(*gpus, node=node, **options))
+    return InputFile(f"{node}.jsonl.gz", Origin(node), frames(*gpus, node=node, **options))
 
 
 def summary_of(*sources):
-    return summarize(sources, lambda: Detector(Thresholds()))
+    return summarize(sources, Thresholds())
 
 
 def report_of(*gpus, trace=None, **options):

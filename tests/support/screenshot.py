@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from gpumond.model.snapshot import Origin
 from gpumond.report import html
 from gpumond.report.document import document
-from gpumond.report.nodes import Source
+from gpumond.report.nodes import InputFile
 from tests.support.browser import QUIET
 from tests.support.runs import frames, play, summary_of
 
@@ -27,7 +27,7 @@ def rank(index):
 def main():
     origin = Origin("node17", "torchrun --nproc-per-node 8 train.py", simulated=True)
     run = frames(*map(rank, range(8)), phases=[("setup", 0), ("train", 60), ("eval", 780)])
-    summary = summary_of(Source("run", origin, run))
+    summary = summary_of(InputFile("run", origin, run))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, device_scale_factor=1.5)

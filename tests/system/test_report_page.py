@@ -5,7 +5,7 @@ import pytest
 from gpumond.model.snapshot import Origin
 from gpumond.report import html
 from gpumond.report.document import document
-from gpumond.report.nodes import Source
+from gpumond.report.nodes import InputFile
 from gpumond.traces.kernels import read_kernels
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.runs import START, frames, play, source, summary_of
@@ -104,7 +104,7 @@ def test_a_narrow_dark_window(page, show, mismatch):
 
 def test_other_peoples_text_stays_text(page, show, tmp_path):
     gpu = play("gpt-stalled-1", 10)
-    run = Source("file", Origin(HOSTILE, HOSTILE), frames(gpu, phases=[(HOSTILE, 0)]))
+    run = InputFile("file", Origin(HOSTILE, HOSTILE), frames(gpu, phases=[(HOSTILE, 0)]))
     trace = read_kernels(write_trace(tmp_path, event("kernel", HOSTILE + "\ud800", 0, 50)))
     show(summary_of(run, source(gpu, node="n2")), trace)
     assert page.locator("img").count() == 0
@@ -131,7 +131,7 @@ def test_a_week_makes_a_small_page(page, show):
             time = START + n * 120
             yield frame._replace(time=time, gpus=[gpu._replace(read_at=time) for gpu in frame.gpus])
 
-    path = show(summary_of(Source("week", Origin(), week())))
+    path = show(summary_of(InputFile("week", Origin(), week())))
     assert path.stat().st_size < 500_000 + len(html._plotly()) < 3_000_000
     assert "to 6d 23:58" in page.inner_text("#range")
 
@@ -143,7 +143,7 @@ def test_many_gpus_are_drawn_by_node(page, show):
 
 @pytest.mark.parametrize("gpus", [[play("idle-no-process", 3)], []], ids=["idle", "none"])
 def test_a_run_that_used_no_gpu_gives_reasons(page, show, gpus):
-    show(summary_of(Source("file", Origin(), frames(*gpus) if gpus else iter([]))))
+    show(summary_of(InputFile("file", Origin(), frames(*gpus) if gpus else iter([]))))
     assert "never used a GPU" in page.inner_text("h1")
     assert page.locator("#reasons li").count() >= 2
 

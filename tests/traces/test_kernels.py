@@ -68,9 +68,9 @@ def test_only_time_that_no_kernel_covers_is_lost(tmp_path):
         (BF16, 9, 0),
     ],
 )
-def test_names_tell_who_does_without_tensor_cores(tmp_path, name, major, share):
+def test_fp32_matrix_kernels_are_known_by_name(tmp_path, name, major, share):
     path = write_trace(tmp_path, event("kernel", name, 0, 10), major=major)
-    assert read_kernels(path).plain_math_share == share
+    assert read_kernels(path).fp32_matrix_share == share
 
 
 def test_a_trace_of_the_cpu_alone_says_so(tmp_path):

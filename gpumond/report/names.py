@@ -10,17 +10,17 @@ from gpumond.wording.text import gpu_names
 MAX_NAMED_NODES = 3
 
 
-class Place(NamedTuple):
-    """A GPU among those of many nodes."""
+class GpuRef(NamedTuple):
+    """Identifies a GPU across nodes."""
 
     node: str | None
     card: Card
 
 
-def name_gpus(places: Iterable[Place], with_nodes: bool) -> str:
+def name_gpus(refs: Iterable[GpuRef], with_nodes: bool) -> str:
     """GPUs 0-6; GPU 7 on a and GPUs 0-7 on b; 63 GPUs on 8 nodes"""
     indexes: dict[str | None, set[int]] = {}
-    for node, card in places:
+    for node, card in refs:
         indexes.setdefault(node, set()).add(card.index)
     if len(indexes) > MAX_NAMED_NODES:
         return f"{sum(map(len, indexes.values()))} GPUs on {len(indexes)} nodes"
@@ -36,7 +36,7 @@ def name_nodes(nodes: Sequence[str]) -> str:
 
 
 def name_jobs(node: str | None, allocation: Allocation) -> list[tuple[str, Job]]:
-    """Slurm's ids hold on every node. Without them, each node's only job is taken to be the run."""
+    """A scheduler's ids are the same on every node. Without one, lone jobs count as one run."""
     jobs = [job for job in allocation.jobs if job.holds]
 
     def name(job: Job) -> str:

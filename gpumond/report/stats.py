@@ -1,4 +1,4 @@
-"""Time and readings, summed. Tallies add up, so that any stretch of a run is one more tally."""
+"""Time-weighted sums of a GPU's readings. They can be added up over time and over GPUs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,23 +19,23 @@ DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
 NVLINK_OUT, NVLINK_IN = NVLINK_RATES
 TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
-KEPT = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC}
-QUIET = "quiet_ratio"  # not a reading: the share of readings during which no kernel ran at all
+AVERAGED = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC}
+ZERO_UTILIZATION = "zero_utilization_ratio"  # derived: the share of readings with no kernel
 _NO_TIME = TimeSplit()
 
 
 @dataclass(slots=True)
-class Tally:
+class GpuStats:
     split: TimeSplit = _NO_TIME
     joules: float | None = None
     sums: dict[str, list[float]] = field(default_factory=dict)  # [value x seconds, seconds]
     peak_memory: float | None = None
 
     @classmethod
-    def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "Tally":
-        """The readings alone. Their time and energy come from `share_out`."""
+    def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "GpuStats":
+        """The readings alone. Their time and energy come from `apportion`."""
         sums: dict[str, list[float]] = {}
-        for name in KEPT.intersection(chain.from_iterable(readings)):
+        for name in AVERAGED.intersection(chain.from_iterable(readings)):
             total = seconds = zero = 0.0
             for values, span in zip(readings, spans, strict=True):
                 if (value := values.get(name)) is not None:
@@ -43,11 +43,11 @@ class Tally:
                     zero += 0 if value else span
             sums[name] = [total, seconds]
             if name == UTILIZATION:
-                sums[QUIET] = [zero, seconds]
+                sums[ZERO_UTILIZATION] = [zero, seconds]
         memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
         return cls(sums=sums, peak_memory=max(memory, default=None))
 
-    def absorb(self, other: "Tally") -> None:
+    def add(self, other: "GpuStats") -> None:
         self.split = self.split.plus(other.split)
         if other.joules is not None:
             self.joules = (self.joules or 0) + other.joules
@@ -67,15 +67,12 @@ class Tally:
     def mean(self, name: str) -> float | None:
         return self.sums[name][0] / self.sums[name][1] if name in self.sums else None
 
-    def covered(self, name: str) -> float:
-        return self.sums[name][1] if name in self.sums else 0
-
     @property
     def seconds(self) -> float:
         return self.split.total
 
     @property
-    def known(self) -> float:
+    def observed(self) -> float:
         return self.split.observed
 
     @property
@@ -91,31 +88,31 @@ class Tally:
         return self.split.waiting
 
 
-def combined(tallies: Iterable[Tally]) -> Tally:
-    whole = Tally()
-    for tally in tallies:
-        whole.absorb(tally)
+def combined(all_stats: Iterable[GpuStats]) -> GpuStats:
+    whole = GpuStats()
+    for stats in all_stats:
+        whole.add(stats)
     return whole
 
 
-def share_out(bucket: Bucket, tallies: Sequence[Tally], lengths: Sequence[float]) -> None:
-    """Divides a bucket's time and energy among the tallies of its parts, by their readings."""
+def apportion(bucket: Bucket, all_stats: Sequence[GpuStats], lengths: Sequence[float]) -> None:
+    """Divides a bucket's time and energy among its slices, in proportion to their readings."""
     split, energy = bucket.split, bucket.energy_joules
-    ran = [tally.total(UTILIZATION) or 0 for tally in tallies]
-    read = [tally.covered(UTILIZATION) for tally in tallies]
+    ran = [stats.total(UTILIZATION) or 0 for stats in all_stats]
+    read = [stats.sums.get(UTILIZATION, (0, 0))[1] for stats in all_stats]
     shares = zip(
         _shares(ran),
-        _shares([max(whole - part, 0) for whole, part in zip(read, ran, strict=True)]),
-        _shares([max(whole - part, 0) for whole, part in zip(lengths, read, strict=True)]),
-        _shares([tally.total(POWER) or 0 for tally in tallies]),
+        _shares([max(a - b, 0) for a, b in zip(read, ran, strict=True)]),
+        _shares([max(a - b, 0) for a, b in zip(lengths, read, strict=True)]),
+        _shares([stats.total(POWER) or 0 for stats in all_stats]),
         strict=True,
     )
-    for tally, (busy, idle, unknown, power) in zip(tallies, shares, strict=True):
-        tally.split = TimeSplit(
+    for stats, (busy, idle, unknown, power) in zip(all_stats, shares, strict=True):
+        stats.split = TimeSplit(
             split.working * busy, split.waiting * busy, split.idle * idle, split.unknown * unknown
         )
-        if energy is not None and POWER in tally.sums:
-            tally.joules = energy * power
+        if energy is not None and POWER in stats.sums:
+            stats.joules = energy * power
 
 
 def _shares(weights: list[float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""The words and table cells that the text and the page share."""
+"""Labels and table cells that the text and the HTML report share."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -55,13 +55,13 @@ def figure_header(report: Json) -> list[str]:
 
 
 def figure_cells(report: Json, figures: Json) -> list[str | None]:
-    parts = shares(figures)
+    split = shares(figures)
     return [
         span(figures["seconds"]),
-        *(_say("{:.0%}".format, parts.get(state)) for state in STATES[:3]),
-        f"{parts.get('unknown', 0):.0%}" if parts else None,
-        _say(energy, figures["energy_joules"]),
-        _say(size, figures["peak_memory_bytes"]),
+        *(_optional("{:.0%}".format, split.get(state)) for state in STATES[:3]),
+        f"{split.get('unknown', 0):.0%}" if split else None,
+        _optional(energy, figures["energy_joules"]),
+        _optional(size, figures["peak_memory_bytes"]),
         *(_traffic(figures, bus) for bus in _buses(report)),
     ]
 
@@ -81,7 +81,7 @@ def when(report: Json, finding: Json) -> str:
 
 def trace_cells(row: Json) -> list[str | None]:
     return [
-        _say("{:.1%}".format, row["time_ratio"]),
+        _optional("{:.1%}".format, row["time_ratio"]),
         brief_time(row["seconds"]),
         str(row["calls"]),
         *(brief_time(row[f"{which}_seconds"]) for which in ("mean", "min", "max")),
@@ -100,9 +100,9 @@ def _buses(report: Json) -> list[str]:
 
 
 def _traffic(figures: Json, bus: str) -> str | None:
-    both = [_say(size, figures[f"{bus}_{way}_bytes"]) for way in ("transmit", "receive")]
+    both = [_optional(size, figures[f"{bus}_{way}_bytes"]) for way in ("transmit", "receive")]
     return " / ".join(each or "-" for each in both) if any(both) else None
 
 
-def _say(words: Callable[[float], str], value: float | None) -> str | None:
+def _optional(words: Callable[[float], str], value: float | None) -> str | None:
     return None if value is None else words(value)

@@ -1,6 +1,6 @@
-"""One detector over the GPUs of many nodes, as if they were one node's.
+"""Runs one detector over the GPUs of all nodes, renumbered as if they were on one node.
 
-A node whose GPUs all wait alike cannot tell by itself that they wait, nor for whom.
+When all of a node's GPUs wait alike, only the other nodes show that they wait, and for whom.
 """
 
 from collections import defaultdict, deque
@@ -11,30 +11,30 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket
 from gpumond.report.findings import FindingLog, Holdup
-from gpumond.report.place import Place, name_jobs
+from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.summary import MAX_FINDINGS
 
 _KEPT_BUCKETS = 16  # a node's verdicts are amended a bucket or two after they were given
 
 
-class Across:
+class CrossNode:
     def __init__(self) -> None:
         self.failures: dict[Unchecked, None] = {}
         self._log = FindingLog(MAX_FINDINGS)
-        self._places: list[Place] = []  # by the index that a GPU has here
-        self._cards: dict[str | None, dict[str, Card]] = {}  # by node and the node's own key
-        # By the index here: the time of each recent bucket's last reading, and its waiting share.
+        self._refs: list[GpuRef] = []  # by global index
+        self._cards: dict[str | None, dict[str, Card]] = {}  # by node and local Card.key
+        # By global index: the time of each recent bucket's last reading, and its waiting share.
         self._shares: dict[int, deque[tuple[float, float]]] = defaultdict(
             lambda: deque(maxlen=_KEPT_BUCKETS)
         )
 
-    def rename(self, node: str | None, frame: Frame) -> Frame:
+    def renumber(self, node: str | None, frame: Frame) -> Frame:
         cards = self._cards.setdefault(node, {})
         for gpu in frame.gpus:
             if gpu.card.key not in cards:
-                cards[gpu.card.key] = Card(len(self._places), model=gpu.card.model)
-                self._places.append(Place(node, gpu.card))
-        renamed = tuple(
+                cards[gpu.card.key] = Card(len(self._refs), model=gpu.card.model)
+                self._refs.append(GpuRef(node, gpu.card))
+        jobs = tuple(
             Job(
                 name,
                 tuple(Hold(cards[hold.gpu].key) for hold in job.holds if hold.gpu in cards),
@@ -43,10 +43,10 @@ class Across:
             for name, job in name_jobs(node, frame.allocation)
         )
         gpus = (Gpu(cards[g.card.key], g.values, g.read_at, fault=g.fault) for g in frame.gpus)
-        return Frame(frame.time, tuple(gpus), Allocation(renamed))
+        return Frame(frame.time, tuple(gpus), Allocation(jobs))
 
     def add(self, time: float, verdict: Verdict) -> None:
-        """A verdict on the renamed frames."""
+        """A verdict on the renumbered frames."""
         self._log.add(time, verdict)
         self.failures.update((u, None) for u in verdict.unchecked if u.reason == "check_failed")
         for bucket in verdict.buckets:
@@ -59,13 +59,13 @@ class Across:
         return verdict._replace(buckets=tuple(self._amended(node, b) for b in verdict.buckets))
 
     def holdups(self) -> list[Holdup]:
-        return list(filter(_is_wide, self._log.holdups(self._place)))
+        return list(filter(_spans_nodes, self._log.holdups(self._ref)))
 
     def hangs(self) -> list[Holdup]:
-        return list(filter(_is_wide, self._log.hangs(self._place)))
+        return list(filter(_spans_nodes, self._log.hangs(self._ref)))
 
-    def _place(self, card: Card) -> Place:
-        return self._places[card.index]
+    def _ref(self, card: Card) -> GpuRef:
+        return self._refs[card.index]
 
     def _amended(self, node: str | None, bucket: Bucket) -> Bucket:
         if not bucket.times:
@@ -78,5 +78,5 @@ class Across:
         return bucket._replace(split=bucket.split.with_waiting(share))
 
 
-def _is_wide(holdup: Holdup) -> bool:
-    return len({place.node for place in holdup.places}) > 1
+def _spans_nodes(holdup: Holdup) -> bool:
+    return len({ref.node for ref in holdup.refs}) > 1
