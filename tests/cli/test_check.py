@@ -75,7 +75,7 @@ def test_a_silent_gpu_drains_after_five_minutes_and_never_in_a_pause(start):
 
 @pytest.mark.parametrize(("scenario", "count"), [("hang", 0), ("faults", 8)])
 def test_neither_a_job_nor_the_demo_drains(scenario, count):
-    status = Rig(Config(demo=scenario)).site.status()
+    status = Rig(Config(demo=scenario)).store.status()
     found = problems(status, Context(status["time"], True, also_drain={"gpu_fault"}))
     assert [problem.drain_reason for problem in found] == [None] * count
 

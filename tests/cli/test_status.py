@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpumond.cli import connect
+from gpumond.daemon import client
 from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import Daemon
@@ -87,7 +88,7 @@ def test_a_daemon_from_before_the_time_split_is_still_shown(call, demo, monkeypa
     for part in status, *status["gpus"], *status["jobs"]:
         for key in "unchecked", "failing_checks", "recent", "unknown_seconds":
             part.pop(key, None)
-    monkeypatch.setattr(connect, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
+    monkeypatch.setattr(client, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
     assert "restart it" in call("status", "-i", 0, state_dir=demo.state_dir).out
     assert "% waiting" in call("status", "--job", 4242, state_dir=demo.state_dir).out
 
