@@ -1,11 +1,12 @@
 import argparse
 import textwrap
+from itertools import chain
 from pathlib import Path
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.health.doctor.diagnosis import Diagnosis
 from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.result import Result
 from gpumond.health.doctor.slurm import examine_slurm
 from gpumond.health.node_status import read_status
 from gpumond.jobs.slurm.settings import SlurmSettings
@@ -23,21 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = layers.load(Config, args)
     node = read_status(config, READ_SECONDS)
-    diagnoses = []
-    for section in (
-        examine_gpus(node, config.slurm.procfs, Path("/dev")),
-        examine_slurm(node, config),
-    ):
-        for diagnosis in section:
-            print(_render(diagnosis), flush=True)
-            diagnoses.append(diagnosis)
-    return int(any(diagnosis.level == "FAIL" for diagnosis in diagnoses))
+    results = []
+    gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
+    for result in chain(gpu_results, examine_slurm(node, config)):
+        print(_render(result), flush=True)
+        results.append(result)
+    return int(any(result.level == "FAIL" for result in results))
 
 
-def _render(diagnosis: Diagnosis) -> str:
-    lines = [_wrap(f"{diagnosis.level:6}{diagnosis.topic}", diagnosis.text)]
-    if diagnosis.fix:
-        lines.append(_wrap("", f"Fix: {diagnosis.fix}"))
+def _render(result: Result) -> str:
+    lines = [_wrap(f"{result.level:6}{result.topic}", result.text)]
+    if result.fix:
+        lines.append(_wrap("", f"Fix: {result.fix}"))
     return "\n".join(lines)
 
 

@@ -99,12 +99,12 @@ def test_doctor_finds_what_would_blind_the_hardened_service(tmp_path):
     write(tmp_path / "self/mounts", f"proc {tmp_path} proc rw,hidepid=invisible 0 0\n")
     write(tmp_path / "driver/nvidia/gpus/0000:1a:00.0/information", "Device Minor: \t 3\n")
     write(tmp_path / "dev/nvidiactl")
-    diagnoses = {
+    results = {
         n.topic: n
         for n in examine_gpus(NodeStatus(None, "daemon"), str(tmp_path), tmp_path / "dev")
     }
     assert (
-        "dev/nvidia3" in diagnoses["device nodes"].text
-        and "nvidiactl" not in diagnoses["device nodes"].text
+        "dev/nvidia3" in results["device nodes"].text
+        and "nvidiactl" not in results["device nodes"].text
     )
-    assert "hidepid=invisible" in diagnoses["permissions"].text
+    assert "hidepid=invisible" in results["permissions"].text

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpumond.daemon.client import Json
-from gpumond.health.doctor.diagnosis import Diagnosis
+from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.procfs import entries, read
 from gpumond.sources.nvml.readings import READINGS, Gpm
@@ -27,14 +27,12 @@ DRIVER_FIXES = {
 }
 
 
-def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Diagnosis]:
+def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
     yield _daemon(node)
     status = node.status
     if status and (failing := status["failing_checks"]):
         fix = "Please report it as a bug, with the daemon's log line `check failed`."
-        yield Diagnosis(
-            "FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix
-        )
+        yield Result("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)
     if status and status["paused_until"] is None:
         yield _driver(status)
     if status and status["nvml"]["up"]:
@@ -46,69 +44,67 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Diagnosis
     yield _processes(status["gpus"] if status else [], procfs)
 
 
-def _daemon(node: NodeStatus) -> Diagnosis:
+def _daemon(node: NodeStatus) -> Result:
     if not node.status:
-        return Diagnosis("FAIL", "daemon", "it is there, but does not answer", "Restart it.")
+        return Result("FAIL", "daemon", "it is there, but does not answer", "Restart it.")
     if node.via == "driver":
         fix = "Start `gpumond run`, or name its --state-dir."
-        return Diagnosis("limit", "daemon", "none answers, so the driver was read directly", fix)
+        return Result("limit", "daemon", "none answers, so the driver was read directly", fix)
     if node.status["paused_until"] is not None:
-        return Diagnosis("limit", "daemon", "paused, so there are no readings", "gpumond resume")
+        return Result("limit", "daemon", "paused, so there are no readings", "gpumond resume")
     if node.status["source"] == "demo":
-        return Diagnosis("limit", "daemon", "its GPUs are simulated", "Run it without --demo.")
-    return Diagnosis("ok", "daemon", f"gpumond {node.status['version']} answers")
+        return Result("limit", "daemon", "its GPUs are simulated", "Run it without --demo.")
+    return Result("ok", "daemon", f"gpumond {node.status['version']} answers")
 
 
-def _driver(status: Json) -> Diagnosis:
+def _driver(status: Json) -> Result:
     if not status["nvml"]["up"]:
         problem = status["nvml"]["problem"] or "the driver has not answered"
         fix = next(fix for word, fix in DRIVER_FIXES.items() if word in problem.lower())
-        return Diagnosis("FAIL", "driver", problem, fix)
+        return Result("FAIL", "driver", problem, fix)
     models = Counter(gpu["model"] or "unnamed GPU" for gpu in status["gpus"])
     if not models:
         fix = "Look in `lspci` and the kernel log. A job or a container sees only its own GPUs."
-        return Diagnosis("FAIL", "driver", "it answers, but shows no GPU", fix)
+        return Result("FAIL", "driver", "it answers, but shows no GPU", fix)
     listed = ", ".join(f"{count} x {model}" for model, count in models.items())
-    return Diagnosis(
-        "ok", "driver", f"{status['nvml']['driver_version'] or 'answers'}, with {listed}"
-    )
+    return Result("ok", "driver", f"{status['nvml']['driver_version'] or 'answers'}, with {listed}")
 
 
-def _faults(gpus: Sequence[Json]) -> Iterator[Diagnosis]:
+def _faults(gpus: Sequence[Json]) -> Iterator[Result]:
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         fix = "Let this user open their /dev/nvidiaN, and run gpumond outside any device cgroup."
-        yield Diagnosis("FAIL", "permissions", f"{gpu_names(denied)} may not be opened", fix)
+        yield Result("FAIL", "permissions", f"{gpu_names(denied)} may not be opened", fix)
     if failed := [gpu["index"] for gpu in gpus if not gpu["up"] and gpu["fault"] != "denied"]:
         fix = "See `gpumond check` and the kernel log."
-        yield Diagnosis("FAIL", "readings", f"none from {gpu_names(failed)}", fix)
+        yield Result("FAIL", "readings", f"none from {gpu_names(failed)}", fix)
 
 
-def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Diagnosis]:
+def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Result]:
     if lacking := [gpu for gpu in gpus if not gpu["readings"].keys() >= set(NEEDED)]:
         names = ", ".join(n for n in NEEDED if any(n not in gpu["readings"] for gpu in lacking))
         text = f"no {names} from {gpu_names(g['index'] for g in lacking)}, so waiting may be missed"
         mig = any(gpu["mig"] for gpu in lacking)
         fix = "None: MIG hides them." if mig else "A newer driver may have them."
-        yield Diagnosis("limit", "readings", text, fix)
+        yield Result("limit", "readings", text, fix)
     polled = [name for name in READINGS if node.via == "daemon" or name not in GPM_READINGS]
     absent = [name for name in polled if not any(name in gpu["readings"] for gpu in gpus)]
     rest = f"; these GPUs do not give {', '.join(absent)}" if absent else ""
-    yield Diagnosis("ok", "readings", f"{len(polled) - len(absent)} of {len(polled)}{rest}")
+    yield Result("ok", "readings", f"{len(polled) - len(absent)} of {len(polled)}{rest}")
 
 
-def _nvlink(gpus: Sequence[Json]) -> Diagnosis:
+def _nvlink(gpus: Sequence[Json]) -> Result:
     states = {gpu["index"]: [link["state"] for link in gpu["links"]] for gpu in gpus}
     up = sum(state in ("up", "asleep") for links in states.values() for state in links)
     if not up:
-        return Diagnosis("ok", "NVLink", "no active links, as is usual for PCIe cards")
+        return Result("ok", "NVLink", "no active links, as is usual for PCIe cards")
     text = f"{up} of {sum(map(len, states.values()))} links are up"
     if down := [index for index, links in states.items() if "down" in links]:
         fix = "See `gpumond nvlink -s`. On NVSwitch boards, check that nvidia-fabricmanager runs."
-        return Diagnosis("limit", "NVLink", f"{text}; some are down on {gpu_names(down)}", fix)
-    return Diagnosis("ok", "NVLink", text)
+        return Result("limit", "NVLink", f"{text}; some are down on {gpu_names(down)}", fix)
+    return Result("ok", "NVLink", text)
 
 
-def _device_nodes(procfs: str, dev: Path) -> Iterator[Diagnosis]:
+def _device_nodes(procfs: str, dev: Path) -> Iterator[Result]:
     """Under NoNewPrivileges, NVML cannot make those that are missing."""
     cards = entries(f"{procfs}/driver/nvidia/gpus") or []
     details = "".join(read(f"{card.path}/information") or "" for card in cards)
@@ -116,15 +112,15 @@ def _device_nodes(procfs: str, dev: Path) -> Iterator[Diagnosis]:
     nodes = [dev / f"nvidia{name}" for name in ("ctl", *minors)]
     if missing := [str(node) for node in nodes if not node.exists()]:
         text = f"missing: {', '.join(missing)}; the hardened service cannot create device nodes"
-        yield Diagnosis("limit", "device nodes", text, MAKE_NODES)
+        yield Result("limit", "device nodes", text, MAKE_NODES)
     elif denied := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
         fix = "Add gpumond's user to their group."
-        yield Diagnosis("limit", "device nodes", f"this user may not open {', '.join(denied)}", fix)
+        yield Result("limit", "device nodes", f"this user may not open {', '.join(denied)}", fix)
     else:
-        yield Diagnosis("ok", "device nodes", f"{len(nodes)} in {dev}, open to this user")
+        yield Result("ok", "device nodes", f"{len(nodes)} in {dev}, open to this user")
 
 
-def _processes(gpus: Sequence[Json], procfs: str) -> Diagnosis:
+def _processes(gpus: Sequence[Json], procfs: str) -> Result:
     mounts = [line.split() for line in (read(f"{procfs}/self/mounts", 2**22) or "").splitlines()]
     options = next((m[3] for m in reversed(mounts) if m[1:3] == [procfs, "proc"] and m[3:]), "")
     if hidden := re.search(r"hidepid=(?!0|off)\w+", options):
@@ -132,11 +128,11 @@ def _processes(gpus: Sequence[Json], procfs: str) -> Diagnosis:
         if not (group and int(group[1]) in (os.getegid(), *os.getgroups())):
             text = f"{procfs} has {hidden[0]}: only root can tell whose the GPUs' processes are"
             fix = "Mount it with gid=GROUP, and put gpumond's user in that group."
-            return Diagnosis("limit", "permissions", text, fix)
+            return Result("limit", "permissions", text, fix)
     processes = [process for gpu in gpus for process in gpu["processes"] or ()]
     if processes and not any(process["name"] for process in processes):
         fix = "Run gpumond in the host's PID namespace, with no ProtectProc."
-        return Diagnosis("limit", "permissions", f"the GPUs' processes are not in {procfs}", fix)
-    return Diagnosis(
+        return Result("limit", "permissions", f"the GPUs' processes are not in {procfs}", fix)
+    return Result(
         "ok", "permissions", f"no hidepid keeps other users' processes in {procfs} from us"
     )

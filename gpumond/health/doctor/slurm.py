@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpumond.daemon.client import Json
 from gpumond.daemon.config import Config
-from gpumond.health.doctor.diagnosis import Diagnosis
+from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.slurm import gres
@@ -23,7 +23,7 @@ ONLY_OPEN_GPUS = "a job has only the GPUs that its processes open, and no GPU co
 OR_MAPPING_FILES = "or have a prolog write files for slurm.mapping-dir"
 
 
-def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Diagnosis]:
+def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
     settings = config.slurm
     local = LocalJobs(settings, config.node_name, Procfs(settings.procfs))
     local.scan(time.time())
@@ -35,11 +35,11 @@ def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Diagnosis]:
     if not slurm.conf:
         yield _unconfigured(local)
         return
-    yield Diagnosis("ok", "Slurm", f"{slurm.conf}; this node is {slurm.node}")
+    yield Result("ok", "Slurm", f"{slurm.conf}; this node is {slurm.node}")
     yield from _discovery(local, settings)
     yield from _controller(slurm, settings)
     if job := own_job(settings.procfs, settings.cgroupfs):
-        yield Diagnosis("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
+        yield Result("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
     elif devices:
         yield from _numbering(slurm, devices, settings.procfs)
     if node.via == "daemon":
@@ -52,87 +52,83 @@ def _identity(gpu: Json) -> Gpu:
     return Gpu(card, instances=tuple(instances))
 
 
-def _unconfigured(local: LocalJobs) -> Diagnosis:
+def _unconfigured(local: LocalJobs) -> Result:
     if local.has_slurm or find_program("scontrol"):
         text = (
             f"no readable slurm.conf, so the controller is not asked; under Slurm, {ONLY_OPEN_GPUS}"
         )
-        return Diagnosis("limit", "Slurm", text, "Set SLURM_CONF for gpumond.")
-    return Diagnosis("ok", "Slurm", "not found, so a job is the processes that share a launcher")
+        return Result("limit", "Slurm", text, "Set SLURM_CONF for gpumond.")
+    return Result("ok", "Slurm", "not found, so a job is the processes that share a launcher")
 
 
-def _mapping_files(settings: SlurmSettings, devices: Sequence[gres.Device]) -> Diagnosis:
+def _mapping_files(settings: SlurmSettings, devices: Sequence[gres.Device]) -> Result:
     assert settings.mapping_dir
     if (mapping := read_mapping(settings.mapping_dir, devices)) is None:
         text = f"cannot read {settings.mapping_dir}, or a file in it, so no GPU counts as free"
-        return Diagnosis("limit", "mapping files", text, "Create it at boot, readable by gpumond.")
-    return Diagnosis("ok", "mapping files", f"jobs named in {settings.mapping_dir}: {len(mapping)}")
+        return Result("limit", "mapping files", text, "Create it at boot, readable by gpumond.")
+    return Result("ok", "mapping files", f"jobs named in {settings.mapping_dir}: {len(mapping)}")
 
 
-def _discovery(local: LocalJobs, settings: SlurmSettings) -> Iterator[Diagnosis]:
+def _discovery(local: LocalJobs, settings: SlurmSettings) -> Iterator[Result]:
     slurm = local.config
     if local.sees_all:
         places = " and ".join(local.directories)
-        yield Diagnosis("ok", "jobs", f"found locally, in {places}; {len(local.steps_by_job)} now")
+        yield Result("ok", "jobs", f"found locally, in {places}; {len(local.steps_by_job)} now")
     else:
         text = f"cannot list {slurm.spool}, so a job is not seen until it opens a GPU"
-        yield Diagnosis(
-            "limit", "jobs", text, "Start slurmd, and give its SlurmdSpoolDir mode 755."
-        )
+        yield Result("limit", "jobs", text, "Start slurmd, and give its SlurmdSpoolDir mode 755.")
     if any(place != slurm.spool for place in local.directories):
-        yield Diagnosis("ok", "cgroups", "they tie each process to its job")
+        yield Result("ok", "cgroups", "they tie each process to its job")
     else:
         text = f"Slurm has none in {settings.cgroupfs}, so a process that detaches loses its job"
         fix = "Set ProctrackType=proctrack/cgroup. With cgroup v1 they appear with the first job."
-        yield Diagnosis("limit", "cgroups", text, fix)
+        yield Result("limit", "cgroups", text, fix)
     if not (slurm.has_extern_step or settings.sweep_interval or settings.mapping_dir):
         text = "a job with no step on this node, as under salloc, is missed and its GPUs look free"
         fix = "Set PrologFlags=Contain in slurm.conf (it needs no script), or slurm.sweep-interval."
-        yield Diagnosis("limit", "jobs", text, fix)
+        yield Result("limit", "jobs", text, fix)
 
 
-def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Diagnosis]:
+def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Result]:
     if not settings.lookup:
         if settings.mapping_dir:
-            yield Diagnosis("ok", "controller", "not asked; the mapping files name the jobs")
+            yield Result("ok", "controller", "not asked; the mapping files name the jobs")
         else:
             fix = f"Turn slurm.lookup on, {OR_MAPPING_FILES}."
-            yield Diagnosis("limit", "controller", f"not asked, so {ONLY_OPEN_GPUS}", fix)
+            yield Result("limit", "controller", f"not asked, so {ONLY_OPEN_GPUS}", fix)
         return
     if slurm.hides_jobs:
         text = f"PrivateData=jobs: unless gpumond's user is a Slurm operator, {ONLY_OPEN_GPUS}"
         fix = f"sacctmgr add user gpumond account=ACCOUNT adminlevel=operator, {OR_MAPPING_FILES}."
-        yield Diagnosis("limit", "controller", text, fix)
+        yield Result("limit", "controller", text, fix)
     try:
         Controller(timeout=5).run(slurm, "scontrol", "show", "node", slurm.node)
     except NoAnswer as error:
         fix = "Put scontrol on gpumond's PATH, and check that munge and slurmctld run."
         if re.search(r"Node \S+ not found", str(error)):
             fix = "Set slurm.node-name to the name that `sinfo -N` shows for this node."
-        yield Diagnosis("limit", "controller", f"{error}; until it answers, {ONLY_OPEN_GPUS}", fix)
+        yield Result("limit", "controller", f"{error}; until it answers, {ONLY_OPEN_GPUS}", fix)
     else:
-        yield Diagnosis("ok", "controller", "answers, and is asked once for each new job")
+        yield Result("ok", "controller", "answers, and is asked once for each new job")
 
 
-def _numbering(
-    slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str
-) -> Iterator[Diagnosis]:
+def _numbering(slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str) -> Iterator[Result]:
     numbering = gres.number(slurm, devices, procfs)
     names = " ".join(map(_name, numbering.devices))
     text = f"by {numbering.rule}; Slurm's 0, 1, ... are NVML's {names}"
     configured = sum(count for _, count in gres.configured_gpus(slurm.node_gres))
     if None in numbering.devices or configured > len(devices):
         fix = "Look for a lost GPU, or bring gres.conf and slurm.conf in line with the hardware."
-        yield Diagnosis(
+        yield Result(
             "limit", "index mapping", f"Slurm has GPUs that NVML does not show; {text}", fix
         )
     elif numbering.rule == gres.ASSUMED_RULE and devices != sorted(
         devices, key=lambda device: device.minor
     ):
         fix = "Keep a readable gres.conf beside slurm.conf: device minors are in another order."
-        yield Diagnosis("limit", "index mapping", text, fix)
+        yield Result("limit", "index mapping", text, fix)
     else:
-        yield Diagnosis("ok", "index mapping", text)
+        yield Result("ok", "index mapping", text)
 
 
 def _name(device: gres.Device | None) -> str:
@@ -145,7 +141,7 @@ def _name(device: gres.Device | None) -> str:
     )
 
 
-def _contradictions(gpus: Sequence[Json]) -> Iterator[Diagnosis]:
+def _contradictions(gpus: Sequence[Json]) -> Iterator[Result]:
     mismatched = [
         gpu["index"]
         for gpu in gpus
@@ -157,4 +153,4 @@ def _contradictions(gpus: Sequence[Json]) -> Iterator[Diagnosis]:
             "If every job does, CUDA's order is not Slurm's: set AutoDetect=nvml in gres.conf. "
             "ConstrainDevices=yes in cgroup.conf keeps each job on its own GPUs."
         )
-        yield Diagnosis("limit", "index mapping", text, fix)
+        yield Result("limit", "index mapping", text, fix)

@@ -74,9 +74,8 @@ class LocalJobs:
             self._read_config(now, 0)
         self.steps_by_job = dict(sockets or {})
         for job_id, steps in self._cgroups.scan(self.config.node, now).items():
-            self.steps_by_job[job_id] = Steps(
-                steps.ids | self.steps_by_job.get(job_id, steps).ids, steps.uid
-            )
+            ids = steps.ids | self.steps_by_job.get(job_id, steps).ids
+            self.steps_by_job[job_id] = Steps(ids, steps.uid)
 
     def job_of(self, lineage: list[Task]) -> str | None:
         return self._cgroups.job_of(lineage[0].pid) or job_of_ancestor(lineage, self._procfs)

@@ -33,20 +33,16 @@ class SlurmScheduler:
             return None
         owners.update(gpus, now, frozenset(local.steps_by_job))
 
-        folder = self._settings.mapping_dir
+        folder = settings.mapping_dir
         mapping = read_mapping(folder, self._devices) if folder else None
         squeue = self._lookups.squeue
-        squeue_is_fresh = time.monotonic() < squeue.expires
-        reported = {
-            *owners.open_gpus,
-            *(mapping or ()),
-            *(squeue.job_ids if squeue_is_fresh else ()),
-        }
+        is_fresh = time.monotonic() < squeue.expires
+        reported = {*owners.open_gpus, *(mapping or ()), *(squeue.job_ids if is_fresh else ())}
         runs = self._runs(reported, now)
         self._request_lookups(runs)
 
         complete = mapping is not None or (local.sees_all and not folder)
-        complete &= squeue_is_fresh or not self._settings.sweep_interval
+        complete &= is_fresh or not self._settings.sweep_interval
         jobs = []
         for job_id, run in sorted(runs.items()):
             job, known = self._job(job_id, run, mapping, now)
@@ -109,13 +105,10 @@ class SlurmScheduler:
         before = self._local.runs.get(self._own_job)
         if not before:
             self._in_step = self._local.is_in_step(self._own_job)
-        runs = self._local.present(
-            {*self._owners.open_gpus, *[self._own_job] * (not self._in_step)}, now
-        )
+        on_gpus, own = set(self._owners.open_gpus), {self._own_job}
+        runs = self._local.present(on_gpus if self._in_step else on_gpus | own, now)
         self._own_job_ended |= bool(before) and runs.get(self._own_job) is not before
-        visible = {*self._owners.open_gpus, self._own_job} - (
-            {self._own_job} if self._own_job_ended else set()
-        )
+        visible = on_gpus - own if self._own_job_ended else on_gpus | own
         return {job_id: run for job_id, run in runs.items() if job_id in visible}
 
     def _can_look_up(self, job_id: str) -> bool:
@@ -153,10 +146,8 @@ class SlurmScheduler:
             holds = self._granted(job_id, record.grants)
             # Under ConstrainDevices a job cannot open other GPUs, so our numbering is wrong.
             held = {hold.gpu for hold in holds if hold}
-            misnumbered = self._local.config.constrains_devices and any(
-                h.gpu not in held for h in run.used
-            )
-            if not misnumbered:
+            uses_others = any(hold.gpu not in held for hold in run.used)
+            if not (uses_others and self._local.config.constrains_devices):
                 job = job._replace(holds=tuple(filter(None, holds)), source="scontrol")
                 return job, None not in holds
         elif job_id == self._own_job:

@@ -1,7 +1,7 @@
 from typing import Literal, NamedTuple
 
 
-class Diagnosis(NamedTuple):
+class Result(NamedTuple):
     """One line of `doctor`. A `limit` disables a feature; a `FAIL` loses readings or findings."""
 
     level: Literal["ok", "limit", "FAIL"]
