@@ -19,8 +19,8 @@ from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance
 from gpumond.wording.text import gpu_names
 
-ONLY_OPEN_GPUS = "a job has only the GPUs that its processes open, and no GPU counts as free"
-OR_MAPPING_FILES = "or have a prolog write files for slurm.mapping-dir"
+OPEN_ONLY = "a job has only the GPUs that its processes open, and no GPU counts as free"
+OR_FILES = "or have a prolog write files for slurm.mapping-dir"
 
 
 def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
@@ -54,9 +54,7 @@ def _identity(gpu: Json) -> Gpu:
 
 def _unconfigured(local: LocalJobs) -> Result:
     if local.has_slurm or find_program("scontrol"):
-        text = (
-            f"no readable slurm.conf, so the controller is not asked; under Slurm, {ONLY_OPEN_GPUS}"
-        )
+        text = f"no readable slurm.conf, so the controller is not asked; under Slurm, {OPEN_ONLY}"
         return Result("limit", "Slurm", text, "Set SLURM_CONF for gpumond.")
     return Result("ok", "Slurm", "not found, so a job is the processes that share a launcher")
 
@@ -94,12 +92,12 @@ def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Result]
         if settings.mapping_dir:
             yield Result("ok", "controller", "not asked; the mapping files name the jobs")
         else:
-            fix = f"Turn slurm.lookup on, {OR_MAPPING_FILES}."
-            yield Result("limit", "controller", f"not asked, so {ONLY_OPEN_GPUS}", fix)
+            fix = f"Turn slurm.lookup on, {OR_FILES}."
+            yield Result("limit", "controller", f"not asked, so {OPEN_ONLY}", fix)
         return
     if slurm.hides_jobs:
-        text = f"PrivateData=jobs: unless gpumond's user is a Slurm operator, {ONLY_OPEN_GPUS}"
-        fix = f"sacctmgr add user gpumond account=ACCOUNT adminlevel=operator, {OR_MAPPING_FILES}."
+        text = f"PrivateData=jobs: unless gpumond's user is a Slurm operator, {OPEN_ONLY}"
+        fix = f"sacctmgr add user gpumond account=ACCOUNT adminlevel=operator, {OR_FILES}."
         yield Result("limit", "controller", text, fix)
     try:
         Controller(timeout=5).run(slurm, "scontrol", "show", "node", slurm.node)
@@ -107,7 +105,7 @@ def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Result]
         fix = "Put scontrol on gpumond's PATH, and check that munge and slurmctld run."
         if re.search(r"Node \S+ not found", str(error)):
             fix = "Set slurm.node-name to the name that `sinfo -N` shows for this node."
-        yield Result("limit", "controller", f"{error}; until it answers, {ONLY_OPEN_GPUS}", fix)
+        yield Result("limit", "controller", f"{error}; until it answers, {OPEN_ONLY}", fix)
     else:
         yield Result("ok", "controller", "answers, and is asked once for each new job")
 

@@ -121,7 +121,5 @@ def _this_nodes_cgroups(places: list[str], pattern: str, node: str) -> list[str]
 def _read_steps(path: str, inode: int, uid: int | None) -> Steps | None:
     if cgroups.is_empty(path):  # Slurm failed to remove it
         return None
-    found_steps = {
-        (e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")
-    }
-    return Steps(frozenset({("", inode), *found_steps}), uid)
+    step_ids = {(e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")}
+    return Steps(frozenset({("", inode), *step_ids}), uid)

@@ -45,9 +45,7 @@ class Lookups:
         self._back_off_until, self._failures = 0.0, 0
         self._muted_until = -math.inf
         self._sees_other_users = os.getuid() == 0  # as for root and Slurm's operators
-        self._squeue_due = (
-            self._random_deadline(settings.jitter) if settings.sweep_interval else math.inf
-        )
+        self._squeue_due = self._jittered(settings.jitter) if settings.sweep_interval else math.inf
         self.answers: dict[Key, JobRecord | None] = {}  # None if Slurm gave no record
         self.squeue = SqueueResult()
 
@@ -64,7 +62,7 @@ class Lookups:
             self._pending = {}
             for key in jobs.keys() - self.answers.keys():
                 self._pending[key] = before.get(key) or _Request(
-                    self._random_deadline(self._settings.jitter)
+                    self._jittered(self._settings.jitter)
                 )
                 self._pending[key].urgent = jobs[key]
             if self._pending.keys() - before.keys():
@@ -80,7 +78,7 @@ class Lookups:
         self._controller.interrupt()
 
     @staticmethod
-    def _random_deadline(most: float, least: float = 0) -> float:
+    def _jittered(most: float, least: float = 0) -> float:
         return time.monotonic() + random.uniform(least, most)
 
     def _work(self) -> None:
@@ -92,7 +90,7 @@ class Lookups:
                     self._look_up(*task)
             except NoAnswer:
                 pause = min(MAX_BACK_OFF_SECONDS, RETRY_SECONDS * 2 ** min(self._failures, 16))
-                self._back_off_until = self._random_deadline(pause, pause / 2)
+                self._back_off_until = self._jittered(pause, pause / 2)
                 self._failures += 1
             else:
                 self._failures = 0
@@ -117,7 +115,7 @@ class Lookups:
         return False
 
     def _look_up(self, key: Key, request: _Request) -> None:
-        request.due = self._random_deadline(2 * RETRY_SECONDS, RETRY_SECONDS)
+        request.due = self._jittered(2 * RETRY_SECONDS, RETRY_SECONDS)
         try:
             record = self._controller.job(self._config, key[0])
             request.tries += 1
@@ -134,7 +132,7 @@ class Lookups:
 
     def _run_squeue(self) -> None:
         interval = self._settings.sweep_interval
-        self._squeue_due = self._random_deadline(1.2 * interval, 0.8 * interval)
+        self._squeue_due = self._jittered(1.2 * interval, 0.8 * interval)
         self.squeue = SqueueResult(
             self._controller.jobs_here(self._config), time.monotonic() + 3 * interval
         )

@@ -18,11 +18,9 @@ def _folder(text: str) -> str:
 
 @dataclass(frozen=True)
 class SlurmSettings:
-    lookup: bool = setting("true", switch, "run scontrol once for each new job to learn its GPUs")
+    lookup: bool = setting("true", switch, "ask scontrol once for the GPUs of each new job")
     jitter: float = setting(
-        "3s",
-        duration(most="1h"),
-        "longest random delay before that call; raise it on large clusters",
+        "3s", duration(most="1h"), "longest random delay before a lookup; raise on large sites"
     )
     sweep_interval: float = setting(
         "0",
@@ -30,9 +28,7 @@ class SlurmSettings:
         "how often to run squeue to find jobs with no step on this node; 0 turns it off",
     )
     mapping_dir: Path | None = setting(
-        "",
-        optional_path,
-        "directory of GPU-to-job files that a prolog writes for dcgm-exporter or Jobstats",
+        "", optional_path, "directory of a prolog's job files for dcgm-exporter or Jobstats"
     )
     node_name: str = setting("", str.strip, "Slurm's name for this node, if it is not detected")
     procfs: str = setting("/proc", _folder, "where the host's procfs is mounted")

@@ -61,7 +61,7 @@ class Spool:
                         unique = entry.stat().st_mtime_ns + entry.inode()
                         step = _STEP_NAMES.get(name[3], name[3])
                         ids.setdefault(name[2], set()).add((step, unique))
-        sockets = {job: Steps(frozenset(found_steps)) for job, found_steps in ids.items()}
+        sockets = {job: Steps(frozenset(step_ids)) for job, step_ids in ids.items()}
         for job, steps in sockets.items():
             if steps.lasting != self._sockets.get(job, Steps()).lasting:
                 self._stepds.pop(job, None)  # so that the new step's slurmstepd is looked for

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gpumond.model.gpu import Card, Fault, Gpu
 
-FIRST_RETRY_SECONDS = 10.0
-MAX_RETRY_SECONDS = 300.0
+MIN_BACKOFF = 10.0
+MAX_BACKOFF = 300.0
 
 
 @dataclass
@@ -17,9 +17,7 @@ class Outage:
     retry_at: float
 
     def retry_later(self, now: float) -> None:
-        self.retry_at = now + min(
-            max(FIRST_RETRY_SECONDS, (now - self.since) / 4), MAX_RETRY_SECONDS
-        )
+        self.retry_at = now + min(max(MIN_BACKOFF, (now - self.since) / 4), MAX_BACKOFF)
 
 
 class Inventory:
@@ -31,13 +29,8 @@ class Inventory:
         self._before: list[Card] = []
 
     def gpus(self) -> tuple[Gpu, ...]:
-        present = [
-            _with_outage(gpu, self.outages.get(i)) for i, gpu in sorted(self.present.items())
-        ]
-        return (
-            *present,
-            *(_with_outage(Gpu(card), outage) for card, outage in self._vanished.values()),
-        )
+        present = [_flag(gpu, self.outages.get(i)) for i, gpu in sorted(self.present.items())]
+        return (*present, *(_flag(Gpu(card), outage) for card, outage in self._vanished.values()))
 
     def begin_enumeration(self, count: int) -> None:
         self._before += [gpu.card for gpu in self.present.values() if gpu.card.uuid]
@@ -52,7 +45,7 @@ class Inventory:
 
     def quarantine(self, index: int, fault: Fault, now: float, confirmed: bool) -> None:
         self.present.setdefault(index, Gpu(Card(index)))
-        self.outages[index] = Outage(fault, now, confirmed, now + FIRST_RETRY_SECONDS)
+        self.outages[index] = Outage(fault, now, confirmed, now + MIN_BACKOFF)
 
     def restore(self, index: int | None) -> None:
         if index is not None:
@@ -79,7 +72,7 @@ class Inventory:
         return first if first and first[1].retry_at <= now else None
 
 
-def _with_outage(gpu: Gpu, outage: Outage | None) -> Gpu:
+def _flag(gpu: Gpu, outage: Outage | None) -> Gpu:
     if outage and outage.confirmed:
         return gpu._replace(fault=outage.fault, fault_since=outage.since)
     return gpu

@@ -43,7 +43,7 @@ def _state(link: int) -> Queries:
     return {"state": (_field(165, link), Call(Tier.HEALTH, "NvLinkState", (link,)))}
 
 
-def _properties(link: int) -> Queries:
+def _details(link: int) -> Queries:
     return {
         "speed": (_field(164, link, 1e6), _field(90, 0, 1e6)),
         "version": (_field(166, link), Call(Tier.HEALTH, "NvLinkVersion", (link,))),
@@ -79,8 +79,8 @@ class Links:
         self._numbers: Sequence[int] = range(count if 0 < count <= 256 else _MAX_LINKS)
         self._states = self._plan(_state)
         self._numbers = sorted(self._read(self._states))
-        self._described: dict[int, Link] = {}
-        self._reset_plans()
+        self._static: dict[int, Link] = {}
+        self._replan()
 
     def traffic(self) -> tuple[Link, ...]:
         return tuple(Link(n, traffic=counts) for n, counts in self._read(self._traffic).items())
@@ -88,21 +88,21 @@ class Links:
     def health(self) -> tuple[Link, ...]:
         states = {n: _STATES.get(found["state"]) for n, found in self._read(self._states).items()}
         live = [number for number in self._numbers if states.get(number) != "down"]
-        if not self._described.keys() >= set(live):
+        if not self._static.keys() >= set(live):
             # A link that was down may have refused what it now supports.
-            properties = self._read(self._plan(_properties))
-            self._described |= {
-                number: self._describe(number, properties.get(number, {})) for number in live
+            details = self._read(self._plan(_details))
+            self._static |= {
+                number: self._describe(number, details.get(number, {})) for number in live
             }
-            self._reset_plans()
+            self._replan()
         # One call serves all fields; the old counters take a call each.
         errors = self._read(self._error_fields) or self._read(self._error_counters)
         return tuple(
-            self._described.get(n, Link(n))._replace(state=states.get(n), errors=errors.get(n, {}))
+            self._static.get(n, Link(n))._replace(state=states.get(n), errors=errors.get(n, {}))
             for n in self._numbers
         )
 
-    def _reset_plans(self) -> None:
+    def _replan(self) -> None:
         self._traffic = self._plan(_traffic)
         self._error_fields = self._plan(_error_fields)
         self._error_counters = self._plan(_error_counters)
@@ -119,7 +119,7 @@ class Links:
                 by_link.setdefault(number, {})[name] = value
         return by_link
 
-    def _describe(self, number: int, properties: Mapping[str, float]) -> Link:
+    def _describe(self, number: int, details: Mapping[str, float]) -> Link:
         nvml, link = self._nvml, (self._handle, number)
         bus_id = nvml.bus_id("NvLinkRemotePciInfo", *link)
         capabilities = {
@@ -128,10 +128,10 @@ class Links:
         }
         return Link(
             number,
-            speed_bytes_per_second=properties.get("speed") or None,
-            version=_VERSIONS.get(int(properties.get("version", 0))),
+            speed_bytes_per_second=details.get("speed") or None,
+            version=_VERSIONS.get(int(details.get("version", 0))),
             remote_type=_REMOTE_TYPES.get(nvml.get("NvLinkRemoteDeviceType", *link)),
             remote_bus_id=None if (bus_id or "").upper().startswith("FFFFFFFF:") else bus_id,
-            remote_link=int(properties["remote_link"]) if "remote_link" in properties else None,
+            remote_link=int(details["remote_link"]) if "remote_link" in details else None,
             capabilities={name: bool(has) for name, has in capabilities.items() if has is not None},
         )

@@ -30,7 +30,7 @@ class NvmlSource:
         self._worker: Worker | None = None
         self._probe: Probe | None = None
         self._unkillable: list[subprocess.Popen[bytes]] = []
-        self._worker_answered = False  # this worker has read a GPU, or had none to read
+        self._answered = False  # this worker has read a GPU, or had none to read
         self._failures = 0  # workers in a row that ended before they finished a read
         self._start_at = 0.0
         self._ended_at = 0.0
@@ -46,11 +46,7 @@ class NvmlSource:
             self._poll_worker(due)
         except OSError as error:
             self._fail(f"cannot start the NVML reader: {error.strerror}")
-        if (
-            self._state.up
-            and not self._worker_answered
-            and self._clock() - self._ended_at > CALL_TIMEOUT
-        ):
+        if self._state.up and not self._answered and self._clock() - self._ended_at > CALL_TIMEOUT:
             self._state = self._state._replace(up=False, problem=HUNG_DRIVER)
         # A partial list of GPUs would shift the scheduler's numbering.
         if not (self._worker and isinstance(self._worker.request, messages.Open)):
@@ -96,7 +92,7 @@ class NvmlSource:
 
     def _request(self, due: Due) -> messages.Read:
         # A new worker reads every GPU, which shows whether the others still answer.
-        least = [] if self._worker_answered else [Tier.CHEAP]
+        least = [] if self._answered else [Tier.CHEAP]
         wanted = {
             index: due[gpu.card.key] or least
             for index, gpu in self._inventory.present.items()
@@ -128,11 +124,11 @@ class NvmlSource:
 
     def _mark_driver_up(self) -> None:
         """If the driver never went down, the quarantined GPU is what caused the failure."""
-        if self._worker_answered:
+        if self._answered:
             return
         if self._state.up:
             self._inventory.confirm_suspect()
-        self._worker_answered, self._state = True, self._state._replace(up=True, problem=None)
+        self._answered, self._state = True, self._state._replace(up=True, problem=None)
 
     def _replace(self, worker: Worker, due: Due) -> None:
         fault: Fault = "crashed" if worker.crashed else "hung"
@@ -140,7 +136,7 @@ class NvmlSource:
             self._inventory.quarantine(worker.current_gpu, fault, self._clock(), confirmed=False)
             isolated = len(self._inventory.suspects()) == 1
         else:
-            isolated = self._worker_answered and not self._failures
+            isolated = self._answered and not self._failures
             self._failures += isolated
         if isolated:
             self._end_worker()
@@ -161,7 +157,7 @@ class NvmlSource:
         now, probe = self._clock(), self._probe
         if probe is None:
             room = len(self._unkillable) < MAX_UNKILLABLE // 2  # the rest is kept for workers
-            if self._worker_answered and room and (retry := self._inventory.next_retry(now, due)):
+            if self._answered and room and (retry := self._inventory.next_retry(now, due)):
                 self._probe = Probe(self._inventory, *retry)
         elif (recovered := probe.recovered()) is not None:
             self._end_probe()
@@ -169,13 +165,13 @@ class NvmlSource:
             if recovered:
                 self._inventory.restore(probe.index)
                 self._end_worker()  # a new one gets fresh handles
-            elif self._worker_answered:
+            elif self._answered:
                 probe.outage.confirmed = True
 
     def _end_worker(self) -> None:
         if self._worker:
             self._unkillable.append(self._worker.kill())
-        self._worker, self._worker_answered, self._ended_at = None, False, self._clock()
+        self._worker, self._answered, self._ended_at = None, False, self._clock()
 
     def _end_probe(self) -> None:
         if self._probe:
