@@ -1,4 +1,5 @@
 import argparse
+import gc
 import sys
 
 from gpumond.daemon import layers
@@ -24,6 +25,8 @@ def run(args: argparse.Namespace) -> int:
     from gpumond.daemon.service import Service
 
     sys.meta_path.remove(hook)
+    sys.path_importer_cache.clear()  # directory listings and garbage from the imports: 0.2 MiB
+    gc.collect()
     writer = log.Writer()
     try:
         Service(lambda: layers.load(Config, args), log.logger(writer)).run()

@@ -58,11 +58,12 @@ class Passwords:
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._check_waiting())
         try:
-            return await asyncio.wait_for(attempt.result, timeout)
-        except asyncio.TimeoutError:
-            raise HttpError(503, "too many passwords wait to be checked") from None
+            await asyncio.wait([attempt.result], timeout=timeout)  # wait_for can lose a cancel
         finally:
             self._waiting.remove(attempt)
+        if not attempt.result.done():
+            raise HttpError(503, "too many passwords wait to be checked")
+        return attempt.result.result()
 
     def _digest(self, attempt: Attempt) -> bytes:
         return hmac.digest(self._key, attempt.password, "sha256")
