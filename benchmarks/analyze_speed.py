@@ -39,8 +39,8 @@ print(json.dumps([status, use.ru_utime + use.ru_stime, use.ru_maxrss / 1024]))
 CSV_PASS = "import csv, sys\nfor row in csv.reader(open(sys.argv[1])): pass"
 
 
-def write_log(path, gpus, seconds, restless=False):
-    """`restless` is the reader's worst case: memory in use that is new in every row."""
+def write_log(path, gpus, seconds, varied=False):
+    """`varied` is the reader's worst case: memory in use that is new in every row."""
     with TRACE.open() as file:
         trace = list(csv.DictReader(file))
     rng = random.Random(1)
@@ -51,7 +51,7 @@ def write_log(path, gpus, seconds, restless=False):
             row = trace[second % len(trace)]
             for gpu in range(gpus):
                 watts = float(row["power_w"]) * rng.uniform(0.95, 1.05)
-                used = rng.randrange(80_000, 84_000) if restless else float(row["mem_used_mib"])
+                used = rng.randrange(80_000, 84_000) if varied else float(row["mem_used_mib"])
                 log.write(
                     f"{stamp}.{gpu * 7 + second % 900:03}, {gpu}, NVIDIA H200, "
                     f"{row['util_gpu']} %, {row['util_mem']} %, {watts:.2f} W, 700.00 W, "
@@ -99,14 +99,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         hour = write_log(Path(folder, "hour.csv"), 8, 3600)
         eight = write_log(Path(folder, "eight.csv"), 8, seconds)
-        restless = write_log(Path(folder, "restless.csv"), 8, seconds, restless=True)
+        varied = write_log(Path(folder, "varied.csv"), 8, seconds, varied=True)
         one = write_log(Path(folder, "one.csv"), 1, seconds)
         for name, path, plain, rows in [
             ("8 GPUs, 1 h", hour, hour, 8 * 3600),
             (f"8 GPUs, {args.hours} h", eight, eight, 8 * seconds),
             ("the same, gzip", zipped(eight), eight, 8 * seconds),
             ("the same, as a recording", recorded(eight), eight, 8 * seconds),
-            ("the same, no row like another", restless, restless, 8 * seconds),
+            ("the same, no row like another", varied, varied, 8 * seconds),
             (f"1 GPU, {args.hours} h", one, one, seconds),
         ]:
             cpu, memory = measure(args.runs, "-m", "gpumond", "analyze", path, "--json")

@@ -32,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Our --interval is not the daemon's.
+    # This command's --interval describes the log, so it must not set the daemon's.
     thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
     remarks = Remarks()
-    gc.set_threshold(50_000)  # rows come and go by the million, and make no cycles
+    gc.set_threshold(50_000)  # rows make no reference cycles, so collections only cost time
     result = analyze(*read_log(args.file, log_options(args), remarks), thresholds, remarks)
     print_notes(args.file, remarks)
     print(json.dumps(result, indent=2) if args.json else _text(result))
@@ -50,19 +50,19 @@ def _text(result: Json) -> str:
         f"{span(result['seconds'])} from {_moment(result, result['start'])}",
     ]
     findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]
-    parts = [
+    sections = [
         printable(", ".join(filter(None, title))),
         table(_HEADER.split(), map(_row, result["gpus"])),
         *conclusions(findings, result["unchecked"]),
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(sections)
 
 
 def _row(gpu: Json) -> list[object]:
     def show(key: str, form: str) -> str | None:
         return None if gpu[key] is None else form.format(gpu[key])
 
-    parts = shares(gpu)
+    ratios = shares(gpu)
     return [
         gpu["index"],
         gpu["model"],
@@ -70,7 +70,7 @@ def _row(gpu: Json) -> list[object]:
         show("mean_utilization_ratio", "{:.0%}"),
         *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
         None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(f"{parts[state]:.0%}" if state in parts else None for state in STATES),
+        *(f"{ratios[state]:.0%}" if state in ratios else None for state in STATES),
         sum(gpu["rejected"].values()),
     ]
 

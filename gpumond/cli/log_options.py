@@ -89,8 +89,8 @@ def _columns(text: str) -> tuple[str, ...]:
 
 def _group(text: str) -> frozenset[int]:
     indexes: set[int] = set()
-    for part in text.split(","):
-        match = re.fullmatch(r" *([0-9]{1,3})(?:-([0-9]{1,3}))? *", part)
+    for item in text.split(","):
+        match = re.fullmatch(r" *([0-9]{1,3})(?:-([0-9]{1,3}))? *", item)
         if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise ValueError("expected GPU indexes such as 0,1 or 4-7")
         indexes.update(span)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.files import TruncatedError, open_text
+from gpumond.model.files import open_text
 
 MAX_LINE = 2**20
 BLOCK_SIZE = 2**16  # characters
@@ -23,37 +23,28 @@ class Block(NamedTuple):
 
 
 def read_blocks(path: str, remarks: Remarks) -> Iterator[Block]:
+    """What comes before damage to the file is kept, with a note."""
     number, text = 1, ""
-    for chunk in _chunks(path, remarks):
-        text += chunk
-        while end := text.find("\n", BLOCK_SIZE, MAX_LINE + BLOCK_SIZE) + 1:
-            _check_last_line(number, text[: end - 1])
-            yield Block(number, text[:end])
-            number, text = number + text.count("\n", 0, end), text[end:]
-        _check_last_line(number, text)
-    if text:
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    with open_text(path) as chunks:
+        while True:
+            try:
+                text += newlines.decode(next(chunks))
+            except StopIteration:
+                break
+            except UserError as error:
+                if not (last := number + text.count("\n") - 1):
+                    raise
+                remarks.note(f"what follows line {last} {error}")
+                break
+            # Only the line that crosses the end of a block can be too long.
+            start, end = text.rfind("\n", 0, BLOCK_SIZE) + 1, text.find("\n", BLOCK_SIZE) + 1
+            if (end or len(text)) - start > MAX_LINE:
+                line = number + text.count("\n", 0, start)
+                raise UserError(f"line {line} is longer than the limit of 1 MiB")
+            while end:
+                yield Block(number, text[:end])
+                number, text = number + text.count("\n", 0, end), text[end:]
+                end = text.find("\n", BLOCK_SIZE) + 1
+    if text := text + newlines.decode("", final=True):
         yield Block(number, text)
-
-
-def _check_last_line(start: int, text: str) -> None:
-    if len(text) - text.rfind("\n") > MAX_LINE:
-        number = start + text.count("\n")
-        raise UserError(f"line {number} is longer than the limit of 1 MiB")
-
-
-def _chunks(path: str, remarks: Remarks) -> Iterator[str]:
-    """With \\n for every line end. What comes before damage to the file is kept."""
-    newlines, lines = io.IncrementalNewlineDecoder(None, translate=True), 0
-    try:
-        with open_text(path) as chunks:
-            for chunk in map(newlines.decode, chunks):
-                lines += chunk.count("\n")
-                yield chunk
-    except UserError as error:
-        if not lines:
-            raise
-        if isinstance(error, TruncatedError):
-            remarks.note(f"the file was cut off after line {lines}, or is still being written")
-        else:
-            remarks.note(f"what follows line {lines} {error}")
-    yield newlines.decode("", final=True)

@@ -1,4 +1,4 @@
-"""What the user says of a log, and what the reader has to say back."""
+"""The user's options for reading a log, and the reader's notes about it."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -31,7 +31,7 @@ class Remarks:
         self._first.setdefault(text, text)
 
     def count(self, topic: str, text: str) -> None:
-        """Of one topic, the first text is kept and the others are counted."""
+        """Keeps the first text of each topic, and counts the others."""
         self._first.setdefault(topic, text)
         self._counts[topic] += 1
 

@@ -13,10 +13,6 @@ from gpumond.model.errors import UserError
 _CHUNK_BYTES = 2**16
 
 
-class TruncatedError(UserError):
-    """A compressed file ends too early. The text before that point has been delivered."""
-
-
 @contextmanager
 def open_text(path: str) -> Iterator[Iterator[str]]:
     """The text in chunks, with its line ends unchanged. A path of - is standard input.
@@ -42,6 +38,6 @@ def _as_user_error() -> Iterator[None]:
     try:
         yield
     except EOFError:
-        raise TruncatedError("cannot be read: it is cut off, or still being written") from None
+        raise UserError("cannot be read: it is cut off, or still being written") from None
     except Exception as error:  # the decompressors' errors have no common base class
         raise UserError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None

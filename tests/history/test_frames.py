@@ -18,7 +18,7 @@ def watts(log):
     return [[(gpu.card.index, gpu.values[POWER]) for gpu in frame.gpus] for frame in log.frames]
 
 
-def sweep(gpus):
+def poll(gpus):
     return [(gpu, 100 * (gpu + 1)) for gpu in gpus]
 
 
@@ -38,13 +38,13 @@ def jobs(frame):
 @pytest.mark.parametrize("gpus", [1, 2, 3, 8])
 def test_with_no_index_the_pauses_show_how_many_gpus_take_turns(read, gpus):
     log = read(no_index(smi_log(by_gpu, gpus=gpus)))
-    assert watts(log) == [sweep(range(gpus))] * 10
+    assert watts(log) == [poll(range(gpus))] * 10
     assert f"taken as {gpus} GPU" in log.notes[0]
 
 
-def test_with_no_index_a_lost_row_spoils_one_sweep_only(read):
+def test_with_no_index_a_lost_row_spoils_one_poll_only(read):
     log = read(without_line(no_index(smi_log(by_gpu, gpus=4)), 9))
-    assert watts(log) == [sweep(range(4)), sweep(range(3)), *[sweep(range(4))] * 8]
+    assert watts(log) == [poll(range(4)), poll(range(3)), *[poll(range(4))] * 8]
 
 
 @pytest.mark.parametrize(
@@ -58,12 +58,12 @@ def test_with_no_index_a_lost_row_spoils_one_sweep_only(read):
     ids=["headers", "count", "models", "temperatures"],
 )
 def test_with_no_index_and_no_time_something_else_may_show_it(read, text):
-    assert watts(read(text, interval=1)) == [sweep(range(2))] * 6
+    assert watts(read(text, interval=1)) == [poll(range(2))] * 6
 
 
 def test_the_user_may_say_how_many_gpus_take_turns(read):
     log = read("util,power\n" + "1,100\n1,200\n1,300\n" * 2, interval=1, gpus=3)
-    assert (watts(log), log.notes) == ([sweep(range(3))] * 2, [])
+    assert (watts(log), log.notes) == ([poll(range(3))] * 2, [])
 
 
 @pytest.mark.parametrize("title", ["uuid", "gpu"])
@@ -84,9 +84,9 @@ def test_gpus_with_one_scrubbed_uuid_stay_apart(read):
     assert len({gpu.card.key for gpu in frame.gpus}) == 2
 
 
-def test_a_lost_row_leaves_the_sweeps_in_step_and_the_job_whole(read):
+def test_a_lost_row_leaves_the_polls_in_step_and_the_job_whole(read):
     log = read(without_line(smi_log(by_gpu, gpus=3, seconds=3), 5))
-    assert watts(log) == [sweep([0, 1, 2]), sweep([1, 2]), sweep([0, 1, 2])]
+    assert watts(log) == [poll([0, 1, 2]), poll([1, 2]), poll([0, 1, 2])]
     assert [jobs(frame) for frame in log.frames] == [[("", ["0", "1", "2"])]] * 3
 
 
@@ -95,7 +95,7 @@ def test_a_gpu_that_stays_away_leaves_the_job(read):
     assert jobs(log.frames[-1]) == [("", ["0", "1"])]
 
 
-def test_sweeps_that_share_a_rounded_time_are_spread_out(read):
+def test_polls_that_share_a_rounded_time_are_spread_out(read):
     text = re.sub(r":\d\d\.\d+", "", smi_log(seconds=180, step=20))
     assert read(text).times == [START + t for t in range(0, 180, 20)]
 
@@ -134,6 +134,11 @@ def test_rows_in_another_order_are_refused(read, key, problem):
         read("".join([header, *sorted(rows, key=key)]))
 
 
+def test_a_time_that_stands_still_is_refused(read):
+    with pytest.raises(UserError, match="the time has long stood still; --interval"):
+        read("t,gpu,util,power\n" + "5,0,1,100\n" * 21_000)
+
+
 def test_groups_are_jobs(read):
     groups = frozenset({0, 1}), frozenset({3})
     frame = read(smi_log(gpus=4), groups=groups).frames[0]
@@ -163,3 +168,23 @@ def test_nodes_are_never_mixed(read):
 def test_a_given_power_limit_fills_in_for_the_logs_own(read):
     log = read("t,gpu,util,power,power.limit\n0,0,1,90,[N/A]\n1,0,1,90,250\n", power_limit=300)
     assert log.column("power_limit_watts") == [300, 250]
+
+
+LONG = smi_log(lambda gpu, t: (t % 100, gpu, 100 + gpu + t / 4), gpus=3, seconds=150)
+ACROSS_BLOCKS = {
+    "plain": LONG,
+    "no index": no_index(LONG),
+    "a lost row": without_line(LONG, 300),
+    "no index and a lost row": without_line(no_index(LONG), 300),
+    "rounded times": re.sub(r"\d\.\d{3},", "0,", LONG),
+    "an appended run": LONG + re.sub(r"(?m), [^,]*$", "", smi_log(start=START + 150)),
+    "a cut-off end": LONG[:-3],
+}
+
+
+@pytest.mark.parametrize("size", [2000, 2777, 5000])
+@pytest.mark.parametrize("case", ACROSS_BLOCKS)
+def test_where_a_block_ends_changes_nothing(read, monkeypatch, case, size):
+    whole = read(ACROSS_BLOCKS[case])
+    monkeypatch.setattr("gpumond.history.lines.BLOCK_SIZE", size)
+    assert read(ACROSS_BLOCKS[case]) == whole

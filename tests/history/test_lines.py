@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_a_cut_off_archive_gives_what_it_has(read):
     packed = gzip.compress(smi_log(seconds=2000).encode())
     log = read(packed[: len(packed) // 2])
     assert 500 < len(log.frames) < 1500
-    assert "cut off after line" in log.notes[0]
+    assert re.match(r"what follows line \d+ cannot be read: it is cut off", log.notes[0])
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_nvidia_smis_csv(read):
 
 SHAPES = {
     "nounits": re.sub(r" (%|W|MiB)(?=[,\n])", "", LOG),
-    "a header for each sweep": re.sub(r"(?m)^(?=.*:0[1-9]\.000, 0,)", HEADER + "\n", LOG),
+    "a header for each poll": re.sub(r"(?m)^(?=.*:0[1-9]\.000, 0,)", HEADER + "\n", LOG),
     "titles above": "GPU power and utilization of run 7\nstarted 09:00:00\n\n" + LOG,
     "a header behind a hash": "# " + LOG,
     "Excel's hint": "sep=,\n" + LOG,
@@ -70,7 +70,7 @@ SHAPES = {
     "a time under a strange name": LOG.replace("timestamp", "Zeitpunkt"),
     "a time on the header too": LOG.replace("timestamp", "2026/07/14 09:00:00"),
     "a second time in front": re.sub(r"(?m)^2026/07/14 (.{8})", r"2026-07-14T\1Z,\g<0>", LOG),
-    "a time on each sweep's first row": re.sub(r"(?m)^.*\.003, ", "", LOG),
+    "a time on each poll's first row": re.sub(r"(?m)^.*\.003, ", "", LOG),
     "the time on lines of its own": re.sub(
         r"(?m)^(.*)\.000, |^.*\.003, |timestamp, ", lambda m: f"{m[1]}\n" if m[1] else "", LOG
     ),
@@ -130,6 +130,11 @@ def test_dmon(read):
         "memory_used_bytes": 1000 * 2**20,
     }
     assert log.column(UTIL, 1) == [None, None]
+
+
+def test_a_column_titled_used_is_not_utilization(read):
+    with pytest.raises(UserError, match=r"has no column utilization\.gpu"):
+        read("t,gpu,used,power\n0,0,40,100\n")
 
 
 def test_dmon_with_no_date_or_no_time(read):

@@ -84,6 +84,9 @@ def test_a_spreadsheets_count_of_days_is_a_date_but_elapsed_seconds_are_not():
 def test_an_ambiguous_date_is_never_guessed():
     with pytest.raises(UserError, match=r"03/04/2026 .* --date-order"):
         times("03/04/2026 09:00:00")
+    with pytest.raises(UserError, match="--date-order"):
+        times("03_04_2026 09:00:00")
+    assert math.isnan(*times("030426 09:00:00"))
     assert times("03/04/2026 09:00", order="dmy") == times("2026-04-03 09:00")
     assert times("03/04/2026 09:00", order="mdy") == times("2026-03-04 09:00")
 

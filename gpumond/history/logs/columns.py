@@ -1,25 +1,14 @@
 """The table of column names, and how a title is matched against it."""
 
+import math
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpumond.model.readings import (
-    KIB,
-    LIMIT,
-    MIB,
-    NVLINK_RATES,
-    POWER,
-    READINGS,
-    UTILIZATION,
-    ClockReason,
-)
+from gpumond.model.readings import KIB, LIMIT, MIB, POWER, UTILIZATION, ClockReason, highest
 
 REQUIRED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
 
-# Every reading that a column may hold, and its highest possible value.
-MAXIMA = {name: float(reading.high) for name, reading in READINGS.items()}
-MAXIMA |= dict.fromkeys(NVLINK_RATES, MAXIMA["pcie_receive_bytes_per_second"])
 # The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
 RATIO_OR_PERCENT = "0 to 1"
 
@@ -88,6 +77,8 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     "clock_reasons": (_NONE, "clock throttle reasons active, clock throttle reasons,"
                              "throttle reasons, throttle reasons active"),
 }  # fmt: skip
+# Every reading that a column may hold, and its highest possible value.
+MAXIMA = {name: highest(name) for name in _COLUMNS if highest(name) < math.inf}
 # Columns that each hold one bit of clock_reasons.
 CLOCK_REASONS = {
     "sw power cap": ClockReason.POWER_CAP,

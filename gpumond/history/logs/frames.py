@@ -19,6 +19,7 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 
 _MAX_MISSED_POLLS = 20  # after which a GPU has left its job
+_GPU_DEFAULTS = Gpu(Card(0))[4:]  # of the fields that no log gives
 
 Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
 
@@ -99,20 +100,34 @@ def _polls(blocks: Iterator[Rows]) -> Iterator[Polls]:
     rows = NO_ROWS
     for block in blocks:
         rows = rows.join(block)
-        bounds, seen, last, times = [0], set[int](), -1, rows.times
-        for row, index in enumerate(map(attrgetter("card.index"), rows.identities)):
-            # The second test keeps the polls in step after a lost row.
-            if index in seen or (
-                index < last and times[row] != times[bounds[-1]] and times[row] != times[row - 1]
-            ):
-                bounds.append(row)
-                seen.clear()
-            seen.add(last := index)
+        bounds = _poll_starts(rows)
         if len(bounds) > 1:
             yield rows, bounds
         rows = rows.cut(bounds[-1])  # the last poll may go on in the next block
     if rows.lines:
         yield rows, [0, len(rows.lines)]
+
+
+def _poll_starts(rows: Rows) -> list[int]:
+    starts, seen, last, times = [0], set[int](), -1, rows.times
+    for row, identity in enumerate(rows.identities):
+        index = identity.card.index
+        # The second test keeps the polls in step after a lost row.
+        if index in seen or (
+            index < last and times[row] not in (times[starts[-1]], times[row - 1])
+        ):
+            if (
+                index in seen
+                and len(starts) == 1
+                and rows.identities[row:] == rows.identities[:-row]
+            ):
+                return list(
+                    range(0, len(times), row)
+                )  # the fast path: every poll is like the first
+            starts.append(row)
+            seen.clear()
+        seen.add(last := index)
+    return starts
 
 
 def _timed(
@@ -141,7 +156,8 @@ def _frames(
     for (rows, bounds), times, runs in blocks:
         cards = map(attrgetter("card"), rows.identities)
         read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
-        gpus = tuple(map(Gpu, cards, rows.values, read_at, rows.rejected))
+        fields = cards, rows.values, read_at, rows.rejected, *map(repeat, _GPU_DEFAULTS)
+        gpus = tuple(map(Gpu._make, zip(*fields, strict=False)))
         if any(rows.rejected):
             gpus = tuple(
                 Gpu(g.card, fault="lost", fault_since=g.read_at) if LOST in g.rejected else g

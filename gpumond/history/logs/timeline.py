@@ -50,12 +50,11 @@ class Timeline:
             self.pending += 1
             self.times.append(time)
             self.runs.append(self._run)
-        if self.pending * bounds[1] > _MAX_TIED_ROWS and self.times[-1] != self._last:
-            self.spread_ties()  # a long stretch that is left out must not pile up
-        elif self.pending * bounds[1] > _MAX_TIED_ROWS:
-            raise UserError(
-                f"line {lines[-1]}: the time has long stood still; --interval can stand in for it"
-            )
+        if self.pending * bounds[1] > _MAX_TIED_ROWS:
+            if self.times[-1] == self._last:
+                problem = "the time has long stood still; --interval can stand in for it"
+                raise UserError(f"line {lines[-1]}: {problem}")
+            self.pending = 0  # polls that are left out must not pile up in memory
 
     def spread_ties(self, gap: float = math.inf) -> None:
         """Polls that share a time, since the log rounds it, are spread up to the next time."""

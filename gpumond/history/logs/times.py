@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import pairwise
 from statistics import median_high
 
@@ -24,7 +25,9 @@ _COMPACT = re.compile(
 )
 _UP_TO_MINUTE = re.compile(r"[^:]*:\d\d")
 _SMI_DATE = re.compile(r"(20\d\d)/?(\d\d)/?(\d\d) ")
-_YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d|\d{4})(?!\d)")
+_YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/. ]) ?(\d\d?)[-/. ] ?(\d\d|\d{4})(?!\d)")
+# The year comes first, or there is no date, or the month is named.
+_UNAMBIGUOUS = re.compile(r"(?i)^\D*((19|20)\d\d|$)|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec")
 _MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d)", re.ASCII)  # what Excel leaves of nvidia-smi's time
 
 
@@ -45,6 +48,7 @@ class TimeParser:
         self._date_order, self._unit = date_order, unit
         self._last, self._wrapped = -math.inf, 0.0
         self._minute: tuple[object, tuple[float, ...]] = None, ()
+        self._parse_hour_cached = lru_cache(1)(self._parse_hour)  # dateutil is slow
         self._counts_days = unit is None and _are_spreadsheet_days(sample)
         if self._counts_days:
             self.note = "the times are taken as a spreadsheet's count of days"
@@ -102,24 +106,24 @@ class TimeParser:
         if not after and (date := _SMI_DATE.fullmatch(before)):
             moment = datetime(int(date[1]), int(date[2]), int(date[3]), hour, minute)
         else:
-            moment = self._parse_date(before, f"{hour:02}:{minute:02}:00", after)
+            moment = self._parse_hour_cached(before, hour, after).replace(minute=minute)
         if moment.year == _NO_YEAR:
-            if not re.search("[0-9]", before):
-                return (moment.hour * 3600 + moment.minute * 60,)
-            if not re.search("[A-Za-z]{3}", before):  # syslog names the month; 07/04 is ambiguous
-                raise ValueError(before)
             self.dated = False
+            if not re.search("[0-9]", before):
+                return (moment.hour * 3600 + minute * 60,)
         if not 1970 <= moment.year < 2200:
             raise ValueError(before)
         return moment.timestamp(), moment.replace(fold=1).timestamp()
 
-    def _parse_date(self, before: str, clock: str, after: str) -> datetime:
+    def _parse_hour(self, before: str, hour: int, after: str) -> datetime:
         from dateutil.parser import parse  # nvidia-smi's own dates do not pay for this import
 
         before = _YEAR_LAST.sub(self._year_first, re.sub(r"[^ -~]|[\[\]()_]", " ", before))
+        if not _UNAMBIGUOUS.search(before):  # dateutil would guess
+            raise ValueError(before)
         # dateutil reads UTC+2 as POSIX does, two hours west.
         after = re.sub(r"[^ -~]|[\[\]()]|(?i:utc|gmt)(?=[-+])", " ", after)
-        text = f"{before.rstrip('-T:, ')} {clock} {after}"
+        text = f"{before.rstrip('-T:, ')} {hour:02}:00:00 {after}"
         return parse(text, default=datetime(_NO_YEAR, 1, 1), tzinfos=self._zone)
 
     def _zone(self, name: str | None, offset: int | None) -> int | None:

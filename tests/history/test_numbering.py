@@ -1,4 +1,4 @@
-"""A log with no index, whose sweeps stall or lose rows."""
+"""A log with no index, whose polls stall or lose rows."""
 
 import pytest
 
@@ -29,11 +29,11 @@ def misplaced(log):
 @pytest.mark.parametrize(
     "runs", ["0 123 0123", "012 3 0123", "0 1 23 0123", "0 1230123 0123", "0 123 0 123", "01 23"]
 )
-def test_a_stall_in_mid_sweep_moves_no_row(read, runs):
+def test_a_stall_in_mid_poll_moves_no_row(read, runs):
     log = read(log_of(runs.split()))
     assert (misplaced(log), len(log.frames[0].gpus)) == ([], GPUS)
 
 
 @pytest.mark.parametrize("after", ["0123 0123 0123", "0123 0 123 0123", "012 0123"])
-def test_a_lost_row_spoils_its_own_sweep_only(read, after):
+def test_a_lost_row_spoils_its_own_poll_only(read, after):
     assert misplaced(read(log_of(["023", *after.split()]))) == [1, 2]
