@@ -1,7 +1,6 @@
 """`throttled`: a GPU that has work, and is held below the speed that it should have."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
@@ -70,6 +69,8 @@ class ThrottlingCheck:
 
 def _peer_clock(gpu: GpuState, gpus: Sequence[GpuState]) -> float:
     """A GPU with little to do lowers its own clock, so only busy ones are compared."""
+    from statistics import median  # 0.4 MiB, and seldom needed
+
     busy = {g: g.recent.clock for g in gpus if g.recent and g.recent.busy >= c.BUSY}
     clocks = [hz for g, hz in busy.items() if hz and g is not gpu and g.make == gpu.make]
     return median(clocks) if clocks and gpu in busy else 0

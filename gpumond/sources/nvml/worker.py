@@ -17,22 +17,23 @@ CALL_TIMEOUT = 5.0
 ATTACH_TIMEOUT = 10.0  # for a GPU's first calls, which wake it if nothing else holds it
 START_TIMEOUT = 60.0
 
-# The working directory is left off sys.path, since other users may be able to write to it.
+# The child gets our sys.path, so it need not run the site's start-up hooks (-S). The working
+# directory is not added, since other users may be able to write to it.
 _LAUNCH = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
-    "from gpumond.sources.nvml.child import main; main(int(sys.argv[2]))"
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from gpumond.sources.nvml.child import main; main(int(sys.argv[1]))"
 )
 _MAX_GAP_SECONDS = 3.0  # a longer gap between polls means that the daemon itself was stopped
 
 
 class Worker:
     def __init__(self, request: messages.Open) -> None:
-        home = Path(gpumond.__file__).parents[1]
+        paths = *filter(None, sys.path), Path(gpumond.__file__).parents[1]
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _LAUNCH, home, str(os.getpid())],
+                [sys.executable, "-S", "-c", _LAUNCH, str(os.getpid()), *paths],
                 stdin=requests,
                 stdout=replies,
                 stderr=subprocess.DEVNULL,
