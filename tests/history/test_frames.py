@@ -178,6 +178,9 @@ ACROSS_BLOCKS = {
     "no index and a lost row": without_line(no_index(LONG), 300),
     "rounded times": re.sub(r"\d\.\d{3},", "0,", LONG),
     "an appended run": LONG + re.sub(r"(?m), [^,]*$", "", smi_log(start=START + 150)),
+    "a gap": LONG + smi_log(gpus=3, seconds=60, start=START + 9000),
+    "a step back": LONG + smi_log(gpus=3, seconds=90, start=START + 100) + LONG,
+    "a bad time": LONG.replace("09:01:40", "09:61:40"),
     "a cut-off end": LONG[:-3],
 }
 

@@ -72,7 +72,8 @@ class _Splitter:
         text, mark, width = block.text, self._header.delimiter, len(self._titles)
         if not mark or self._carries_time or text[-1] != "\n" or any(c in text for c in '"#'):
             return None
-        count, cells = text.count("\n"), text.replace("\n", f"{mark}\n{mark}").split(mark)
+        flat = text.replace("\n", f"{mark}\n{mark}")  # each line end becomes a cell of its own
+        count, cells = (len(flat) - len(text)) // 2, flat.split(mark)
         *columns, ends = (cells[place : -1 : width + 1] for place in range(width + 1))
         if ends != ["\n"] * count or not all(map(_NUMBER.match, set(columns[self._probe]))):
             return None

@@ -8,7 +8,7 @@ from operator import attrgetter, sub
 
 from gpumond.history.logs.cells import clean
 from gpumond.history.logs.numbering import number_gpus
-from gpumond.history.logs.rows import LOST, NO_ROWS, UNNUMBERED, RowParser, Rows
+from gpumond.history.logs.rows import LOST, NO_ROWS, UNNUMBERED, Identity, RowParser, Rows
 from gpumond.history.logs.table import Table
 from gpumond.history.logs.timeline import Timeline
 from gpumond.history.logs.times import TimeParser
@@ -151,7 +151,7 @@ def _frames(
 ) -> Iterator[Frame]:
     jobs: dict[int, tuple[Card, str | None]] = {}
     allocation, phase = Allocation(), None
-    last: object = None
+    last: Sequence[Identity] = ()
     last_run = unchanged = 0
     for (rows, bounds), times, runs in blocks:
         cards = map(attrgetter("card"), rows.identities)
@@ -163,6 +163,11 @@ def _frames(
                 Gpu(g.card, fault="lost", fault_since=g.read_at) if LOST in g.rejected else g
                 for g in gpus
             )
+        settled = unchanged >= _MAX_MISSED_POLLS and runs[-1] == last_run and sum(times) >= 0
+        if settled and rows.identities[: bounds[-1]] == [*last] * len(times):
+            polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
+            yield from map(Frame._make, zip(times, polls, repeat(allocation), repeat(phase)))
+            continue
         for time, run, start, end in zip(times, runs, bounds, bounds[1:], strict=False):
             if math.isnan(time):
                 continue

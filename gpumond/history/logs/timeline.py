@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import sub
 
 from gpumond.history.logs.rows import Rows
 from gpumond.history.logs.times import MAX_CLOCK_STEP, TimeParser
@@ -37,7 +38,15 @@ class Timeline:
             return
         self._first_gpus = self._first_gpus or _gpus(rows, 0, bounds[1])
         lines = [rows.lines[start] for start in starts]
-        for poll, logged in enumerate(self._parser.parse([rows.times[s] for s in starts], lines)):
+        parsed = self._parser.parse([rows.times[start] for start in starts], lines)
+        steps = list(map(sub, parsed[1:], parsed))
+        regular = steps and sum(steps) > 0 and min(steps) > 0 and max(steps) <= _MAX_GAP  # no NaN
+        for poll, logged in enumerate(parsed):
+            if poll and regular and self.pending == 1 and self.times[-1] == self._last:
+                self.times += [time + self._shift for time in parsed[poll:]]  # the fast path
+                self.runs += [self._run] * (len(parsed) - poll)
+                self._last, self._step, self._backwards = self.times[-1], steps[-1], 0
+                break
             time = logged + self._shift
             if 0.0 <= time - self._last <= _MAX_GAP:
                 self._backwards = 0
