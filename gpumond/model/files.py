@@ -1,7 +1,8 @@
 """Opens a user's file as text, whatever its compression and Unicode encoding."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedIOBase
 from typing import cast
 
@@ -27,10 +28,19 @@ def open_text(path: str) -> Iterator[Iterator[str]]:
 
 
 def _chunks(file: BufferedIOBase) -> Iterator[bytes]:
-    # Unlike read(), read1() loses nothing that was decompressed before an error.
+    position = 0
     with _as_user_error():
-        while chunk := file.read1(_CHUNK_BYTES):
-            yield chunk
+        try:
+            while chunk := file.read1(_CHUNK_BYTES):
+                position += len(chunk)
+                yield chunk
+        except EOFError:
+            # A killed job's recording has no gzip trailer, and xopen's gzip reader drops the
+            # whole read that meets the end. So that last part is read again, byte by byte.
+            with suppress(OSError):  # a pipe cannot seek
+                file.seek(position)
+                yield from iter(partial(file.read1, 1), b"")
+            raise
 
 
 @contextmanager

@@ -42,6 +42,12 @@ def test_a_cut_off_archive_gives_what_it_has(read):
     assert re.match(r"what follows line \d+ cannot be read: it is cut off", log.notes[0])
 
 
+@pytest.mark.parametrize("seconds", [10, 2000])
+def test_a_gzip_file_with_no_trailer_loses_no_row(read, seconds):
+    text = smi_log(seconds=seconds)
+    assert read(gzip.compress(text.encode())[:-8]).frames == read(text).frames
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
