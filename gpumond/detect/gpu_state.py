@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from math import inf
 from operator import sub
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from gpumond.detect import constants as c
 from gpumond.detect.baseline import Baseline, family_limit
@@ -17,13 +17,6 @@ from gpumond.model.split import Bucket, TimeSplit
 # What a GPU did in one bucket. `stuck` is a gauge that reads busy on an empty card. `unclear`
 # is spinning or very light work, and `moving` is what only traffic tells from spinning.
 Mode = Literal["idle", "stuck", "spinning", "moving", "unclear", "active", "unknown"]
-
-
-class Pause(NamedTuple):
-    """A time in which the GPU read busy and computed nothing."""
-
-    start: float
-    end: float
 
 
 class GpuState:
@@ -54,7 +47,7 @@ class GpuState:
         self.baseline = Baseline()
         self._has_history = False  # so that the history restarts
         self.has_worked = False
-        self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
+        self.pauses: deque[tuple[float, float]] = deque(maxlen=c.LONG_SAMPLES)  # start and end
         self.longest_pause_samples = 0
 
     def _reset_history(self) -> None:
@@ -76,10 +69,6 @@ class GpuState:
         """What it draws when it does no work."""
         rest = self.baseline.rest
         return rest if rest < inf else c.usual_floor(self.rating)
-
-    @property
-    def is_empty(self) -> bool:
-        return self.memory_used is not None and self.memory_used < c.LOADED_BYTES
 
     @property
     def is_unused(self) -> bool:
@@ -125,8 +114,8 @@ class GpuState:
         self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
-            going_on = self.pauses and self.pauses[-1].end == start
-            self.pauses.append(Pause(self.pauses.pop().start if going_on else start, end))
+            going_on = self.pauses and self.pauses[-1][1] == start
+            self.pauses.append((self.pauses.pop()[0] if going_on else start, end))
         if mode != self.mode:
             if self.mode == "spinning":
                 self.longest_pause_samples = max(self.longest_pause_samples, self.mode_samples)
@@ -152,7 +141,7 @@ class GpuState:
 
     def longest_pause(self, start: float, end: float = inf) -> tuple[float, float]:
         """Its part within that time, with the buckets in which it began and ended; or zeros."""
-        parts = [(max(pause.start, start), min(pause.end, end)) for pause in self.pauses]
+        parts = [(max(began, start), min(ended, end)) for began, ended in self.pauses]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 

@@ -92,4 +92,5 @@ def _has_finished(gpu: GpuState) -> bool:
 
 def _is_between_programs(gpu: GpuState) -> bool:
     """One job, and above all one log, may run several programs. Each is its own yardstick."""
-    return gpu.is_unused and (gpu.is_empty or gpu.mode_seconds >= c.LONG_SECONDS / 2)
+    empty = gpu.memory_used is not None and gpu.memory_used < c.LOADED_BYTES
+    return gpu.is_unused and (empty or gpu.mode_seconds >= c.LONG_SECONDS / 2)

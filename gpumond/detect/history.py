@@ -85,10 +85,8 @@ class History:
             first = min(self._index(not_before), len(edges) - 2)
         return _window(edges[first], totals[first], edges[-1], totals[-1])
 
-    def between(
-        self, start: float, end: float, without: tuple[float, float] | None
-    ) -> Window | None:
-        """The window begins later by the length of the part that is left out."""
+    def between(self, start: float, end: float, *without: float) -> Window | None:
+        """`without` is the start and end of a part to leave out, which moves the start on."""
         time, before = self.mark(start)
         if without:
             first, last = map(self.mark, without)

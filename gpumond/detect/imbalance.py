@@ -148,7 +148,7 @@ class ImbalanceCheck:
 def _has_paused_again(rank: Rank, ratio: float) -> bool:
     """Light work can pass for spinning. Between true pauses, power returns to that of work."""
     gpu, window = rank
-    again = len(gpu.pauses) > 1 and gpu.pauses[-2].end > window.start
+    again = len(gpu.pauses) > 1 and gpu.pauses[-2][1] > window.start
     swings = window.watts_variance >= (c.FLAT * window.watts) ** 2
     return again and swings and window.spinning >= ratio / 2
 

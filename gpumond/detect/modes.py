@@ -9,6 +9,8 @@ from gpumond.detect.gpu_state import GpuState, Mode
 from gpumond.model.gpu import Values
 from gpumond.model.readings import CONTEXT_BYTES, MEAN_POWER, MEMORY_USED, NVLINK_RATES
 
+ENCODER, DECODER = "encoder_utilization_ratio", "decoder_utilization_ratio"
+
 
 def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
     """`resting` are the GPUs of its job that are at rest in this bucket."""
@@ -17,8 +19,8 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
     if not gpu.utilizations:
         return _of_instances(gpu)
     if level <= c.IDLE:
-        video = (values.get(f"{unit}_utilization_ratio", 0) for unit in ("encoder", "decoder"))
-        return "active" if max(video) > c.IDLE else "idle"
+        video = max(values.get(ENCODER, 0), values.get(DECODER, 0))
+        return "active" if video > c.IDLE else "idle"
     if level < c.SPINNING or not watts or sum(memory) > c.SILENT_MEMORY * len(memory):
         return "active"
     shown = _is_shown_by(resting, gpu)
@@ -93,12 +95,11 @@ def _moves_data(values: Values) -> bool:
     """Whether there is more traffic than a waiting kernel makes by polling."""
     out = values.get("pcie_transmit_bytes_per_second", 0)
     inward = values.get("pcie_receive_bytes_per_second", 0)
+    sent, received = values.get(NVLINK_RATES[0], 0), values.get(NVLINK_RATES[1], 0)
     return (
-        out > c.POLLING_OUT
-        or inward > c.POLLING_IN
-        or out > max(c.DATA_OUT, c.DATA_RATIO * inward)
-        or min(values.get(name, 0) for name in NVLINK_RATES) > c.POLLING_OUT
-        or max(values.get(name, 0) for name in NVLINK_RATES) > c.POLLING_IN
+        max(out, min(sent, received)) > c.POLLING_OUT
+        or max(inward, sent, received) > c.POLLING_IN
+        or (out > c.DATA_OUT and out > c.DATA_RATIO * inward)
         or values.get("tensor_activity_ratio", 0) > c.ACTIVE_UNIT
         or values.get("dram_activity_ratio", 0) > c.ACTIVE_UNIT
     )

@@ -27,10 +27,9 @@ class Holdup(NamedTuple):
         return sorted(self.waiters, key=self.waiters.__getitem__)[len(self.waiters) // 2]
 
 
-def ranks_between(
-    gpus: Iterable[GpuState], start: float, end: float, without: tuple[float, float] | None = None
-) -> list[Rank]:
-    return [Rank(g, window) for g in gpus if (window := g.history.between(start, end, without))]
+def ranks_between(gpus: Iterable[GpuState], *span: float) -> list[Rank]:
+    """For the arguments of `History.between`."""
+    return [Rank(gpu, window) for gpu in gpus if (window := gpu.history.between(*span))]
 
 
 def taking_part(gpus: Sequence[GpuState]) -> list[GpuState]:
@@ -38,17 +37,14 @@ def taking_part(gpus: Sequence[GpuState]) -> list[GpuState]:
     busy = [gpu for gpu in gpus if gpu.unused_since == inf]
     if len(busy) in (0, len(gpus)):
         return list(gpus)
-    stopped = min(
-        gpu.mode_since if gpu.mode == "spinning" else gpu.history.edges[-1] for gpu in busy
-    )
+    stopped = min(g.mode_since if g.mode == "spinning" else g.history.edges[-1] for g in busy)
     least_watts = min(gpu.watts for gpu in busy)
     loaded = min(c.LOADED_BYTES, *((gpu.memory_used or 0) / 2 for gpu in busy))
 
     def takes_part(gpu: GpuState) -> bool:
-        if gpu.has_worked:  # a few sparse readings of a stall may all be zero
-            return (
-                gpu.unused_since >= stopped - c.STOP_SECONDS or gpu.mode_samples < c.RECENT_SAMPLES
-            )
+        if gpu.has_worked:
+            few = gpu.mode_samples < c.RECENT_SAMPLES  # sparse readings of a stall may all be zero
+            return few or gpu.unused_since >= stopped - c.STOP_SECONDS
         if gpu.memory_used is not None and gpu.memory_used < CONTEXT_BYTES:
             return False
         return (gpu.memory_used or -1) >= loaded or gpu.watts >= c.AWAKE * least_watts
@@ -68,9 +64,8 @@ class Peers(NamedTuple):
         # The typical GPU, and then the lightest, whose group may be a small part of the job.
         for place in dict.fromkeys([(len(busy) - 1) // 2, 0, len(busy) - 1] if busy else []):
             if suspects := self._waited_for(busy[place], ranks, least, sigmas):
-                shares = {
-                    r.gpu: self.share_behind(r, suspects[0]) for r in busy if r not in suspects
-                }
+                rest = (rank for rank in busy if rank not in suspects)
+                shares = {rank.gpu: self.share_behind(rank, suspects[0]) for rank in rest}
                 waiters = {gpu: share for gpu, share in shares.items() if share >= least / 2}
                 if len(suspects) > len(waiters):  # the others may run another program
                     suspects = [r for r in suspects if _has_footprint_of(r.gpu, busy[place].gpu)]

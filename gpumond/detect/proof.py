@@ -21,7 +21,7 @@ def find_onset(holdup: Holdup, peers: Peers, since: float, thresholds: Threshold
     for start in _starts(waiter, since):
         first, last = waiter.longest_pause(start)
         pause = max(first, start), min(last, first + thresholds.pause + 2 * c.BUCKET_SECONDS)
-        ranks = ranks_between(pair, start, inf, pause if last else None)
+        ranks = ranks_between(pair, start, inf, *(pause if last else ()))
         if len(ranks) < len(pair) or ranks[0].window.samples < c.MIN_SAMPLES:
             continue
         seconds = ranks[0].window.seconds
