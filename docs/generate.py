@@ -6,8 +6,8 @@ from pathlib import Path
 from gpumond.daemon.config import Config
 from gpumond.daemon.layers import settings_of
 from gpumond.daemon.pipeline import Pipeline
+from gpumond.export.family import GPU
 from gpumond.export.metrics.catalogue import SUBJECTS
-from gpumond.export.metrics.labels import GPU
 from gpumond.model.readings import TIER_SECONDS
 from gpumond.sources.nvml.readings import READINGS, Gpm
 

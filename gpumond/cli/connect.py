@@ -3,15 +3,17 @@
 import argparse
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 
-from gpumond.daemon.client import Json, ask_daemon
+from gpumond.daemon.client import ask_daemon
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.finding import Unchecked
+from gpumond.model.snapshot import Json
 
 
-def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Json, None, None]:
+def node_statuses(args: argparse.Namespace) -> Generator[Json, None, None]:
     """Yields a fresh status on each `next`."""
     job = own_job()
     while (status := ask_daemon(args.state_dir, "status")) is not None:
@@ -21,7 +23,7 @@ def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Jso
                 break  # the daemon has not looked the job up yet
         yield status
     why = Unchecked("no_daemon" if status is None else "job_unknown")
-    yield from _read_directly(args, timeout, why)
+    yield from _read_directly(args, why)
 
 
 def only_gpus(status: Json, gpus: list[Json]) -> Json:
@@ -71,9 +73,7 @@ def _is_named(gpu: Json, word: str) -> bool:
     return word in (str(gpu["index"]), *map(str.lower, uuids))
 
 
-def _read_directly(
-    args: argparse.Namespace, timeout: float, why: Unchecked
-) -> Generator[Json, None, None]:
+def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     from gpumond.daemon import layers
     from gpumond.daemon.config import Config
     from gpumond.daemon.pipeline import Pipeline
@@ -81,12 +81,10 @@ def _read_directly(
 
     # A user is waiting, so there is no jitter and the intervals are short.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
-    pipeline = Pipeline(layers.load(Config, argparse.Namespace(**vars(args), **eager)))
-    try:
+    config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
+    with closing(Pipeline(config)) as pipeline:
         while True:
-            snapshot = pipeline.first_snapshot(timeout)
+            snapshot = pipeline.first_snapshot(timeout=8)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
             verdict = snapshot.verdict._replace(unchecked=(why, *rest))
             yield status(snapshot._replace(verdict=verdict))
-    finally:
-        pipeline.close()

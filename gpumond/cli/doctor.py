@@ -6,7 +6,6 @@ from pathlib import Path
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
-from gpumond.health.doctor.result import Result
 from gpumond.health.doctor.slurm import examine_slurm
 from gpumond.health.node_status import read_status
 from gpumond.jobs.slurm.settings import SlurmSettings
@@ -24,19 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = layers.load(Config, args)
     node = read_status(config, READ_SECONDS)
-    results = []
+    failed = False
     gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
     for result in chain(gpu_results, examine_slurm(node, config)):
-        print(_render(result), flush=True)
-        results.append(result)
-    return int(any(result.level == "FAIL" for result in results))
-
-
-def _render(result: Result) -> str:
-    lines = [_wrap(f"{result.level:6}{result.topic}", result.text)]
-    if result.fix:
-        lines.append(_wrap("", f"Fix: {result.fix}"))
-    return "\n".join(lines)
+        print(_wrap(f"{result.level:6}{result.topic}", result.text), flush=True)
+        if result.fix:
+            print(_wrap("", f"Fix: {result.fix}"), flush=True)
+        failed |= result.level == "FAIL"
+    return int(failed)
 
 
 def _wrap(label: str, text: str) -> str:

@@ -3,9 +3,9 @@ import contextlib
 import time
 
 from gpumond.cli.connect import node_statuses, select, warn_if_unread
-from gpumond.daemon.client import Json
 from gpumond.export.text import links
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Json
 
 RATE_WAIT_SECONDS = 3.0
 

@@ -1,6 +1,7 @@
 import argparse
 import gc
 import sys
+from contextlib import closing
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
@@ -27,9 +28,6 @@ def run(args: argparse.Namespace) -> int:
     sys.meta_path.remove(hook)
     sys.path_importer_cache.clear()  # directory listings and garbage from the imports: 0.2 MiB
     gc.collect()
-    writer = log.Writer()
-    try:
+    with closing(log.Writer()) as writer:
         Service(lambda: layers.load(Config, args), log.logger(writer)).run()
-    finally:
-        writer.close()
     return 0

@@ -6,9 +6,10 @@ import sys
 import time
 
 from gpumond.cli.connect import node_statuses, select, warn_if_unread
-from gpumond.daemon.client import Json, tell_daemon
+from gpumond.daemon.client import tell_daemon
 from gpumond.export.text import node
 from gpumond.model.settings import duration, parsed
+from gpumond.model.snapshot import Json
 
 _END_SECONDS = 12  # by then the job's usage is up to date, even if it is still listed
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"

@@ -36,18 +36,9 @@ class Accounting:
         totals, failures = self._earlier.totals, self._earlier.failures
         if not totals:
             return verdict
-        return verdict._replace(
-            totals={
-                **totals,
-                **{
-                    k: split.plus(totals.get(k, TimeSplit())) for k, split in verdict.totals.items()
-                },
-            },
-            failures={
-                **failures,
-                **{name: n + failures.get(name, 0) for name, n in verdict.failures.items()},
-            },
-        )
+        added = {key: s.plus(totals.get(key, TimeSplit())) for key, s in verdict.totals.items()}
+        counts = {name: n + failures.get(name, 0) for name, n in verdict.failures.items()}
+        return verdict._replace(totals={**totals, **added}, failures={**failures, **counts})
 
 
 def _unchecked(verdict: Verdict, frame: Frame, unread: Unchecked | None) -> tuple[Unchecked, ...]:
@@ -55,6 +46,4 @@ def _unchecked(verdict: Verdict, frame: Frame, unread: Unchecked | None) -> tupl
     if unread:
         return unread, *(one for one in verdict.unchecked if not one.gpus)
     here = {gpu.card.key for gpu in frame.gpus}
-    return tuple(
-        one for one in verdict.unchecked if not one.gpus or any(c.key in here for c in one.gpus)
-    )
+    return tuple(one for one in verdict.unchecked if one.concerns(here))

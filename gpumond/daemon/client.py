@@ -3,14 +3,12 @@
 import json
 import socket
 from pathlib import Path
-from typing import Any
 
 from gpumond.daemon import state_dir
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
-
-Json = dict[str, Any]
 
 ANSWER_SECONDS = 3.0
 

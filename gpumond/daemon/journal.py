@@ -4,7 +4,6 @@ from collections import Counter
 
 from structlog.typing import FilteringBoundLogger
 
-from gpumond.model.finding import Finding
 from gpumond.model.job import Usage
 from gpumond.model.snapshot import Snapshot
 from gpumond.model.xids import explain
@@ -73,18 +72,16 @@ class Journal:
                     )
 
     def _note_findings(self, snapshot: Snapshot) -> None:
-        def fields(finding: Finding) -> dict[str, object]:
-            return finding_json(finding, snapshot.node, snapshot.clock_offset)
-
+        node, offset = snapshot.node, snapshot.clock_offset
         active = {
             (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
             for finding in snapshot.verdict.findings
         }
         for key, finding in active.items():
             if key not in self._findings:
-                self._log.warning("finding raised", **fields(finding))
+                self._log.warning("finding raised", **finding_json(finding, node, offset))
         for finding in snapshot.verdict.ended:
-            self._log.info("finding ended", **fields(finding))
+            self._log.info("finding ended", **finding_json(finding, node, offset))
         self._findings = set(active)
 
     def _note_failures(self, snapshot: Snapshot) -> None:

@@ -79,9 +79,7 @@ class LatestReadings:
             identity.card,
             {**cheap.values, **self._slow_values},
             read_at,
-            rejected=tuple(
-                [name for _, result in self._results.values() for name in result.rejected]
-            ),
+            rejected=tuple([name for _, one in self._results.values() for name in one.rejected]),
             processes=activity[1].processes if activity else None,
             links=self._links,
             instances=self._instances(),
@@ -99,9 +97,7 @@ class LatestReadings:
         return tuple(one._replace(values=values[one.uuid]) for one in newest.instances)
 
     def _merge_slow_tiers(self) -> None:
-        results = {
-            tier: result for tier, (_, result) in self._results.items() if tier != Tier.CHEAP
-        }
+        results = {tier: one for tier, (_, one) in self._results.items() if tier != Tier.CHEAP}
         self._slow_values = {k: v for result in results.values() for k, v in result.values.items()}
         health, activity = results.get(Tier.HEALTH), results.get(Tier.ACTIVITY)
         links = {link.number: link for link in health.links} if health else {}

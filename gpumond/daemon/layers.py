@@ -51,7 +51,10 @@ def load(kind: type[T], args: argparse.Namespace) -> T:
     if path := flags.get("config") or os.environ.get(variable("config")):
         for name, text in _read_file(Path(path)).items():
             if name not in names:
-                raise UserError(f"{path}: unknown key {name}{_hint(name, names)}")
+                from difflib import get_close_matches
+
+                hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, names, 1))
+                raise UserError(f"{path}: unknown key {name}{hint}")
             given[name] = text, f"{path}: {name}"
     for name in names:
         if flags.get(name) is not None:
@@ -60,12 +63,6 @@ def load(kind: type[T], args: argparse.Namespace) -> T:
             given[name] = text, variable(name)
     settings: T = _build(kind, "", given)
     return settings
-
-
-def _hint(name: str, names: list[str]) -> str:
-    from difflib import get_close_matches
-
-    return "".join(f"; did you mean {close}?" for close in get_close_matches(name, names, 1))
 
 
 def _name(field: "dataclasses.Field[Any]", prefix: str) -> str:

@@ -52,11 +52,5 @@ class LinkTotals:
 
     def of(self, links: Sequence[Link]) -> Values:
         """The totals of the counters that these links have now."""
-        names = set[str]().union(
-            *(link.traffic for link in links), *(link.errors for link in links)
-        )
-        return {
-            name: self._carried[name] + sum(last.values())
-            for name, last in self._last.items()
-            if name in names
-        }
+        names = {name for link in links for name in (*link.traffic, *link.errors)}
+        return {n: self._carried[n] + sum(self._last[n].values()) for n in self._last if n in names}

@@ -38,17 +38,17 @@ class Pacer:
 
     def follow(self, gpus: Sequence[Gpu], allocation: Allocation) -> None:
         scope = allocation.scope
-        readable = [gpu for gpu in gpus if scope is None or gpu.card.key in scope]
-        keys = [gpu.card.key for gpu in readable]
+        readable = {g.card.key: g for g in gpus if scope is None or g.card.key in scope}
         jobs = allocation.holders_by_gpu()
-        holders = {key: [(job.id, job.run) for job in jobs.get(key, ())] for key in keys}
-        for key in keys:
-            if holders[key] != self._holders.get(key, holders[key]):
-                self._bring_forward(key, Tier.ACTIVITY)  # its processes have changed too
+        holders = {key: [(job.id, job.run) for job in jobs.get(key, ())] for key in readable}
+        for key in readable:
+            changed = holders[key] != self._holders.get(key, holders[key])
+            if changed and not self._stretched and Tier.ACTIVITY in self._read_at.get(key, {}):
+                self._read_at[key][Tier.ACTIVITY] = -math.inf  # its processes have changed too
         self._holders = holders
         free = {
             key: scope is None and key not in jobs and allocation.is_free(gpu)
-            for key, gpu in zip(keys, readable, strict=True)
+            for key, gpu in readable.items()
         }
         if free != self._free:
             self._free = free
@@ -84,10 +84,6 @@ class Pacer:
     def forget(self, key: str) -> None:
         """Everything is due again once the GPU answers."""
         self._read_at.pop(key, None)
-
-    def _bring_forward(self, key: str, tier: Tier) -> None:
-        if tier in self._read_at.get(key, {}) and not self._stretched:
-            self._read_at[key][tier] = -math.inf
 
     def _plan(self) -> None:
         wanted = {

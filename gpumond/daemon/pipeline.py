@@ -81,10 +81,9 @@ class Pipeline:
     def pause(self, seconds: float) -> bool:
         """Says whether the driver has been let go."""
         self._paused_until = self.clock() + seconds
-        identities = tuple(Gpu(gpu.card, instances=gpu.instances) for gpu in self._last_poll.gpus)
-        self._take(
-            self._last_poll._replace(gpus=identities, tiers=(), xids=(), up=False, problem=None)
-        )
+        last = self._last_poll
+        identities = tuple(Gpu(gpu.card, instances=gpu.instances) for gpu in last.gpus)
+        self._take(PollResult(identities, version=last.version, restarts=last.restarts))
         return self._source.release(timeout=2)
 
     def resume(self) -> None:
@@ -146,19 +145,16 @@ class Pipeline:
             if gpu.card.key in seen
         ]
         frame = Frame(self.clock(), tuple(gpus), self._allocation)
-        verdict, usage = self._accounting.step(frame, self._why_unread())
+        unread = None if poll.up else Unchecked("no_driver")
+        if self._paused_until is not None:
+            unread = Unchecked("paused")
+        verdict, usage = self._accounting.step(frame, unread)
+        errors = dict(self._errors)
         return Snapshot(
             frame,
             self._node,
             self._source.name,
-            Driver(
-                poll.up,
-                poll.problem,
-                poll.version,
-                self._nvml_seconds,
-                poll.restarts,
-                dict(self._errors),
-            ),
+            Driver(poll.up, poll.problem, poll.version, self._nvml_seconds, poll.restarts, errors),
             verdict,
             usage,
             last_minute={key: latest.last_minute() for key, latest in seen.items()},
@@ -169,11 +165,6 @@ class Pipeline:
             paused_until=self._paused_until,
             clock_offset=self.clock.offset(),
         )
-
-    def _why_unread(self) -> Unchecked | None:
-        if self._paused_until is not None:
-            return Unchecked("paused")
-        return None if self._last_poll.up else Unchecked("no_driver")
 
 
 def _cards_and_pids(gpus: Sequence[Gpu]) -> list[object]:

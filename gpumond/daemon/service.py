@@ -6,10 +6,11 @@ import math
 import os
 import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from structlog.typing import FilteringBoundLogger
 
@@ -21,7 +22,6 @@ from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.daemon.store import SnapshotStore
-from gpumond.daemon.systemd import notify
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
 from gpumond.export.server import Server
@@ -173,3 +173,14 @@ class Service:
         # Never released, so that no tick follows. If a poll holds it, the child dies with us.
         if self._lock.acquire(timeout=1.5):
             self._pipeline.close()
+
+
+def notify(message: str) -> None:
+    """As sd_notify(3): sends READY=1 and the like. Never blocks; does nothing outside systemd."""
+    address = os.environ.get("NOTIFY_SOCKET", "")
+    if not address.startswith(("/", "@")):
+        return
+    if address.startswith("@"):
+        address = "\0" + address[1:]
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+        sock.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, address)

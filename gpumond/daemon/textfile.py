@@ -3,11 +3,11 @@
 import contextlib
 import math
 import os
+from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
 from gpumond.daemon.store import SnapshotStore
-from gpumond.export import textfile
 from gpumond.model.errors import UserError
 
 WRITE_SECONDS = 5.0
@@ -31,7 +31,7 @@ class Textfile:
         if self._store.ready():
             self._written_at = now
         try:
-            textfile.write(path, self._store.metrics(openmetrics=False))
+            write(path, self._store.metrics(openmetrics=False))
             self._problem = None
         except OSError as error:
             self.remove()
@@ -44,3 +44,19 @@ class Textfile:
         if path := self._store.config.textfile:
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def write(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, never a part. Raises OSError."""
+    # Not *.prom, which would be collected. One name, so that a kill leaves one leftover at most.
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:  # never through a link that another user has planted
+            os.fchmod(file.fileno(), 0o644)  # node_exporter is another user, whatever our umask
+            file.write(data)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise

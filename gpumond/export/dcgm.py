@@ -87,7 +87,9 @@ def families(snapshot: Snapshot) -> Iterator[Family]:
             if (value := _value(field, row.values)) is not None
         ]
         if samples:
-            yield Family(f"DCGM_FI_{field.name}", field.help, _LABELS, samples, field.type)
+            yield Family(
+                f"DCGM_FI_{field.name}", field.help, _LABELS, samples, field.type == "counter"
+            )
     xids = [
         ((*labels, str(code), explain(code).meaning if code else "No Error"), code)
         for labels, row in labelled

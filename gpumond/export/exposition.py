@@ -32,20 +32,16 @@ class Exposition:
         return ("".join(texts) + (_END if openmetrics else "")).encode()
 
 
-class _SingleMetric:
-    def __init__(self, metric: Metric) -> None:
-        self._metric = metric
-
+class _OwnCollector(Metric):
     def collect(self) -> Iterable[Metric]:
-        return [self._metric]
+        return [self]
 
 
 def _template(family: Family, series: LabelSets, openmetrics: bool) -> str:
     """The family's text, with a placeholder for each value."""
     # A counter of dcgm-exporter has no _total, and the client would add one.
-    foreign = family.type == "counter" and not family.name.endswith("_total")
-    name = family.name.removesuffix("_total") if family.type == "counter" else family.name
-    metric = Metric(name, family.help, "unknown" if foreign else family.type)
+    foreign, name = family.foreign_counter, family.name.removesuffix("_total")
+    metric = _OwnCollector(name, family.help, "unknown" if foreign else family.type)
     for values in series:
         # To Prometheus an empty label is no label. A name from /proc may not be UTF-8.
         labels = zip(family.labels, values, strict=True)
@@ -53,7 +49,7 @@ def _template(family: Family, series: LabelSets, openmetrics: bool) -> str:
             family.name, {k: v.encode(errors="replace").decode() for k, v in labels if v}, 0
         )
     generate = generate_openmetrics if openmetrics else generate_latest
-    text = generate(_SingleMetric(metric)).decode().removesuffix(_END)
+    text = generate(metric).decode().removesuffix(_END)
     if foreign and not openmetrics:
         text = text.replace(f"# TYPE {name} untyped\n", f"# TYPE {name} counter\n")
     return text.replace("%", "%%").replace(" 0.0\n", " %s\n")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpumond.export.family import Family
+from gpumond.export.family import Family, single, text
 from gpumond.export.holders import Row, rows
 from gpumond.model.snapshot import Snapshot
 
@@ -33,8 +33,7 @@ def families(snapshot: Snapshot) -> Iterator[Family]:
         if samples:
             yield Family(f"nvidia_gpu_{name}", help, _LABELS, samples)
     if snapshot.driver.up:
-        count = len(snapshot.frame.gpus)
-        yield Family("nvidia_gpu_num_devices", "GPUs on this node.", (), [((), count)])
+        yield single("nvidia_gpu_num_devices", "GPUs on this node.", len(snapshot.frame.gpus))
 
 
 def _job_values(row: Row) -> dict[str, float]:
@@ -50,10 +49,10 @@ def _labels(row: Row) -> tuple[str, ...]:
     card, instance, job = row.gpu.card, row.instance, row.job
     return (
         str(card.index),
-        "" if card.minor is None else str(card.minor),
+        text(card.minor),
         instance.uuid if instance else card.uuid or "",
         card.model or "",
         str(instance.gpu_instance) if instance else "",
         job.id if job else "",
-        "" if job is None or job.uid is None else str(job.uid),
+        text(job and job.uid),
     )

@@ -1,17 +1,13 @@
 """A snapshot as the JSON of /api/v1/status and `gpumond status --json`."""
 
-from typing import Any
-
 from gpumond import __version__
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
-from gpumond.model.snapshot import Snapshot
+from gpumond.model.snapshot import Json, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.wording.findings import finding_json
 from gpumond.wording.unchecked import sentence
-
-Json = dict[str, Any]
 
 
 def status(snapshot: Snapshot) -> Json:
@@ -48,11 +44,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
     processes = gpu.processes and [_process(allocation, process) for process in gpu.processes]
     return {
-        "index": card.index,
-        "uuid": card.uuid,
-        "model": card.model,
-        "minor": card.minor,
-        "pci_bus_id": card.pci_bus_id,
+        **card._asdict(),
         "up": gpu.read_at is not None,
         "fault": gpu.fault,
         "fault_since": _wall(snapshot, gpu.fault_since),

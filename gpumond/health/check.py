@@ -1,17 +1,21 @@
 """`gpumond check`: reads the node's status, lists its problems, and drains it if asked to."""
 
+import re
 import time
 from collections.abc import Container
 
 from gpumond.daemon.config import Config
-from gpumond.health.drain import drain
 from gpumond.health.node_status import read_status
 from gpumond.health.problems import Context, Level, Problem, problems
-from gpumond.jobs.slurm.config import find_config
+from gpumond.jobs.slurm.config import SlurmConfig, find_config
+from gpumond.jobs.slurm.controller import Controller, NoAnswer
 from gpumond.jobs.slurm.inside import own_job
-from gpumond.wording.text import count
+from gpumond.wording.text import count, printable
 
 READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
+MAX_REASON = 200
+
+_STATE = re.compile(r"^   State=(\S+)", re.MULTILINE)
 
 
 def check(
@@ -35,3 +39,20 @@ def check(
     if via == "driver" and status["nvml"]["up"]:
         return found, "no daemon, so XIDs and what needs history are not covered"
     return found, None
+
+
+def drain(slurm: SlurmConfig, reason: str, seconds: float) -> str:
+    """Returns the outcome as a sentence. It never resumes a node or replaces a reason."""
+    controller = Controller(timeout=seconds / 2)
+    try:
+        shown = controller.run(slurm, "scontrol", "show", "node", slurm.node)
+        if len(states := _STATE.findall(shown)) != 1:
+            return f"not drained: Slurm has no single node named {slurm.node}"
+        if re.search("DRAIN|DOWN|FAIL", states[0]) or "\n   Reason=" in shown:
+            return f"{slurm.node} is left as it is: it has a reason or is out of service already"
+        text = f"gpumond: {printable(reason)}".replace('"', "'")[:MAX_REASON]
+        change = f"nodename={slurm.node}", "state=drain", f"reason={text}"
+        controller.run(slurm, "scontrol", "update", *change)
+    except NoAnswer as error:
+        return f"not drained: {error}"
+    return f"drained {slurm.node}"

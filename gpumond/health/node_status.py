@@ -2,12 +2,14 @@
 
 import dataclasses
 import time
+from contextlib import closing
 from typing import Literal, NamedTuple
 
-from gpumond.daemon.client import ANSWER_SECONDS, Json, ask_daemon
+from gpumond.daemon.client import ANSWER_SECONDS, ask_daemon
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.export.status import status
+from gpumond.model.snapshot import Json
 
 
 class NodeStatus(NamedTuple):
@@ -22,10 +24,6 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
     if answer or time.monotonic() - start >= ANSWER_SECONDS:
         return NodeStatus(answer, "daemon")
     slurm = dataclasses.replace(config.slurm, lookup=False)
-    pipeline = Pipeline(dataclasses.replace(config, slurm=slurm))
-    try:
-        return NodeStatus(
-            status(pipeline.first_snapshot(start + seconds - time.monotonic())), "driver"
-        )
-    finally:
-        pipeline.close()
+    with closing(Pipeline(dataclasses.replace(config, slurm=slurm))) as pipeline:
+        snapshot = pipeline.first_snapshot(start + seconds - time.monotonic())
+    return NodeStatus(status(snapshot), "driver")

@@ -1,12 +1,11 @@
 """Judges a node's health from its status, and says what would justify draining it."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from gpumond.model.snapshot import Json
 from gpumond.wording.text import gpu_names, span
-
-Json = Mapping[str, Any]
 
 STALE_SECONDS = 60.0
 UNANSWERING_SECONDS = 300.0
@@ -87,14 +86,9 @@ def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
         yield Problem(Level.UNKNOWN, "no GPU found")
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         yield Problem(Level.UNKNOWN, f"no permission to read {gpu_names(denied)}")
-    faults = [finding for finding in status["findings"] if finding["kind"] == "gpu_fault"]
-    reported = {
-        i for finding in faults if finding["severity"] == "critical" for i in finding["gpus"]
-    }
-    silent = [
-        g for g in gpus if not g["up"] and g["fault"] != "denied" and g["index"] not in reported
-    ]
-    if silent:
+    critical = [finding for finding in status["findings"] if finding["severity"] == "critical"]
+    reported = {i for one in critical if one["kind"] == "gpu_fault" for i in one["gpus"]}
+    if silent := [g for g in gpus if not g["up"] and g["index"] not in {*denied, *reported}]:
         # A daemon that has only just started has not polled yet.
         polled = not context.from_daemon or any(gpu["fault"] for gpu in silent)
         text = f"no answer from {gpu_names(gpu['index'] for gpu in silent)}"

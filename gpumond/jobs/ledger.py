@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gpumond.model.finding import Unchecked, Verdict
+from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
-from gpumond.model.job import Allocation, Job, Usage
+from gpumond.model.job import Job, Usage
 from gpumond.model.readings import MEMORY_USED
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket, TimeSplit
@@ -30,9 +30,13 @@ class Ledger:
         holders = frame.allocation.holders_by_gpu()
         for job_id, usage in self._accounts.items():
             if usage.end is None:
+                held = {hold.gpu for hold in usage.job.holds}
+                keys = held & self._gpus.keys() & holders.keys()
+                used = [_memory(usage.job, self._gpus[k], len(holders[k]), frame) for k in keys]
+                known = [n for n in (usage.peak_memory_bytes, *used) if n is not None]
                 usage = usage._replace(
-                    peak_memory_bytes=self._peak_memory(usage, holders, frame.allocation),
-                    unchecked=_unchecked_for(usage.job, verdict.unchecked),
+                    peak_memory_bytes=max(known, default=None),
+                    unchecked=tuple(one for one in verdict.unchecked if one.concerns(held)),
                 )
             if usage.end in (None, frame.time):
                 self._accounts[job_id] = _with_findings(usage, verdict)
@@ -75,13 +79,6 @@ class Ledger:
                         split=usage.split.plus(split, share), energy_joules=energy
                     )
 
-    def _peak_memory(
-        self, usage: Usage, holders: dict[str, list[Job]], allocation: Allocation
-    ) -> float | None:
-        keys = {hold.gpu for hold in usage.job.holds} & self._gpus.keys() & holders.keys()
-        used = [_memory(usage.job, self._gpus[k], len(holders[k]) == 1, allocation) for k in keys]
-        return max((n for n in (usage.peak_memory_bytes, *used) if n is not None), default=None)
-
 
 def _split(job: Job, bucket: Bucket, gpu: Gpu | None) -> TimeSplit:
     seconds = bucket.split.total
@@ -111,24 +108,19 @@ def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
     return 0
 
 
-def _memory(job: Job, gpu: Gpu, alone: bool, allocation: Allocation) -> float | None:
+def _memory(job: Job, gpu: Gpu, holders: int, frame: Frame) -> float | None:
     if instances := _instances(job, gpu):
         used = [mig.values[MEMORY_USED] for mig in instances if MEMORY_USED in mig.values]
         return max(used, default=None)
-    if alone:
+    if holders == 1:
         return gpu.values.get(MEMORY_USED)
     own = [
         process.memory_bytes
         for process in gpu.processes or ()
-        if (owner := allocation.owners.get(process.pid)) and owner.job_id == job.id
+        if (owner := frame.allocation.owners.get(process.pid)) and owner.job_id == job.id
         if process.memory_bytes is not None
     ]
     return sum(own) if own else None
-
-
-def _unchecked_for(job: Job, unchecked: tuple[Unchecked, ...]) -> tuple[Unchecked, ...]:
-    held = {hold.gpu for hold in job.holds}
-    return tuple(one for one in unchecked if not one.gpus or any(c.key in held for c in one.gpus))
 
 
 def _with_findings(usage: Usage, verdict: Verdict) -> Usage:

@@ -1,13 +1,15 @@
 """The user and job of each process on a GPU, and the GPUs that each job has open."""
 
+import pwd
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gpumond.host.procfs import Procfs, Task
-from gpumond.host.users import UserNames
+from gpumond.host.timeout import call_with_timeout
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Hold, Owner
 
+MAX_CACHED_NAMES = 1024
 REFRESH_SECONDS = 60.0
 FIRST_USER_UID = 1000
 MPS = "nvidia-cuda-mps"  # the server and its control daemon, cut to the kernel's 15 characters
@@ -76,3 +78,25 @@ def is_service(lineage: list[Task]) -> bool:
 def _hold(gpu: Gpu, process: Process) -> Hold:
     instance = (mig.uuid for mig in gpu.instances if mig.gpu_instance == process.gpu_instance)
     return Hold(gpu.card.key, next(instance, None))
+
+
+class UserNames:
+    """Cached, because a lookup in LDAP can block."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+
+    def get(self, uid: int | None) -> str:
+        """The uid as text, until a lookup has returned the name."""
+        if uid is None:
+            return ""
+        if uid not in self._names:
+            if len(self._names) >= MAX_CACHED_NAMES:
+                self._names.clear()
+            self._names[uid] = str(uid)
+
+            def look_up() -> None:  # a late result still reaches the cache
+                self._names[uid] = pwd.getpwuid(uid).pw_name
+
+            call_with_timeout(0.1, look_up)
+        return self._names[uid]

@@ -1,6 +1,6 @@
 """What the detector concludes: a finding, none, or that it could not judge."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Literal, NamedTuple
 
 from gpumond.model.evidence import Evidence
@@ -64,6 +64,10 @@ class Unchecked(NamedTuple):
     gpus: tuple[Card, ...] = ()
     seconds: float = 0  # for which it has been so
     detail: str = ""
+
+    def concerns(self, keys: Container[str]) -> bool:
+        """Whether it is about the whole node, or one of these GPUs."""
+        return not self.gpus or any(card.key in keys for card in self.gpus)
 
 
 class Verdict(NamedTuple):

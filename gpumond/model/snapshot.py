@@ -1,12 +1,14 @@
 """A node at one moment: a Frame has its readings, a Snapshot adds verdicts and usage."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, Usage
 from gpumond.model.split import TimeSplit
+
+Json = dict[str, Any]  # a snapshot, or a part of one, as /api/v1/status gives it
 
 
 class Frame(NamedTuple):

@@ -91,6 +91,14 @@ def test_new_thresholds_lose_no_time_and_count_none_twice(rig):
     assert job_split(rig).observed == pytest.approx(2 * (elapsed - 2), abs=2)
 
 
+def test_new_thresholds_keep_the_failure_counters_that_are_zero(rig):
+    config, before = rig.store.config, rig.samples("gpumond_check_failures_total")
+    detect = dataclasses.replace(config.detect, hang_after=400)
+    rig.pipeline.reconfigure(dataclasses.replace(config, detect=detect))
+    rig.advance(6)
+    assert before and rig.samples("gpumond_check_failures_total") == before
+
+
 def pause(rig):
     rig.pipeline.pause(60)
     rig.advance(2)

@@ -18,7 +18,7 @@ from tests.support.pipeline import Rig
 def test_a_name_stays_a_label_when_only_the_numbers_change(name, value, openmetrics):
     exposition = Exposition()
     for number in 7, value:
-        family = Family("jobs_total", "100% help", ("user",), [((name,), number)], "counter")
+        family = Family("jobs_total", "100% help", ("user",), [((name,), number)])
         text = exposition.render([family], openmetrics).decode()
     [found] = (parse_open if openmetrics else parse)(text)
     assert [(s.name, s.labels, s.value) for s in found.samples] == [

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from gpumond.export.family import Family
+from gpumond.export.family import Family, Labelled, gpu_labels
 from gpumond.export.metrics import daemon, jobs, nvlink, readings, verdicts
-from gpumond.export.metrics.labels import Labelled, gpu_labels
 from gpumond.export.settings import MetricsSettings
 from gpumond.model.snapshot import Snapshot
 

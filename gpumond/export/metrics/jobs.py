@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumond.export.family import Family
-from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.export.family import GPU, Family, Labelled, text
 from gpumond.model.snapshot import Snapshot
 
 _JOB = "job_id", "user", "account"
@@ -43,14 +42,5 @@ def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         for usage in sorted(snapshot.usage, key=lambda usage: usage.start)
     }
     for field, (name, help) in _ACCOUNTS.items():
-        yield Family(
-            f"gpumond_job_{name}",
-            help,
-            _JOB,
-            [
-                (labels, round(value, 3))
-                for labels, figures in latest.items()
-                if (value := figures[field]) is not None
-            ],
-            "counter" if name.endswith("_total") else "gauge",
-        )
+        samples = [(job, round(n, 3)) for job, of in latest.items() if (n := of[field]) is not None]
+        yield Family(f"gpumond_job_{name}", help, _JOB, samples)

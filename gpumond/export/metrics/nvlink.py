@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpumond.export.family import Family
-from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.export.family import GPU, Family, Labelled, text
 from gpumond.model.gpu import Link
 from gpumond.model.snapshot import Snapshot
 
@@ -34,9 +33,7 @@ def by_gpu(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     traffic = _PAYLOAD | _RAW
     for name, what in traffic.items():
         samples = [(labels, counts[name]) for labels, counts in totals if name in counts]
-        yield Family(
-            f"gpumond_gpu_nvlink_{name}", f"{what}, over all links.", GPU, samples, "counter"
-        )
+        yield Family(f"gpumond_gpu_nvlink_{name}", f"{what}, over all links.", GPU, samples)
     yield Family(
         "gpumond_gpu_nvlink_errors_total",
         "Errors over all links.",
@@ -47,44 +44,28 @@ def by_gpu(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
             for kind, count in counts.items()
             if kind not in traffic
         ],
-        "counter",
     )
 
 
 def by_link(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     links = _links(gpus)
-    yield Family(
-        "gpumond_nvlink_up",
-        "1 if the link is up or asleep.",
-        _LINK,
-        [(labels, 0 if link.state == "down" else 1) for labels, link in links if link.state],
-    )
+    up = [(labels, int(link.state != "down")) for labels, link in links if link.state]
+    yield Family("gpumond_nvlink_up", "1 if the link is up or asleep.", _LINK, up)
     yield from _traffic(links, _PAYLOAD)
 
 
 def link_detail(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     links = _links(gpus)
     wiring = "version", "remote_type", "remote_bus_id", "remote_link"
+    info = [((*labels, *(text(getattr(link, n)) for n in wiring)), 1) for labels, link in links]
+    yield Family("gpumond_nvlink_info", "The link's version and far end.", (*_LINK, *wiring), info)
+    speeds = [(labels, speed) for labels, link in links if (speed := link.speed_bytes_per_second)]
     yield Family(
-        "gpumond_nvlink_info",
-        "The link's version and far end.",
-        (*_LINK, *wiring),
-        [((*labels, *(text(getattr(link, name)) for name in wiring)), 1) for labels, link in links],
-    )
-    yield Family(
-        "gpumond_nvlink_speed_bytes_per_second",
-        "Speed of the link, each way.",
-        _LINK,
-        [(labels, speed) for labels, link in links if (speed := link.speed_bytes_per_second)],
+        "gpumond_nvlink_speed_bytes_per_second", "Speed of the link, each way.", _LINK, speeds
     )
     yield from _traffic(links, _RAW)
-    yield Family(
-        "gpumond_nvlink_errors_total",
-        "Errors on the link.",
-        (*_LINK, "type"),
-        [((*labels, kind), count) for labels, link in links for kind, count in link.errors.items()],
-        "counter",
-    )
+    errors = [((*labels, kind), n) for labels, link in links for kind, n in link.errors.items()]
+    yield Family("gpumond_nvlink_errors_total", "Errors on the link.", (*_LINK, "type"), errors)
 
 
 def _links(gpus: Labelled) -> Links:
@@ -94,4 +75,4 @@ def _links(gpus: Labelled) -> Links:
 def _traffic(links: Links, counters: Mapping[str, str]) -> Iterator[Family]:
     for name, what in counters.items():
         samples = [(labels, link.traffic[name]) for labels, link in links if name in link.traffic]
-        yield Family(f"gpumond_nvlink_{name}", f"{what} on the link.", _LINK, samples, "counter")
+        yield Family(f"gpumond_nvlink_{name}", f"{what} on the link.", _LINK, samples)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumond.export.family import Family
-from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.export.family import GPU, Family, Labelled, text
 from gpumond.model.readings import ClockReason
 from gpumond.model.snapshot import Snapshot
 from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
@@ -13,6 +12,7 @@ _LIMITS = {
     for reason in ClockReason
     if reason.name and reason not in ClockReason.IDLE | ClockReason.DISPLAY_CLOCK
 }
+_INFO = "model", "minor", "pci_bus_id"
 _WINDOWS = {
     "utilization_ratio": ("gpumond_gpu_utilization_window_ratio", "Utilization"),
     "power_watts": ("gpumond_gpu_power_window_watts", "Power draw"),
@@ -20,27 +20,15 @@ _WINDOWS = {
 
 
 def identity(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    yield Family(
-        "gpumond_gpu_info",
-        "What the GPU is, and where.",
-        (*GPU, "model", "minor", "pci_bus_id"),
-        [
-            ((*labels, text(gpu.card.model), text(gpu.card.minor), text(gpu.card.pci_bus_id)), 1)
-            for labels, gpu in gpus
-        ],
-    )
+    info = [((*labels, *(text(getattr(gpu.card, n)) for n in _INFO)), 1) for labels, gpu in gpus]
+    yield Family("gpumond_gpu_info", "What the GPU is, and where.", (*GPU, *_INFO), info)
 
 
 def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     for name, reading in READINGS.items():
         if name != "clock_reasons":
-            yield Family(
-                f"gpumond_gpu_{name}",
-                reading.help,
-                GPU,
-                [(labels, gpu.values[name]) for labels, gpu in gpus if name in gpu.values],
-                "counter" if name.endswith("_total") else "gauge",
-            )
+            samples = [(labels, gpu.values[name]) for labels, gpu in gpus if name in gpu.values]
+            yield Family(f"gpumond_gpu_{name}", reading.help, GPU, samples)
     yield Family(
         "gpumond_gpu_xid_errors_total",
         "XID events since gpumond started.",
@@ -50,7 +38,6 @@ def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
             for labels, gpu in gpus
             for code, count in snapshot.xid_counts.get(gpu.card.key, {}).items()
         ],
-        "counter",
     )
 
 
@@ -91,12 +78,8 @@ def instances(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         for labels, gpu in gpus
         for instance in gpu.instances
     ]
-    yield Family(
-        "gpumond_mig_info",
-        "A MIG instance, and its size.",
-        (*names, "profile"),
-        [((*labels, text(instance.profile)), 1) for labels, instance in found],
-    )
+    info = [((*labels, text(instance.profile)), 1) for labels, instance in found]
+    yield Family("gpumond_mig_info", "A MIG instance, and its size.", (*names, "profile"), info)
     for name in MIG_READINGS:
         samples = [(labels, one.values[name]) for labels, one in found if name in one.values]
         yield Family(f"gpumond_mig_{name}", READINGS[name].help, names, samples)

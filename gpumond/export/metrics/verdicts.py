@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from gpumond.export.family import Family
-from gpumond.export.metrics.labels import GPU, Labelled, gpu_labels
+from gpumond.export.family import GPU, Family, Labelled, gpu_labels
 from gpumond.model.finding import Severity, State
 from gpumond.model.snapshot import Snapshot
 
@@ -24,7 +23,6 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
             if (split := snapshot.verdict.totals.get(gpu.card.key))
             for state, seconds in zip(split._fields, split, strict=True)
         ],
-        "counter",
     )
     yield Family(
         "gpumond_gpu_state",
@@ -63,5 +61,4 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "Times that one of the detector's checks raised an error, and gave no findings.",
         ("check",),
         [((name,), count) for name, count in snapshot.verdict.failures.items()],
-        "counter",
     )

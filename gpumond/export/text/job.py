@@ -1,9 +1,7 @@
 """A few lines on one job, as the epilog appends them to its output."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Json
 from gpumond.wording.split import shares
 from gpumond.wording.terminal import describe_finding, not_judged, paragraph
 from gpumond.wording.text import energy, gpu_names, printable, size, span
@@ -13,7 +11,7 @@ MOSTLY = 0.5
 PROFILE = "`gpumond profile -- COMMAND`"
 
 
-def job_summary(status: Mapping[str, Any], job_id: str) -> str:
+def job_summary(status: Json, job_id: str) -> str:
     job = next((job for job in status["jobs"] if job["job_id"] == job_id), None)
     if not job:
         raise UserError(f"job {job_id} holds no GPU on this node, and held none just now")
@@ -28,7 +26,7 @@ def job_summary(status: Mapping[str, Any], job_id: str) -> str:
     return "\n".join([*lines, *not_judged(job["unchecked"])])
 
 
-def _advice(job: dict[str, Any]) -> str | None:
+def _advice(job: Json) -> str | None:
     """Unknown time is no evidence of waste."""
     split = shares(job)
     if split.get("idle", 0) > MOSTLY:
@@ -38,13 +36,13 @@ def _advice(job: dict[str, Any]) -> str | None:
     return None
 
 
-def _time(job: dict[str, Any]) -> str:
+def _time(job: Json) -> str:
     if job["idle_seconds"] is None:
         return "GPU time: not measured"
     return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
 
 
-def _resources(job: Mapping[str, Any]) -> str:
+def _resources(job: Json) -> str:
     joules, peak = job["energy_joules"], job["peak_memory_bytes"]
     parts = (
         joules is not None and f"Energy: {energy(joules)}.",

@@ -1,12 +1,11 @@
 """A node's NVLinks for a terminal, in the manner of nvidia-smi nvlink."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from gpumond.export.text.node import SIMULATED
+from gpumond.model.snapshot import Json
 from gpumond.wording.text import printable, size
 
-Json = Mapping[str, Any]
 View = Callable[[Json], list[str]]
 
 NOT_SUPPORTED = "not supported"
@@ -37,11 +36,7 @@ def state(link: Json) -> list[str]:
 
 
 def rates(link: Json) -> list[str]:
-    ways = [
-        f"{label} {size(rate)}/s"
-        for label, way in (("Tx", "transmit"), ("Rx", "receive"))
-        if (rate := link["traffic"].get(f"{way}_bytes_per_second")) is not None
-    ]
+    ways = [f"{way} {size(rate)}/s" for way, rate in _both_ways(link, "bytes_per_second")]
     return [", ".join([*state(link), *ways])]
 
 
@@ -70,19 +65,16 @@ def crc(link: Json) -> list[str]:
 
 
 def payload(link: Json) -> list[str]:
-    return _counters(link, "Data", "bytes_total")
+    return [f"Data {way}: {int(n) // 1024} KiB" for way, n in _both_ways(link, "bytes_total")]
 
 
 def raw(link: Json) -> list[str]:
-    return _counters(link, "Raw", "raw_bytes_total")
+    return [f"Raw {way}: {int(n) // 1024} KiB" for way, n in _both_ways(link, "raw_bytes_total")]
 
 
-def _counters(link: Json, title: str, suffix: str) -> list[str]:
-    return [
-        f"{title} {label}: {int(count) // 1024} KiB"
-        for label, way in (("Tx", "transmit"), ("Rx", "receive"))
-        if (count := link["traffic"].get(f"{way}_{suffix}")) is not None
-    ]
+def _both_ways(link: Json, suffix: str) -> list[tuple[str, float]]:
+    names = {"Tx": f"transmit_{suffix}", "Rx": f"receive_{suffix}"}
+    return [(way, link["traffic"][name]) for way, name in names.items() if name in link["traffic"]]
 
 
 def _words(name: str) -> str:

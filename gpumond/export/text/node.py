@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gpumond.model.snapshot import Json
 from gpumond.wording.split import STATES, shares
 from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import printable, size, span
 
 SIMULATED = "SIMULATED DATA (--demo)"
 SHORTEST_SPLIT = 1.0  # seconds; a single poll gives no time split
-
-Json = dict[str, Any]
 
 
 def overview(status: Json) -> str:
@@ -44,9 +43,8 @@ def facts(status: Json) -> str:
         own = {k: v for k, v in gpu.items() if k not in ("index", "readings", "links", "unchecked")}
         lines += _flat(f"gpu {gpu['index']}", own | gpu["readings"])
     for job in status["jobs"]:
-        lines += _flat(
-            f"job {job['job_id']}", {**job, "job_id": None, "findings": None, "unchecked": None}
-        )
+        own = {k: v for k, v in job.items() if k not in ("job_id", "findings", "unchecked")}
+        lines += _flat(f"job {job['job_id']}", own)
     for finding in status["findings"]:
         lines += _flat(f"finding {finding['kind']}", {**finding, "kind": None})
     lines += [f"unchecked {text}" for text in status["unchecked"]]
@@ -55,13 +53,12 @@ def facts(status: Json) -> str:
 
 def _splits(gpus: list[Json]) -> str | None:
     """The time split, where there is enough of it to mean something."""
-    seconds = {gpu["index"]: sum(filter(None, gpu["recent"].values())) for gpu in gpus}
     rows = []
     for gpu in gpus:
-        if seconds[gpu["index"]] >= SHORTEST_SPLIT:
+        if (seconds := sum(filter(None, gpu["recent"].values()))) >= SHORTEST_SPLIT:
             parts = {"unknown": 0.0} | shares(gpu["recent"])
             cells = (_or("{:.0%}".format, parts.get(state)) for state in STATES)
-            rows.append((gpu["index"], span(seconds[gpu["index"]]), *cells))
+            rows.append((gpu["index"], span(seconds), *cells))
     return table(("GPU", "Last", *map(str.title, STATES)), rows) if rows else None
 
 

@@ -64,16 +64,10 @@ def parse_request(data: bytes) -> tuple[Request, bytes] | None:
 
 
 def response_head(response: Response, headers: Mapping[str, str]) -> bytes:
-    fields = {
-        "Content-Type": response.content_type,
-        "Content-Length": len(response.body),
-        **response.headers,
-        **headers,
-    }
-    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-    return (
-        f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n{lines}\r\n".encode()
-    )
+    own = {"Content-Type": response.content_type, "Content-Length": len(response.body)}
+    status = f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}"
+    fields = (f"{name}: {value}" for name, value in {**own, **response.headers, **headers}.items())
+    return "\r\n".join([status, *fields, "", ""]).encode()
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,9 +1,9 @@
 """What each path answers."""
 
+import gzip
 import json
 import math
 import time
-import zlib
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -77,11 +77,7 @@ class Routes:
         if quality(request.headers.get("accept-encoding", ""), "gzip"):
             cached = self._gzipped.get(content_type)
             if cached is None or cached[0] is not body:
-                compressor = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
-                cached = self._gzipped[content_type] = (
-                    body,
-                    compressor.compress(body) + compressor.flush(),
-                )
+                cached = self._gzipped[content_type] = body, gzip.compress(body, 1, mtime=0)
             body, headers["Content-Encoding"] = cached[1], "gzip"
         return Response(200, body, content_type, headers)
 

@@ -47,20 +47,17 @@ class Tls:
             )
         if ("client_ca_file" in files) != (context.verify_mode != ssl.CERT_NONE):
             raise ValueError("client_ca_file and a client_auth_type that verifies need each other")
-        self._load(files)
-
-    def _load(self, files: Mapping[str, Path]) -> None:
         if not files.keys() >= {"cert_file", "key_file"}:
             raise ValueError("tls_server_config needs cert_file and key_file")
         try:
-            self._context.load_cert_chain(files["cert_file"], files["key_file"], _no_passphrase)
+            context.load_cert_chain(files["cert_file"], files["key_file"], _no_passphrase)
         except OSError:
             raise ValueError(
                 "cert_file and key_file are not a PEM certificate and its key"
             ) from None
         if "client_ca_file" in files:
             try:
-                self._context.load_verify_locations(files["client_ca_file"])
+                context.load_verify_locations(files["client_ca_file"])
             except OSError:
                 raise ValueError("client_ca_file holds no PEM certificate") from None
 

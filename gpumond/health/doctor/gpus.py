@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpumond.daemon.client import Json
 from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.procfs import entries, read
+from gpumond.model.snapshot import Json
 from gpumond.sources.nvml.readings import READINGS, Gpm
 from gpumond.wording.text import gpu_names
 

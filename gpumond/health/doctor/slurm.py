@@ -3,8 +3,8 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from gpumond.daemon.client import Json
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
@@ -17,6 +17,7 @@ from gpumond.jobs.slurm.local import LocalJobs
 from gpumond.jobs.slurm.mapping import read_mapping
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance
+from gpumond.model.snapshot import Json
 from gpumond.wording.text import gpu_names
 
 OPEN_ONLY = "a job has only the GPUs that its processes open, and no GPU counts as free"
@@ -31,7 +32,7 @@ def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
     gpus: Sequence[Json] = node.status["gpus"] if node.status else []
     devices = gres.devices_of([_identity(gpu) for gpu in gpus])
     if settings.mapping_dir:
-        yield _mapping_files(settings, devices)
+        yield _mapping_files(settings.mapping_dir, devices)
     if not slurm.conf:
         yield _unconfigured(local)
         return
@@ -59,12 +60,11 @@ def _unconfigured(local: LocalJobs) -> Result:
     return Result("ok", "Slurm", "not found, so a job is the processes that share a launcher")
 
 
-def _mapping_files(settings: SlurmSettings, devices: Sequence[gres.Device]) -> Result:
-    assert settings.mapping_dir
-    if (mapping := read_mapping(settings.mapping_dir, devices)) is None:
-        text = f"cannot read {settings.mapping_dir}, or a file in it, so no GPU counts as free"
+def _mapping_files(folder: Path, devices: Sequence[gres.Device]) -> Result:
+    if (mapping := read_mapping(folder, devices)) is None:
+        text = f"cannot read {folder}, or a file in it, so no GPU counts as free"
         return Result("limit", "mapping files", text, "Create it at boot, readable by gpumond.")
-    return Result("ok", "mapping files", f"jobs named in {settings.mapping_dir}: {len(mapping)}")
+    return Result("ok", "mapping files", f"jobs named in {folder}: {len(mapping)}")
 
 
 def _discovery(local: LocalJobs, settings: SlurmSettings) -> Iterator[Result]:
@@ -115,28 +115,19 @@ def _numbering(slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str) 
     names = " ".join(map(_name, numbering.devices))
     text = f"by {numbering.rule}; Slurm's 0, 1, ... are NVML's {names}"
     configured = sum(count for _, count in gres.configured_gpus(slurm.node_gres))
+    minors, fix = [device.minor for device in devices], ""
     if None in numbering.devices or configured > len(devices):
+        text = f"Slurm has GPUs that NVML does not show; {text}"
         fix = "Look for a lost GPU, or bring gres.conf and slurm.conf in line with the hardware."
-        yield Result(
-            "limit", "index mapping", f"Slurm has GPUs that NVML does not show; {text}", fix
-        )
-    elif numbering.rule == gres.ASSUMED_RULE and devices != sorted(
-        devices, key=lambda device: device.minor
-    ):
+    elif numbering.rule == gres.ASSUMED_RULE and minors != sorted(minors):
         fix = "Keep a readable gres.conf beside slurm.conf: device minors are in another order."
-        yield Result("limit", "index mapping", text, fix)
-    else:
-        yield Result("ok", "index mapping", text)
+    yield Result("limit" if fix else "ok", "index mapping", text, fix)
 
 
 def _name(device: gres.Device | None) -> str:
     if not device:
         return "?"
-    return (
-        f"{device.nvml_index}.{device.gpu_instance}"
-        if device.hold.mig_uuid
-        else str(device.nvml_index)
-    )
+    return str(device.nvml_index) + (f".{device.gpu_instance}" if device.hold.mig_uuid else "")
 
 
 def _contradictions(gpus: Sequence[Json]) -> Iterator[Result]:

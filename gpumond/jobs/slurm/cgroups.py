@@ -17,9 +17,8 @@ _JOB_FOLDER = re.compile(_JOB)
 _JOB_PATH = re.compile(
     rf"/(?:[^/]*slurmstepd\.scope|slurm(?:_[^/]+)?/uid_[0-9]+)/(?:{_JOB})(?:/|$)"
 )
-_DELEGATED = re.compile(
-    r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)"
-)  # users can create cgroups there
+# Users can create cgroups there.
+_DELEGATED = re.compile(r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)")
 
 
 class _JobCgroup(NamedTuple):

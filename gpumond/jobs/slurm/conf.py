@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import webencodings
-
 MAX_FILE_BYTES = 2**24
 MAX_INCLUDE_DEPTH = 4
 
@@ -17,6 +15,8 @@ _PAIR = re.compile(r'(?<!\S)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
 def decode(data: bytes) -> str:
+    import webencodings  # a node without Slurm never needs it
+
     text, _ = webencodings.decode(data, webencodings.UTF8)
     return re.sub(r"\r\n?", "\n", text)
 

@@ -42,12 +42,10 @@ class Numbering(NamedTuple):
 
     def holds(self, grants: Sequence[Grant]) -> list[Hold | None]:
         """None stands for an index that matches no known GPU."""
-        holds = []
+        holds: list[Hold | None] = []
         for grant in grants:
             devices = dict(enumerate(self.shared.get(grant.among, self.devices)))
-            holds += [
-                device.hold if (device := devices.get(at)) else None for at in grant.positions
-            ]
+            holds += [device and device.hold for device in map(devices.get, grant.positions)]
         return list(dict.fromkeys(holds))
 
 
@@ -62,9 +60,8 @@ def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
             devices.append(Device(Hold(card.key), card.index, minor, None, model))
         for mig in sorted(gpu.instances, key=lambda mig: mig.gpu_instance):
             kind = f"{model.partition('-')[0]}_{mig.profile}"
-            devices.append(
-                Device(Hold(card.key, mig.uuid), card.index, minor, mig.gpu_instance, kind)
-            )
+            hold = Hold(card.key, mig.uuid)
+            devices.append(Device(hold, card.index, minor, mig.gpu_instance, kind))
     return devices
 
 
@@ -115,9 +112,8 @@ def _device_at(files: str, devices: Sequence[Device], procfs: str) -> Device | N
     match = _DEVICE.search(files)
     on_card = [device for device in devices if match and device.minor == int(match[1])]
     if capabilities := _CAPABILITY.findall(",".join(expand(files))):
-        table = _INSTANCE_ACCESS.findall(
-            read(f"{procfs}/driver/nvidia-caps/mig-minors", 2**20) or ""
-        )
+        minors = read(f"{procfs}/driver/nvidia-caps/mig-minors", 2**20)
+        table = _INSTANCE_ACCESS.findall(minors or "")
         instances = {int(instance) for instance, minor in table if minor in capabilities}
         return next((device for device in on_card if device.gpu_instance in instances), None)
     if not on_card:

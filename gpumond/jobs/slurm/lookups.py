@@ -58,13 +58,10 @@ class Lookups:
         with self._changed:
             self._config = config
             self.answers = {key: self.answers[key] for key in self.answers.keys() & keep}
-            before = self._pending
-            self._pending = {}
+            before, self._pending = self._pending, {}
             for key in jobs.keys() - self.answers.keys():
-                self._pending[key] = before.get(key) or _Request(
-                    self._jittered(self._settings.jitter)
-                )
-                self._pending[key].urgent = jobs[key]
+                request = before.get(key) or _Request(self._jittered(self._settings.jitter))
+                request.urgent, self._pending[key] = jobs[key], request
             if self._pending.keys() - before.keys():
                 self._changed.notify()
             if not self._thread and (self._pending or self._settings.sweep_interval):
@@ -133,6 +130,5 @@ class Lookups:
     def _run_squeue(self) -> None:
         interval = self._settings.sweep_interval
         self._squeue_due = self._jittered(1.2 * interval, 0.8 * interval)
-        self.squeue = SqueueResult(
-            self._controller.jobs_here(self._config), time.monotonic() + 3 * interval
-        )
+        job_ids = self._controller.jobs_here(self._config)
+        self.squeue = SqueueResult(job_ids, time.monotonic() + 3 * interval)

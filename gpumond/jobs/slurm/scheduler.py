@@ -9,7 +9,6 @@ from gpumond.jobs.slurm import gres, inside
 from gpumond.jobs.slurm.local import JobRun, LocalJobs
 from gpumond.jobs.slurm.lookups import Lookups
 from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
-from gpumond.jobs.slurm.scontrol import JobRecord
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Hold, Job
@@ -134,7 +133,10 @@ class SlurmScheduler:
         if use := self._owners.open_gpus.get(job_id):
             run.used = tuple(dict.fromkeys([*run.used, *use.holds]))
             run.uid = use.uid if run.uid is None else run.uid
-        job = self._with_user(job_id, run, record, run.uid if mapped.uid is None else mapped.uid)
+        uid, owner = run.uid if mapped.uid is None else mapped.uid, record and record.owner
+        user, uid, account = owner or (self._owners.user_names.get(uid), uid, "")
+        partition = record.partition if record else ""
+        job = Job(job_id, (), user, account, partition, uid, source="process", run=run.token)
 
         waits = self._can_look_up(job_id) and key not in answers and not self._lookups.failing
         if waits and now - run.first_seen < LOOKUP_WAIT_SECONDS:
@@ -143,7 +145,9 @@ class SlurmScheduler:
         if mapped.holds:
             return job._replace(holds=mapped.holds, source="file"), True
         if record and record.grants is not None:
-            holds = self._granted(job_id, record.grants)
+            holds: Sequence[Hold | None] = self._numbering.holds(record.grants)
+            if job_id == self._own_job:
+                holds = inside.granted(record.grants, self._numbering, self._devices)
             # Under ConstrainDevices a job cannot open other GPUs, so our numbering is wrong.
             held = {hold.gpu for hold in holds if hold}
             uses_others = any(hold.gpu not in held for hold in run.used)
@@ -153,25 +157,6 @@ class SlurmScheduler:
         elif job_id == self._own_job:
             own = inside.from_environment(self._local.config, self._numbering, self._devices)
             return job._replace(holds=tuple(own)), False
-        elif mapping is not None and all(_is_mapped(hold, mapping) for hold in run.used):
+        elif mapping is not None and {h for m in mapping.values() for h in m.holds} >= {*run.used}:
             return job._replace(source="file"), True
         return job._replace(holds=run.used), False
-
-    def _with_user(
-        self, job_id: str, run: JobRun, record: JobRecord | None, uid: int | None
-    ) -> Job:
-        job = Job(
-            job_id, partition=record.partition if record else "", source="process", run=run.token
-        )
-        if record and (owner := record.owner):
-            return job._replace(user=owner.user, account=owner.account, uid=owner.uid)
-        return job._replace(user=self._owners.user_names.get(uid), uid=uid)
-
-    def _granted(self, job_id: str, grants: Sequence[gres.Grant]) -> Sequence[Hold | None]:
-        if job_id == self._own_job:
-            return inside.granted(grants, self._numbering, self._devices)
-        return self._numbering.holds(grants)
-
-
-def _is_mapped(hold: Hold, mapping: Mapping[str, MappedJob]) -> bool:
-    return any(hold in mapped.holds for mapped in mapping.values())

@@ -48,9 +48,7 @@ class Spool:
         tasks = (task for stepd in stepds for task in self._procfs.children(stepd))
         return all_stopped(tasks, self._procfs)
 
-    def _read_sockets(
-        self, config: SlurmConfig, found: "list[os.DirEntry[str]]"
-    ) -> dict[str, Steps]:
+    def _read_sockets(self, config: SlurmConfig, found: list[os.DirEntry[str]]) -> dict[str, Steps]:
         ids: dict[str, set[tuple[str, int]]] = {}
         self.nodes = set()
         for entry in found:

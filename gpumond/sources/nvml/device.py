@@ -93,9 +93,8 @@ class Device:
             Instance(self._nvml, self.handle, handle, MigInstance(*identity))
             for identity, handle in found.items()
         ]
-        self._plan = QueryPlan(
-            self._nvml, self.handle, _QUERIES, self._gpm
-        )  # MIG changes what works
+        # MIG changes what works.
+        self._plan = QueryPlan(self._nvml, self.handle, _QUERIES, self._gpm)
 
     def _enumerate_instances(self) -> Iterator[tuple[tuple[int, str, str | None], Any]]:
         get = self._nvml.get

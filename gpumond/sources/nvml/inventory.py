@@ -47,10 +47,6 @@ class Inventory:
         self.present.setdefault(index, Gpu(Card(index)))
         self.outages[index] = Outage(fault, now, confirmed, now + MIN_BACKOFF)
 
-    def restore(self, index: int | None) -> None:
-        if index is not None:
-            self.outages.pop(index, None)
-
     def suspects(self) -> list[int]:
         return [index for index, outage in self.outages.items() if not outage.confirmed]
 

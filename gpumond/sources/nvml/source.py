@@ -85,9 +85,8 @@ class NvmlSource:
     def _start(self) -> Worker | None:
         if len(self._unkillable) >= MAX_UNKILLABLE or self._clock() < self._start_at:
             return None
-        self._worker = Worker(
-            messages.Open(self._inventory.count, frozenset(self._inventory.outages))
-        )
+        skip = frozenset(self._inventory.outages)
+        self._worker = Worker(messages.Open(self._inventory.count, skip))
         return self._worker
 
     def _request(self, due: Due) -> messages.Read:
@@ -163,7 +162,8 @@ class NvmlSource:
             self._end_probe()
             probe.outage.retry_later(now)
             if recovered:
-                self._inventory.restore(probe.index)
+                if probe.index is not None:
+                    self._inventory.outages.pop(probe.index, None)
                 self._end_worker()  # a new one gets fresh handles
             elif self._answered:
                 probe.outage.confirmed = True

@@ -28,7 +28,7 @@ _MAX_GAP_SECONDS = 3.0  # a longer gap between polls means that the daemon itsel
 
 class Worker:
     def __init__(self, request: messages.Open) -> None:
-        paths = *filter(None, sys.path), Path(gpumond.__file__).parents[1]
+        paths = [*filter(None, sys.path), str(Path(gpumond.__file__).parents[1])]
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         try:

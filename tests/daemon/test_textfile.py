@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gpumond.export import textfile
+from gpumond.daemon import textfile
 
 
 def test_a_reader_keeps_the_whole_old_file(tmp_path):
