@@ -6,10 +6,7 @@ import json
 import time
 from typing import Any
 
-from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
-from gpumond.daemon import layers
-from gpumond.daemon.config import Config
-from gpumond.detect.thresholds import Thresholds
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.report.analysis import analyze
@@ -28,16 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_log_arguments(parser)
-    layers.add_flags(parser, Thresholds, "detect.")
 
 
 def run(args: argparse.Namespace) -> int:
-    # This command's --interval describes the log, so it must not set the daemon's.
-    thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
+    limits = thresholds(args)
     remarks = Remarks()
     gc.set_threshold(50_000)  # rows make no reference cycles, so collections only cost time
-    result = analyze(*read_log(args.file, log_options(args), remarks), thresholds, remarks)
-    print_notes(args.file, remarks)
+    result = analyze(*read_log(args.file, log_options(args), remarks), limits, remarks)
+    print_notes(args.file, *remarks.notes())
     print(json.dumps(result, indent=2) if args.json else _text(result))
     return 0
 

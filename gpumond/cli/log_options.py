@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
+from gpumond.daemon import layers
+from gpumond.daemon.config import Config
+from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import MAX_GPUS, LogOptions
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, number
 from gpumond.wording.text import gpu_names, printable
@@ -51,6 +54,12 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--date-order", choices=["dmy", "mdy"], help="how to read a date such as 03/04/2026")
     add("--node", metavar="NAME", help="the node that the log is of, or to pick from several")
+    layers.add_flags(parser, Thresholds, "detect.")
+
+
+def thresholds(args: argparse.Namespace) -> Thresholds:
+    # Here --interval describes the log, so it must not set the daemon's.
+    return layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
 
 
 def log_options(args: argparse.Namespace) -> LogOptions:
@@ -68,8 +77,8 @@ def log_options(args: argparse.Namespace) -> LogOptions:
     )
 
 
-def print_notes(path: str, remarks: Remarks) -> None:
-    for note in remarks.notes():
+def print_notes(path: str, *notes: str) -> None:
+    for note in notes:
         print(printable(f"gpumond: {path}: note: {note}"), file=sys.stderr)
 
 

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[args.command[:1] == ["--"] :]
+    command = args.command = args.command[args.command[:1] == ["--"] :]
     if not command or not command[0]:
         raise UserError("name the program to run, as in: gpumond profile -- python train.py")
     launcher = os.getpid()
@@ -32,6 +32,6 @@ def run(args: argparse.Namespace) -> int:
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 
-        profiler.record(profiler.Run(command, launcher, exit_pipe, phase_file), args)
+        profiler.record(args, launcher, exit_pipe, phase_file)
 
     return launch(command, record)

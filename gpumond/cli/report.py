@@ -3,13 +3,9 @@
 import argparse
 import gc
 import json
-import sys
 from pathlib import Path
 
-from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
-from gpumond.daemon import layers
-from gpumond.daemon.config import Config
-from gpumond.detect.thresholds import Thresholds
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.model.errors import UserError
@@ -20,7 +16,6 @@ from gpumond.report.merge import summarize
 from gpumond.report.nodes import InputFile
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import read_kernels
-from gpumond.wording.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", metavar="FILE", type=Path, help="also write a page that works offline")
     add("--kernels", metavar="FILE", help="add tables from a PyTorch profiler trace (or its .gz)")
     add_log_arguments(parser)
-    layers.add_flags(parser, Thresholds, "detect.")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
         check_html_path(args.html, [*args.files, *filter(None, [args.kernels])])
     trace = read_kernels(args.kernels) if args.kernels else None
     if trace and trace.skipped:
-        _note(args.kernels, f"events left out for want of a name or a duration: {trace.skipped}")
+        print_notes(
+            args.kernels, f"events left out for want of a name or a duration: {trace.skipped}"
+        )
     gc.set_threshold(50_000)  # millions of short-lived rows, with no reference cycles
     summary = _summary(args, copies)
     report = document(summary, trace)
@@ -57,18 +53,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _summary(args: argparse.Namespace, copies: dict[str, str]) -> Summary:
-    # This command's --interval is the log's, not the daemon's setting.
-    thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
+    limits = thresholds(args)
     options = log_options(args)
     for path, original in copies.items():
-        _note(path, f"left out, as a copy of {original}")
+        print_notes(path, f"left out, as a copy of {original}")
     remarks = {path: Remarks() for path in args.files if path not in copies}
     inputs = [InputFile(path, *read_log(path, options, each)) for path, each in remarks.items()]
-    summary = summarize(inputs, thresholds)
+    summary = summarize(inputs, limits)
     for path, each in remarks.items():
-        print_notes(path, each)
+        print_notes(path, *each.notes())
     return summary
-
-
-def _note(path: str, note: str) -> None:
-    print(printable(f"gpumond: {path}: note: {note}"), file=sys.stderr)

@@ -8,7 +8,7 @@ from gpumond.history.lines import Block, read_blocks
 from gpumond.history.logs.formats import read_tables
 from gpumond.history.logs.frames import allocate, read_frames
 from gpumond.history.options import LogOptions, Remarks
-from gpumond.history.recording.reader import is_recording, read_recording
+from gpumond.history.recording import is_recording
 from gpumond.model.errors import UserError
 from gpumond.model.readings import LIMIT
 from gpumond.model.snapshot import Frame, Origin
@@ -26,20 +26,20 @@ def read_log(
             raise UserError("the file is empty")
         blocks = chain([head], blocks)
         if is_recording(head.text.partition("\n")[0]):
+            from gpumond.history.recording.reader import read_recording  # msgspec is slow to import
+
             origin, frames = read_recording(chain.from_iterable(map(Block.lines, blocks)), remarks)
-            frames = _regrouped(frames, options) if options.groups else frames
+            if options.groups:
+                frames = (
+                    f._replace(allocation=allocate({g.card: "" for g in f.gpus}, options.groups))
+                    for f in frames
+                )
         else:
             tables = read_tables(head.text, blocks, options, remarks)
             origin, frames = read_frames(tables, options, remarks)
         if (first := next(frames, None)) is None:
             raise UserError("; ".join(["there are no readings", *remarks.notes()[-1:]]))
     return origin, _with_options(path, chain([first], frames), options)
-
-
-def _regrouped(frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:
-    for frame in frames:
-        jobs = {gpu.card: "" for gpu in frame.gpus}
-        yield frame._replace(allocation=allocate(jobs, options.groups))
 
 
 def _with_options(path: str, frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:

@@ -9,7 +9,6 @@ import shlex
 import time
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
 
 from gpumond import phases
 from gpumond.daemon import layers
@@ -38,30 +37,24 @@ _START_SECONDS = 4.0
 _MAX_COMMAND = 2000
 
 
-class Run(NamedTuple):
-    command: list[str]
-    launcher: int  # the pid of the program's parent
-    exit_pipe: int  # a pipe that closes when the program has ended
-    phase_file: int | None
-
-
-def record(run: Run, args: argparse.Namespace) -> None:
+def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: int | None) -> None:
+    """`launcher` is the pid of the program's parent. The rest is as in `launch.Record`."""
     config = _config(args)
     pipeline = Pipeline(config, TIERS)
     try:
         first = pipeline.first_snapshot(_START_SECONDS)
-        origin = Origin(first.node, shlex.join(run.command)[:_MAX_COMMAND], first.source == "demo")
-        file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, run.launcher)
+        origin = Origin(first.node, shlex.join(args.command)[:_MAX_COMMAND], first.source == "demo")
+        file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, launcher)
         recorder = Recorder(file.write, origin)
-        scope = Scope(run.launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
+        scope = Scope(launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
         driver = first.driver
 
         def frames() -> Iterator[Frame]:
             nonlocal driver
             flushed = -math.inf
-            for snapshot in chain([first], _snapshots(pipeline, run.exit_pipe)):
+            for snapshot in chain([first], _snapshots(pipeline, exit_pipe)):
                 driver = snapshot.driver
-                frame = scope.filter(snapshot.frame)._replace(phase=_phase(run))
+                frame = scope.filter(snapshot.frame)._replace(phase=_phase(phase_file))
                 recorder.add(frame)
                 if frame.time - flushed >= FLUSH_SECONDS:
                     recorder.flush()
@@ -113,7 +106,5 @@ def _snapshots(pipeline: Pipeline, exit_pipe: int) -> Iterator[Snapshot]:
         due = max(due + INTERVAL, time.monotonic())
 
 
-def _phase(run: Run) -> str | None:
-    if run.phase_file is None:
-        return None
-    return phases.current(os.pread(run.phase_file, len(phases.BLANK), 0))
+def _phase(file: int | None) -> str | None:
+    return None if file is None else phases.current(os.pread(file, len(phases.BLANK), 0))

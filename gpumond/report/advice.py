@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 from gpumond.model.readings import LIMIT, UTILIZATION
 from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
-from gpumond.report.bottleneck import (
-    BUSY_ENOUGH,
-    MIN_SECONDS,
-    Bottleneck,
-    bottlenecks,
-    trace_bottlenecks,
-)
+from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks, trace_bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_gpus
@@ -39,14 +33,12 @@ class Advice(NamedTuple):
 
 
 def advise(summary: Summary, trace: TraceSummary | None = None) -> list[Advice]:
-    if not any(gpu.total.busy for gpu in summary.gpus):
-        found = (
-            [_from_trace(bottleneck, trace) for bottleneck in trace_bottlenecks(trace)]
-            if trace
-            else []
-        )
-    else:
-        found = list(_Advisor(summary, trace).advice())
+    found: Iterable[Advice] = ()
+    if any(gpu.total.busy for gpu in summary.gpus):
+        found = _Advisor(summary, trace).advice()
+    elif trace:
+        bound = trace_bottlenecks(trace)
+        found = [_advice(kind, evidence, share * trace.seconds) for kind, share, evidence in bound]
     return sorted(found, key=lambda advice: (advice.kind != "hang", -advice.seconds_at_stake))
 
 
@@ -54,10 +46,6 @@ def _advice(kind: str, evidence: str, seconds: float, gpus: Iterable[GpuRef] = (
     title, action = WORDING[kind]
     sentence = f"{evidence[0].upper()}{evidence[1:]}."
     return Advice(kind, title, sentence, action, seconds, tuple(dict.fromkeys(gpus)))
-
-
-def _from_trace(bottleneck: Bottleneck, trace: TraceSummary) -> Advice:
-    return _advice(bottleneck.kind, bottleneck.evidence, bottleneck.share * trace.seconds)
 
 
 def _heavy_wait_seconds(gpu: GpuSummary) -> float:
@@ -203,11 +191,8 @@ class _Advisor:
             seconds = work.steady().observed
             if phase is None and len(gpu.phases) > 1 and seconds < UNMARKED_SECONDS:
                 continue
-            for bottleneck in bottlenecks(work, gpu.memory_total, self._trace, alone):
-                yield (
-                    bottleneck.kind,
-                    _GpuBottleneck(gpu, phase, bottleneck.evidence, bottleneck.share * seconds),
-                )
+            for kind, share, evidence in bottlenecks(work, gpu.memory_total, self._trace, alone):
+                yield kind, _GpuBottleneck(gpu, phase, evidence, share * seconds)
 
     def _where(self, worst: _GpuBottleneck, concerned: Iterable[GpuRef]) -> str:
         where = "" if worst.phase is None else f'in phase "{worst.phase}"'

@@ -55,15 +55,13 @@ class _Totals:
 
     def as_json(self, split: TimeSplit) -> dict[str, Any]:
         self._note_peaks()
-        metered = self._metered_seconds
+        metered, observed = self._metered_seconds, split.observed
         return {
             "index": self._card.index,
             "uuid": self._card.uuid,
             "model": self._card.model,
             "samples": self._samples,
-            "mean_utilization_ratio": round(split.busy / split.observed, 4)
-            if split.observed
-            else None,
+            "mean_utilization_ratio": round(split.busy / observed, 4) if observed else None,
             "mean_power_watts": round(self._joules / metered, 4) if metered else None,
             "peak_power_watts": self._peaks.get(POWER),
             "power_limit_watts": self._peaks.get(LIMIT),

@@ -124,9 +124,8 @@ def _host_gaps(
 def _small_kernel_evidence(steady: GpuStats, busy: float, trace: TraceSummary | None) -> str | None:
     """Why the kernels must be small, by the best reading that there is. None if they are not."""
     if trace and (mean := trace.mean_kernel_seconds) is not None:
-        return (
-            f"the mean kernel takes {mean * 1e6:.0f} microseconds" if mean < TINY_KERNEL else None
-        )
+        evidence = f"the mean kernel takes {mean * 1e6:.0f} microseconds"
+        return evidence if mean < TINY_KERNEL else None
     if (cores := steady.mean(SM)) is not None:
         filled = cores / busy
         return f"they used {filled:.0%} of the cores while they ran" if filled < 0.5 else None
@@ -147,9 +146,8 @@ def _low_occupancy(steady: GpuStats, memory_total: float | None) -> Bottleneck |
     headroom = _memory_headroom(steady, memory_total)
     if not headroom or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
         return None
-    return Bottleneck(
-        "larger_batch", 1 - cores, f"kernels used only {cores:.0%} of the cores; {headroom}"
-    )
+    evidence = f"kernels used only {cores:.0%} of the cores; {headroom}"
+    return Bottleneck("larger_batch", 1 - cores, evidence)
 
 
 def _memory_headroom(steady: GpuStats, memory_total: float | None) -> str | None:

@@ -4,6 +4,7 @@ When all of a node's GPUs wait alike, only the other nodes show that they wait, 
 """
 
 from collections import defaultdict, deque
+from collections.abc import Container
 
 from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
@@ -58,14 +59,10 @@ class CrossNode:
         """Adds to a node's verdict the waiting that only the other nodes' GPUs show."""
         return verdict._replace(buckets=tuple(self._amended(node, b) for b in verdict.buckets))
 
-    def holdups(self) -> list[Holdup]:
-        return list(filter(_spans_nodes, self._log.holdups(self._ref)))
-
-    def hangs(self) -> list[Holdup]:
-        return list(filter(_spans_nodes, self._log.hangs(self._ref)))
-
-    def _ref(self, card: Card) -> GpuRef:
-        return self._refs[card.index]
+    def holdups(self, kinds: Container[str]) -> list[Holdup]:
+        """Those that involve more than one node."""
+        found = self._log.holdups(kinds, lambda card: self._refs[card.index])
+        return [holdup for holdup in found if len({ref.node for ref in holdup.refs}) > 1]
 
     def _amended(self, node: str | None, bucket: Bucket) -> Bucket:
         if not bucket.times:
@@ -76,7 +73,3 @@ class CrossNode:
         if share <= bucket.split.waiting_share:
             return bucket
         return bucket._replace(split=bucket.split.with_waiting(share))
-
-
-def _spans_nodes(holdup: Holdup) -> bool:
-    return len({ref.node for ref in holdup.refs}) > 1

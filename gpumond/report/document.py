@@ -9,14 +9,7 @@ from gpumond.report.advice import advise
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.headline import headline
 from gpumond.report.names import GpuRef, name_nodes
-from gpumond.report.stats import (
-    NVLINK_IN,
-    NVLINK_OUT,
-    PCIE_IN,
-    PCIE_OUT,
-    GpuStats,
-    combined,
-)
+from gpumond.report.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuStats, combined
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import CallStats, TraceSummary
 from gpumond.wording.findings import finding_json

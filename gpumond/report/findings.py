@@ -66,13 +66,7 @@ class FindingLog:
 
         return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
 
-    def holdups(self, ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
-        return self._of_kind(IMBALANCES, ref)
-
-    def hangs(self, ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
-        return self._of_kind(("hang",), ref)
-
-    def _of_kind(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+    def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         return tuple(
             Holdup(
                 tuple(map(ref, finding.suspects)),

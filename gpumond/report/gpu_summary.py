@@ -1,8 +1,8 @@
 """What one GPU did in a run."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from gpumond.model.gpu import Values
 from gpumond.model.readings import POWER, UTILIZATION
@@ -18,16 +18,6 @@ _ROUNDING = 1e-3  # seconds
 PhaseAt = Callable[[float], str | None]
 
 
-class GpuSummary(NamedTuple):
-    ref: GpuRef
-    phases: Mapping[str | None, SteadyWork]
-    total: GpuStats
-    steady: GpuStats  # without start-up, pauses and winding down
-    timelines: Mapping[str, Timeline]
-    memory_total: float | None
-    job: str | None  # the last that held it
-
-
 @dataclass(slots=True)
 class _Slice:
     phase: str | None
@@ -37,14 +27,14 @@ class _Slice:
     spans: list[float] = field(default_factory=list)
 
 
-class GpuSummarizer:
+class GpuSummary:
     """Splits one GPU's buckets into slices that are short enough for phases and timelines."""
 
     def __init__(self, ref: GpuRef) -> None:
-        self._ref = ref
-        self._phases: dict[str | None, SteadyWork] = {}
-        self._timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
-        self._memory_total: float | None = None
+        self.ref = ref
+        self.phases: dict[str | None, SteadyWork] = defaultdict(SteadyWork)
+        self.timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
+        self.memory_total: float | None = None
 
     def add(self, time: float, bucket: Bucket, phase_at: PhaseAt) -> None:
         """`time` is when the bucket was closed."""
@@ -58,19 +48,22 @@ class GpuSummarizer:
         all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
         apportion(bucket, all_stats, [each.end - each.start for each in slices])
         for each, stats in zip(slices, all_stats, strict=True):
-            self._record(each, stats)
+            self.phases[each.phase].add(stats)
+            for name, timeline in self.timelines.items():
+                if (mean := stats.mean(name)) is not None:
+                    timeline.add(each.start, each.end, mean)
         if bucket.readings:
-            self._memory_total = bucket.readings[-1].get("memory_total_bytes", self._memory_total)
+            self.memory_total = bucket.readings[-1].get("memory_total_bytes", self.memory_total)
 
-    def result(self, job: str | None) -> GpuSummary:
-        total = combined(work.total for work in self._phases.values())
-        steady = combined(work.steady() for work in self._phases.values())
-        return GpuSummary(
-            self._ref, self._phases, total, steady, self._timelines, self._memory_total, job
-        )
+    def finish(self, job: str | None) -> "GpuSummary":
+        """`job` is the last that held it. `steady` leaves out start-up, pauses and winding down."""
+        self.job = job
+        self.total = combined(work.total for work in self.phases.values())
+        self.steady = combined(work.steady() for work in self.phases.values())
+        return self
 
     def _slices(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Slice]:
-        longest = min(self._timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)
+        longest = min(self.timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)
         slices: list[_Slice] = []
         current = None
         for time, span, values in zip(bucket.times, bucket.spans, bucket.readings, strict=True):
@@ -88,11 +81,3 @@ class GpuSummarizer:
             current.readings.append(values)
             current.spans.append(span)
         return slices
-
-    def _record(self, current: _Slice, stats: GpuStats) -> None:
-        if current.phase not in self._phases:
-            self._phases[current.phase] = SteadyWork()
-        self._phases[current.phase].add(stats)
-        for name, timeline in self._timelines.items():
-            if (mean := stats.mean(name)) is not None:
-                timeline.add(current.start, current.end, mean)

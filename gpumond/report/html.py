@@ -65,12 +65,12 @@ def _chart(summary: Summary) -> Json | None:
     gpus, start, end = summary.gpus, summary.start, summary.end
     if start is None or end is None or not any(gpu.total.seconds for gpu in gpus):
         return None
-    lines = list(_lines(summary))
+    suspects = {ref for each in (*summary.holdups, *summary.hangs) for ref in each.suspects}
+    lines = list(_lines(summary, suspects))
     width = max(timeline.width for gpu in gpus for timeline in gpu.timelines.values())
     while (end - start) / width * len(lines) > MAX_POINTS:
         width *= 2
     buckets = range(math.floor(start / width), math.ceil(end / width))
-    suspects = _suspects(summary)
     return {
         "length": end - start,
         "first": (buckets.start + 0.5) * width - start,
@@ -92,12 +92,7 @@ def _chart(summary: Summary) -> Json | None:
     }
 
 
-def _suspects(summary: Summary) -> set[GpuRef]:
-    return {ref for each in (*summary.holdups, *summary.hangs) for ref in each.suspects}
-
-
-def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[GpuSummary]]]:
-    suspects = _suspects(summary)
+def _lines(summary: Summary, suspects: set[GpuRef]) -> Iterator[tuple[str, Sequence[GpuSummary]]]:
     nodes: dict[str | None, list[GpuSummary]] = {}
     for gpu in summary.gpus:
         if len(summary.gpus) <= MAX_LINES or gpu.ref in suspects:

@@ -6,7 +6,7 @@ from math import inf
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.finding import Reason, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, Reason, Unchecked, Verdict
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.cross_node import CrossNode
 from gpumond.report.findings import Holdup
@@ -78,7 +78,7 @@ class _Node:
 def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
     """The phases' times are those of the first node that has any."""
     findings = [pair for each in summaries for pair in each.findings]
-    holdups, hangs = cross_node.holdups(), cross_node.hangs()
+    holdups, hangs = cross_node.holdups(IMBALANCES), cross_node.holdups(["hang"])
     return Summary(
         tuple(origin for each in summaries for origin in each.origins),
         min((each.start for each in summaries if each.start is not None), default=None),

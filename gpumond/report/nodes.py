@@ -1,7 +1,7 @@
 """Sorts files by the node that they come from, and makes one stream of frames for each node."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, count
 from typing import NamedTuple
 
 from gpumond.model.errors import UserError
@@ -15,52 +15,41 @@ class InputFile(NamedTuple):
     name: str  # the file's; it stands in for the node's where the file names none
     origin: Origin
     frames: Iterator[Frame]
-
-
-class _PeekedFile(NamedTuple):
-    input: InputFile
-    cards: tuple[Card, ...]  # of its first frame
-    in_job: bool  # if so, its node name is Slurm's and can be trusted
+    first: Frame = Frame(0, ())  # once `by_node` has looked at it
 
 
 def by_node(inputs: Sequence[InputFile]) -> list[tuple[Origin, Iterator[Frame]]]:
     undated = [each.name for each in inputs if not each.origin.dated]
     if undated and len(undated) < len(inputs):
         raise UserError(f"{undated[0]} has no dates, so it cannot be laid beside the other files")
-    nodes: dict[str, list[_PeekedFile]] = {}
+    nodes: dict[str, list[InputFile]] = {}
     node_of_uuid: dict[str, str] = {}  # containers on one node each have their own host name
-    for file in sorted(map(_peek, inputs), key=lambda file: file.input.origin.node is None):
-        uuids = [card.uuid for card in file.cards if card.uuid]
-        node = next(
-            (node_of_uuid[uuid] for uuid in uuids if uuid in node_of_uuid and not file.in_job), None
-        )
-        node = node or file.input.origin.node or file.input.name
+    for file in sorted(map(_peek, inputs), key=lambda file: file.origin.node is None):
+        uuids = [gpu.card.uuid for gpu in file.first.gpus if gpu.card.uuid]
+        node = next((node_of_uuid[uuid] for uuid in uuids if uuid in node_of_uuid), None)
+        if not node or file.first.allocation.own_job:  # in a job, the name is Slurm's and is right
+            node = file.origin.node or file.name
         node_of_uuid.update(dict.fromkeys(uuids, node))
         nodes.setdefault(node, []).append(file)
     return [
-        (_origin(node if len(nodes) > 1 else files[0].input.origin.node, files), _frames(files))
+        _one_stream(node if len(nodes) > 1 else files[0].origin.node, files)
         for node, files in sorted(nodes.items(), key=lambda item: (len(item[0]), item[0]))
     ]
 
 
-def _peek(file: InputFile) -> _PeekedFile:
-    first = list(islice(file.frames, 1))
-    cards = tuple(gpu.card for frame in first for gpu in frame.gpus)
-    in_job = any(frame.allocation.own_job for frame in first)
-    return _PeekedFile(file._replace(frames=chain(first, file.frames)), cards, in_job)
+def _peek(file: InputFile) -> InputFile:
+    first = next(file.frames, None)
+    return file._replace(frames=chain([first], file.frames), first=first) if first else file
 
 
-def _origin(node: str | None, files: Sequence[_PeekedFile]) -> Origin:
-    origins = [file.input.origin for file in files]
+def _one_stream(node: str | None, files: Sequence[InputFile]) -> tuple[Origin, Iterator[Frame]]:
+    origins = [file.origin for file in files]
     command = next((origin.command for origin in origins if origin.command), None)
-    return Origin(node, command, any(origin.simulated for origin in origins), origins[0].dated)
-
-
-def _frames(files: Sequence[_PeekedFile]) -> Iterator[Frame]:
+    origin = Origin(node, command, any(each.simulated for each in origins), origins[0].dated)
     if len(files) == 1:
-        return files[0].input.frames
-    cards = _CardNumbering([card for file in files for card in file.cards])
-    return overlay([map(cards.rewrite, file.input.frames) for file in files])
+        return origin, files[0].frames
+    cards = _CardNumbering([gpu.card for file in files for gpu in file.first.gpus])
+    return origin, overlay([map(cards.rewrite, file.frames) for file in files])
 
 
 class _CardNumbering:

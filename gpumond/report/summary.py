@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, Finding, Unchecked, Verdict
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
-from gpumond.report.gpu_summary import GpuSummarizer, GpuSummary
+from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.phases import Phases, Span
 
@@ -36,7 +36,7 @@ class Summarizer:
         self._ref = partial(GpuRef, origin.node)
         self._start: float | None = None
         self._end: float | None = None
-        self._gpus: dict[str, GpuSummarizer] = {}
+        self._gpus: dict[str, GpuSummary] = {}
         self._phases = Phases()
         self._findings, self._unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
         self._allocation = Allocation()
@@ -65,13 +65,13 @@ class Summarizer:
         for bucket in verdict.buckets:
             key = bucket.card.key
             if key not in self._gpus:
-                self._gpus[key] = GpuSummarizer(self._ref(bucket.card))
+                self._gpus[key] = GpuSummary(self._ref(bucket.card))
             self._gpus[key].add(time, bucket, self._phases.at)
         self._phases.forget(time)
 
     def result(self) -> Summary:
         node, keys = self._origin.node, self._reported_gpus()
-        gpus = [self._gpus[key].result(self._jobs.get(key)) for key in keys]
+        gpus = [self._gpus[key].finish(self._jobs.get(key)) for key in keys]
         findings = [f for f in self._findings.findings() if any(c.key in keys for c in f.gpus)]
         return Summary(
             (self._origin,),
@@ -81,8 +81,8 @@ class Summarizer:
             tuple(self._phases.spans),
             tuple((node, finding) for finding in findings),
             self._findings.left_out,
-            self._findings.holdups(self._ref),
-            self._findings.hangs(self._ref),
+            self._findings.holdups(IMBALANCES, self._ref),
+            self._findings.holdups(["hang"], self._ref),
             tuple((node, unchecked) for unchecked in self._unchecked_of(keys)),
         )
 

@@ -1,6 +1,7 @@
 """A report for a terminal."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from gpumond.model.finding import HELD_UP
 from gpumond.report import formatting
@@ -60,17 +61,15 @@ def _advice(report: Json, limit: int | None = None) -> Iterator[str]:
 
 def _tables(report: Json) -> Iterator[str]:
     header, gpus = formatting.figure_header(report), report["gpus"]
+    cells = partial(formatting.figure_cells, report)
     if gpus:
-        rows = [
-            [formatting.gpu_label(report, gpu), *formatting.figure_cells(report, gpu)]
-            for gpu in gpus
-        ]
+        rows = [[formatting.gpu_label(report, gpu), *cells(gpu)] for gpu in gpus]
         if len(gpus) > 1:
-            rows.append(["all", *formatting.figure_cells(report, report["total"])])
+            rows.append(["all", *cells(report["total"])])
         yield table(["GPU", *header], rows)
     if report["phases"]:
         rows = [
-            [formatting.phase_label(phase), label, *formatting.figure_cells(report, figures)]
+            [formatting.phase_label(phase), label, *cells(figures)]
             for phase in report["phases"]
             for label, figures in formatting.phase_rows(report, phase)
         ]

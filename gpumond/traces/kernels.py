@@ -139,11 +139,8 @@ class _Events:
         if not (seconds := window * len(devices)):
             return TraceSummary(tables, 0, 0, None, 0, self._skipped)
         # Each adds the time that is not covered yet, so that what overlaps a kernel is free.
-        kernels = sum(_union_seconds(self._kernels[d]) for d in devices)
-        uploads = sum(_union_seconds(self._kernels[d], self._uploads[d]) for d in devices)
-        loader = sum(
-            _union_seconds(self._kernels[d], self._uploads[d], self._loader) for d in devices
-        )
+        layers = [(self._kernels[d], self._uploads[d], self._loader) for d in devices]
+        kernels, uploads, loader = (sum(_union_seconds(*d[:n]) for d in layers) for n in (1, 2, 3))
         plain = sum(row.seconds for row in tables["kernels"] if _FP32_MATRIX.search(row.name[:300]))
         return TraceSummary(
             tables,

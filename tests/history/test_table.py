@@ -242,3 +242,18 @@ def test_rows_that_differ_only_in_time_and_power_keep_their_own(read):
         ({POWER: 310.5}, (UTIL,)),
         ({POWER: 300}, (UTIL,)),
     ]
+
+
+@pytest.mark.parametrize("rows", [30, 3000])  # in the file's first block, and beyond it
+def test_dmon_appended_to_a_csv_log_keeps_each_meaning_of_mem(read, rows):
+    csv = "timestamp,index,utilization.gpu,power.draw,mem\n" + "".join(
+        f"2026/07/14 10:{n // 60:02}:{n % 60:02}.000, 0, 90, 300, 512\n" for n in range(rows)
+    )
+    dmon = "#Date Time gpu pwr sm mem\n#YYYYMMDD HH:MM:SS Idx W % %\n" + "".join(
+        f" 20260714 11:00:{n:02} 0 250 80 40\n" for n in range(30)
+    )
+    frames = read(csv + dmon).frames
+    first, last = frames[0].gpus[0].values, frames[-1].gpus[0].values
+    assert len(frames) == rows + 30
+    assert first == {UTIL: 0.9, POWER: 300, "memory_used_bytes": 512 * 2**20}
+    assert last == {UTIL: 0.8, POWER: 250, "memory_activity_ratio": 0.4}

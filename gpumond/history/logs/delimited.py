@@ -1,7 +1,7 @@
 """Reads delimited tables: nvidia-smi's CSV, and what scripts and spreadsheets make of it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from statistics import mode
 
@@ -79,7 +79,8 @@ class _Splitter:
             return None
         self._last_row = [column[-1] for column in columns]
         lines = range(block.start, block.start + count)
-        return self._table(columns, lines, [self._section] * count)
+        sections = [self._section] * count
+        return Table(self._line, self._titles, columns, lines, sections, mark == ",")
 
     def split_lines(self, block: Block) -> Table | None:
         rows, mark, width = [], self._header.delimiter, len(self._titles)
@@ -94,13 +95,7 @@ class _Splitter:
         if not rows:
             return None
         lines, sections, *columns = zip(*rows, strict=True)
-        return self._table(columns, lines, sections)
-
-    def _table(
-        self, columns: Sequence[Sequence[str]], lines: Sequence[int], sections: Sequence[int]
-    ) -> Table:
-        commas = self._header.delimiter == ","
-        return Table(self._line, self._titles, columns, lines, sections, commas)
+        return Table(self._line, self._titles, columns, lines, sections, mark == ",")
 
     def _row(self, number: int, text: str) -> list[str]:
         """The cells of a line that a plain split gets wrong. There are none if it is no row."""

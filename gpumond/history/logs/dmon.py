@@ -17,9 +17,16 @@ def matches(head: str) -> bool:
 
 
 def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
-    for table in delimited.read(blocks, options, remarks, hint="log it with dmon -s pucm"):
-        yield table._replace(
-            titles=tuple(_TITLES.get(title, title) for title in table.titles),
-            sections=[0] * len(table.lines),  # dmon repeats its header in mid-poll too
-            default_interval=1,
-        )
+    tables = delimited.read(blocks, options, remarks, hint="log it with dmon -s pucm")
+    return map(_retitled, tables) if options.columns else tables
+
+
+def adapt(table: Table) -> Table:
+    """Goes by each table's own header, since dmon may be appended to any other log."""
+    return _retitled(table) if matches(" ".join(table.titles)) else table
+
+
+def _retitled(table: Table) -> Table:
+    titles = tuple(_TITLES.get(title, title) for title in table.titles)
+    sections = [0] * len(table.lines)  # dmon repeats its header in mid-poll too
+    return table._replace(titles=titles, sections=sections, default_interval=1)

@@ -18,4 +18,4 @@ def read_tables(
     head: str, blocks: Iterator[Block], options: LogOptions, remarks: Remarks
 ) -> Iterator[Table]:
     read = next(read for matches, read in FORMATS if matches(head))
-    return read(blocks, options, remarks)
+    return map(dmon.adapt, read(blocks, options, remarks))

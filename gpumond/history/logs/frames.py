@@ -116,14 +116,9 @@ def _poll_starts(rows: Rows) -> list[int]:
         if index in seen or (
             index < last and times[row] not in (times[starts[-1]], times[row - 1])
         ):
-            if (
-                index in seen
-                and len(starts) == 1
-                and rows.identities[row:] == rows.identities[:-row]
-            ):
-                return list(
-                    range(0, len(times), row)
-                )  # the fast path: every poll is like the first
+            ends_first = index in seen and len(starts) == 1
+            if ends_first and rows.identities[row:] == rows.identities[:-row]:
+                return list(range(0, len(times), row))  # the fast path: all polls are alike
             starts.append(row)
             seen.clear()
         seen.add(last := index)

@@ -70,10 +70,9 @@ class Timeline:
         pending = range(len(self.times) - self.pending, len(self.times))
         tied = [poll for poll in pending if self.times[poll] == self._last]
         if len(tied) > 1:
-            span = (
-                gap if gap <= MAX_CLOCK_STEP else min(self._tied_step * len(tied), MAX_CLOCK_STEP)
-            )
-            self._tied_step = span / len(tied)
+            if gap > MAX_CLOCK_STEP:
+                gap = min(self._tied_step * len(tied), MAX_CLOCK_STEP)
+            self._tied_step = gap / len(tied)
             for count, poll in enumerate(tied):
                 self.times[poll] += count * self._tied_step
         self.pending = 0

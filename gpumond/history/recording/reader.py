@@ -10,17 +10,14 @@ from msgspec.structs import astuple
 
 from gpumond.history.lines import Line
 from gpumond.history.options import MAX_GPUS, Remarks
-from gpumond.history.recording.schema import FORMAT, VERSION, FrameChange, GpuChange, Header, known
+from gpumond.history.recording import VERSION, is_recording
+from gpumond.history.recording.schema import FrameChange, GpuChange, Header, known
 from gpumond.model.errors import UserError
-from gpumond.model.gpu import Card, Fault, Gpu, MigInstance, Xid
+from gpumond.model.gpu import Card, Fault, Gpu, Link, MigInstance, Process, Xid
 from gpumond.model.readings import highest
 from gpumond.model.snapshot import Frame, Origin
 
 _DAMAGE = ValueError, TypeError, LookupError, RecursionError
-
-
-def is_recording(first: str) -> bool:
-    return first.lstrip().startswith("{") and f'"{FORMAT}"' in first
 
 
 def read_recording(lines: Iterator[Line], remarks: Remarks) -> tuple[Origin, Iterator[Frame]]:
@@ -80,14 +77,14 @@ def _gpu(new: GpuChange, last: Gpu) -> Gpu:
                 values.pop(name, None)
     processes = None if new.processes is None else last.processes
     if isinstance(new.processes, tuple):
-        processes = tuple(process.to_model() for process in new.processes)
+        processes = tuple(Process(*astuple(process)) for process in new.processes)
     return Gpu(
         last.card,
         values,
         last.read_at if new.read_at is UNSET else new.read_at,
         last.rejected if new.rejected is UNSET else new.rejected,
         processes,
-        last.links if new.links is UNSET else tuple(link.to_model() for link in new.links),
+        last.links if new.links is UNSET else tuple(Link(*astuple(link)) for link in new.links),
         last.instances
         if new.instances is UNSET
         else tuple(MigInstance(*astuple(instance)) for instance in new.instances),

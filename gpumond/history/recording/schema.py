@@ -5,15 +5,13 @@ Names of kinds are plain strings here, because a later gpumond may write new one
 """
 
 from collections.abc import Mapping
-from sys import intern  # msgspec omits a default only if it is the same object
+from sys import intern
 from typing import Annotated, Any, get_args, get_type_hints
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from gpumond.model import gpu, job
-
-FORMAT, VERSION = "gpumond-recording", 1
 
 Number = Annotated[float, Meta(ge=-(2.0**64), le=2.0**64)]
 Time = Annotated[float, Meta(ge=0, lt=1e10)]  # until the year 2286
@@ -24,7 +22,8 @@ _SCHEDULERS = get_args(get_type_hints(job.Allocation)["scheduler"])
 
 
 def known(name: str | None, names: tuple[str, ...], otherwise: str | None) -> Any:
-    return name if name is None or name in names else otherwise
+    """Interned, because msgspec omits a default only if it is the same object."""
+    return None if name is None else intern(name) if name in names else otherwise
 
 
 class _Record(Struct, omit_defaults=True, gc=False):
@@ -55,13 +54,8 @@ class Process(_Record):
     memory_bytes: int | None = None
     gpu_instance: int | None = None
 
-    @classmethod
-    def of(cls, process: gpu.Process) -> "Process":
-        return cls(process.pid, intern(process.kind), process.memory_bytes, process.gpu_instance)
-
-    def to_model(self) -> gpu.Process:
-        kind = known(self.kind, _PROCESS_KINDS, "compute")
-        return gpu.Process(self.pid, kind, self.memory_bytes, self.gpu_instance)
+    def __post_init__(self) -> None:
+        self.kind = known(self.kind, _PROCESS_KINDS, "compute")
 
 
 class Link(_Record):
@@ -76,9 +70,8 @@ class Link(_Record):
     traffic: Mapping[str, Number] = {}
     errors: Mapping[str, Number] = {}
 
-    def to_model(self) -> gpu.Link:
-        state = known(self.state, ("up", "asleep", "down"), None)
-        return gpu.Link(self.number, state, *astuple(self)[2:])
+    def __post_init__(self) -> None:
+        self.state = known(self.state, ("up", "asleep", "down"), None)
 
 
 class MigInstance(_Record):
@@ -109,23 +102,12 @@ class Job(_Record):
     suspended: bool = False
     run: str = ""
 
-    @classmethod
-    def of(cls, j: job.Job) -> "Job":
-        holds, source = tuple(Hold(*hold) for hold in j.holds), intern(j.source)
-        return cls(j.id, holds, j.user, j.account, j.partition, j.uid, source, j.suspended, j.run)
+    def __post_init__(self) -> None:
+        self.source = known(self.source, _JOB_SOURCES, "log")
 
     def to_model(self) -> job.Job:
-        return job.Job(
-            id=self.id,
-            holds=tuple(job.Hold(hold.gpu, hold.mig_uuid) for hold in self.holds),
-            user=self.user,
-            account=self.account,
-            partition=self.partition,
-            uid=self.uid,
-            source=known(self.source, _JOB_SOURCES, "log"),
-            suspended=self.suspended,
-            run=self.run,
-        )
+        holds = tuple(job.Hold(*astuple(hold)) for hold in self.holds)
+        return job.Job(self.id, holds, *astuple(self)[2:])
 
 
 class Owner(_Record):
@@ -145,7 +127,8 @@ class Allocation(_Record):
 
     @classmethod
     def of(cls, a: job.Allocation) -> "Allocation":
-        jobs, owners = tuple(map(Job.of, a.jobs)), {pid: Owner(*o) for pid, o in a.owners.items()}
+        jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:]) for j in a.jobs)
+        owners = {pid: Owner(*owner) for pid, owner in a.owners.items()}
         scope = None if a.scope is None else sorted(a.scope)
         return cls(jobs, owners, intern(a.scheduler), a.complete, a.own_job, scope)
 

@@ -3,12 +3,12 @@
 import json
 import zlib
 from collections.abc import Callable
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 
 from msgspec import UNSET, UnsetType, to_builtins
 
 from gpumond import __version__
-from gpumond.history.recording import schema
+from gpumond.history.recording import FORMAT, VERSION, schema
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame, Origin
 
@@ -25,7 +25,7 @@ class Recorder:
         self._compressor = zlib.compressobj(wbits=_GZIP)
         self._chunks: list[bytes] = []
         self._last = Frame(0, ())
-        self._add_line(schema.Header(schema.FORMAT, schema.VERSION, __version__, *origin))
+        self._add_line(schema.Header(FORMAT, VERSION, __version__, *origin))
         self.flush()
 
     def add(self, frame: Frame) -> None:
@@ -57,18 +57,17 @@ def _gpu_change(gpu: Gpu, last: Gpu | None) -> schema.GpuChange:
         card, last = schema.Card(*gpu.card), Gpu(gpu.card)
     changed = {name: value for name, value in gpu.values.items() if last.values.get(name) != value}
     removed = {name: None for name in last.values if name not in gpu.values}
-    processes = None if gpu.processes is None else tuple(map(schema.Process.of, gpu.processes))
+    processes = None if gpu.processes is None else tuple(starmap(schema.Process, gpu.processes))
+    instances = tuple(starmap(schema.MigInstance, gpu.instances))
     return schema.GpuChange(
         card,
         {**changed, **removed},
         UNSET if gpu.read_at == last.read_at else gpu.read_at,
         UNSET if gpu.rejected == last.rejected else gpu.rejected,
         UNSET if gpu.processes == last.processes else processes,
-        UNSET if gpu.links == last.links else tuple(schema.Link(*link) for link in gpu.links),
-        UNSET
-        if gpu.instances == last.instances
-        else tuple(schema.MigInstance(*instance) for instance in gpu.instances),
-        UNSET if gpu.xids == last.xids else tuple(schema.Xid(*xid) for xid in gpu.xids),
+        UNSET if gpu.links == last.links else tuple(starmap(schema.Link, gpu.links)),
+        UNSET if gpu.instances == last.instances else instances,
+        UNSET if gpu.xids == last.xids else tuple(starmap(schema.Xid, gpu.xids)),
         UNSET if gpu.fault == last.fault else gpu.fault,
         UNSET if gpu.fault_since == last.fault_since else gpu.fault_since,
         UNSET if gpu.link_totals == last.link_totals else gpu.link_totals,
