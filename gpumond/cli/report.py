@@ -35,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
         check_html_path(args.html, [*args.files, *filter(None, [args.kernels])])
     trace = read_kernels(args.kernels) if args.kernels else None
     if trace and trace.skipped:
-        print_notes(
-            args.kernels, f"events left out for want of a name or a duration: {trace.skipped}"
-        )
+        note = f"events left out for want of a name or a duration: {trace.skipped}"
+        print_notes(args.kernels, note)
     gc.set_threshold(50_000)  # millions of short-lived rows, with no reference cycles
     summary = _summary(args, copies)
     report = document(summary, trace)

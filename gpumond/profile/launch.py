@@ -81,6 +81,13 @@ def _forward_signals_until_exit(program: int) -> int:
     return ended[1]
 
 
+def _wait(pid: int, seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0] and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return ended[1] if ended[0] else None
+
+
 def _reraise_signal(number: int) -> None:
     with suppress(OSError):  # SIGKILL's action cannot be set
         signal.signal(number, signal.SIG_DFL)
@@ -101,15 +108,11 @@ class _GroupSignalProbe:
         self._start()
 
     def received(self, number: int) -> bool:
-        deadline = time.monotonic() + _PROBE_SECONDS
-        while self._pid and time.monotonic() < deadline:
-            pid, status = os.waitpid(self._pid, os.WNOHANG)
-            if pid:
-                os.close(self._pipe)
-                self._start()
-                return os.WIFSIGNALED(status) and os.WTERMSIG(status) == number
-            time.sleep(0.002)
-        return False
+        if not self._pid or (status := _wait(self._pid, _PROBE_SECONDS)) is None:
+            return False
+        os.close(self._pipe)
+        self._start()
+        return os.waitstatus_to_exitcode(status) == -number
 
     def end(self) -> None:
         if self._pid:
@@ -166,15 +169,11 @@ class _RecorderProcess:
         if not self._pid:
             return
         os.close(self._pipe)
-        deadline = time.monotonic() + RECORDER_TIMEOUT
-        while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
-            if time.monotonic() > deadline:
-                os.kill(self._pid, signal.SIGKILL)
-                warn(f"no summary: the recorder did not finish within {RECORDER_TIMEOUT:g} s")
-                return
-            time.sleep(0.01)
-        if os.WIFSIGNALED(ended[1]):
-            warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(ended[1]))})")
+        if (status := _wait(self._pid, RECORDER_TIMEOUT)) is None:
+            os.kill(self._pid, signal.SIGKILL)
+            warn(f"no summary: the recorder did not finish within {RECORDER_TIMEOUT:g} s")
+        elif os.WIFSIGNALED(status):
+            warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(status))})")
 
     def _run(self, record: Record, exit_pipe: int, phase_file: _PhaseFile) -> NoReturn:
         try:

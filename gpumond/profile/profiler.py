@@ -4,23 +4,26 @@ import argparse
 import dataclasses
 import math
 import os
+import re
 import select
 import shlex
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from io import FileIO
 from itertools import chain
+from pathlib import Path
 
 from gpumond import phases
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.detect.detector import Detector
-from gpumond.history.recording.writer import Recorder
+from gpumond.history.recording.writer import SUFFIX, Recorder
 from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
-from gpumond.profile.file import RecordingFile
 from gpumond.profile.launch import print_stderr, warn
 from gpumond.profile.scope import Scope
 from gpumond.report.merge import summarize_node
@@ -35,6 +38,46 @@ TIERS = TIER_SECONDS | {Tier.ACTIVITY: 2.0, Tier.ENERGY: math.inf}
 FLUSH_SECONDS = 1.0
 _START_SECONDS = 4.0
 _MAX_COMMAND = 2000
+
+
+class RecordingFile:
+    """It overwrites nothing, and a write error does not stop the run."""
+
+    def __init__(self, output: str, node: str, job: str | None, pid: int) -> None:
+        """`output` is a folder, a file, or empty for the current folder."""
+        self.path: Path | None = None
+        self._file: FileIO | None = None
+        try:
+            for path in _candidates(output, node, job, pid):
+                with suppress(FileExistsError):
+                    self._file, self.path = FileIO(path, "x"), path
+                    return
+        except OSError as error:
+            warn(f"cannot write {error.filename}: {error.strerror}; there will be a summary only")
+
+    def write(self, data: bytes) -> None:
+        try:
+            while data and self._file:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._file = None
+            warn(f"cannot write {self.path}: {error.strerror}; the recording ends here")
+
+
+def _candidates(output: str, node: str, job: str | None, pid: int) -> Iterator[Path]:
+    given = Path(output)
+    words = [job, node, time.strftime("%Y%m%d-%H%M%S"), str(pid)]
+    unique = re.sub(r"[^\w.-]", "_", "-".join(filter(None, words)))
+    if output.endswith(os.sep):
+        given.mkdir(parents=True, exist_ok=True)
+    if given.is_dir():
+        folder, stem = given, f"gpumond-{unique}"
+    else:
+        yield given
+        folder, stem = given.parent, f"{given.name.removesuffix(SUFFIX)}-{unique}"
+    yield folder / f"{stem}{SUFFIX}"
+    # Containers on one host may have the same name and the same pids.
+    yield folder / f"{stem}-{os.urandom(8).hex()}{SUFFIX}"
 
 
 def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: int | None) -> None:

@@ -1,23 +1,85 @@
 """One summary from the files of many nodes. Each node has a detector, and one more sees all."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from math import inf
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import IMBALANCES, Reason, Unchecked, Verdict
+from gpumond.model.gpu import Card, Gpu
+from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.cross_node import CrossNode
-from gpumond.report.findings import Holdup
-from gpumond.report.names import GpuRef
+from gpumond.model.split import Bucket
+from gpumond.report.findings import FindingLog, Holdup
+from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.nodes import InputFile, by_node
 from gpumond.report.overlay import overlay
-from gpumond.report.summary import Summarizer, Summary
+from gpumond.report.summary import MAX_FINDINGS, Summarizer, Summary
 
+_KEPT_BUCKETS = 16  # a node's verdicts are amended a bucket or two after they were given
 # Reasons for not judging that a holdup or a hang across nodes resolves.
 _WHO_HOLDS_UP: tuple[Reason, ...] = "no_suspect", "waiting_or_lighter"
 _WHETHER_HUNG: tuple[Reason, ...] = "spinning", "spin_or_work"
+
+
+class CrossNode:
+    """The verdicts on the GPUs of all nodes, renumbered as if they were on one node.
+
+    When all of a node's GPUs wait alike, only the other nodes show that they wait, and for whom.
+    """
+
+    def __init__(self) -> None:
+        self.failures: dict[Unchecked, None] = {}
+        self._log = FindingLog(MAX_FINDINGS)
+        self._refs: list[GpuRef] = []  # by global index
+        self._cards: dict[str | None, dict[str, Card]] = {}  # by node and local Card.key
+        # By global index: the time of each recent bucket's last reading, and its waiting share.
+        self._shares: dict[int, deque[tuple[float, float]]] = defaultdict(
+            lambda: deque(maxlen=_KEPT_BUCKETS)
+        )
+
+    def renumber(self, node: str | None, frame: Frame) -> Frame:
+        cards = self._cards.setdefault(node, {})
+        for gpu in frame.gpus:
+            if gpu.card.key not in cards:
+                cards[gpu.card.key] = Card(len(self._refs), model=gpu.card.model)
+                self._refs.append(GpuRef(node, gpu.card))
+        jobs = tuple(
+            Job(
+                name,
+                tuple(Hold(cards[hold.gpu].key) for hold in job.holds if hold.gpu in cards),
+                suspended=job.suspended,
+            )
+            for name, job in name_jobs(node, frame.allocation)
+        )
+        gpus = (Gpu(cards[g.card.key], g.values, g.read_at, fault=g.fault) for g in frame.gpus)
+        return Frame(frame.time, tuple(gpus), Allocation(jobs))
+
+    def add(self, time: float, verdict: Verdict) -> None:
+        """A verdict on the renumbered frames."""
+        self._log.add(time, verdict)
+        self.failures.update((u, None) for u in verdict.unchecked if u.reason == "check_failed")
+        for bucket in verdict.buckets:
+            if bucket.times:
+                share = bucket.times[-1], bucket.split.waiting_share
+                self._shares[bucket.card.index].append(share)
+
+    def holdups(self, kinds: Container[str]) -> list[Holdup]:
+        """Those that involve more than one node."""
+        found = self._log.holdups(kinds, lambda card: self._refs[card.index])
+        return [holdup for holdup in found if len({ref.node for ref in holdup.refs}) > 1]
+
+    def amend(self, node: str | None, bucket: Bucket) -> Bucket:
+        """Adds the waiting that only the other nodes' GPUs show."""
+        if not bucket.times:
+            return bucket
+        middle = bucket.times[len(bucket.times) // 2]
+        shares = self._shares[self._cards[node][bucket.card.key].index]
+        share = next((share for end, share in shares if end >= middle), 0)
+        if share <= bucket.split.waiting_share:
+            return bucket
+        return bucket._replace(split=bucket.split.with_waiting(share))
 
 
 def summarize_node(origin: Origin, frames: Iterable[Frame], detector: Detector) -> Summary:
@@ -72,7 +134,8 @@ class _Node:
     def flush(self, until: float) -> None:
         while self._held and self._held[0][0] <= until:
             time, verdict = self._held.popleft()
-            self.summarizer.add_verdict(time, self._cross_node.amend(self._name, verdict))
+            buckets = tuple(self._cross_node.amend(self._name, b) for b in verdict.buckets)
+            self.summarizer.add_verdict(time, verdict._replace(buckets=buckets))
 
 
 def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:

@@ -1,5 +1,6 @@
 """Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -10,9 +11,52 @@ from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_jobs
-from gpumond.report.phases import Phases, Span
 
+MAX_PHASES, OTHER_PHASES = 100, "(other phases)"
+MAX_SPANS = 1000  # for the charts; beyond that, the longest are kept
 MAX_FINDINGS = 200
+
+
+class Span(NamedTuple):
+    phase: str
+    start: float
+    end: float
+
+
+class Phases:
+    """When a run was in which of the phases that it marked."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._seen: set[str | None] = {None}
+        # The stretches whose readings are still in open buckets, and when each ended.
+        self._names: list[str | None] = []
+        self._ends: list[float] = []
+
+    def add(self, time: float, phase: str | None) -> None:
+        """The time since the frame before belongs to this phase."""
+        if phase not in self._seen and len(self._seen) > MAX_PHASES:
+            phase = OTHER_PHASES
+        self._seen.add(phase)
+        if self._names and phase == self._names[-1]:
+            self._ends[-1] = time
+            if phase is not None:
+                self.spans[-1] = self.spans[-1]._replace(end=time)
+            return
+        if phase is not None:
+            if len(self.spans) == MAX_SPANS:
+                self.spans.sort(key=lambda span: span.start - span.end)
+                del self.spans[MAX_SPANS // 2 :]
+            self.spans.append(Span(phase, self._ends[-1] if self._ends else time, time))
+        self._names.append(phase)
+        self._ends.append(time)
+
+    def at(self, time: float) -> str | None:
+        return self._names[bisect_left(self._ends, time, hi=len(self._ends) - 1)]
+
+    def forget(self, until: float) -> None:
+        over = bisect_right(self._ends, until, hi=len(self._ends) - 1)
+        del self._names[:over], self._ends[:over]
 
 
 class Summary(NamedTuple):
@@ -83,7 +127,7 @@ class Summarizer:
             self._findings.left_out,
             self._findings.holdups(IMBALANCES, self._ref),
             self._findings.holdups(["hang"], self._ref),
-            tuple((node, unchecked) for unchecked in self._unchecked_of(keys)),
+            tuple(self._unchecked_of(keys)),
         )
 
     def _reported_gpus(self) -> Collection[str]:
@@ -95,8 +139,8 @@ class Summarizer:
             return self._gpus.keys() & {*self._jobs, *self._faulty}
         return self._gpus.keys()
 
-    def _unchecked_of(self, keys: Collection[str]) -> Iterator[Unchecked]:
+    def _unchecked_of(self, keys: Collection[str]) -> Iterator[tuple[str | None, Unchecked]]:
         for unchecked in self._unchecked.result():
             gpus = tuple(card for card in unchecked.gpus if card.key in keys)
             if gpus or not unchecked.gpus:
-                yield unchecked._replace(gpus=gpus)
+                yield self._origin.node, unchecked._replace(gpus=gpus)

@@ -22,15 +22,15 @@ def read_trace(path: str) -> Iterator[tuple[str, Any]]:
     """Each event as ("traceEvents", event), and the other items of the file as (key, value)."""
     try:
         with open_text(path) as chunks:
-            if Path(path).is_file() and Path(path).stat().st_size > MAX_TRACE:
-                raise _too_large()
+            _check_size(Path(path).stat().st_size if Path(path).is_file() else 0)
             yield from _Scanner(chunks).items()
     except (UserError, ValueError) as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _too_large() -> ValueError:
-    return ValueError(f"a trace may hold {size(MAX_TRACE)} at most; profile fewer steps")
+def _check_size(length: int) -> None:
+    if length > MAX_TRACE:
+        raise ValueError(f"a trace may hold {size(MAX_TRACE)} at most; profile fewer steps")
 
 
 class _Scanner:
@@ -101,8 +101,7 @@ class _Scanner:
         if not (chunk := "".join(islice(self._chunks, CHUNKS_PER_FILL))):
             return False
         self._read += len(chunk)
-        if self._read > MAX_TRACE:
-            raise _too_large()
+        _check_size(self._read)
         self._buffer, self._at = self._buffer[self._at :] + chunk, 0
         return True
 

@@ -1,4 +1,4 @@
-from gpumond.profile.file import RecordingFile
+from gpumond.profile.profiler import RecordingFile
 
 
 def test_no_file_is_ever_overwritten(tmp_path):

@@ -9,7 +9,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import phases, steady, summary, timeline
+from gpumond.report import steady, summary, timeline
 from gpumond.report.analysis import analyze
 from gpumond.report.document import document
 from gpumond.report.merge import summarize_node
@@ -115,8 +115,8 @@ def test_nothing_grows_with_the_run():
     result = summarizer.result()
     gpu = result.gpus[0]
     assert gpu.total.seconds == 3000 * 200
-    assert len(gpu.phases) == phases.MAX_PHASES + 1
-    assert len(result.spans) <= phases.MAX_SPANS
+    assert len(gpu.phases) == summary.MAX_PHASES + 1
+    assert len(result.spans) <= summary.MAX_SPANS
     assert (len(result.findings), result.findings_left_out) == (summary.MAX_FINDINGS, 100)
     assert len(gpu.phases["wait"]._bins) <= steady.MAX_BINS
     assert gpu.total.seconds / gpu.timelines["power_watts"].width <= timeline.MAX_BUCKETS

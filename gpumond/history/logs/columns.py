@@ -179,14 +179,11 @@ def _without_name(unit: str | None, names_gpu: bool, gpu: int | None) -> Column 
     return Column("index", -100) if names_gpu and unit is None and gpu is None else None
 
 
-def _as_one_word(unit: re.Match[str]) -> str:
-    return f" {unit[0].replace(' ', '').lower()} "
-
-
 def _words(title: str) -> list[str]:
     title = re.sub(rf"(?i)([kmg])i?b{_PER_SECOND}", r" \1bps ", title)
     title = re.sub(rf"(?i)(bytes|\bb){_PER_SECOND}", " byteps ", title)
     title = re.sub(r"(?i)(prof_[a-z]+_[rt]x)_bytes", r"\1 byteps", title)  # a rate, in DCGM
-    title = re.sub(r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)", _as_one_word, title)
+    mixed_case_units = r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)"
+    title = re.sub(mixed_case_units, lambda unit: f" {unit[0].replace(' ', '').lower()} ", title)
     title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)
     return re.findall(r"[a-z]+|[0-9]+|%", title.lower())

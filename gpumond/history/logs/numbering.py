@@ -43,11 +43,8 @@ def number_gpus(
         identities = list(map(_with_index, rows.identities, indexes))
         yield rows.cut(0, ready)._replace(identities=identities)
         if more:
-            new = (
-                parser.parse(more.times, more.lines)
-                if pause < math.inf
-                else [0.0] * len(more.lines)
-            )
+            timed = pause < math.inf
+            new = parser.parse(more.times, more.lines) if timed else [0.0] * len(more.lines)
             rows, times = rows.cut(ready).join(more), times[ready:] + new
 
 
