@@ -6,15 +6,12 @@ import json
 import time
 from typing import Any
 
-from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
-from gpumond.daemon import layers
-from gpumond.daemon.config import Config
-from gpumond.daemon.replay import analyze
-from gpumond.detect.thresholds import Thresholds
-from gpumond.report import cells
-from gpumond.report.terminal import conclusions, describe_finding, table
-from gpumond.sources.logs.options import Remarks
-from gpumond.sources.logs.reader import read_log
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
+from gpumond.history.options import Remarks
+from gpumond.history.reader import read_log
+from gpumond.report.analysis import analyze
+from gpumond.wording.split import STATES, shares
+from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import count, printable, size, span
 
 Json = dict[str, Any]
@@ -28,16 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_log_arguments(parser)
-    layers.add_flags(parser, Thresholds, "detect.")
 
 
 def run(args: argparse.Namespace) -> int:
-    # Our --interval is not the daemon's.
-    thresholds = layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
+    limits = thresholds(args)
     remarks = Remarks()
-    gc.set_threshold(50_000)  # rows come and go by the million, and make no cycles
-    result = analyze(*read_log(args.file, log_options(args), remarks), thresholds, remarks)
-    print_notes(args.file, remarks)
+    gc.set_threshold(50_000)  # rows make no reference cycles, so collections only cost time
+    result = analyze(*read_log(args.file, log_options(args), remarks), limits, remarks)
+    print_notes(args.file, *remarks.notes())
     print(json.dumps(result, indent=2) if args.json else _text(result))
     return 0
 
@@ -50,19 +45,19 @@ def _text(result: Json) -> str:
         f"{span(result['seconds'])} from {_moment(result, result['start'])}",
     ]
     findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]
-    parts = [
+    sections = [
         printable(", ".join(filter(None, title))),
         table(_HEADER.split(), map(_row, result["gpus"])),
         *conclusions(findings, result["unchecked"]),
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(sections)
 
 
 def _row(gpu: Json) -> list[object]:
     def show(key: str, form: str) -> str | None:
         return None if gpu[key] is None else form.format(gpu[key])
 
-    shares = cells.shares(gpu)
+    ratios = shares(gpu)
     return [
         gpu["index"],
         gpu["model"],
@@ -70,7 +65,7 @@ def _row(gpu: Json) -> list[object]:
         show("mean_utilization_ratio", "{:.0%}"),
         *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
         None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(f"{shares[state]:.0%}" if state in shares else None for state in cells.STATES),
+        *(f"{ratios[state]:.0%}" if state in ratios else None for state in STATES),
         sum(gpu["rejected"].values()),
     ]
 

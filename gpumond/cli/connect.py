@@ -1,52 +1,20 @@
 """How a command learns the node's status: from the daemon, or else from the driver."""
 
 import argparse
-import json
-import socket
 import sys
 import time
-from collections.abc import Generator
-from pathlib import Path
-from typing import Any
+from collections.abc import Generator, Iterator
+from contextlib import closing
 
-from gpumond.daemon import state_dir
-from gpumond.jobs.inside import own_job
+from gpumond.daemon.client import ask_daemon
+from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.finding import Unchecked
-from gpumond.model.split import TimeSplit
-
-Json = dict[str, Any]
-
-ANSWER_SECONDS = 3.0
+from gpumond.model.snapshot import Json
 
 
-def ask_daemon(folder: str | None, request: str, timeout: float = ANSWER_SECONDS) -> Json | None:
-    for candidate in [Path(folder)] if folder else state_dir.for_commands(own_job()):
-        try:
-            with socket.socket(socket.AF_UNIX) as sock:
-                sock.settimeout(timeout)
-                with state_dir.socket_address(candidate) as address:
-                    sock.connect(address)
-                sock.sendall(request.encode())
-                answer: Json = json.loads(sock.makefile("rb").read())
-        except (OSError, ValueError):
-            continue
-        if "error" in answer:
-            raise UserError(answer["error"])
-        if "gpus" in answer and "unchecked" not in answer:
-            return _from_older_daemon(answer)
-        return answer
-    return None
-
-
-def tell_daemon(folder: str | None, request: str) -> Json:
-    if (answer := ask_daemon(folder, request, timeout=10)) is None:
-        raise UserError(f"no gpumond daemon answers{f' in {folder}' if folder else ''}")
-    return answer
-
-
-def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Json, None, None]:
-    """Each is as fresh as can be had when it is asked for."""
+def node_statuses(args: argparse.Namespace) -> Generator[Json, None, None]:
+    """Yields a fresh status on each `next`."""
     job = own_job()
     while (status := ask_daemon(args.state_dir, "status")) is not None:
         if job and status["source"] != "demo":
@@ -55,7 +23,7 @@ def node_statuses(args: argparse.Namespace, timeout: float = 8) -> Generator[Jso
                 break  # the daemon has not looked the job up yet
         yield status
     why = Unchecked("no_daemon" if status is None else "job_unknown")
-    yield from _read_directly(args, timeout, why)
+    yield from _read_directly(args, why)
 
 
 def only_gpus(status: Json, gpus: list[Json]) -> Json:
@@ -84,7 +52,7 @@ def select(status: Json, wanted: str | None) -> Json:
 
 
 def warn_if_unread(status: Json) -> int:
-    """The exit code."""
+    """Returns the exit code."""
     if status["paused_until"] is not None:
         until = time.strftime("%H:%M:%S", time.localtime(status["paused_until"]))
         print(f"gpumond is paused until {until}; `gpumond resume` ends that", file=sys.stderr)
@@ -93,19 +61,6 @@ def warn_if_unread(status: Json) -> int:
         print(f"gpumond: no readings: {problem}", file=sys.stderr)
         return 1
     return 0
-
-
-def _from_older_daemon(status: Json) -> Json:
-    """One that has not been restarted since an upgrade has no time split for its GPUs."""
-    for gpu in status["gpus"]:
-        gpu.update(unchecked=[], recent=TimeSplit().as_json())
-    for job in status["jobs"]:
-        known = sum(job[f"{state}_seconds"] or 0 for state in ("working", "waiting", "idle"))
-        job.update(unchecked=[], unknown_seconds=max(job["allocated_seconds"] - known, 0))
-    why = (
-        "The daemon is older than this command, and does not say what it cannot judge: restart it."
-    )
-    return status | {"unchecked": [why], "failing_checks": []}
 
 
 def _is_named(gpu: Json, word: str) -> bool:
@@ -118,22 +73,18 @@ def _is_named(gpu: Json, word: str) -> bool:
     return word in (str(gpu["index"]), *map(str.lower, uuids))
 
 
-def _read_directly(
-    args: argparse.Namespace, timeout: float, why: Unchecked
-) -> Generator[Json, None, None]:
+def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     from gpumond.daemon import layers
     from gpumond.daemon.config import Config
     from gpumond.daemon.pipeline import Pipeline
     from gpumond.export.status import status
 
-    # Someone is waiting, so nothing is put off.
+    # A user is waiting, so there is no jitter and the intervals are short.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
-    pipeline = Pipeline(layers.load(Config, argparse.Namespace(**vars(args), **eager)))
-    try:
+    config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
+    with closing(Pipeline(config)) as pipeline:
         while True:
-            snapshot = pipeline.first_snapshot(timeout)
+            snapshot = pipeline.first_snapshot(timeout=8)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
             verdict = snapshot.verdict._replace(unchecked=(why, *rest))
             yield status(snapshot._replace(verdict=verdict))
-    finally:
-        pipeline.close()

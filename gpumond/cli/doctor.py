@@ -1,18 +1,18 @@
 import argparse
 import textwrap
+from itertools import chain
 from pathlib import Path
 
-from gpumond.cli.examine.gpus import examine_gpus
-from gpumond.cli.examine.note import Note
-from gpumond.cli.examine.slurm import examine_slurm
-from gpumond.cli.look import look
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.jobs.settings import SlurmSettings
-from gpumond.report.terminal import WIDTH
+from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.slurm import examine_slurm
+from gpumond.health.node_status import read_status
+from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.wording.terminal import WIDTH
 from gpumond.wording.text import printable
 
-LOOK_SECONDS = 15.0
+READ_SECONDS = 15.0
 MARGIN = 20
 
 
@@ -22,20 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = layers.load(Config, args)
-    seen = look(config, LOOK_SECONDS)
-    notes = []
-    for part in examine_gpus(seen, config.slurm.procfs, Path("/dev")), examine_slurm(seen, config):
-        for note in part:
-            print(_render(note), flush=True)
-            notes.append(note)
-    return int(any(note.level == "FAIL" for note in notes))
-
-
-def _render(note: Note) -> str:
-    lines = [_wrap(f"{note.level:6}{note.topic}", note.text)]
-    if note.fix:
-        lines.append(_wrap("", f"Fix: {note.fix}"))
-    return "\n".join(lines)
+    node = read_status(config, READ_SECONDS)
+    failed = False
+    gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
+    for result in chain(gpu_results, examine_slurm(node, config)):
+        print(_wrap(f"{result.level:6}{result.topic}", result.text), flush=True)
+        if result.fix:
+            print(_wrap("", f"Fix: {result.fix}"), flush=True)
+        failed |= result.level == "FAIL"
+    return int(failed)
 
 
 def _wrap(label: str, text: str) -> str:

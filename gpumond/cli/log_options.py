@@ -6,9 +6,12 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from gpumond.daemon import layers
+from gpumond.daemon.config import Config
+from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import MAX_GPUS, LogOptions
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, number
-from gpumond.sources.logs.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.wording.text import gpu_names, printable
 
 T = TypeVar("T")
@@ -51,6 +54,12 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--date-order", choices=["dmy", "mdy"], help="how to read a date such as 03/04/2026")
     add("--node", metavar="NAME", help="the node that the log is of, or to pick from several")
+    layers.add_flags(parser, Thresholds, "detect.")
+
+
+def thresholds(args: argparse.Namespace) -> Thresholds:
+    # Here --interval describes the log, so it must not set the daemon's.
+    return layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
 
 
 def log_options(args: argparse.Namespace) -> LogOptions:
@@ -68,8 +77,8 @@ def log_options(args: argparse.Namespace) -> LogOptions:
     )
 
 
-def print_notes(path: str, remarks: Remarks) -> None:
-    for note in remarks.notes():
+def print_notes(path: str, *notes: str) -> None:
+    for note in notes:
         print(printable(f"gpumond: {path}: note: {note}"), file=sys.stderr)
 
 
@@ -89,8 +98,8 @@ def _columns(text: str) -> tuple[str, ...]:
 
 def _group(text: str) -> frozenset[int]:
     indexes: set[int] = set()
-    for part in text.split(","):
-        match = re.fullmatch(r" *([0-9]{1,3})(?:-([0-9]{1,3}))? *", part)
+    for item in text.split(","):
+        match = re.fullmatch(r" *([0-9]{1,3})(?:-([0-9]{1,3}))? *", item)
         if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise ValueError("expected GPU indexes such as 0,1 or 4-7")
         indexes.update(span)

@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from gpumond.daemon.profile_launch import launch
 from gpumond.model.errors import UserError
+from gpumond.profile.launch import launch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[args.command[:1] == ["--"] :]
+    command = args.command = args.command[args.command[:1] == ["--"] :]
     if not command or not command[0]:
         raise UserError("name the program to run, as in: gpumond profile -- python train.py")
     launcher = os.getpid()
 
-    def record(until: int, phase_file: int | None) -> None:
+    def record(exit_pipe: int, phase_file: int | None) -> None:
         # Imported only here, so that the program starts at once, and even if this fails.
-        from gpumond.daemon import profiler
+        from gpumond.profile import profiler
 
-        profiler.record(profiler.Run(command, launcher, until, phase_file), args)
+        profiler.record(args, launcher, exit_pipe, phase_file)
 
     return launch(command, record)

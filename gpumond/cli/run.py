@@ -1,8 +1,19 @@
 import argparse
+import gc
 import sys
+from contextlib import closing
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
+
+
+class _SkipStructlogExtras:
+    """An import hook. structlog loads these wherever they are installed, as they are beside most
+    training code, and has no setting against it. They take 4 MiB, and we use neither."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("rich", "greenlet"):
+            raise ModuleNotFoundError(name=name)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,14 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # structlog would load rich, where it is installed, for tracebacks that we never draw.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, hook := _SkipStructlogExtras())
     from gpumond.daemon import log
     from gpumond.daemon.service import Service
 
-    writer = log.Writer()
-    try:
+    sys.meta_path.remove(hook)
+    sys.path_importer_cache.clear()  # directory listings and garbage from the imports: 0.2 MiB
+    gc.collect()
+    with closing(log.Writer()) as writer:
         Service(lambda: layers.load(Config, args), log.logger(writer)).run()
-    finally:
-        writer.close()
     return 0

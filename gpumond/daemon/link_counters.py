@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpumond.model.gpu import Link, Values
-from gpumond.model.sweep import Part
+from gpumond.model.poll import TierResult
 
 _RATES = {
     f"{way}_bytes_total": (f"{way}_bytes_per_second", f"nvlink_{way}_bytes_per_second")
@@ -11,12 +11,12 @@ _RATES = {
 }
 
 
-def with_rates(part: Part, before: Part, seconds: float) -> Part:
+def with_rates(result: TierResult, before: TierResult, seconds: float) -> TierResult:
     if seconds <= 0:
-        return part
+        return result
     earlier = {link.number: link.traffic for link in before.links}
-    links, values = [], dict(part.values)
-    for link in part.links:
+    links, values = [], dict(result.values)
+    for link in result.links:
         traffic = dict(link.traffic)
         for counter, (rate, overall) in _RATES.items():
             old, new = earlier.get(link.number, {}).get(counter), traffic.get(counter)
@@ -24,7 +24,7 @@ def with_rates(part: Part, before: Part, seconds: float) -> Part:
                 traffic[rate] = (new - old) / seconds
                 values[overall] = values.get(overall, 0) + traffic[rate]
         links.append(Link(link.number, traffic=traffic))
-    return part._replace(values=values, links=tuple(links))
+    return result._replace(values=values, links=tuple(links))
 
 
 class LinkTotals:
@@ -52,11 +52,5 @@ class LinkTotals:
 
     def of(self, links: Sequence[Link]) -> Values:
         """The totals of the counters that these links have now."""
-        names = set[str]().union(
-            *(link.traffic for link in links), *(link.errors for link in links)
-        )
-        return {
-            name: self._carried[name] + sum(last.values())
-            for name, last in self._last.items()
-            if name in names
-        }
+        names = {name for link in links for name in (*link.traffic, *link.errors)}
+        return {n: self._carried[n] + sum(self._last[n].values()) for n in self._last if n in names}

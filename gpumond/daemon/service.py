@@ -1,15 +1,16 @@
-"""The running daemon: its threads, its signals and its end."""
+"""The running daemon: threads, signals, reload and shutdown."""
 
 import dataclasses
+import json
 import math
 import os
 import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
 
 from structlog.typing import FilteringBoundLogger
 
@@ -20,14 +21,14 @@ from gpumond.daemon.control import AlreadyRunning, Control
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
-from gpumond.daemon.site import Site
-from gpumond.daemon.systemd import notify
+from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
 from gpumond.export.server import Server
 from gpumond.export.status import status
-from gpumond.jobs.inside import own_job
+from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Snapshot
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
 ANY_FREE_PORT = "127.0.0.1:0"
@@ -43,21 +44,22 @@ class Service:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             signal.signal(number, lambda *_: None)  # `_watch` reads it from the pipe
         config = load_config()
-        self._lock = threading.Lock()  # of the pipeline
+        self._lock = threading.Lock()  # guards the pipeline
         self._pipeline = Pipeline(config)
-        self._site = Site(self._pipeline.snapshot(), config, self._pipeline.clock)
+        self._store = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
         self._journal = Journal(log, self._pipeline.clock())
-        self._textfile = Textfile(self._site, log)
+        self._textfile = Textfile(self._store, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
+        self._status: tuple[Snapshot, bytes] | None = None
 
     def run(self) -> None:
-        config = self._site.config
+        config = self._store.config
         job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
         with ExitStack() as stack:
             stack.callback(self._close_pipeline)
             address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
-            server = Server(address, config.web.config_file, self._site)
+            server = Server(address, config.web.config_file, self._store)
             stack.callback(server.close)
             self._textfile.check()
             stack.callback(self._textfile.remove)
@@ -69,7 +71,7 @@ class Service:
                 address=server.address,
                 url=server.url,
                 version=__version__,
-                source=self._site.snapshot.source,
+                source=self._store.snapshot.source,
                 job_id=job,
             )
             self._ticker.start()
@@ -79,8 +81,12 @@ class Service:
             notify("STOPPING=1")
             self._log.info("stopping")
 
-    def status(self) -> dict[str, Any]:
-        return status(self._site.current())
+    def status_json(self) -> bytes:
+        """Built once for each snapshot, so that one user's many requests do not delay another's."""
+        snapshot = self._store.current()
+        if not self._status or self._status[0] is not snapshot:
+            self._status = snapshot, json.dumps(status(snapshot)).encode()
+        return self._status[1]
 
     def pause(self, seconds: float) -> bool:
         with self._lock:
@@ -95,7 +101,7 @@ class Service:
         self._ticker.tick_now()
 
     def _open_control(self, job: str | None) -> Control | None:
-        config = self._site.config
+        config = self._store.config
         try:
             return Control(config.state_dir or state_dir.for_daemon(job, bool(config.demo)), self)
         except AlreadyRunning as error:
@@ -112,7 +118,7 @@ class Service:
                 if set(os.read(self._signals, 256)) - {signal.SIGHUP}:
                     return
                 self._reload()
-            if self._site.alive():
+            if self._store.alive():
                 notify("WATCHDOG=1")
             if (step := self._pipeline.clock.offset() - offset) and not self._lock.locked():
                 offset += step
@@ -130,8 +136,8 @@ class Service:
                 self._log.exception("the poll failed")
 
     def _publish(self) -> None:
-        snapshot = self._site.snapshot = self._pipeline.snapshot()
-        self._journal.note(snapshot, self._site.config.summary_interval)
+        snapshot = self._store.snapshot = self._pipeline.snapshot()
+        self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()
         allocation = snapshot.frame.allocation
         if allocation.own_job and all(job.id != allocation.own_job for job in allocation.jobs):
@@ -147,7 +153,7 @@ class Service:
         notify("READY=1")
 
     def _apply(self, new: Config) -> None:
-        old = self._site.config
+        old = self._store.config
         kept = {name: getattr(old, name) for name in _NEED_A_RESTART}
         if changed := [name for name, value in kept.items() if getattr(new, name) != value]:
             self._log.warning("these settings take a restart", settings=changed)
@@ -158,12 +164,23 @@ class Service:
             if new.textfile != old.textfile:
                 self._textfile.remove()
             self._pipeline.reconfigure(new)
-            self._site.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
+            self._store.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
         finally:
             self._lock.release()
         self._log.info("configuration reloaded")
 
     def _close_pipeline(self) -> None:
-        # The lock is kept, so that no tick follows. Without it, the kernel ends the children.
+        # Never released, so that no tick follows. If a poll holds it, the child dies with us.
         if self._lock.acquire(timeout=1.5):
             self._pipeline.close()
+
+
+def notify(message: str) -> None:
+    """As sd_notify(3): sends READY=1 and the like. Never blocks; does nothing outside systemd."""
+    address = os.environ.get("NOTIFY_SOCKET", "")
+    if not address.startswith(("/", "@")):
+        return
+    if address.startswith("@"):
+        address = "\0" + address[1:]
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+        sock.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, address)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from math import inf
 from operator import sub
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from gpumond.detect import constants as c
 from gpumond.detect.baseline import Baseline, family_limit
@@ -17,13 +17,6 @@ from gpumond.model.split import Bucket, TimeSplit
 # What a GPU did in one bucket. `stuck` is a gauge that reads busy on an empty card. `unclear`
 # is spinning or very light work, and `moving` is what only traffic tells from spinning.
 Mode = Literal["idle", "stuck", "spinning", "moving", "unclear", "active", "unknown"]
-
-
-class Pause(NamedTuple):
-    """A time in which the GPU read busy and computed nothing."""
-
-    start: float
-    end: float
 
 
 class GpuState:
@@ -48,39 +41,34 @@ class GpuState:
         self._totals = deque([(self.total.total, self.total)])  # since about a minute ago
         self.recent_split = TimeSplit()
         self.forget_program()
-        self._lose_sight()
+        self._reset_history()
 
     def forget_program(self) -> None:
         self.baseline = Baseline()
-        self._in_sight = False  # so that the history restarts
+        self._has_history = False  # so that the history restarts
         self.has_worked = False
-        self.pauses: deque[Pause] = deque(maxlen=c.LONG_SAMPLES)
+        self.pauses: deque[tuple[float, float]] = deque(maxlen=c.LONG_SAMPLES)  # start and end
         self.longest_pause_samples = 0
 
-    def _lose_sight(self) -> None:
+    def _reset_history(self) -> None:
         self.mode: Mode = "unknown"
         self.mode_since = self.unused_since = inf
         self.mode_samples = 0
         self.recent: Window | None = None
         self.busy = self.watts = 0.0  # means of the last bucket
-        self._in_sight = False
+        self._has_history = False
 
     @property
     def rating(self) -> float:
         """The power limit, or a guess at it."""
-        return self.limit or max(
-            family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE
-        )
+        model, baseline = self.card.model, self.baseline
+        return self.limit or max(family_limit(model), baseline.ceiling / c.PEAK_SHARE)
 
     @property
     def floor(self) -> float:
         """What it draws when it does no work."""
         rest = self.baseline.rest
         return rest if rest < inf else c.usual_floor(self.rating)
-
-    @property
-    def is_empty(self) -> bool:
-        return self.memory_used is not None and self.memory_used < c.LOADED_BYTES
 
     @property
     def is_unused(self) -> bool:
@@ -103,10 +91,10 @@ class GpuState:
         self.bucket, columns = bucket.close(self.card, self.job_ids, now, readable)
         busy, watts, _ = self.utilizations, self.powers, self.activities = columns
         if not readable or now - bucket.read_at > bucket.longest_interval + c.LAPSE_SECONDS:
-            self._lose_sight()
+            self._reset_history()
         elif self.bucket.readings:
             if busy and self.bucket.split.unknown >= c.LAPSE_SECONDS:
-                self._lose_sight()
+                self._reset_history()
             latest = self.bucket.readings[-1]
             self.limit = latest.get(LIMIT) or self.limit
             self.memory_used = latest.get(MEMORY_USED)
@@ -117,8 +105,8 @@ class GpuState:
     def record(self, mode: Mode, paused: bool) -> None:
         """Adds the bucket that was just closed to the history."""
         bucket, end = self.bucket, self.bucket.times[-1]
-        if not self._in_sight:
-            self._in_sight = True
+        if not self._has_history:
+            self._has_history = True
             self.history.restart(end - max(sum(bucket.spans), 0.001))
         start = self.history.edges[-1]
         spun = paused and mode != "unclear"
@@ -126,8 +114,8 @@ class GpuState:
         self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
-            going_on = self.pauses and self.pauses[-1].end == start
-            self.pauses.append(Pause(self.pauses.pop().start if going_on else start, end))
+            going_on = self.pauses and self.pauses[-1][1] == start
+            self.pauses.append((self.pauses.pop()[0] if going_on else start, end))
         if mode != self.mode:
             if self.mode == "spinning":
                 self.longest_pause_samples = max(self.longest_pause_samples, self.mode_samples)
@@ -153,7 +141,7 @@ class GpuState:
 
     def longest_pause(self, start: float, end: float = inf) -> tuple[float, float]:
         """Its part within that time, with the buckets in which it began and ended; or zeros."""
-        parts = [(max(pause.start, start), min(pause.end, end)) for pause in self.pauses]
+        parts = [(max(began, start), min(ended, end)) for began, ended in self.pauses]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 

@@ -50,7 +50,7 @@ class Group:
         return [(gpu, split.bucket_waiting_share(gpu, waiting.get(gpu, 0))) for gpu in waiters]
 
     def _record(self) -> list[GpuState]:
-        fresh = list(filter(_has_news, self.gpus))
+        fresh = list(filter(_has_readings, self.gpus))
         resting = list(filter(modes.is_at_rest, fresh))
         for peer in filter(modes.shows_floor, resting):
             for gpu in self.gpus:
@@ -78,7 +78,7 @@ class Group:
         return max(busy) - min(busy) >= self._least or min(watts) < (1 - spread) * max(watts)
 
 
-def _has_news(gpu: GpuState) -> bool:
+def _has_readings(gpu: GpuState) -> bool:
     """A glitch of the gauge interrupts nothing."""
     if not gpu.bucket.readings or gpu.gpu.read_at is None:
         return False
@@ -92,4 +92,5 @@ def _has_finished(gpu: GpuState) -> bool:
 
 def _is_between_programs(gpu: GpuState) -> bool:
     """One job, and above all one log, may run several programs. Each is its own yardstick."""
-    return gpu.is_unused and (gpu.is_empty or gpu.mode_seconds >= c.LONG_SECONDS / 2)
+    empty = gpu.memory_used is not None and gpu.memory_used < c.LOADED_BYTES
+    return gpu.is_unused and (empty or gpu.mode_seconds >= c.LONG_SECONDS / 2)

@@ -1,19 +1,23 @@
 """A report as one page that needs nothing else, not even a network."""
 
+import base64
+import gzip
 import math
 from collections.abc import Iterator, Sequence
+from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 from statistics import fmean
 
 import jinja2
 from markupsafe import Markup
 
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
-from gpumond.report import cells
+from gpumond.report import formatting
 from gpumond.report.document import Json
-from gpumond.report.place import Place, name_gpus
+from gpumond.report.gpu_summary import GpuSummary
+from gpumond.report.names import GpuRef, name_gpus
 from gpumond.report.summary import Summary
-from gpumond.report.track import Track
 from gpumond.wording import text as words
 
 MAX_LINES = 16  # with more GPUs than this, each node has one line and each suspect its own
@@ -33,7 +37,8 @@ def page(summary: Summary, report: Json) -> str:
         report=report,
         chart=_chart(summary),
         asset=_asset,
-        cells=cells,
+        plotly=_plotly,
+        formatting=formatting,
         words=words,
         trace_rows=TRACE_ROWS,
     )
@@ -43,6 +48,13 @@ def _asset(name: str) -> Markup:
     return Markup((files("gpumond.report") / "page" / name).read_text(encoding="utf-8"))
 
 
+def _plotly() -> str:
+    """plotly.js from plotly's wheel, whose Python is slow to import. The page decompresses it."""
+    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    packed = gzip.compress(Path(str(script)).read_bytes(), compresslevel=6, mtime=0)
+    return Markup(base64.b64encode(packed).decode())
+
+
 def _shown(value: object) -> object:
     if value is None:
         return "\N{EN DASH}"
@@ -50,24 +62,24 @@ def _shown(value: object) -> object:
 
 
 def _chart(summary: Summary) -> Json | None:
-    tracks, start, end = summary.tracks, summary.start, summary.end
-    if start is None or end is None or not any(track.total.seconds for track in tracks):
+    gpus, start, end = summary.gpus, summary.start, summary.end
+    if start is None or end is None or not any(gpu.total.seconds for gpu in gpus):
         return None
-    lines = list(_lines(summary))
-    width = max(timeline.width for track in tracks for timeline in track.timelines.values())
+    suspects = {ref for each in (*summary.holdups, *summary.hangs) for ref in each.suspects}
+    lines = list(_lines(summary, suspects))
+    width = max(timeline.width for gpu in gpus for timeline in gpu.timelines.values())
     while (end - start) / width * len(lines) > MAX_POINTS:
         width *= 2
     buckets = range(math.floor(start / width), math.ceil(end / width))
-    suspects = _suspects(summary)
     return {
         "length": end - start,
         "first": (buckets.start + 0.5) * width - start,
         "step": width,
-        "powerLimit": max(track.total.mean(LIMIT) or 0 for track in tracks),
+        "powerLimit": max(gpu.total.mean(LIMIT) or 0 for gpu in gpus),
         "lines": [
             {
                 "label": words.printable(label),
-                "suspect": all(track.place in suspects for track in group),
+                "suspect": all(gpu.ref in suspects for gpu in group),
                 "utilization": _points(group, UTILIZATION, 100, width, buckets),
                 "power": _points(group, POWER, 1, width, buckets),
             }
@@ -80,26 +92,21 @@ def _chart(summary: Summary) -> Json | None:
     }
 
 
-def _suspects(summary: Summary) -> set[Place]:
-    return {place for each in (*summary.holdups, *summary.hangs) for place in each.suspects}
-
-
-def _lines(summary: Summary) -> Iterator[tuple[str, Sequence[Track]]]:
-    suspects = _suspects(summary)
-    nodes: dict[str | None, list[Track]] = {}
-    for track in summary.tracks:
-        if len(summary.tracks) <= MAX_LINES or track.place in suspects:
-            yield name_gpus([track.place], len(summary.origins) > 1), [track]
+def _lines(summary: Summary, suspects: set[GpuRef]) -> Iterator[tuple[str, Sequence[GpuSummary]]]:
+    nodes: dict[str | None, list[GpuSummary]] = {}
+    for gpu in summary.gpus:
+        if len(summary.gpus) <= MAX_LINES or gpu.ref in suspects:
+            yield name_gpus([gpu.ref], len(summary.origins) > 1), [gpu]
         else:
-            nodes.setdefault(track.place.node, []).append(track)
-    for node, tracks in nodes.items():
-        yield f"{node or 'all'} (mean of {len(tracks)})", tracks
+            nodes.setdefault(gpu.ref.node, []).append(gpu)
+    for node, gpus in nodes.items():
+        yield f"{node or 'all'} (mean of {len(gpus)})", gpus
 
 
 def _points(
-    tracks: Sequence[Track], reading: str, scale: float, width: float, buckets: range
+    gpus: Sequence[GpuSummary], reading: str, scale: float, width: float, buckets: range
 ) -> list[int | None]:
-    columns = zip(*(t.timelines[reading].means(width, buckets) for t in tracks), strict=True)
+    columns = zip(*(g.timelines[reading].means(width, buckets) for g in gpus), strict=True)
     known = ([value for value in column if value is not None] for column in columns)
     return [round(fmean(values) * scale) if values else None for values in known]
 

@@ -1,25 +1,69 @@
 """Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, Finding, Unchecked, Verdict
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.history import FindingLog, Holdup, UncheckedLog
-from gpumond.report.phases import Phases, Span
-from gpumond.report.place import Place, name_jobs
-from gpumond.report.track import Track, Tracker
+from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
+from gpumond.report.gpu_summary import GpuSummary
+from gpumond.report.names import GpuRef, name_jobs
 
+MAX_PHASES, OTHER_PHASES = 100, "(other phases)"
+MAX_SPANS = 1000  # for the charts; beyond that, the longest are kept
 MAX_FINDINGS = 200
+
+
+class Span(NamedTuple):
+    phase: str
+    start: float
+    end: float
+
+
+class Phases:
+    """When a run was in which of the phases that it marked."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._seen: set[str | None] = {None}
+        # The stretches whose readings are still in open buckets, and when each ended.
+        self._names: list[str | None] = []
+        self._ends: list[float] = []
+
+    def add(self, time: float, phase: str | None) -> None:
+        """The time since the frame before belongs to this phase."""
+        if phase not in self._seen and len(self._seen) > MAX_PHASES:
+            phase = OTHER_PHASES
+        self._seen.add(phase)
+        if self._names and phase == self._names[-1]:
+            self._ends[-1] = time
+            if phase is not None:
+                self.spans[-1] = self.spans[-1]._replace(end=time)
+            return
+        if phase is not None:
+            if len(self.spans) == MAX_SPANS:
+                self.spans.sort(key=lambda span: span.start - span.end)
+                del self.spans[MAX_SPANS // 2 :]
+            self.spans.append(Span(phase, self._ends[-1] if self._ends else time, time))
+        self._names.append(phase)
+        self._ends.append(time)
+
+    def at(self, time: float) -> str | None:
+        return self._names[bisect_left(self._ends, time, hi=len(self._ends) - 1)]
+
+    def forget(self, until: float) -> None:
+        over = bisect_right(self._ends, until, hi=len(self._ends) - 1)
+        del self._names[:over], self._ends[:over]
 
 
 class Summary(NamedTuple):
     origins: tuple[Origin, ...] = ()  # one for each node
     start: float | None = None
     end: float | None = None
-    tracks: tuple[Track, ...] = ()
+    gpus: tuple[GpuSummary, ...] = ()
     spans: tuple[Span, ...] = ()
     findings: tuple[tuple[str | None, Finding], ...] = ()  # each with its node
     findings_left_out: int = 0
@@ -33,10 +77,10 @@ class Summarizer:
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        self._place = partial(Place, origin.node)
+        self._ref = partial(GpuRef, origin.node)
         self._start: float | None = None
         self._end: float | None = None
-        self._gpus: dict[str, Tracker] = {}
+        self._gpus: dict[str, GpuSummary] = {}
         self._phases = Phases()
         self._findings, self._unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
         self._allocation = Allocation()
@@ -48,7 +92,7 @@ class Summarizer:
         self._end = frame.time
         self._phases.add(frame.time, frame.phase)
         if not self._gpus and not frame.gpus:
-            self._phases.forget(frame.time)  # no bucket will ask
+            self._phases.forget(frame.time)  # no bucket will need these times
         if frame.allocation != self._allocation:
             self._allocation = frame.allocation
             for name, job in name_jobs(self._origin.node, frame.allocation):
@@ -57,7 +101,7 @@ class Summarizer:
             self._faulty.update(g.card.key for g in frame.gpus if g.fault not in (None, "denied"))
 
     def add_verdict(self, time: float, verdict: Verdict) -> None:
-        """Any time after the frame that brought it. The last is that of the detector's `finish`."""
+        """May be called any time after the verdict's frame, and last with that of `finish`."""
         if not verdict.buckets:
             return
         self._findings.add(time, verdict)
@@ -65,38 +109,38 @@ class Summarizer:
         for bucket in verdict.buckets:
             key = bucket.card.key
             if key not in self._gpus:
-                self._gpus[key] = Tracker(self._place(bucket.card))
+                self._gpus[key] = GpuSummary(self._ref(bucket.card))
             self._gpus[key].add(time, bucket, self._phases.at)
         self._phases.forget(time)
 
     def result(self) -> Summary:
-        node, keys = self._origin.node, self._keys()
-        tracks = [self._gpus[key].track(self._jobs.get(key)) for key in keys]
+        node, keys = self._origin.node, self._reported_gpus()
+        gpus = [self._gpus[key].finish(self._jobs.get(key)) for key in keys]
         findings = [f for f in self._findings.findings() if any(c.key in keys for c in f.gpus)]
         return Summary(
             (self._origin,),
             self._start,
             self._end,
-            tuple(sorted(tracks, key=lambda track: track.place.card.index)),
+            tuple(sorted(gpus, key=lambda gpu: gpu.ref.card.index)),
             tuple(self._phases.spans),
             tuple((node, finding) for finding in findings),
             self._findings.left_out,
-            self._findings.holdups(self._place),
-            self._findings.hangs(self._place),
-            tuple((node, unchecked) for unchecked in self._open_questions(keys)),
+            self._findings.holdups(IMBALANCES, self._ref),
+            self._findings.holdups(["hang"], self._ref),
+            tuple(self._unchecked_of(keys)),
         )
 
-    def _keys(self) -> Collection[str]:
+    def _reported_gpus(self) -> Collection[str]:
         """A profile also records the free GPUs, in case the program turns to them.
 
-        They are left out, but for those that did not answer and so may have been used.
+        They are left out, except for unreadable ones, which may have been used.
         """
         if self._origin.command and self._gpus.keys() & self._jobs:
             return self._gpus.keys() & {*self._jobs, *self._faulty}
         return self._gpus.keys()
 
-    def _open_questions(self, keys: Collection[str]) -> Iterator[Unchecked]:
+    def _unchecked_of(self, keys: Collection[str]) -> Iterator[tuple[str | None, Unchecked]]:
         for unchecked in self._unchecked.result():
             gpus = tuple(card for card in unchecked.gpus if card.key in keys)
             if gpus or not unchecked.gpus:
-                yield unchecked._replace(gpus=gpus)
+                yield self._origin.node, unchecked._replace(gpus=gpus)

@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from gpumond.cli.main import main
+from gpumond.history.recording.writer import Recorder
 from gpumond.model.snapshot import Origin
-from gpumond.sources.logs.recorder import Recorder
 from tests.support.logs import ASLEEP, SPINNING, START, WORKING, hang, read, smi_lines, smi_log
 
 HANG = smi_log(hang, gpus=4, seconds=700, step=5)
@@ -179,4 +179,4 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
             tracemalloc.stop()
 
     peak(1)  # the imports
-    assert peak(6000) < 1.2 * peak(2000)
+    assert peak(12_000) < 1.2 * peak(4000)  # both are several blocks long

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from gpumond.cli import connect
+from gpumond.daemon import client
+from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
-from gpumond.report import node
 from tests.support.daemon import Daemon
 from tests.support.standin import DRIVER, DRIVER_NOT_LOADED, uuid
 
@@ -67,7 +68,7 @@ def test_with_no_daemon_a_gpu_is_chosen_by_any_of_its_names(call, nvml, name):
     assert gpu["uuid"] == uuid(1)
 
 
-def test_one_look_is_no_clean_bill(call, nvml):
+def test_a_single_poll_does_not_claim_no_findings(call, nvml):
     out = call("status").out
     assert "No daemon runs" in out and "No findings" not in out
     [sentence] = json.loads(call("status", "--json", "-i", 1).out)["unchecked"]
@@ -87,7 +88,7 @@ def test_a_daemon_from_before_the_time_split_is_still_shown(call, demo, monkeypa
     for part in status, *status["gpus"], *status["jobs"]:
         for key in "unchecked", "failing_checks", "recent", "unknown_seconds":
             part.pop(key, None)
-    monkeypatch.setattr(connect, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
+    monkeypatch.setattr(client, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
     assert "restart it" in call("status", "-i", 0, state_dir=demo.state_dir).out
     assert "% waiting" in call("status", "--job", 4242, state_dir=demo.state_dir).out
 

@@ -1,4 +1,4 @@
-"""A server over a site that a test can steer, and certificates for it."""
+"""A server over a backend that a test can steer, and certificates for it."""
 
 import contextlib
 import http.client
@@ -10,7 +10,7 @@ from gpumond.export.server import Server
 from gpumond.export.settings import split_address
 
 
-class Site:
+class FakeBackend:
     def __init__(self):
         self.text = b"".join(b'reading{n="%d"} 1\n' % n for n in range(20000))
         self.json = {"schema_version": 1}
@@ -30,8 +30,8 @@ class Site:
 
 
 @contextlib.contextmanager
-def serving(site=None, web_config=None, address="127.0.0.1:0"):
-    with contextlib.closing(Server(address, web_config, site or Site())) as server:
+def serving(backend=None, web_config=None, address="127.0.0.1:0"):
+    with contextlib.closing(Server(address, web_config, backend or FakeBackend())) as server:
         server.start()
         yield server
 

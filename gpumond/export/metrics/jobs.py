@@ -1,9 +1,8 @@
-"""Who holds the GPUs, and what they have made of them."""
+"""Which jobs hold the GPUs, and their usage."""
 
 from collections.abc import Iterator
 
-from gpumond.export.family import Family
-from gpumond.export.metrics.labels import GPU, Labelled, text
+from gpumond.export.family import GPU, Family, Labelled, text
 from gpumond.model.snapshot import Snapshot
 
 _JOB = "job_id", "user", "account"
@@ -37,20 +36,11 @@ def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
 
 
 def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    # Of a requeued job's runs, the latest has the series.
+    # A requeued job has several runs; only the latest is exported.
     latest = {
         (usage.job.id, usage.job.user, usage.job.account): usage.figures()
         for usage in sorted(snapshot.usage, key=lambda usage: usage.start)
     }
     for field, (name, help) in _ACCOUNTS.items():
-        yield Family(
-            f"gpumond_job_{name}",
-            help,
-            _JOB,
-            [
-                (labels, round(value, 3))
-                for labels, figures in latest.items()
-                if (value := figures[field]) is not None
-            ],
-            "counter" if name.endswith("_total") else "gauge",
-        )
+        samples = [(job, round(n, 3)) for job, of in latest.items() if (n := of[field]) is not None]
+        yield Family(f"gpumond_job_{name}", help, _JOB, samples)

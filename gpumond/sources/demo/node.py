@@ -1,4 +1,4 @@
-"""The simulated node: a source of readings, and its own scheduler."""
+"""The simulated node: it implements both `Source` and `Scheduler`."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process, Xid
 from gpumond.model.job import Allocation, Hold, Job, Owner
-from gpumond.model.sweep import Due, Sweep
+from gpumond.model.poll import Due, PollResult
 from gpumond.sources.demo.card import GIB, DemoCard
 from gpumond.sources.demo.scenarios import WORKS, DemoJob, Role, Scenario
 
@@ -36,31 +36,31 @@ class DemoNode:
             complete=True,
         )
 
-    def read(self, due: Due) -> Sweep:
+    def read(self, due: Due) -> PollResult:
         now = self._clock()
         if not self._cards:
             self._cards = [self._card(i, now) for i in range(max(7, *self._held) + 1)]
-        gpus, parts, xids = [], [], []
+        gpus, results, xids = [], [], []
         for card in self._cards:
             key, role = card.card.key, self._role(card.card.index, now)
             if role.trouble == "lost":
                 gpus.append(Gpu(card.card, fault="lost", fault_since=self._onset))
                 continue
             gpus.append(Gpu(card.card, instances=card.instances))
-            parts += [card.read(tier, role, now) for tier in due.get(key, ())]
+            results += [card.read(tier, role, now) for tier in due.get(key, ())]
             if role.trouble == "xid" and not self._xids_sent:
                 xids.append((key, Xid(DOUBLE_BIT_ERROR, now)))
         self._xids_sent = now >= self._onset
-        return Sweep(tuple(gpus), parts, xids, up=True, version="demo")
+        return PollResult(tuple(gpus), results, xids, up=True, version="demo")
 
-    def release(self, patience: float = 0) -> bool:
+    def release(self, timeout: float = 0) -> bool:
         return True
 
     def update(self, gpus: Sequence[Gpu], now: float) -> Allocation:
         return self._allocation
 
     def close(self) -> None:
-        """There is nothing to let go of."""
+        """There is nothing to stop."""
 
     def _role(self, index: int, now: float) -> Role:
         usual = WORKS if index in self._held else Role()

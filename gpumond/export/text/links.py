@@ -1,0 +1,81 @@
+"""A node's NVLinks for a terminal, in the manner of nvidia-smi nvlink."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from gpumond.export.text.node import SIMULATED
+from gpumond.model.snapshot import Json
+from gpumond.wording.text import printable, size
+
+View = Callable[[Json], list[str]]
+
+NOT_SUPPORTED = "not supported"
+NO_LANES = "NVML has no public per-lane counters; these are the CRC errors of whole links."
+
+
+def describe(status: Json, views: Sequence[View], number: int | None) -> Iterator[str]:
+    if status["source"] == "demo":
+        yield SIMULATED
+    if crc in views:
+        yield NO_LANES
+    for gpu in status["gpus"]:
+        yield printable(f"GPU {gpu['index']}: {gpu['model'] or '?'} (UUID: {gpu['uuid'] or '?'})")
+        if not gpu["links"]:
+            yield "\t No NVLink" if gpu["up"] else f"\t No readings: {gpu['fault'] or 'stale'}"
+        for view in views:
+            for link in gpu["links"]:
+                if number in (None, link["number"]):
+                    for line in view(link) or [NOT_SUPPORTED]:
+                        yield f"\t Link {link['number']}: {printable(line)}"
+
+
+def state(link: Json) -> list[str]:
+    if link["state"] != "up":
+        return [{"down": "<inactive>", "asleep": "<asleep>"}.get(link["state"], "unknown")]
+    speed = link["speed_bytes_per_second"]
+    return [f"{speed / 1e9:g} GB/s" if speed else "active"]
+
+
+def rates(link: Json) -> list[str]:
+    ways = [f"{way} {size(rate)}/s" for way, rate in _both_ways(link, "bytes_per_second")]
+    return [", ".join([*state(link), *ways])]
+
+
+def capabilities(link: Json) -> list[str]:
+    return [f"{_words(name)}: {str(has).lower()}" for name, has in link["capabilities"].items()]
+
+
+def bus_id(link: Json) -> list[str]:
+    return [link["remote_bus_id"]] if link["remote_bus_id"] else []
+
+
+def remote(link: Json) -> list[str]:
+    if not (link["remote_bus_id"] or link["remote_type"]):
+        return []
+    far_link = "" if link["remote_link"] is None else f": Link {link['remote_link']}"
+    kind = f" ({link['remote_type']})" if link["remote_type"] else ""
+    return [f"Remote Device {link['remote_bus_id'] or 'unknown'}{far_link}{kind}"]
+
+
+def errors(link: Json) -> list[str]:
+    return [f"{_words(name)} Errors: {count:.0f}" for name, count in link["errors"].items()]
+
+
+def crc(link: Json) -> list[str]:
+    return [line for line in errors(link) if line.startswith("CRC")]
+
+
+def payload(link: Json) -> list[str]:
+    return [f"Data {way}: {int(n) // 1024} KiB" for way, n in _both_ways(link, "bytes_total")]
+
+
+def raw(link: Json) -> list[str]:
+    return [f"Raw {way}: {int(n) // 1024} KiB" for way, n in _both_ways(link, "raw_bytes_total")]
+
+
+def _both_ways(link: Json, suffix: str) -> list[tuple[str, float]]:
+    names = {"Tx": f"transmit_{suffix}", "Rx": f"receive_{suffix}"}
+    return [(way, link["traffic"][name]) for way, name in names.items() if name in link["traffic"]]
+
+
+def _words(name: str) -> str:
+    return " ".join(w.upper() if w in ("crc", "ecc", "sli") else w.title() for w in name.split("_"))

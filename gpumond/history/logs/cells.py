@@ -1,0 +1,83 @@
+"""Cells of text as numbers in base units."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+from unicodedata import normalize
+
+from gpumond.history.logs.columns import MAXIMA, Column
+from gpumond.model.readings import MIB
+
+Problem = Literal["absent", "impossible", "lost", "unreadable"]
+
+_SMI_UNITS = "%", "W", "MiB", "MHz"
+_ABSENT = re.compile(
+    r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
+    r"|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
+    re.IGNORECASE,
+)
+_WORDS = {"active": 1, "not active": 0, "yes": 1, "no": 0, "true": 1, "false": 0}
+_NUMBER = re.compile(r"([-+]?(?:[0-9.,]*[0-9][.,]?(?:e[-+]?[0-9]+)?|inf))(\D*)")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}(\1[0-9]{3})*")
+_NOISE = re.compile(r"[\s'\u2019\ufffd\u00b0\u200b\ufeff\0]")
+
+
+def clean(text: str) -> str:
+    """Without the padding, quotes and = that spreadsheets put round a cell."""
+    return text.strip().removeprefix("=").strip("\"'\u200b\ufeff\0 \t")
+
+
+def is_absent(text: str) -> bool:
+    return _ABSENT.fullmatch(clean(text)) is not None
+
+
+def split_number(text: str, whole: bool = False) -> tuple[float, str]:
+    """The number and its unit. In a column of `whole` numbers, 1,980 and 1.980 are both 1980."""
+    text = _NOISE.sub("", normalize("NFKC", clean(text)[:100])).lower().replace("\u2212", "-")
+    if len(text) > 40 or not (match := _NUMBER.fullmatch(text)):
+        raise ValueError(text)
+    digits, unit = match.groups()
+    grouped = _THOUSANDS.fullmatch(digits)
+    if grouped and (whole or grouped[2]):
+        digits = digits.replace(grouped[1], "")
+    elif "." in digits and "," in digits:
+        digits = digits.replace(min(".,", key=digits.rindex), "")
+    return float(digits.replace(",", ".")), unit
+
+
+def parse_cells(
+    texts: Iterable[str], column: Column, decimal_comma: bool = False
+) -> tuple[dict[str, float], dict[str, Problem]]:
+    """The value of each distinct text, or else its problem."""
+    values: dict[str, float] = {}
+    problems: dict[str, Problem] = {}
+    scale, maximum = column.scale, MAXIMA.get(column.meaning, 1.0)
+    suffix = next((unit for unit in _SMI_UNITS if column.units.get(unit.lower()) == scale), "")
+    for text in set(texts):
+        try:  # the fast path, for a value as nvidia-smi writes it
+            value = float(text.removesuffix(suffix)) * scale
+            if 0.0 <= value <= maximum and not decimal_comma:
+                values[text] = value
+                continue
+        except ValueError:
+            pass
+        if is_absent(text):
+            problems[text] = "lost" if "GPU is lost" in text else "absent"
+        elif (parsed := _parse(clean(text).lower(), column, decimal_comma)) is None:
+            problems[text] = "lost" if "GPU is lost" in text else "unreadable"
+        elif 0 <= parsed <= maximum:
+            values[text] = parsed
+        else:
+            problems[text] = "impossible"
+    return values, problems
+
+
+def _parse(text: str, column: Column, decimal_comma: bool) -> float | None:
+    whole = column.scale in (MIB, 1e6)  # the driver gives whole MiB and MHz
+    try:
+        if "" in column.units and (text in _WORDS or (text.startswith("0x") and len(text) < 20)):
+            return _WORDS[text] if text in _WORDS else int(text, 16)
+        number, unit = split_number(text, whole and (decimal_comma or "," in text))
+        return number * (column.units[unit] if unit else column.scale)
+    except (ValueError, KeyError):
+        return None

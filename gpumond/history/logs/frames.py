@@ -1,0 +1,177 @@
+"""Groups a log's rows into polls, one reading of each GPU, and makes a frame of each."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from operator import attrgetter, sub
+
+from gpumond.history.logs.cells import clean
+from gpumond.history.logs.numbering import number_gpus
+from gpumond.history.logs.rows import LOST, NO_ROWS, UNNUMBERED, Identity, RowParser, Rows
+from gpumond.history.logs.table import Table
+from gpumond.history.logs.timeline import Timeline
+from gpumond.history.logs.times import TimeParser
+from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
+from gpumond.model.errors import UserError
+from gpumond.model.gpu import Card, Gpu
+from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.snapshot import Frame, Origin
+
+_MAX_MISSED_POLLS = 20  # after which a GPU has left its job
+_GPU_DEFAULTS = Gpu(Card(0))[4:]  # of the fields that no log gives
+
+Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
+
+
+def read_frames(
+    tables: Iterator[Table], options: LogOptions, remarks: Remarks
+) -> tuple[Origin, Iterator[Frame]]:
+    parser, table = RowParser(remarks), next(tables, None)
+    if table is None or not (rows := parser.parse(table)).lines:
+        raise UserError("; ".join(["no row can be read", *remarks.notes()[:1]]))
+    labels = parser.layout(table).labels
+    blocks: Iterator[Rows] = chain([rows], map(parser.parse, tables))
+    node = options.node or rows.identities[0].node
+    if node and "node" in labels:
+        blocks = _of_node(blocks, node, chosen=bool(options.node))
+    interval = options.interval or (None if "time" in labels else _default_interval(table, remarks))
+    unit = labels["time"][1].scale if "time" in labels and labels["time"][1].unit else None
+    if rows.identities[0].card.index == UNNUMBERED:
+        logged = clean(table.columns[labels["count"][0]][0]) if "count" in labels else ""
+        count = int(logged) if logged in map(str, range(1, MAX_GPUS + 1)) else None
+        # Only the gaps between rows matter here, so either order of day and month will do.
+        gaps = TimeParser(rows.times, unit, options.date_order or ("dmy" if interval else None))
+        blocks = number_gpus(blocks, options.gpus or count, gaps, remarks)
+    times = TimeParser([] if interval else rows.times, unit, options.date_order)
+    if times.note:
+        remarks.note(times.note)
+    timed = _timed(_polls(blocks), Timeline(times, interval, remarks))
+    return Origin(node, dated=times.dated and not interval), _frames(timed, options.groups)
+
+
+def allocate(
+    jobs: Mapping[Card, str | None], groups: Sequence[frozenset[int]], run: int = 0
+) -> Allocation:
+    """`jobs` has each GPU's job, as in Identity. The user's groups take their place."""
+    holds: dict[tuple[str, int], list[Hold]] = {}
+    for card, job in sorted(jobs.items(), key=lambda item: item[0].index):
+        for number, group in enumerate(groups):
+            if card.index in group:
+                holds.setdefault(("", number), []).append(Hold(card.key))
+        if job is not None and not groups:
+            holds.setdefault((job, 0), []).append(Hold(card.key))
+    return Allocation(
+        tuple(Job(job, tuple(held), run=f"{run}.{number}") for (job, number), held in holds.items())
+    )
+
+
+def _default_interval(table: Table, remarks: Remarks) -> float:
+    if not (seconds := table.default_interval):
+        raise UserError(
+            f"{f'line {table.header_line}: the header' if table.header_line else '--columns'} has "
+            "no column timestamp; say how often the GPUs were read, as in --interval 1s"
+        )
+    remarks.note(
+        f"the log has no times; its default of {seconds} s is assumed (--interval sets it)"
+    )
+    return seconds
+
+
+def _of_node(blocks: Iterator[Rows], node: str, chosen: bool) -> Iterator[Rows]:
+    other, found = "", False
+    for rows in blocks:
+        mask = [identity.node in (node, None) for identity in rows.identities]
+        if not all(mask):
+            line, other = rows.lines[row := mask.index(False)], rows.identities[row].node or ""
+            if not chosen:
+                raise UserError(
+                    f"line {line} is of node {other[:60]}, and those before of {node[:60]}; "
+                    "choose one with --node"
+                )
+        if any(mask):
+            found = True
+            yield rows.select(mask)
+    if not found:
+        raise UserError(f"no row is of node {node}; there are rows of {other}")
+
+
+def _polls(blocks: Iterator[Rows]) -> Iterator[Polls]:
+    rows = NO_ROWS
+    for block in blocks:
+        rows = rows.join(block)
+        bounds = _poll_starts(rows)
+        if len(bounds) > 1:
+            yield rows, bounds
+        rows = rows.cut(bounds[-1])  # the last poll may go on in the next block
+    if rows.lines:
+        yield rows, [0, len(rows.lines)]
+
+
+def _poll_starts(rows: Rows) -> list[int]:
+    starts, seen, last, times = [0], set[int](), -1, rows.times
+    for row, identity in enumerate(rows.identities):
+        index = identity.card.index
+        # The second test keeps the polls in step after a lost row.
+        if index in seen or (
+            index < last and times[row] not in (times[starts[-1]], times[row - 1])
+        ):
+            ends_first = index in seen and len(starts) == 1
+            if ends_first and rows.identities[row:] == rows.identities[:-row]:
+                return list(range(0, len(times), row))  # the fast path: all polls are alike
+            starts.append(row)
+            seen.clear()
+        seen.add(last := index)
+    return starts
+
+
+def _timed(
+    blocks: Iterator[Polls], timeline: Timeline
+) -> Iterator[tuple[Polls, list[float], list[int]]]:
+    """Holds each block back until its times are final."""
+    waiting: deque[Polls] = deque()
+    for block in chain(blocks, [None]):
+        if block:
+            timeline.add(*block)
+            waiting.append(block)
+        else:
+            timeline.spread_ties()
+        while waiting and (n := len(waiting[0][1]) - 1) <= len(timeline.times) - timeline.pending:
+            yield waiting.popleft(), timeline.times[:n], timeline.runs[:n]
+            del timeline.times[:n], timeline.runs[:n]
+
+
+def _frames(
+    blocks: Iterator[tuple[Polls, list[float], list[int]]], groups: Sequence[frozenset[int]]
+) -> Iterator[Frame]:
+    jobs: dict[int, tuple[Card, str | None]] = {}
+    allocation, phase = Allocation(), None
+    last: Sequence[Identity] = ()
+    last_run = unchanged = 0
+    for (rows, bounds), times, runs in blocks:
+        cards = map(attrgetter("card"), rows.identities)
+        read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
+        fields = cards, rows.values, read_at, rows.rejected, *map(repeat, _GPU_DEFAULTS)
+        gpus = tuple(map(Gpu._make, zip(*fields, strict=False)))
+        if any(rows.rejected):
+            gpus = tuple(
+                Gpu(g.card, fault="lost", fault_since=g.read_at) if LOST in g.rejected else g
+                for g in gpus
+            )
+        settled = unchanged >= _MAX_MISSED_POLLS and runs[-1] == last_run and sum(times) >= 0
+        if settled and rows.identities[: bounds[-1]] == [*last] * len(times):
+            polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
+            yield from map(Frame._make, zip(times, polls, repeat(allocation), repeat(phase)))
+            continue
+        for time, run, start, end in zip(times, runs, bounds, bounds[1:], strict=False):
+            if math.isnan(time):
+                continue
+            identities = rows.identities[start:end]
+            unchanged = unchanged + 1 if identities == last and run == last_run else 0
+            if unchanged in (0, _MAX_MISSED_POLLS):
+                if unchanged or run != last_run:
+                    jobs = {}
+                jobs |= {one.card.index: (one.card, one.job) for one in identities}
+                allocation = allocate(dict(jobs.values()), groups, run)
+                last, last_run, phase = identities, run, identities[0].phase
+            yield Frame(time, gpus[start:end], allocation, phase)

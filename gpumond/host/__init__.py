@@ -1,0 +1,1 @@
+"""What /proc, cgroups and the user database say about a process."""

@@ -1,0 +1,160 @@
+"""Collects a whole run's findings, and what could not be judged, from each verdict."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Reason, Unchecked, Verdict
+from gpumond.model.gpu import Card
+from gpumond.report.names import GpuRef
+
+# What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
+# at a stretch, or for BRIEF_SECONDS with almost no work after it.
+LONG_SHARE, LONG_SECONDS, BRIEF_SECONDS = 0.3, 300, 30
+UNREAD_SHARE = 0.1
+
+
+class Holdup(NamedTuple):
+    """A time in which some GPUs waited for others, on whichever nodes."""
+
+    suspects: tuple[GpuRef, ...]
+    waiters: tuple[GpuRef, ...]
+    start: float
+    end: float
+    waiting_ratio: float
+    cause: str | None
+
+    @property
+    def refs(self) -> tuple[GpuRef, ...]:
+        return *self.suspects, *self.waiters
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def waited(self) -> float:
+        """Seconds, by each of the waiters."""
+        return self.seconds * self.waiting_ratio
+
+
+class FindingLog:
+    def __init__(self, limit: int) -> None:
+        """Of the findings that have ended, the `limit` longest are kept."""
+        self.left_out = 0
+        self._limit, self._time = limit, 0.0
+        self._ended: list[Finding] = []
+        self._active: tuple[Finding, ...] = ()
+
+    def add(self, time: float, verdict: Verdict) -> None:
+        self._time, self._active = time, verdict.findings
+        self._ended += verdict.ended
+        while len(self._ended) > self._limit:
+            self._ended.remove(min(self._ended, key=lambda f: self.end_of(f) - f.start))
+            self.left_out += 1
+
+    def findings(self) -> list[Finding]:
+        """Without an imbalance that is no more than a part of the job's hangs."""
+        found = sorted([*self._ended, *self._active], key=lambda finding: finding.start)
+        hangs = [finding for finding in found if finding.kind == "hang"]
+
+        def is_hang(finding: Finding) -> bool:
+            start, end = finding.start, self.end_of(finding)
+            own = (hang for hang in hangs if hang.job_id == finding.job_id)
+            hung = sum(max(min(end, self.end_of(h)) - max(start, h.start), 0) for h in own)
+            return hung > 0 and end - start - hung <= 2 * BRIEF_SECONDS
+
+        return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
+
+    def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+        return tuple(
+            Holdup(
+                tuple(map(ref, finding.suspects)),
+                tuple(ref(card) for card in finding.gpus if card not in finding.suspects),
+                finding.start,
+                self.end_of(finding),
+                finding.waiting_ratio,
+                finding.cause,
+            )
+            for finding in self.findings()
+            if finding.kind in kinds and finding.waiting_ratio
+        )
+
+    def end_of(self, finding: Finding) -> float:
+        return self._time if finding.end is None else finding.end
+
+
+@dataclass
+class _History:
+    seconds: float = 0
+    unbroken: float = 0  # in its latest stretch
+    longest: float = 0  # of the stretches before
+    open: bool = False
+    worked: float = 0  # its GPUs' working seconds, when it was last open
+    latest: Unchecked | None = None
+    gpus: set[Card] = field(default_factory=set)
+
+
+class UncheckedLog:
+    def __init__(self) -> None:
+        self._histories: dict[tuple[Reason, str], _History] = {}
+        self._cards: dict[str, Card] = {}
+        self._verdict = Verdict()
+
+    def add(self, verdict: Verdict) -> None:
+        """For each verdict that has buckets."""
+        self._verdict = verdict
+        if len(self._cards) < len(verdict.totals):
+            self._cards |= {bucket.card.key: bucket.card for bucket in verdict.buckets}
+        if not (verdict.unchecked or self._histories):
+            return
+        present = {(one.reason, one.detail): one for one in verdict.unchecked}
+        for one in verdict.unchecked:
+            self._histories.setdefault((one.reason, one.detail), _History()).gpus.update(one.gpus)
+        seconds = max([bucket.split.total for bucket in verdict.buckets])
+        explained = {card for f in verdict.findings if f.kind in HELD_UP for card in f.gpus}
+        for key, history in self._histories.items():
+            if latest := present.get(key):
+                if not history.open:
+                    history.longest = max(history.longest, history.unbroken)
+                    history.unbroken = 0
+                history.seconds += seconds
+                history.unbroken += seconds
+                history.latest, history.worked = latest, self._worked(latest)
+            elif history.open and history.latest and explained.intersection(history.latest.gpus):
+                history.seconds -= history.unbroken  # a finding has explained this stretch
+                history.unbroken = 0
+            history.open = key in present
+
+    def result(self) -> Iterator[Unchecked]:
+        totals = self._verdict.totals
+        whole = max([split.total for split in totals.values()], default=0)
+        for history in self._histories.values():
+            if history.latest and self._matters(history, history.latest, whole):
+                gpus = tuple(sorted(history.gpus, key=lambda card: card.index))
+                yield history.latest._replace(gpus=gpus)
+        mig = self._histories.get(("no_utilization", ""), _History()).gpus
+        unread = {
+            card: split.unknown
+            for key, split in totals.items()
+            if (card := self._cards[key]) not in mig
+            and split.unknown >= min(BRIEF_SECONDS, UNREAD_SHARE * split.total)
+            and split.unknown
+        }
+        if unread:
+            yield Unchecked("gaps", tuple(unread), max(unread.values()))
+
+    def _worked(self, unchecked: Unchecked) -> float:
+        return max([self._verdict.totals[card.key].working for card in unchecked.gpus], default=0)
+
+    def _matters(self, history: _History, latest: Unchecked, whole: float) -> bool:
+        if latest.reason in ("check_failed", "unread"):
+            return latest.reason == "check_failed"  # unread time is reported as gaps
+        lasted = history.unbroken >= min(BRIEF_SECONDS, LONG_SHARE * whole)
+        at_end = lasted and self._worked(latest) - history.worked < BRIEF_SECONDS
+        if latest.reason == "few_readings":  # true at the start of every run
+            return history.seconds >= (1 - LONG_SHARE) * whole
+        if latest.reason == "spinning":  # if the job went on, it was not a hang
+            return at_end
+        longest = max(history.longest, history.unbroken)
+        return at_end or longest >= LONG_SECONDS or history.seconds >= LONG_SHARE * whole > 0

@@ -1,0 +1,108 @@
+"""Labels and table cells that the text and the HTML report share."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from gpumond.wording.split import STATES, shares
+from gpumond.wording.text import count, energy, size, span
+
+Json = Mapping[str, Any]
+
+FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")
+TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
+TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
+TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
+UNMARKED = "(no phase)"
+SIMULATED = "Simulated readings, not from a real GPU"
+
+
+def scope(report: Json) -> str:
+    """8 GPUs (H100) on node7, 12 min from 2025-01-31 09:00"""
+    nodes, start = report["nodes"], report["start"]
+    models = ", ".join(dict.fromkeys(filter(None, (gpu["model"] for gpu in report["gpus"]))))
+    text = count(len(report["gpus"]), "GPU") + (f" ({models})" if models else "")
+    if len(nodes) > 1 or any(nodes):
+        text += f" on {nodes[0] if len(nodes) == 1 else count(len(nodes), 'node')}"
+    if start is not None:
+        text += f", {span(report['end'] - start)}"
+        if report["dated"]:
+            text += f" from {datetime.fromtimestamp(start).astimezone():%Y-%m-%d %H:%M %Z}"
+    return text
+
+
+def gpu_label(report: Json, gpu: Json) -> str:
+    return f"{gpu['node']}:{gpu['index']}" if len(report["nodes"]) > 1 else str(gpu["index"])
+
+
+def phase_label(phase: Json) -> str:
+    return UNMARKED if phase["name"] is None else str(phase["name"])
+
+
+def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
+    """Each GPU's figures in a phase, and then their sum."""
+    rows = [
+        (gpu_label(report, gpu), figures)
+        for gpu in report["gpus"]
+        for figures in gpu["phases"]
+        if figures["name"] == phase["name"]
+    ]
+    return [*rows, ("all", phase)] if len(rows) > 1 else rows
+
+
+def figure_header(report: Json) -> list[str]:
+    return [*FIGURES, *(TRAFFIC[bus] for bus in _buses(report))]
+
+
+def figure_cells(report: Json, figures: Json) -> list[str | None]:
+    split = shares(figures)
+    return [
+        span(figures["seconds"]),
+        *(_optional("{:.0%}".format, split.get(state)) for state in STATES[:3]),
+        f"{split.get('unknown', 0):.0%}" if split else None,
+        _optional(energy, figures["energy_joules"]),
+        _optional(size, figures["peak_memory_bytes"]),
+        *(_traffic(figures, bus) for bus in _buses(report)),
+    ]
+
+
+def stake(report: Json, advice: Json) -> str:
+    seconds, whole = advice["seconds_at_stake"], report["total"]["seconds"]
+    if not report["total"]["utilization_ratio"]:
+        return f"{brief_time(seconds)} of the traced GPU time at stake"
+    return f"{span(seconds)} of GPU time at stake, {min(seconds / whole, 1):.0%} of the run"
+
+
+def when(report: Json, finding: Json) -> str:
+    end = "the end" if finding["end"] is None else span(finding["end"] - report["start"])
+    node = f"on {finding['node']}, " if len(report["nodes"]) > 1 else ""
+    return f"{node}from {span(max(finding['start'] - report['start'], 0))} to {end}"
+
+
+def trace_cells(row: Json) -> list[str | None]:
+    return [
+        _optional("{:.1%}".format, row["time_ratio"]),
+        brief_time(row["seconds"]),
+        str(row["calls"]),
+        *(brief_time(row[f"{which}_seconds"]) for which in ("mean", "min", "max")),
+    ]
+
+
+def brief_time(seconds: float) -> str:
+    for unit, length in ("s", 1), ("ms", 1e-3):
+        if seconds >= length:
+            return f"{seconds / length:.3f} {unit}"
+    return f"{seconds * 1e6:.3f} us"
+
+
+def _buses(report: Json) -> list[str]:
+    return [bus for bus in TRAFFIC if _traffic(report["total"], bus)]
+
+
+def _traffic(figures: Json, bus: str) -> str | None:
+    both = [_optional(size, figures[f"{bus}_{way}_bytes"]) for way in ("transmit", "receive")]
+    return " / ".join(each or "-" for each in both) if any(both) else None
+
+
+def _optional(words: Callable[[float], str], value: float | None) -> str | None:
+    return None if value is None else words(value)

@@ -1,0 +1,83 @@
+"""What one GPU did in a run."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpumond.model.gpu import Values
+from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.split import Bucket
+from gpumond.report.names import GpuRef
+from gpumond.report.stats import GpuStats, apportion, combined
+from gpumond.report.steady import SteadyWork
+from gpumond.report.timeline import Timeline
+
+MAX_SLICE_SECONDS = 5  # half of a bucket
+_ROUNDING = 1e-3  # seconds
+
+PhaseAt = Callable[[float], str | None]
+
+
+@dataclass(slots=True)
+class _Slice:
+    phase: str | None
+    start: float
+    end: float
+    readings: list[Values] = field(default_factory=list)
+    spans: list[float] = field(default_factory=list)
+
+
+class GpuSummary:
+    """Splits one GPU's buckets into slices that are short enough for phases and timelines."""
+
+    def __init__(self, ref: GpuRef) -> None:
+        self.ref = ref
+        self.phases: dict[str | None, SteadyWork] = defaultdict(SteadyWork)
+        self.timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
+        self.memory_total: float | None = None
+
+    def add(self, time: float, bucket: Bucket, phase_at: PhaseAt) -> None:
+        """`time` is when the bucket was closed."""
+        if not bucket.split.total:
+            return
+        slices = self._slices(bucket, phase_at)
+        gap = bucket.split.total - sum(bucket.spans)
+        if gap > _ROUNDING or not slices:
+            end = slices[0].start if slices else time
+            slices.insert(0, _Slice(phase_at(end), end - gap, end))
+        all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
+        apportion(bucket, all_stats, [each.end - each.start for each in slices])
+        for each, stats in zip(slices, all_stats, strict=True):
+            self.phases[each.phase].add(stats)
+            for name, timeline in self.timelines.items():
+                if (mean := stats.mean(name)) is not None:
+                    timeline.add(each.start, each.end, mean)
+        if bucket.readings:
+            self.memory_total = bucket.readings[-1].get("memory_total_bytes", self.memory_total)
+
+    def finish(self, job: str | None) -> "GpuSummary":
+        """`job` is the last that held it. `steady` leaves out start-up, pauses and winding down."""
+        self.job = job
+        self.total = combined(work.total for work in self.phases.values())
+        self.steady = combined(work.steady() for work in self.phases.values())
+        return self
+
+    def _slices(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Slice]:
+        longest = min(self.timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)
+        slices: list[_Slice] = []
+        current = None
+        for time, span, values in zip(bucket.times, bucket.spans, bucket.readings, strict=True):
+            if not span:
+                continue
+            phase, start = phase_at(time), time - span
+            if (
+                current is None
+                or phase != current.phase
+                or start > current.end + _ROUNDING
+                or current.end - current.start >= longest
+            ):
+                slices.append(current := _Slice(phase, start, time))
+            current.end = time
+            current.readings.append(values)
+            current.spans.append(span)
+        return slices

@@ -1,0 +1,120 @@
+"""Time-weighted sums of a GPU's readings. They can be added up over time and over GPUs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from gpumond.model.gpu import Values
+from gpumond.model.readings import (
+    LIMIT,
+    MEMORY_ACTIVITY,
+    MEMORY_USED,
+    NVLINK_RATES,
+    POWER,
+    UTILIZATION,
+)
+from gpumond.model.split import Bucket, TimeSplit
+
+DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_ratio"
+PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
+NVLINK_OUT, NVLINK_IN = NVLINK_RATES
+TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
+AVERAGED = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC}
+ZERO_UTILIZATION = "zero_utilization_ratio"  # derived: the share of readings with no kernel
+_NO_TIME = TimeSplit()
+
+
+@dataclass(slots=True)
+class GpuStats:
+    split: TimeSplit = _NO_TIME
+    joules: float | None = None
+    sums: dict[str, list[float]] = field(default_factory=dict)  # [value x seconds, seconds]
+    peak_memory: float | None = None
+
+    @classmethod
+    def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "GpuStats":
+        """The readings alone. Their time and energy come from `apportion`."""
+        sums: dict[str, list[float]] = {}
+        for name in AVERAGED.intersection(chain.from_iterable(readings)):
+            total = seconds = zero = 0.0
+            for values, span in zip(readings, spans, strict=True):
+                if (value := values.get(name)) is not None:
+                    total, seconds = total + value * span, seconds + span
+                    zero += 0 if value else span
+            sums[name] = [total, seconds]
+            if name == UTILIZATION:
+                sums[ZERO_UTILIZATION] = [zero, seconds]
+        memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
+        return cls(sums=sums, peak_memory=max(memory, default=None))
+
+    def add(self, other: "GpuStats") -> None:
+        self.split = self.split.plus(other.split)
+        if other.joules is not None:
+            self.joules = (self.joules or 0) + other.joules
+        for name, (total, seconds) in other.sums.items():
+            if pair := self.sums.get(name):
+                pair[0] += total
+                pair[1] += seconds
+            else:
+                self.sums[name] = [total, seconds]
+        if other.peak_memory is not None:
+            self.peak_memory = max(self.peak_memory or 0, other.peak_memory)
+
+    def total(self, name: str) -> float | None:
+        """The integral over time: bytes from a rate, seconds from a ratio."""
+        return self.sums[name][0] if name in self.sums else None
+
+    def mean(self, name: str) -> float | None:
+        return self.sums[name][0] / self.sums[name][1] if name in self.sums else None
+
+    @property
+    def seconds(self) -> float:
+        return self.split.total
+
+    @property
+    def observed(self) -> float:
+        return self.split.observed
+
+    @property
+    def busy(self) -> float:
+        return self.split.busy
+
+    @property
+    def idle(self) -> float:
+        return self.split.idle
+
+    @property
+    def waiting(self) -> float:
+        return self.split.waiting
+
+
+def combined(all_stats: Iterable[GpuStats]) -> GpuStats:
+    whole = GpuStats()
+    for stats in all_stats:
+        whole.add(stats)
+    return whole
+
+
+def apportion(bucket: Bucket, all_stats: Sequence[GpuStats], lengths: Sequence[float]) -> None:
+    """Divides a bucket's time and energy among its slices, in proportion to their readings."""
+    split, energy = bucket.split, bucket.energy_joules
+    ran = [stats.total(UTILIZATION) or 0 for stats in all_stats]
+    read = [stats.sums.get(UTILIZATION, (0, 0))[1] for stats in all_stats]
+    shares = zip(
+        _shares(ran),
+        _shares([max(a - b, 0) for a, b in zip(read, ran, strict=True)]),
+        _shares([max(a - b, 0) for a, b in zip(lengths, read, strict=True)]),
+        _shares([stats.total(POWER) or 0 for stats in all_stats]),
+        strict=True,
+    )
+    for stats, (busy, idle, unknown, power) in zip(all_stats, shares, strict=True):
+        stats.split = TimeSplit(
+            split.working * busy, split.waiting * busy, split.idle * idle, split.unknown * unknown
+        )
+        if energy is not None and POWER in stats.sums:
+            stats.joules = energy * power
+
+
+def _shares(weights: list[float]) -> list[float]:
+    whole = sum(weights)
+    return [weight / whole if whole else 1 / len(weights) for weight in weights]

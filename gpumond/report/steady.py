@@ -1,0 +1,84 @@
+"""Separates one GPU's steady work from start-up, pauses and shutdown.
+
+Advice rests on the steady part alone. Otherwise the imports and the compilation of a short run,
+or the checkpoints of a long one, would pass for a slow data loader.
+"""
+
+from itertools import accumulate
+from statistics import median
+
+from gpumond.report.stats import GpuStats, combined
+
+PAUSE_SECONDS = 30  # no kernel for this long is a pause, not a stall between steps
+PAUSE_SLICES = 5  # in a sparse log, a few zeros in a row are chance
+MAX_BINS = 128
+SEGMENTS = 5
+SHORT_SECONDS, FINISH_SECONDS = 600, 5
+
+
+class SteadyWork:
+    """The time from the first kernel to the last, with the pauses cut out."""
+
+    def __init__(self) -> None:
+        self.total = GpuStats()  # with nothing cut out
+        self._bins: list[GpuStats] = []
+        self._width = 1.0
+        self._idle, self._idle_slices = GpuStats(), 0
+
+    def add(self, stats: GpuStats) -> None:
+        self.total.add(stats)
+        if not stats.observed:
+            return
+        if not stats.busy:
+            self._idle.add(stats)
+            self._idle_slices += 1
+            return
+        if self._idle_slices:
+            paused = self._idle.seconds >= PAUSE_SECONDS and self._idle_slices >= PAUSE_SLICES
+            if self._bins and not paused:
+                self._append(self._idle)
+            self._idle, self._idle_slices = GpuStats(), 0
+        self._append(stats)
+
+    def steady(self) -> GpuStats:
+        return combined(self._steady_bins())
+
+    def usual_utilization(self) -> float:
+        """The median over equal segments, so that one bad stretch does not lower it."""
+        bins = self._steady_bins()
+        length = sum(each.observed for each in bins)
+        if not length:
+            return 0
+        usual = median(
+            _utilization(bins, length * n / SEGMENTS, length * (n + 1) / SEGMENTS)
+            for n in range(SEGMENTS)
+        )
+        # Most of a short run may be warm-up. If it ends saturated, the host can keep up.
+        finish = _utilization(bins, max(length - FINISH_SECONDS, 0), length)
+        return max(usual, finish) if length < SHORT_SECONDS and finish >= 0.9 else usual
+
+    def _append(self, stats: GpuStats) -> None:
+        if not self._bins or self._bins[-1].seconds >= self._width:
+            if len(self._bins) == MAX_BINS:
+                self._bins = [combined(self._bins[n : n + 2]) for n in range(0, MAX_BINS, 2)]
+                self._width *= 2
+            self._bins.append(GpuStats())
+        self._bins[-1].add(stats)
+
+    def _steady_bins(self) -> list[GpuStats]:
+        """Without the ends, where loading or saving a model runs a kernel now and then."""
+        whole = combined(self._bins)
+        active = [
+            n
+            for n, each in enumerate(self._bins)
+            if each.busy / each.observed >= whole.busy / whole.observed / 2
+        ]
+        return self._bins[active[0] : active[-1] + 1] if active else []
+
+
+def _utilization(bins: list[GpuStats], start: float, end: float) -> float:
+    busy = 0.0
+    for each, until in zip(bins, accumulate(each.observed for each in bins), strict=True):
+        overlap = min(end, until) - max(start, until - each.observed)
+        busy += max(overlap, 0) * each.busy / each.observed
+    return busy / (end - start)
