@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition, FindingTracker
-from gpumond.detect.faults import XidMemory, gpu_faults, sensor_faults
+from gpumond.detect.faults import gpu_faults, sensor_faults
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.group import Group
 from gpumond.detect.holding import IdleCheck, stray_processes
@@ -19,6 +19,7 @@ from gpumond.detect.node import Node
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import open_questions, state
+from gpumond.detect.xids import XidMemory
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame

@@ -6,12 +6,10 @@ from gpumond.detect.conditions import Condition
 from gpumond.detect.constants import SENSOR_SECONDS
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.node import Node
-from gpumond.model.evidence import BadReadings, FaultReading, Unreadable, XidCount
+from gpumond.model.evidence import BadReadings, FaultReading, Unreadable
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Gpu
-from gpumond.model.xids import explain
 
-_XID_CAUSES = {64: "remap_failed", 94: "ecc", 95: "uncontained_ecc", 140: "uncontained_ecc"}
 # Readings that are a fault whenever they are above zero.
 _FAULT_READINGS: dict[str, tuple[Severity, str]] = {
     "ecc_uncorrected_errors_total": ("warning", "ecc"),
@@ -20,40 +18,6 @@ _FAULT_READINGS: dict[str, tuple[Severity, str]] = {
     "page_retirement_pending": ("warning", "remap_pending"),
     "recovery_action": ("critical", "reset_needed"),
 }
-
-
-class XidMemory:
-    """Keeps a hardware XID in view for a while, with the job that ran when it came."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._seen: dict[tuple[str, int], tuple[float, int, Condition]] = {}
-
-    def note(self, gpu: Gpu, job_id: str | None, now: float) -> bool:
-        """Returns whether any of the GPU's XIDs is the hardware's."""
-        faults = [xid for xid in gpu.xids if explain(xid.code).hardware]
-        for code, time in faults:
-            key, needs_reset = (gpu.card.key, code), explain(code).needs_reset
-            count = self._seen[key][1] + 1 if key in self._seen else 1
-            self._seen[key] = now, count, Condition(
-                "gpu_fault",
-                key,
-                "critical" if needs_reset else "warning",
-                _XID_CAUSES.get(code, "xid_reset" if needs_reset else "xid"),
-                (gpu.card,),
-                XidCount(code, count),
-                job_id,
-                start=time,
-                lingers=False,
-            )  # fmt: skip
-        return bool(faults)
-
-    def conditions(self, node: Node, now: float) -> Iterator[Condition]:
-        for key, (time, _, condition) in list(self._seen.items()):
-            if now - time < self._seconds:
-                yield condition
-            else:
-                del self._seen[key]
 
 
 def gpu_faults(node: Node, now: float) -> Iterator[Condition]:
