@@ -68,6 +68,9 @@ _HIGHEST = {
     "_pending": 1,
     "_failed": 1,
     "_action": 255,
+    "fabric_state": 255,
+    "fabric_status": 999,
+    "_mask": 2**32 - 2,
 }
 
 

@@ -20,6 +20,8 @@ typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; 
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 typedef struct { unsigned id; int status; double value; char *names[3]; } Metric;
 typedef struct { unsigned version, count; Device **first, **second; Metric metrics[]; } Metrics;
+typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+typedef struct { unsigned version; Fabric fabric; unsigned health_mask; } Fabric2;
 typedef struct { Device *device; u64 type, data; unsigned instance, compute_instance; } Event;
 
 static volatile int64_t (*table)[SLOTS];
@@ -78,12 +80,24 @@ int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) {
 }
 int nvmlDeviceGetName(Device *d, char *out, unsigned size) {
     ENTER;
-    strcpy(out, GPU[BAD_NAME] ? "\xf8\x95" : d->instance == NO_INSTANCE ? "Stand-in H100" : "Stand-in H100 MIG 1g.10gb");
+    const char *forms[] = {"", "-SXM5-80GB", " PCIe", " 80GB HBM3"};
+    if (GPU[BAD_NAME]) strcpy(out, "\xf8\x95");
+    else sprintf(out, "Stand-in H100%s%s", forms[GPU[NAME]], d->instance == NO_INSTANCE ? "" : " MIG 1g.10gb");
     return OK;
+}
+int nvmlDeviceGetSerial(Device *d, char *out, unsigned size) {
+    ENTER; sprintf(out, "%lld", (long long)GPU[SERIAL] + d->index); return GPU[SERIAL] < 0 ? UNSUPPORTED : OK;
 }
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) {
     ENTER; sprintf(out->bus_id, "00000000:%02X:00.0", 0x1A + d->index); return OK;
 }
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+static int64_t corrected(Device *d) { return GPU[ECC_CORRECTED] + GPU[ECC_CORRECTED_A_SECOND] * seconds(); }
 
 GETTER(Index, unsigned, d->index)
 GETTER(MinorNumber, unsigned, GPU[MINOR])
@@ -97,12 +111,13 @@ GETTER(ClockInfo, unsigned, clock == 2 ? 2619 : GPU[SM_MHZ], int clock)
 GETTER(MaxClockInfo, unsigned, clock == 2 ? 2619 : 1980, int clock)
 GETTER(CurrentClocksThrottleReasons, u64, GPU[CLOCK_REASONS])
 GETTER(FanSpeed, unsigned, -1)
-GETTER(CurrPcieLinkGeneration, unsigned, 5)
-GETTER(CurrPcieLinkWidth, unsigned, 16)
-GETTER(MaxPcieLinkWidth, unsigned, 16)
+GETTER(CurrPcieLinkGeneration, unsigned, GPU[PCIE_GENERATION])
+GETTER(MaxPcieLinkGeneration, unsigned, GPU[PCIE_MAX_GENERATION])
+GETTER(CurrPcieLinkWidth, unsigned, GPU[PCIE_LANES])
+GETTER(MaxPcieLinkWidth, unsigned, GPU[PCIE_MAX_LANES])
 GETTER(PcieReplayCounter, unsigned, 2)
 GETTER(PcieThroughput, unsigned, way ? 2048 : 1024, int way)
-GETTER(TotalEccErrors, u64, uncorrected ? GPU[ECC_UNCORRECTED] : 3, int uncorrected, int lifetime)
+GETTER(TotalEccErrors, u64, uncorrected ? GPU[ECC_UNCORRECTED] : corrected(d), int uncorrected, int lifetime)
 GETTER(MaxMigDeviceCount, unsigned, MIG_SLOTS)
 GETTER(GpuInstanceId, unsigned, d->instance)
 GETTER(SupportedEventTypes, u64, 8)
@@ -118,6 +133,13 @@ int nvmlDeviceGetEncoderUtilization(Device *d, unsigned *out, unsigned *period) 
 int nvmlDeviceGetDecoderUtilization(Device *d, unsigned *out, unsigned *period) { ENTER; *out = GPU[DECODER]; return OK; }
 int nvmlDeviceGetRemappedRows(Device *d, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
     ENTER; *correctable = 1, *uncorrectable = 0, *pending = GPU[REMAP_PENDING], *failed = GPU[REMAP_FAILED]; return OK;
+}
+
+int nvmlDeviceGetGpuFabricInfo(Device *d, Fabric *out) {
+    ENTER;
+    if (GPU[FABRIC_STATE] < 0) return UNSUPPORTED;
+    out->state = GPU[FABRIC_STATE], out->status = GPU[FABRIC_STATUS];
+    return OK;
 }
 
 static int memory(Device *d, u64 *total, u64 *used) {
@@ -155,9 +177,7 @@ int nvmlDeviceGetProcessUtilization(Device *d, void *out, unsigned *count, u64 s
 static int has_link(Device *d, unsigned link) { return !GPU[LINKS] ? UNSUPPORTED : link < GPU[LINKS] ? OK : INVALID; }
 static int link_state(Device *d, unsigned link) { return GPU[LINKS_DOWN] >> link & 1 ? 0 : GPU[LINKS_ASLEEP] >> link & 1 ? 2 : 1; }
 static u64 link_kib(Device *d, unsigned link) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return GPU[LINK_KIB] + link + GPU[LINK_KIB_A_SECOND] * (now.tv_sec + now.tv_nsec / 1e9);
+    return GPU[LINK_KIB] + link + GPU[LINK_KIB_A_SECOND] * seconds();
 }
 LINK_GETTER(State, link_state(d, link) > 0)
 LINK_GETTER(Version, GPU[NVLINK5] ? 7 : 6)
@@ -194,7 +214,7 @@ static int64_t field(Device *d, unsigned id, unsigned scope) {
     case 82: return 48;
     case 91: return GPU[LINKS];
 #ifndef OLD_DRIVER
-    case 3: return 3;
+    case 3: return corrected(d);
     case 4: case 6: return GPU[ECC_UNCORRECTED];
     case 94: return 2;
     case 142: return 1;
@@ -236,6 +256,12 @@ int nvmlEventSetWait_v2(void *set, Event *out, unsigned milliseconds) {
 
 #ifndef OLD_DRIVER
 GETTER(CurrentClocksEventReasons, u64, GPU[CLOCK_REASONS])
+GETTER(GpuMaxPcieLinkGeneration, unsigned, GPU[PCIE_GPU_MAX_GENERATION])
+int nvmlDeviceGetGpuFabricInfoV(Device *d, Fabric2 *out) {
+    if (out->version != (2 << 24 | sizeof *out)) return 25;
+    out->health_mask = GPU[FABRIC_HEALTH_MASK];
+    return nvmlDeviceGetGpuFabricInfo(d, &out->fabric);
+}
 int nvmlDeviceGetMemoryInfo_v2(Device *d, u64 *out) {
     TRY(memory(d, &out[1], &out[4])); out[2] = 512 * MIB, out[3] = out[1] - out[2] - out[4]; return OK;
 }

@@ -16,7 +16,9 @@ from pathlib import Path
 
 DRIVER = -1
 NO_PERMISSION, DRIVER_NOT_LOADED, GPU_LOST, VERSION_MISMATCH, UNKNOWN = 4, 9, 15, 18, 999
+RESET_REQUIRED, NOT_SUPPORTED = 16, 3
 UNSUPPORTED = -1
+SXM, PCIE, HBM3 = 1, 2, 3  # for `name`: H100-SXM5-80GB, H100 PCIe, H100 80GB HBM3 (also SXM)
 MOST_GPUS, MOST_PROCESSES = 80, 7
 
 GPU_DEFAULTS = {
@@ -34,6 +36,13 @@ GPU_DEFAULTS = {
     "temperature": 61,
     "links": 18,
     "link_kib": 1000,
+    "ecc_corrected": 3,
+    "pcie_generation": 5,
+    "pcie_max_generation": 5,
+    "pcie_gpu_max_generation": 5,
+    "pcie_lanes": 16,
+    "pcie_max_lanes": 16,
+    "serial": 1650000000000,  # the GPU's index is added
 }
 # The rest start at zero. links_down and links_asleep are masks; calls, polls and starts count.
 SLOTS = [
@@ -41,6 +50,8 @@ SLOTS = [
     *("minor", "bad_name", "absent", "clock_reasons", "mig_instances", "gpus"),
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
+    *("name", "fabric_state", "fabric_status", "fabric_health_mask", "ecc_corrected_a_second"),
+    *("compute_instances", "register_error", "wait_error"),
     *("hangs", "crashes", "error", "delay_us", "calls", "polls", "starts", "pids"),
 ]
 ROW = len(SLOTS) - 1 + MOST_PROCESSES

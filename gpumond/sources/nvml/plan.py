@@ -7,10 +7,11 @@ import pynvml
 
 from gpumond.model.readings import Tier
 from gpumond.sources.nvml.calls import CallError, Nvml, error_for
-from gpumond.sources.nvml.readings import Call, Field, Gpm, Query
+from gpumond.sources.nvml.fabric import read_fabric
+from gpumond.sources.nvml.readings import Call, Fabric, Field, Gpm, Query
 
 Name = TypeVar("Name", bound=Hashable)
-Answer = float | CallError | None  # None: supported, but it takes a second sample
+Answer = float | CallError | None  # None: supported, but there is no value yet
 
 _UNION_MEMBERS = "dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal"
 
@@ -61,6 +62,8 @@ class QueryPlan(Generic[Name]):
         for name, query in queries.items():
             if isinstance(query, Call):
                 yield name, query, self._call(query, results)
+            elif isinstance(query, Fabric):
+                yield name, query, self._fabric(query, results)
             elif isinstance(query, Field):
                 fields[name] = query
             else:
@@ -84,6 +87,15 @@ class QueryPlan(Generic[Name]):
             result = result[member] if isinstance(member, int) else getattr(result, member)
         answer: Answer = result
         return answer
+
+    def _fabric(self, query: Fabric, results: dict[object, Any]) -> Answer:
+        if (key := (Fabric, query.version)) not in results:
+            try:
+                results[key] = read_fabric(self._nvml, self._handle, query.version)
+            except CallError as error:
+                results[key] = error
+        result: CallError | dict[str, float] = results[key]
+        return result if isinstance(result, CallError) else result.get(query.member)
 
     def _fields(self, fields: Mapping[Name, Field]) -> list[Answer]:
         ids = [(field.id, field.scope) for field in fields.values()]

@@ -32,7 +32,16 @@ class Gpm(NamedTuple):
     tier: Tier = Tier.ACTIVITY
 
 
-Query = Call | Field | Gpm
+class Fabric(NamedTuple):
+    """A member of the struct that nvmlDeviceGetGpuFabricInfo fills, in its first or second form."""
+
+    member: str
+    version: int
+    scale: float = 1
+    tier: Tier = Tier.HEALTH
+
+
+Query = Call | Field | Gpm | Fabric
 
 
 class Reading(NamedTuple):
@@ -108,6 +117,10 @@ READINGS = dict([
          Call(_HEALTH, "FanSpeed", scale=0.01)),
     _row("pcie_link_generation", "Current PCIe generation; an idle card lowers it.",
          Call(_HEALTH, "CurrPcieLinkGeneration")),
+    _row("pcie_link_max_generation", "Highest PCIe generation that both GPU and slot can do.",
+         Call(_HEALTH, "MaxPcieLinkGeneration")),
+    _row("pcie_gpu_max_generation", "Highest PCIe generation that the GPU itself can do.",
+         Call(_HEALTH, "GpuMaxPcieLinkGeneration")),
     _row("pcie_link_lanes", "Current width of the PCIe link.",
          Call(_HEALTH, "CurrPcieLinkWidth")),
     _row("pcie_link_max_lanes", "Greatest width of the PCIe link in this slot.",
@@ -130,8 +143,15 @@ READINGS = dict([
          Field(_HEALTH, 145), Call(_HEALTH, "RemappedRows", member=3)),
     _row("page_retirement_pending", "1 if a retired page waits for a reboot (before Ampere).",
          Field(_HEALTH, 31)),
-    _row("recovery_action", "The driver's advice: 0 none, 1 reset, 2 reboot, 3 and 4 drain.",
+    _row("recovery_action", "The driver's advice: 0 none, 1 reset, 2 reboot, 3 and 4 drain, "
+         "5 recover the IMEX domain, 6 reset the bus, 7 reboot the system.",
          Field(_HEALTH, 230)),
+    _row("fabric_state", "Joining the NVSwitch fabric: 1 not started, 2 in progress, 3 completed.",
+         Fabric("state", 2), Fabric("state", 1)),
+    _row("fabric_status", "NVML's return code once the fabric is completed; 0 is success.",
+         Fabric("status", 2), Fabric("status", 1)),
+    _row("fabric_health_mask", "NVML's bit fields for the health of the fabric.",
+         Fabric("health_mask", 2)),
 ])
 # fmt: on
 
