@@ -2,15 +2,14 @@
 
 import argparse
 import importlib
-import io
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from gpumond import __version__
+from gpumond.cli.output import ReaderGone, complain, guarded_stdout
 from gpumond.model.errors import UserError
-from gpumond.wording.text import printable
 
 # Each is a module here, with add_arguments(parser) and run(args).
 COMMANDS = {
@@ -35,21 +34,21 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    checking = words[:1] == ["check"]  # its exit code is a verdict, so any failure is "unknown"
     try:
-        args = _parser(words[:1]).parse_args(words)
-        code: int = args.run(args)
-        sys.stdout.flush()
-    except UserError as error:
-        print(f"gpumond: {printable(str(error))}", file=sys.stderr)
-        return 3 if words[:1] == ["check"] else 2
+        with guarded_stdout():
+            args = _parser(words[:1]).parse_args(words)
+            code: int = args.run(args)
+            return code
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
-        return 141
-    return code
+    except Exception as error:
+        if isinstance(error, ReaderGone | BrokenPipeError) and not checking:
+            return 141
+        if not (checking or isinstance(error, UserError | OSError)):
+            raise
+        complain(str(error) if isinstance(error, UserError | OSError) else repr(error))
+        return 3 if checking else 2
 
 
 def _parser(chosen: list[str]) -> Parser:

@@ -23,9 +23,9 @@ def check(
 ) -> tuple[list[Problem], str | None]:
     """The problems, worst first and at least one, and a remark on the check or the drain."""
     start = time.monotonic()
-    status, via = read_status(config, READ_SECONDS)
+    status, via, why_not = read_status(config, READ_SECONDS)
     if not status:
-        return [Problem(Level.UNKNOWN, "the daemon does not answer")], None
+        return [Problem(Level.UNKNOWN, why_not)], None
     in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
     context = Context(time.time(), via == "daemon", in_job, expected_gpus, also_drain)
     healthy = Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")

@@ -7,6 +7,7 @@ copy the response for each slow reader, and stop accepting when file descriptors
 import asyncio
 import concurrent.futures
 import errno
+import os
 import socket
 import ssl
 import threading
@@ -20,6 +21,7 @@ import structlog
 T = TypeVar("T")
 
 POOL_SIZE = 256
+RESERVED_DESCRIPTORS = 40  # for the daemon's own work: its children, /proc and its files
 ACCEPT_BATCH = 16  # so that a flood of new connections takes turns with the open ones
 BACKLOG = 4096
 SEND_BUFFER_BYTES = 2**16  # or clients that never read would pin megabytes each in the kernel
@@ -114,7 +116,7 @@ class Listener:
         loop.remove_reader(fd)
 
     def _accept(self) -> None:
-        for _ in range(ACCEPT_BATCH):
+        for _ in range(min(ACCEPT_BATCH, 1 + _pool_size() // 8)):
             try:
                 sock, address = self._sock.accept()
             except OSError as error:
@@ -148,8 +150,15 @@ class Listener:
             time.sleep(0.1)  # the listening socket stays readable, and we would spin
 
 
+def _pool_size() -> int:
+    """Three pools share the descriptors: two for HTTP and one for commands. Another half is for
+    connections that were dropped and are not closed yet."""
+    spare = os.sysconf("SC_OPEN_MAX") - RESERVED_DESCRIPTORS
+    return min(POOL_SIZE, max(3, int(spare / 3.5)))
+
+
 def _admit(pool: set[Connection], connection: Connection) -> None:
-    if len(pool) >= POOL_SIZE:
+    while len(pool) >= _pool_size():
         _evict(pool)
     pool.add(connection)
 

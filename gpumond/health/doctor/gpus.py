@@ -46,7 +46,8 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
 
 def _daemon(node: NodeStatus) -> Result:
     if not node.status:
-        return Result("FAIL", "daemon", "it is there, but does not answer", "Restart it.")
+        fix = "Check this user's access to that folder and `ulimit -n`, or restart the daemon."
+        return Result("FAIL", "daemon", node.problem, fix)
     if node.via == "driver":
         fix = "Start `gpumond run`, or name its --state-dir."
         return Result("limit", "daemon", "none answers, so the driver was read directly", fix)
