@@ -1,5 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1. Its state is a table of numbers in a shared file, which
  * standin.py lays out (slots.h) and changes while a daemon runs. Row 0 is the driver's. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -50,7 +51,7 @@ static int enter(volatile int64_t *row) {
         ENTER; TRY(has_link(d, link)); *out = value; return OK; }
 
 int nvmlInitWithFlags(unsigned flags) {
-    int file = open(getenv("STANDIN_STATE"), O_RDWR);
+    int file = open(getenv("STANDIN_STATE") ?: "/dev/standin.state", O_RDWR); /* the virtual machine's */
     table = mmap(0, sizeof *table * (MOST_GPUS + 1), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     __sync_fetch_and_add(&DRIVER[STARTS], 1);
@@ -62,14 +63,24 @@ int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int status) { return "Stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { strcpy(out, "580.0.0"); return OK; }
 
+/* NVML does not list a GPU whose device node the caller's cgroup denies. */
+static int listed(int index) {
+    if (table[index + 1][ABSENT]) return 0;
+    if (!DRIVER[OPENS_NODES]) return 1;
+    char path[32];
+    sprintf(path, "/dev/nvidia%d", (int)table[index + 1][MINOR]);
+    int node = open(path, O_RDWR);
+    if (node >= 0) close(node);
+    return node >= 0 || errno == ENXIO; /* allowed, but no kernel driver is behind it */
+}
 int nvmlDeviceGetCount_v2(unsigned *out) {
     *out = 0;
-    for (int i = 0; i < DRIVER[GPUS]; i++) *out += !table[i + 1][ABSENT];
+    for (int i = 0; i < DRIVER[GPUS]; i++) *out += listed(i);
     return enter(DRIVER);
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **out) {
     for (int i = 0; i < DRIVER[GPUS]; i++)
-        if (!table[i + 1][ABSENT] && !index--) { Device *d = *out = devices[i]; ENTER; return OK; }
+        if (listed(i) && !index--) { Device *d = *out = devices[i]; ENTER; return OK; }
     return INVALID;
 }
 int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) {

@@ -47,6 +47,7 @@ GPU_DEFAULTS = {
 # The rest start at zero. links_down and links_asleep are masks; calls, polls and starts count.
 SLOTS = [
     *GPU_DEFAULTS,
+    "opens_nodes",
     *("minor", "bad_name", "absent", "clock_reasons", "mig_instances", "gpus"),
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
@@ -93,6 +94,14 @@ class StandIn:
         self.set(DRIVER, gpus=gpus)
         for index in range(gpus):
             self.set(index, **{**GPU_DEFAULTS, "minor": index, **readings})
+
+    @classmethod
+    def attach(cls, path):
+        """Steers a stand-in that another process has made."""
+        nvml = cls.__new__(cls)
+        with Path(path).open("r+b") as file:
+            nvml._table = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        return nvml
 
     @property
     def env(self):
