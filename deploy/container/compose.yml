@@ -20,11 +20,11 @@ services:
     mem_limit: 512m
     volumes:
       - /etc/passwd:/etc/passwd:ro  # for users' names
-    # With no GPU, remove this and add --demo to the command.
-    deploy:
-      resources:
-        reservations:
-          devices: [{driver: nvidia, count: all, capabilities: [gpu, utility]}]
+    # Through CDI, since a container that got its GPUs from the toolkit's hook can lose them at
+    # `systemctl daemon-reload`. With no GPU, remove this and add --demo to the command.
+    devices: [nvidia.com/gpu=all]
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void  # keeps the hook out, where nvidia is the default runtime
 
   prometheus:
     <<: *service

@@ -67,3 +67,9 @@ def test_compose_mounts_what_exists_and_listens_on_loopback():
             assert source in compose["volumes"] or (DEPLOY / "container" / source).exists()
         words = [*service.get("command", ()), *service.get("environment", {}).values()]
         assert any("127.0.0.1" in word for word in words)
+
+
+def test_compose_asks_for_gpus_in_the_way_that_outlasts_a_daemon_reload():
+    service = load("container/compose.yml")["services"]["gpumond"]
+    assert service["devices"] == ["nvidia.com/gpu=all"]
+    assert not service.keys() & {"deploy", "gpus", "runtime"}  # these go through the hook
