@@ -39,7 +39,7 @@ class Owner(NamedTuple):
     name: str
     user: str
     job_id: str | None = None
-    infrastructure: bool = False  # the MPS server, a display or a monitor
+    infrastructure: bool = False  # the MPS server, a display, a monitor, or what the site allows
 
 
 class Allocation(NamedTuple):
@@ -49,6 +49,7 @@ class Allocation(NamedTuple):
     complete: bool = False  # all allocated GPUs are listed, so the rest are unallocated
     own_job: str | None = None  # the job that gpumond was started in
     scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read
+    mismatches: tuple[str, ...] = ()  # where the scheduler's lists and the node disagree, in words
 
     def holders(self, key: str) -> list[Job]:
         return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]

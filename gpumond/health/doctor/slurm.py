@@ -15,11 +15,12 @@ from gpumond.jobs.slurm.controller import Controller, NoAnswer
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.jobs.slurm.local import LocalJobs
 from gpumond.jobs.slurm.mapping import read_mapping
+from gpumond.jobs.slurm.mismatches import UNMATCHED_FILE
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance
 from gpumond.model.snapshot import Json
-from gpumond.wording.text import gpu_names
 
+JOBS_SHOWN = 4
 OPEN_ONLY = "a job has only the GPUs that its processes open, and no GPU counts as free"
 OR_FILES = "or have a prolog write files for slurm.mapping-dir"
 
@@ -33,6 +34,8 @@ def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
     devices = gres.devices_of([_identity(gpu) for gpu in gpus])
     if settings.mapping_dir:
         yield _mapping_files(settings.mapping_dir, devices)
+    if node.status:
+        yield from _mismatches(node.status.get("attribution_mismatches", ()))
     if not slurm.conf:
         yield _unconfigured(local)
         return
@@ -43,8 +46,6 @@ def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
         yield Result("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
     elif devices:
         yield from _numbering(slurm, devices, settings.procfs)
-    if node.via == "daemon":
-        yield from _contradictions(gpus)
 
 
 def _identity(gpu: Json) -> Gpu:
@@ -111,35 +112,32 @@ def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Result]
 
 
 def _numbering(slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str) -> Iterator[Result]:
-    numbering = gres.number(slurm, devices, procfs)
-    names = " ".join(map(_name, numbering.devices))
+    needs_version = gres.needs_version(slurm, devices)
+    version = Controller(timeout=5).version(slurm) if needs_version else None
+    numbering = gres.number(slurm, devices, procfs, version)
+    names = " ".join(device.name if device else "?" for device in numbering.devices)
     text = f"by {numbering.rule}; Slurm's 0, 1, ... are NVML's {names}"
     configured = sum(count for _, count in gres.configured_gpus(slurm.node_gres))
     minors, fix = [device.minor for device in devices], ""
     if None in numbering.devices or configured > len(devices):
         text = f"Slurm has GPUs that NVML does not show; {text}"
         fix = "Look for a lost GPU, or bring gres.conf and slurm.conf in line with the hardware."
+    elif needs_version and not version:
+        text = f"Slurm's version is unknown, and decides the order of MIG instances; {text}"
+        fix = "Put scontrol on gpumond's PATH."
     elif numbering.rule == gres.ASSUMED_RULE and minors != sorted(minors):
         fix = "Keep a readable gres.conf beside slurm.conf: device minors are in another order."
     yield Result("limit" if fix else "ok", "index mapping", text, fix)
 
 
-def _name(device: gres.Device | None) -> str:
-    if not device:
-        return "?"
-    return str(device.nvml_index) + (f".{device.gpu_instance}" if device.hold.mig_uuid else "")
-
-
-def _contradictions(gpus: Sequence[Json]) -> Iterator[Result]:
-    mismatched = [
-        gpu["index"]
-        for gpu in gpus
-        if any(p["job_id"] not in (None, *gpu["job_ids"]) for p in gpu["processes"] or ())
-    ]
-    if mismatched:
-        text = f"jobs use {gpu_names(mismatched)} without holding them by this mapping"
+def _mismatches(mismatches: Sequence[str]) -> Iterator[Result]:
+    files = [text for text in mismatches if text.startswith(UNMATCHED_FILE)]
+    if files:
+        fix = "Name each file by a GPU's UUID, its NVML index, or INDEX.INSTANCE under MIG."
+        yield Result("limit", "mapping files", "; ".join(files), fix)
+    if jobs := [text for text in mismatches if text not in files]:
         fix = (
-            "If every job does, CUDA's order is not Slurm's: set AutoDetect=nvml in gres.conf. "
-            "ConstrainDevices=yes in cgroup.conf keeps each job on its own GPUs."
+            "If every job does, the numbering is wrong: set AutoDetect=nvml in gres.conf, or name "
+            "mapping files by UUID. ConstrainDevices=yes in cgroup.conf keeps a job on its GPUs."
         )
-        yield Result("limit", "index mapping", text, fix)
+        yield Result("limit", "index mapping", "; ".join(jobs[-JOBS_SHOWN:]), fix)

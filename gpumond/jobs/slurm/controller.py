@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import subprocess
 import time
 
 from gpumond.jobs.slurm.config import SlurmConfig, find_program
+from gpumond.jobs.slurm.gres import Version
 from gpumond.jobs.slurm.scontrol import JobOwner, JobRecord, plain, records, time_format
 
 TIMEOUT_SECONDS = 10.0
@@ -46,7 +48,16 @@ class Controller:
         text = self.run(config, "squeue", "-ah", "-t", "R,S", "-w", config.node, "-o", "%A")
         return frozenset(filter(str.isdecimal, text.split("\n")))
 
-    def run(self, config: SlurmConfig, name: str, *arguments: str) -> str:
+    def version(self, config: SlurmConfig) -> Version | None:
+        """That of the programs on this node, which answer without the controller."""
+        try:
+            text = self.run(config, "scontrol", "--version")
+        except NoAnswer:
+            return None
+        found = re.search(r"^slurm\S* ([0-9]+)\.([0-9]+)\.([0-9]+)", text, re.MULTILINE)
+        return tuple(map(int, found.groups())) if found else None
+
+    def run(self, config: SlurmConfig, name: str, *arguments: str, errors: str = "replace") -> str:
         # Without a configuration, Slurm's commands would go looking for one in the DNS.
         if not config.conf or not (program := find_program(name)):
             raise NoAnswer(f"{name if config.conf else 'slurm.conf'} was not found")
@@ -72,7 +83,7 @@ class Controller:
                 raise NoAnswer(f"{name} gave no answer in {self._timeout:.0f} s") from None
             finally:
                 self.interrupt()
-        text = data.decode(errors="replace")
+        text = data.decode(errors=errors)
         if code and "Invalid job id" in text:
             raise UnknownJob("Invalid job id")
         if code:

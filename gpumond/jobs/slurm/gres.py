@@ -1,28 +1,24 @@
 """Turns Slurm's GPU indexes into GPUs. They are positions in slurmd's list, not NVML's indexes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumond.host.procfs import read
-from gpumond.jobs.slurm.conf import Line
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.hostlist import expand
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Hold
 
 ASSUMED_RULE = "NVML index (assumed, since gres.conf names no NVIDIA device)"
+MIG_LAST_SINCE = 23, 2, 7  # the release of Slurm that took the links from MIG instances
+
+Version = tuple[int, ...]
 
 _DEVICE = re.compile(r"nvidia([0-9]{1,9})(?:,|$)")
 _CAPABILITY = re.compile(r"nvidia-cap([0-9]{1,9})")
 _INSTANCE_ACCESS = re.compile(r"^gpu[0-9]+/gi([0-9]+)/access ([0-9]+)$", re.MULTILINE)
-
-
-class Grant(NamedTuple):
-    """Positions in the list of GPUs or, for `shard` and `mps`, of those that are so shared."""
-
-    positions: tuple[int, ...]
-    among: str = "gpu"
 
 
 class Device(NamedTuple):
@@ -33,20 +29,23 @@ class Device(NamedTuple):
     minor: int
     gpu_instance: int | None
     type: str
+    slot: int = 0  # its place among the MIG instances of its GPU
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.nvml_index}.{self.gpu_instance}" if self.hold.mig_uuid else f"{self.nvml_index}"
+        )
 
 
 class Numbering(NamedTuple):
     rule: str  # in words
     devices: tuple[Device | None, ...]  # None where Slurm has a GPU that NVML does not show
-    shared: dict[str, tuple[Device | None, ...]] = {}
 
-    def holds(self, grants: Sequence[Grant]) -> list[Hold | None]:
+    def holds(self, positions: Sequence[int]) -> list[Hold | None]:
         """None stands for an index that matches no known GPU."""
-        holds: list[Hold | None] = []
-        for grant in grants:
-            devices = dict(enumerate(self.shared.get(grant.among, self.devices)))
-            holds += [device and device.hold for device in map(devices.get, grant.positions)]
-        return list(dict.fromkeys(holds))
+        devices = map(dict(enumerate(self.devices)).get, positions)
+        return list(dict.fromkeys(device and device.hold for device in devices))
 
 
 def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
@@ -58,33 +57,33 @@ def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
         model = (card.model or "").lower().replace(" ", "_")
         if not gpu.instances:
             devices.append(Device(Hold(card.key), card.index, minor, None, model))
-        for mig in sorted(gpu.instances, key=lambda mig: mig.gpu_instance):
+        for slot, mig in enumerate(gpu.instances):
             kind = f"{model.partition('-')[0]}_{mig.profile}"
             hold = Hold(card.key, mig.uuid)
-            devices.append(Device(hold, card.index, minor, mig.gpu_instance, kind))
+            devices.append(Device(hold, card.index, minor, mig.gpu_instance, kind, slot))
     return devices
 
 
-def number(config: SlurmConfig, devices: Sequence[Device], procfs: str) -> Numbering:
-    files = _files(config.gres, "gpu")
+def number(
+    config: SlurmConfig, devices: Sequence[Device], procfs: str, version: Version | None = None
+) -> Numbering:
+    """Only MIG needs Slurm's version. An unknown one is taken to be recent."""
+    files = _files(config)
     named = [_device_at(file, devices, procfs) for file in files]
-    detects = [line for line in config.gres if "autodetect" in line]
-    detect = max(detects, key=lambda line: "nodename" in line, default={}).get("autodetect", "off")
-    listed: list[Device | None]
-    if detect.lower() != "off":
+    if (detect := _autodetect(config)) != "off":
         found = _detected(config.node_gres, devices, [device for device in named if device])
-        by_file = detect.lower() == "nvidia"  # it learns no links, and links give NVML's order
-        rule = f"{'match minor' if by_file else 'NVML index'} (AutoDetect={detect})"
-        listed = [*sorted(found, key=_file_order if by_file else devices.index)]
-    elif any(map(_DEVICE.search, files)):
-        rule, listed = "the device files in gres.conf", named
-    else:
-        rule, listed = ASSUMED_RULE, [*devices]
-    shared = {}
-    for name in "shard", "mps":
-        if sharing := {_device_at(file, devices, procfs) for file in _files(config.gres, name)}:
-            shared[name] = tuple(device for device in listed if device in sharing)
-    return Numbering(rule, tuple(listed), shared)
+        rule, found = "device minor", sorted(found, key=_file_order)
+        if detect != "nvidia":  # which learns no links
+            rule, found = _by_links(found, version)
+        return Numbering(f"{rule} (AutoDetect={detect})", tuple(found))
+    if any(map(_DEVICE.search, files)):
+        return Numbering("Gres= and the device files in gres.conf", tuple(named))
+    return Numbering(ASSUMED_RULE, tuple(devices))
+
+
+def needs_version(config: SlurmConfig, devices: Sequence[Device]) -> bool:
+    has_mig = any(device.hold.mig_uuid for device in devices)
+    return has_mig and _autodetect(config) not in ("off", "nvidia")
 
 
 def configured_gpus(node_gres: str) -> list[tuple[str, int]]:
@@ -98,13 +97,38 @@ def configured_gpus(node_gres: str) -> list[tuple[str, int]]:
     return entries
 
 
-def _files(lines: Sequence[Line], name: str) -> list[str]:
-    files: list[str] = []
-    for line in lines:
-        if line.get("name", "").lower() == name:
+def _autodetect(config: SlurmConfig) -> str:
+    lines = [line for line in config.gres if "autodetect" in line]
+    chosen = max(lines, key=lambda line: "nodename" in line, default={})
+    return chosen.get("autodetect", "off").lower()
+
+
+def _files(config: SlurmConfig) -> list[str]:
+    """Each type in Gres= takes, in turn, its first files in gres.conf (Slurm's _merge_gres)."""
+    files: list[tuple[str, str]] = []
+    for line in config.gres:
+        if line.get("name", "").lower() == "gpu":
             several = line.get("multiplefiles")
-            files += [several] if several else expand(line.get("file") or line.get("files", ""))
-    return files
+            names = [several] if several else expand(line.get("file") or line.get("files", ""))
+            files += [(line.get("type", "").lower(), name) for name in names]
+    counts: Counter[str] = Counter()
+    for kind, count in configured_gpus(config.node_gres):
+        counts[kind] += count
+    taken = []
+    for kind, count in counts.items():
+        taken += [name for its_kind, name in files if kind in ("", its_kind)][:count]
+    return taken or [name for _, name in files]
+
+
+def _by_links(devices: Sequence[Device], version: Version | None) -> tuple[str, list[Device]]:
+    """slurmd sorts by the place of -1 in a device's links: for a whole GPU, its NVML index."""
+    whole = sorted((d for d in devices if not d.hold.mig_uuid), key=lambda d: d.nvml_index)
+    if not (instances := [device for device in devices if device.hold.mig_uuid]):
+        return "NVML index", whole
+    if version and version < MIG_LAST_SINCE:  # an instance had links, to those on its own GPU
+        mixed = sorted(devices, key=lambda d: d.slot if d.hold.mig_uuid else d.nvml_index)
+        return "NVML index or place on a split GPU, as before Slurm 23.02.7", mixed
+    return "NVML index with MIG instances last, as from Slurm 23.02.7", whole + instances
 
 
 def _device_at(files: str, devices: Sequence[Device], procfs: str) -> Device | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.slurm.cgroups import Cgroups, job_in
 from gpumond.jobs.slurm.config import SlurmConfig
-from gpumond.jobs.slurm.gres import Device, Grant, Numbering
+from gpumond.jobs.slurm.gres import Device, Numbering
 from gpumond.jobs.slurm.hostlist import numbers
 from gpumond.jobs.slurm.steps import job_of_ancestor
 from gpumond.model.job import Hold
@@ -26,12 +26,13 @@ def own_job(procfs: str = "/proc", cgroupfs: str = "/sys/fs/cgroup") -> str | No
     return next((job for job in candidates if job and job.isascii() and job.isdecimal()), None)
 
 
-def granted(grants: Sequence[Grant], numbering: Numbering, visible: Sequence[Device]) -> list[Hold]:
+def granted(
+    positions: Sequence[int], numbering: Numbering, visible: Sequence[Device]
+) -> list[Hold]:
     """Where Slurm constrains devices, NVML shows the job's GPUs alone, numbered from 0."""
-    count = len({(grant.among, position) for grant in grants for position in grant.positions})
-    if count == len(visible):
+    if len(set(positions)) == len(visible):
         return [device.hold for device in visible]
-    return [hold for hold in numbering.holds(grants) if hold]
+    return [hold for hold in numbering.holds(positions) if hold]
 
 
 def from_environment(
@@ -44,5 +45,5 @@ def from_environment(
         if listed := os.environ.get(name):
             uuids = tuple(word for word in listed.split(",") if word.startswith(("GPU-", "MIG-")))
             named = [u.hold for u in visible if (u.hold.mig_uuid or u.hold.gpu).startswith(uuids)]
-            return named or granted([Grant(tuple(numbers(listed)))], numbering, visible)
+            return named or granted(numbers(listed), numbering, visible)
     return []

@@ -29,6 +29,7 @@ class JobRun:
     first_seen: float
     last_seen: float
     used: tuple[Hold, ...] = ()
+    mismatched: bool = False  # it has been reported for opening a GPU that it is not listed with
     uid: int | None = None
     suspended: bool = False
     suspension_due: float = 0

@@ -28,13 +28,8 @@ def read_mapping(folder: Path, devices: Sequence[Device]) -> dict[str, MappedJob
     if found is None:
         return None
     paths = {entry.name: entry.path for entry in found if not entry.is_dir()}
-    names: dict[Hold, tuple[str, str]] = {}  # a UUID comes before a number, as in Jobstats
-    for device in devices:
-        names[Hold(device.hold.gpu)] = device.hold.gpu, str(device.nvml_index)
-        if device.hold.mig_uuid:
-            names[device.hold] = device.hold.mig_uuid, f"{device.nvml_index}.{device.gpu_instance}"
     mapping: dict[str, MappedJob] = {}
-    for hold, choices in names.items():
+    for hold, choices in _file_names(devices).items():
         if path := next((paths[name] for name in choices if name in paths), None):
             data = read_bytes(path, MAX_FILE_BYTES)
             if data is None and Path(path).exists():
@@ -43,3 +38,25 @@ def read_mapping(folder: Path, devices: Sequence[Device]) -> dict[str, MappedJob
                 mapped = mapping.get(job_id, MappedJob())
                 mapping[job_id] = MappedJob((*mapped.holds, hold), int(uid) if uid else mapped.uid)
     return mapping
+
+
+def unmatched_files(folder: Path, devices: Sequence[Device]) -> dict[str, set[str]]:
+    """The jobs in each file whose name is that of no GPU. A hidden file is being written."""
+    known = {name for names in _file_names(devices).values() for name in names}
+    unmatched = {}
+    for entry in (entries(str(folder)) or ()) if devices else ():
+        if entry.name not in known and not entry.name.startswith(".") and entry.is_file():
+            text = decode(read_bytes(entry.path, MAX_FILE_BYTES) or b"")
+            if job_ids := {job_id for job_id, _ in _LINE.findall(text)}:
+                unmatched[entry.name] = job_ids
+    return unmatched
+
+
+def _file_names(devices: Sequence[Device]) -> dict[Hold, tuple[str, str]]:
+    """A UUID comes before a number, as in Jobstats."""
+    names = {}
+    for device in devices:
+        names[Hold(device.hold.gpu)] = device.hold.gpu, str(device.nvml_index)
+        if device.hold.mig_uuid:
+            names[device.hold] = device.hold.mig_uuid, device.name
+    return names

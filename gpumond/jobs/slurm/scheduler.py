@@ -1,20 +1,26 @@
 """Who holds which GPU under Slurm: from mapping files, else scontrol, else the GPUs in use."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 from gpumond.host.procfs import Procfs
+from gpumond.host.timeout import call_with_timeout
 from gpumond.jobs.owners import Owners
 from gpumond.jobs.slurm import gres, inside
-from gpumond.jobs.slurm.local import JobRun, LocalJobs
+from gpumond.jobs.slurm.allowed import is_allowed
+from gpumond.jobs.slurm.controller import Controller
+from gpumond.jobs.slurm.local import CONFIG_SECONDS, JobRun, LocalJobs
 from gpumond.jobs.slurm.lookups import Lookups
-from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
+from gpumond.jobs.slurm.mapping import MappedJob, read_mapping, unmatched_files
+from gpumond.jobs.slurm.mismatches import MAX_KEPT, UNMATCHED_FILE, Mismatches, outside
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Hold, Job
 
 # After this long without scontrol's answer, a new job gets the GPUs that it has open.
 LOOKUP_WAIT_SECONDS = 6.0
+VERSION_RETRY_SECONDS = 30.0
 
 
 class SlurmScheduler:
@@ -27,13 +33,16 @@ class SlurmScheduler:
             self._reconfigure(settings)
         local, owners, self.settling = self._local, self._owners, False
         local.scan(now)
-        self._update_numbering(gpus)
+        self._update_numbering(gpus, now)
         if not (local.has_slurm or self._own_job or settings.mapping_dir):
             return None
-        owners.update(gpus, now, frozenset(local.steps_by_job))
+        owners.update(gpus, now, (frozenset(local.steps_by_job), settings))
 
         folder = settings.mapping_dir
         mapping = read_mapping(folder, self._devices) if folder else None
+        # Inside a job, the files of other jobs' GPUs match none that we see.
+        unmatched = unmatched_files(folder, self._devices) if folder and not self._own_job else {}
+        misfiled = {job_id for job_ids in unmatched.values() for job_id in job_ids}
         squeue = self._lookups.squeue
         is_fresh = time.monotonic() < squeue.expires
         reported = {*owners.open_gpus, *(mapping or ()), *(squeue.job_ids if is_fresh else ())}
@@ -44,13 +53,15 @@ class SlurmScheduler:
         complete &= is_fresh or not self._settings.sweep_interval
         jobs = []
         for job_id, run in sorted(runs.items()):
-            job, known = self._job(job_id, run, mapping, now)
+            job, known = self._job(job_id, run, mapping, job_id in misfiled, now)
             if job.holds:
                 job = job._replace(suspended=local.is_suspended(job_id, run, now))
             jobs.append(job)
             complete &= known
         if not self._own_job:
-            return Allocation(tuple(jobs), owners.by_pid, "slurm", complete)
+            files = (f"{UNMATCHED_FILE} {name!a}" for name in sorted(unmatched)[:MAX_KEPT])
+            mismatches = *self._mismatches.recent(now), *files
+            return Allocation(tuple(jobs), owners.by_pid, "slurm", complete, mismatches=mismatches)
         scope = frozenset(hold.gpu for job in jobs if job.id == self._own_job for hold in job.holds)
         return Allocation(tuple(jobs), owners.by_pid, "slurm", False, self._own_job, scope)
 
@@ -61,7 +72,11 @@ class SlurmScheduler:
         self._settings, self._lookups = settings, Lookups(settings)
         procfs = Procfs(settings.procfs)
         self._local = LocalJobs(settings, self._node_name, procfs)
-        self._owners = Owners(procfs, lambda lineage, _: self._local.job_of(lineage))
+        self._owners = Owners(
+            procfs,
+            lambda lineage, _: self._local.job_of(lineage),
+            lambda task, user: is_allowed(self._settings, task, user),
+        )
         self._own_job = inside.own_job(settings.procfs, settings.cgroupfs)
         self._own_job_ended = False
         self._in_step = False  # under salloc, only SLURM_JOB_ID ties us to the job
@@ -69,6 +84,9 @@ class SlurmScheduler:
         self._numbering_inputs: object = None
         self._devices: list[gres.Device] = []
         self._numbering = gres.Numbering("", ())
+        self._version: gres.Version | None = None
+        self._version_due = -math.inf
+        self._mismatches = Mismatches()
         self.settling = False
 
     def _reconfigure(self, new: SlurmSettings) -> None:
@@ -82,7 +100,7 @@ class SlurmScheduler:
             answers, self._lookups = self._lookups.answers, Lookups(new)
             self._lookups.answers = answers
 
-    def _update_numbering(self, gpus: Sequence[Gpu]) -> None:
+    def _update_numbering(self, gpus: Sequence[Gpu], now: float) -> None:
         """A GPU that does not answer keeps its MIG instances, or later indexes would shift."""
         kept = [
             gpu._replace(instances=self._mig_layouts[gpu.card.key].instances)
@@ -91,12 +109,22 @@ class SlurmScheduler:
             for gpu in gpus
         ]
         shape = [(gpu.card, gpu.fault == "denied", [m.uuid for m in gpu.instances]) for gpu in kept]
-        if (self._local.config, shape) != self._numbering_inputs:
-            self._numbering_inputs = self._local.config, shape
-            self._mig_layouts = {gpu.card.key: gpu for gpu in kept if gpu.instances}
-            devices = gres.devices_of(kept)
-            self._numbering = gres.number(self._local.config, devices, self._settings.procfs)
-            self._devices = gres.devices_of([gpu for gpu in kept if gpu.fault != "denied"])
+        config = self._local.config
+        if (config, shape) == self._numbering_inputs and now < self._version_due:
+            return
+        self._numbering_inputs, self._version_due = (config, shape), math.inf
+        self._mig_layouts = {gpu.card.key: gpu for gpu in kept if gpu.instances}
+        devices = gres.devices_of(kept)
+        if gres.needs_version(config, devices):  # Slurm may be upgraded while we run
+            version = call_with_timeout(1.0, lambda: Controller().version(config))
+            self._version = version or self._version
+            self._version_due = now + (CONFIG_SECONDS if self._version else VERSION_RETRY_SECONDS)
+        numbering = gres.number(config, devices, self._settings.procfs, self._version)
+        if numbering != self._numbering:  # the cause may be gone; if not, it is reported again
+            self._numbering, self._mismatches = numbering, Mismatches()
+            for run in self._local.runs.values():
+                run.mismatched = False
+        self._devices = gres.devices_of([gpu for gpu in kept if gpu.fault != "denied"])
 
     def _runs(self, reported: set[str], now: float) -> dict[str, JobRun]:
         if not self._own_job:
@@ -125,7 +153,12 @@ class SlurmScheduler:
             self._lookups.want(self._local.config, jobs, keep)
 
     def _job(
-        self, job_id: str, run: JobRun, mapping: Mapping[str, MappedJob] | None, now: float
+        self,
+        job_id: str,
+        run: JobRun,
+        mapping: Mapping[str, MappedJob] | None,
+        misfiled: bool,
+        now: float,
     ) -> tuple[Job, bool]:
         """The job, and whether its list of GPUs is known to be complete."""
         answers, key = self._lookups.answers, (job_id, run.token)
@@ -143,20 +176,41 @@ class SlurmScheduler:
             self.settling = True
             return job, False
         if mapped.holds:
-            return job._replace(holds=mapped.holds, source="file"), True
-        if record and record.grants is not None:
-            holds: Sequence[Hold | None] = self._numbering.holds(record.grants)
+            job, known = job._replace(holds=mapped.holds, source="file"), not misfiled
+        elif record and record.gpus is not None:
+            holds: Sequence[Hold | None] = self._numbering.holds(record.gpus)
             if job_id == self._own_job:
-                holds = inside.granted(record.grants, self._numbering, self._devices)
-            # Under ConstrainDevices a job cannot open other GPUs, so our numbering is wrong.
-            held = {hold.gpu for hold in holds if hold}
-            uses_others = any(hold.gpu not in held for hold in run.used)
-            if not (uses_others and self._local.config.constrains_devices):
-                job = job._replace(holds=tuple(filter(None, holds)), source="scontrol")
-                return job, None not in holds
+                holds = inside.granted(record.gpus, self._numbering, self._devices)
+            job = job._replace(holds=tuple(filter(None, holds)), source="scontrol")
+            known = None not in holds
         elif job_id == self._own_job:
             own = inside.from_environment(self._local.config, self._numbering, self._devices)
             return job._replace(holds=tuple(own)), False
-        elif mapping is not None and {h for m in mapping.values() for h in m.holds} >= {*run.used}:
-            return job._replace(source="file"), True
-        return job._replace(holds=run.used), False
+        elif mapping is not None and not misfiled and not outside(run.used, _all_holds(mapping)):
+            job, known = job._replace(source="file"), True
+        else:
+            return job._replace(holds=run.used), False
+        return self._checked(job, known, run, now)
+
+    def _checked(self, job: Job, known: bool, run: JobRun, now: float) -> tuple[Job, bool]:
+        """Holds the job's list against what it has opened."""
+        if unlisted := outside(run.used, job.holds):
+            if not run.mismatched:
+                run.mismatched = True
+                self._mismatches.note(job.id, job.holds, unlisted, self._devices, now)
+            if self._believes_use(job, run, unlisted):
+                return job._replace(holds=run.used, source="process"), False
+        return job, known
+
+    def _believes_use(self, job: Job, run: JobRun, unlisted: Sequence[Hold]) -> bool:
+        """Whether the list is wrong. If not, the job has strayed onto a GPU that is not its own."""
+        if self._local.config.constrains_devices:  # it can open no GPU but its own
+            return True
+        if not job.holds or len(unlisted) < len(run.used) or job.id == self._own_job:
+            return False
+        others = (use for job_id, use in self._owners.open_gpus.items() if job_id != job.id)
+        return not any(hold in unlisted for use in others for hold in use.holds)
+
+
+def _all_holds(mapping: Mapping[str, MappedJob]) -> list[Hold]:
+    return [hold for mapped in mapping.values() for hold in mapped.holds]

@@ -8,7 +8,6 @@ last time and its allocation there is no free text.
 import re
 from typing import NamedTuple
 
-from gpumond.jobs.slurm.gres import Grant
 from gpumond.jobs.slurm.hostlist import expand, numbers
 
 _USER = re.compile(r"^   UserId=(\S*)\(([0-9]{1,10})\) ", re.MULTILINE)
@@ -16,7 +15,7 @@ _ACCOUNT = re.compile(r"^   Priority=\S+ Nice=\S+ Account=(\S*)", re.MULTILINE)
 _PARTITION = re.compile(r"^   Partition=(\S*)", re.MULTILINE)
 _BLOCK = re.compile(r"^   JOB_GRES=(.*)\n((?:     Nodes=.*\n)*)", re.MULTILINE)
 _NODES = re.compile(r"^     Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(.*)", re.MULTILINE)
-_GRES = re.compile(r"(?:^|,)(?:gres[:/])?(gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\(([^()]*)\))?")
+_GRES = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\(([^()]*)\))?")
 _SHARE = re.compile(r"([0-9]+)/[0-9]+")
 
 
@@ -29,7 +28,7 @@ class JobOwner(NamedTuple):
 class JobRecord(NamedTuple):
     owner: JobOwner | None  # None if the job's name or comment forges these fields
     partition: str
-    grants: tuple[Grant, ...] | None  # None if Slurm does not say which GPUs they are
+    gpus: tuple[int, ...] | None  # positions in slurmd's list; None if Slurm does not give them
 
 
 def time_format(secret: str) -> str:
@@ -70,21 +69,20 @@ def _record(head: str, trusted: str, node: str) -> JobRecord | None:
         user, uid = users.pop()
         owner = JobOwner(user, int(uid), plain(accounts.pop()))
     partition = _PARTITION.search(trusted)
-    return JobRecord(owner, plain(partition[1]) if partition else "", _grants(here[0]))
+    return JobRecord(owner, plain(partition[1]) if partition else "", _positions(here[0]))
 
 
 def plain(value: str) -> str:
     return "" if value == "(null)" else value[:128]
 
 
-def _grants(gres: str) -> tuple[Grant, ...] | None:
-    grants = []
-    for name, detail in _GRES.findall(gres.strip()):
-        if detail.startswith("IDX:") and (positions := numbers(detail.removeprefix("IDX:"))):
-            grants.append(Grant(tuple(positions)))
-        elif shares := _SHARE.findall(detail):  # from 23.11: held/total for each shared GPU
-            held = (position for position, share in enumerate(shares) if share.strip("0"))
-            grants.append(Grant(tuple(held), name))
+def _positions(gres: str) -> tuple[int, ...] | None:
+    positions = []
+    for detail in _GRES.findall(gres.strip()):
+        if detail.startswith("IDX:") and (listed := numbers(detail.removeprefix("IDX:"))):
+            positions += listed
+        elif shares := _SHARE.findall(detail):  # from 23.11: held/total of every GPU, shared or not
+            positions += [position for position, share in enumerate(shares) if share.strip("0")]
         else:
             return None
-    return tuple(grants)
+    return tuple(positions)
