@@ -196,6 +196,16 @@ groups:
             {{- else }} in no job{{ end }}
           runbook: docs/fleet.md#gpumondreadingsstale
 
+      - alert: GpumondReloadRefused
+        expr: |
+          (gpumond_config_last_reload_successful == 0)
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: gpumond on {{ $labels.node }} refused its new configuration, and keeps the old one
+          runbook: docs/fleet.md#gpumondreloadrefused
+
       - alert: GpumondCheckFailing
         expr: |
           (increase(gpumond_check_failures_total[10m]) > 0)

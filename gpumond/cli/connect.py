@@ -12,6 +12,8 @@ from gpumond.model.errors import UserError
 from gpumond.model.finding import Unchecked
 from gpumond.model.snapshot import Json
 
+READ_SECONDS = 8.0
+
 
 def node_statuses(args: argparse.Namespace) -> Generator[Json, None, None]:
     """Yields a fresh status on each `next`."""
@@ -82,9 +84,9 @@ def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     # A user is waiting, so there is no jitter and the intervals are short.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
-    with closing(Pipeline(config)) as pipeline:
+    with closing(Pipeline(config, patience=READ_SECONDS / 2)) as pipeline:
         while True:
-            snapshot = pipeline.first_snapshot(timeout=8)
+            snapshot = pipeline.first_snapshot(READ_SECONDS)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
             verdict = snapshot.verdict._replace(unchecked=(why, *rest))
             yield status(snapshot._replace(verdict=verdict))

@@ -6,13 +6,12 @@ from pathlib import Path
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.service import examine_service, started_status
 from gpumond.health.doctor.slurm import examine_slurm
-from gpumond.health.node_status import read_status
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.wording.terminal import WIDTH
 from gpumond.wording.text import printable
 
-READ_SECONDS = 15.0
 MARGIN = 20
 
 
@@ -22,10 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = layers.load(Config, args)
-    node = read_status(config, READ_SECONDS)
+    service_results = list(examine_service())  # first, as it waits for one that is starting
+    node = started_status(config)
     failed = False
     gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
-    for result in chain(gpu_results, examine_slurm(node, config)):
+    for result in chain(service_results, gpu_results, examine_slurm(node, config)):
         print(_wrap(f"{result.level:6}{result.topic}", result.text), flush=True)
         if result.fix:
             print(_wrap("", f"Fix: {result.fix}"), flush=True)

@@ -1,10 +1,12 @@
 import argparse
 import gc
 import sys
+import threading
 from contextlib import closing
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
+from gpumond.model.errors import UserError
 
 
 class _SkipStructlogExtras:
@@ -29,5 +31,14 @@ def run(args: argparse.Namespace) -> int:
     sys.path_importer_cache.clear()  # directory listings and garbage from the imports: 0.2 MiB
     gc.collect()
     with closing(log.Writer()) as writer:
-        Service(lambda: layers.load(Config, args), log.logger(writer)).run()
+        logger = log.logger(writer)
+        # Python's own tracebacks would reach the journal as many lines of mere information.
+        threading.excepthook = lambda hook: logger.error("a thread failed", exc_info=hook.exc_value)
+        try:
+            Service(lambda: layers.load(Config, args), logger).run()
+        except UserError:
+            raise
+        except Exception:
+            logger.exception("the daemon failed")
+            return 1
     return 0

@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
+from gpumond.host import journald
 from gpumond.wording.text import printable
 
 BACKLOG_LINES = 1000  # past that, lines are dropped
@@ -21,15 +22,22 @@ class Writer:
         self._thread = threading.Thread(target=self._drain, name="log", daemon=True)
         self._thread.start()
 
-    def info(self, line: str | None) -> None:
-        with contextlib.suppress(queue.Full):
-            self._lines.put_nowait(line)
+    def info(self, line: str) -> None:
+        self._put(journald.prefix(journald.INFO) + line)
 
-    warning = error = info
+    def warning(self, line: str) -> None:
+        self._put(journald.prefix(journald.WARNING) + line)
+
+    def error(self, line: str) -> None:
+        self._put(journald.prefix(journald.ERROR) + line)
 
     def close(self) -> None:
-        self.info(None)
+        self._put(None)
         self._thread.join(timeout=0.3)
+
+    def _put(self, line: str | None) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put_nowait(line)
 
     def _drain(self) -> None:
         while (line := self._lines.get()) is not None:

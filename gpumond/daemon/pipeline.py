@@ -11,6 +11,7 @@ from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
 from gpumond.daemon.latest import LatestReadings
 from gpumond.daemon.pacing import DISCOVERY_SECONDS, Pacer, tick_seconds
+from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import AutoScheduler, Scheduler
 from gpumond.model.finding import Unchecked
 from gpumond.model.gpu import Gpu
@@ -25,7 +26,12 @@ DEMO_PAST_TICKS = 200
 
 
 class Pipeline:
-    def __init__(self, config: Config, tier_seconds: Mapping[Tier, float] = TIER_SECONDS) -> None:
+    def __init__(
+        self,
+        config: Config,
+        tier_seconds: Mapping[Tier, float] = TIER_SECONDS,
+        patience: float = math.inf,
+    ) -> None:
         self.clock = Clock()
         self._config = config
         self._node = config.node_name or os.uname().nodename.partition(".")[0]
@@ -43,7 +49,7 @@ class Pipeline:
         if config.demo:
             self._start_demo(config.demo)
         else:
-            self._source = NvmlSource(self.clock)
+            self._source = NvmlSource(self.clock, patience)
             self._scheduler = AutoScheduler(lambda: self._config.slurm, config.node_name)
 
     def tick(self) -> Snapshot:
@@ -144,7 +150,8 @@ class Pipeline:
             for gpu in self._gpus
             if gpu.card.key in seen
         ]
-        frame = Frame(self.clock(), tuple(gpus), self._allocation)
+        uptime = None if self._config.demo else Procfs(self._config.slurm.procfs).uptime()
+        frame = Frame(self.clock(), tuple(gpus), self._allocation, uptime=uptime)
         unread = None if poll.up else Unchecked("no_driver")
         if self._paused_until is not None:
             unread = Unchecked("paused")

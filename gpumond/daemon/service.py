@@ -51,18 +51,18 @@ class Service:
         self._textfile = Textfile(self._store, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
+        self._reload_problem: str | None = None
         self._status: tuple[Snapshot, bytes] | None = None
 
     def run(self) -> None:
         config = self._store.config
         job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
         with ExitStack() as stack:
+            stack.callback(self._textfile.remove)  # last, when no tick can write it again
             stack.callback(self._close_pipeline)
             address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
             server = Server(address, config.web.config_file, self._store)
             stack.callback(server.close)
-            self._textfile.check()
-            stack.callback(self._textfile.remove)
             if control := self._open_control(job):
                 stack.callback(control.close)
                 control.start()
@@ -136,7 +136,8 @@ class Service:
                 self._log.exception("the poll failed")
 
     def _publish(self) -> None:
-        snapshot = self._store.snapshot = self._pipeline.snapshot()
+        snapshot = self._pipeline.snapshot()._replace(reload_problem=self._reload_problem)
+        self._store.snapshot = snapshot
         self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()
         allocation = snapshot.frame.allocation
@@ -148,8 +149,12 @@ class Service:
         notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             self._apply(self._load_config())
+            self._reload_problem = None
         except UserError as error:
+            self._reload_problem = str(error)
             self._log.error("kept the old configuration", problem=str(error))
+        if not self._lock.locked():
+            self._ticker.tick_now()  # publishes the outcome
         notify("READY=1")
 
     def _apply(self, new: Config) -> None:
@@ -161,8 +166,6 @@ class Service:
         if not self._lock.acquire(timeout=2):
             raise UserError("the poll loop is busy; try again")
         try:
-            if new.textfile != old.textfile:
-                self._textfile.remove()
             self._pipeline.reconfigure(new)
             self._store.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
         finally:

@@ -7,6 +7,7 @@ from gpumond.model.job import Allocation, Usage
 from gpumond.model.snapshot import Json, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.wording.findings import finding_json
+from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
 
 
@@ -20,7 +21,9 @@ def status(snapshot: Snapshot) -> Json:
         "time": _wall(snapshot, frame.time),
         "paused_until": _wall(snapshot, snapshot.paused_until),
         "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
+        "reload_problem": snapshot.reload_problem,
         "scheduler": frame.allocation.scheduler,
+        "attribution_mismatches": list(frame.allocation.mismatches),
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
         **_conclusions(snapshot, snapshot.verdict),
@@ -31,7 +34,7 @@ def status(snapshot: Snapshot) -> Json:
 def _conclusions(snapshot: Snapshot, judged: Verdict | Usage) -> Json:
     node, offset = snapshot.node, snapshot.clock_offset
     return {
-        "findings": [finding_json(finding, node, offset) for finding in judged.findings],
+        "findings": gravest_first(finding_json(one, node, offset) for one in judged.findings),
         "unchecked": list(map(sentence, judged.unchecked)),
     }
 
@@ -55,6 +58,9 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         **snapshot.verdict.totals.get(key, TimeSplit()).as_json(),
         "recent": snapshot.recent_split(gpu).as_json(),
         "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
+        "links_training": any(
+            one.reason == "training" and card in one.gpus for one in snapshot.verdict.unchecked
+        ),
         "free": allocation.is_free(gpu),
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,

@@ -28,6 +28,9 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
     except Unreachable as error:
         return NodeStatus(None, "daemon", str(error))
     slurm = dataclasses.replace(config.slurm, lookup=False)
-    with closing(Pipeline(dataclasses.replace(config, slurm=slurm))) as pipeline:
+    # Half of the time for a GPU that hangs, and half to see that the others do not.
+    with closing(
+        Pipeline(dataclasses.replace(config, slurm=slurm), patience=seconds / 2)
+    ) as pipeline:
         snapshot = pipeline.first_snapshot(start + seconds - time.monotonic())
     return NodeStatus(status(snapshot), "driver")

@@ -10,10 +10,11 @@ from gpumond.wording.text import gpu_names, span
 STALE_SECONDS = 60.0
 UNANSWERING_SECONDS = 300.0
 NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
-DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset"
+NODE_CHECKS = *NODE_KINDS, "xid", "fabric", "ecc_rate", "pcie_link"
+DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset", "fabric_down"
 # What --drain-on may add. A job cannot cause any of these.
 OPTIONAL_DRAINS = (
-    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid"),
+    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid", "ecc_rate", "pcie_link"),
     *("nvlink_degraded", "throttled", "sensor_fault"),
 )
 
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     level: Level
     text: str
     drain_reason: str | None = None
+    finding: Json | None = None
 
 
 class Context(NamedTuple):
@@ -51,7 +53,7 @@ def problems(status: Json, context: Context) -> list[Problem]:
     if not status["nvml"]["up"]:
         return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
-    if failing := [name for name in status["failing_checks"] if name in ("xid", *NODE_KINDS)]:
+    if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
     found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
@@ -71,7 +73,7 @@ def _of_findings(status: Json, context: Context) -> Iterator[Problem]:
             drains = status["time"] - finding["start"] >= UNANSWERING_SECONDS
         text = f"{gpu_names(finding['suspects'] or finding['gpus'])} {name}: {finding['evidence']}"
         level = Level.CRITICAL if finding["severity"] == "critical" else Level.WARNING
-        yield Problem(level, text.rstrip("."), text if drains else None)
+        yield Problem(level, text.rstrip("."), text if drains else None, finding)
 
 
 def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:

@@ -18,6 +18,7 @@ class Frame(NamedTuple):
     gpus: tuple[Gpu, ...]
     allocation: Allocation = Allocation()
     phase: str | None = None  # the part of a profiled run
+    uptime: float | None = None  # seconds since the node booted; only live frames have it
 
 
 class Origin(NamedTuple):
@@ -54,6 +55,7 @@ class Snapshot(NamedTuple):
     intervals: Mapping[str, float] = {}  # by Card.key
     paused_until: float | None = None
     clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped
+    reload_problem: str | None = None  # why the last reload was refused
 
     def recent_split(self, gpu: Gpu) -> TimeSplit:
         """Of about the last minute. Nothing is said of a GPU that does not answer."""

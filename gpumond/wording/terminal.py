@@ -1,7 +1,7 @@
 """Tables and findings for a terminal."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gpumond.wording.text import gpu_names, printable
@@ -22,18 +22,23 @@ def paragraph(text: str) -> str:
 
 def describe_finding(finding: Mapping[str, Any], when: str = "") -> str:
     """A finding, from its JSON."""
-    facts = [
-        finding["job_id"] and f"job {finding['job_id']}",
-        finding["suspects"] and f"suspect {gpu_names(finding['suspects'])}",
-        when,
-    ]
-    title = f"{finding['severity'].upper()} {finding['kind']}"
-    lines = (
-        printable(", ".join(filter(None, [title, *facts]))),
-        paragraph(finding["evidence"]),
-        paragraph(f"Next: {finding['advice']}"),
-    )
-    return "\n".join(lines)
+    return describe_symptoms([finding], lambda _: when)
+
+
+def describe_symptoms(
+    findings: Sequence[Mapping[str, Any]], when: Callable[[Mapping[str, Any]], str] = lambda _: ""
+) -> str:
+    """Findings about the same GPU, with the next step of the first."""
+    lines: list[str] = []
+    for finding in findings:
+        facts = [
+            f"{'and ' if lines else ''}{finding['severity'].upper()} {finding['kind']}",
+            finding["job_id"] and f"job {finding['job_id']}",
+            finding["suspects"] and f"suspect {gpu_names(finding['suspects'])}",
+            when(finding),
+        ]
+        lines += printable(", ".join(filter(None, facts))), paragraph(finding["evidence"])
+    return "\n".join([*lines, paragraph(f"Next: {findings[0]['advice']}")])
 
 
 def conclusions(findings: Sequence[str], unchecked: Sequence[str]) -> list[str]:

@@ -1,11 +1,14 @@
 """`check` and `doctor`. Draining against real Slurm is in tests/system/test_slurm.py."""
 
+import subprocess
+
 import pytest
 
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
 from gpumond.health.node_status import NodeStatus
 from gpumond.health.problems import Context, Level, problems
+from tests.support.daemon import GPUMOND
 from tests.support.pipeline import Rig
 from tests.support.slurm_node import NODE, Node, write
 from tests.support.standin import DRIVER, GPU_LOST, NO_PERMISSION, VERSION_MISMATCH
@@ -28,6 +31,9 @@ def slurm(tmp_path, monkeypatch):
         (1, {"error": GPU_LOST}, "", 2, True),
         (1, {"remap_failed": 1}, "", 2, True),
         pytest.param(1, {"crashes": 1}, "", 2, False, marks=pytest.mark.system),
+        pytest.param(1, {"hangs": 1}, "", 2, False, marks=pytest.mark.system),
+        pytest.param(0, {"hangs": 1}, "", 2, False, marks=pytest.mark.system),
+        pytest.param(DRIVER, {"hangs": 1}, "", 3, False, marks=pytest.mark.system),
         (1, {"remap_pending": 1}, "", 1, False),
         (1, {"remap_pending": 1}, "--drain-on remap_pending", 1, True),
         (1, {"links_down": 0b1111}, "", 2, False),
@@ -50,6 +56,15 @@ def test_it_only_reports_unless_asked_and_keeps_anothers_reason(call, nvml, slur
     write(slurm.answers / NODE, f"NodeName={NODE}\n   State=IDLE+DRAIN\n   Reason=fan\n")
     assert "left as it is" in call("check", "--drain").out
     assert not any("update" in line for line in slurm.calls())
+
+
+def test_a_due_drain_happens_though_nothing_can_be_printed(nvml, slurm, tmp_path):
+    nvml.set(1, error=GPU_LOST)
+    words = ["sh", "-c", '"$@" >&-', "sh", *GPUMOND, "check", "--drain", "--state-dir", tmp_path]
+    done = subprocess.run(words, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 3
+    assert done.stderr == "gpumond: cannot write to standard output: it is closed\n"
+    assert any("state=drain" in line for line in slurm.calls())
 
 
 def test_a_usage_error_is_unknown(call):

@@ -46,6 +46,18 @@ def test_the_page_shows_the_node_and_loads_nothing_from_outside(page, daemon):
     assert all(url.startswith(daemon.url) for url in requests) and not complaints
 
 
+def test_one_gpus_symptoms_share_a_card_and_a_next_step(page, backend):
+    [held_up] = backend.json["findings"]
+    lost = held_up | {"kind": "gpu_fault", "severity": "critical", "advice": "Reboot it."}
+    backend.json["findings"] = [lost, lost | {"suspects": [5]}, held_up]
+    with serving(backend) as server:
+        page.goto(server.url)
+        cards = page.locator(".finding:not(.unknown)")
+        expect(cards).to_have_count(2)
+        expect(cards.first.locator("h3")).to_contain_text(["gpu_fault", "power_util_mismatch"])
+        expect(cards.first.locator("p.quiet")).to_have_text(["Next: Reboot it."])
+
+
 def test_names_stay_text_and_fit_a_phone(page, backend):
     name = "<img src=x onerror=alert(1)>" + "x" * 200
     backend.json["node"] = backend.json["findings"][0]["evidence"] = backend.json["jobs"][0][

@@ -141,6 +141,22 @@ tests:
               summary: No fresh readings from GPU 0 of a, in job 7
               runbook: docs/fleet.md#gpumondreadingsstale
 
+  - name: a reload is refused at minute 5, and another succeeds at minute 15
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_config_last_reload_successful{instance="a:9466"}', values: 1x4 0x9 1x15}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpumondReloadRefused}
+      - eval_time: 11m
+        alertname: GpumondReloadRefused
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, severity: warning, audience: operators}
+            exp_annotations:
+              summary: gpumond on a refused its new configuration, and keeps the old one
+              runbook: docs/fleet.md#gpumondreloadrefused
+      - {eval_time: 16m, alertname: GpumondReloadRefused}
+
   - name: one check fails from minute 5 to minute 10
     interval: 1m
     input_series:

@@ -19,6 +19,11 @@ def health(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     paused = int(snapshot.paused_until is not None)
     yield single("gpumond_paused", "1 while gpumond has let go of the driver on request.", paused)
     yield single(
+        "gpumond_config_last_reload_successful",
+        "0 if the last reload was refused, so that the old settings still apply.",
+        int(snapshot.reload_problem is None),
+    )
+    yield single(
         "gpumond_nvml_seconds_total", "Time spent reading from NVML.", driver.seconds_inside
     )
     yield single(

@@ -3,7 +3,8 @@
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
 from gpumond.wording.split import shares
-from gpumond.wording.terminal import describe_finding, not_judged, paragraph
+from gpumond.wording.symptoms import by_gpu
+from gpumond.wording.terminal import describe_symptoms, not_judged, paragraph
 from gpumond.wording.text import energy, gpu_names, printable, size, span
 
 SHORTEST_TO_JUDGE = 60.0
@@ -20,7 +21,7 @@ def job_summary(status: Json, job_id: str) -> str:
     title = f"gpumond: job {job_id} on {status['node']}{simulated}"
     lines = [printable(f"{title}, {gpu_names(job['gpus'])}, watched for {span(watched)}")]
     lines += [paragraph(text) for text in (_time(job), _resources(job)) if text]
-    lines += [describe_finding(finding | {"job_id": None}) for finding in job["findings"]]
+    lines += map(describe_symptoms, by_gpu(one | {"job_id": None} for one in job["findings"]))
     if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):
         lines.append(paragraph(f"Next: {advice}"))
     return "\n".join([*lines, *not_judged(job["unchecked"])])

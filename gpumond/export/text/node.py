@@ -5,7 +5,8 @@ from typing import Any
 
 from gpumond.model.snapshot import Json
 from gpumond.wording.split import STATES, shares
-from gpumond.wording.terminal import conclusions, describe_finding, table
+from gpumond.wording.symptoms import by_gpu
+from gpumond.wording.terminal import conclusions, describe_symptoms, table
 from gpumond.wording.text import printable, size, span
 
 SIMULATED = "SIMULATED DATA (--demo)"
@@ -21,8 +22,8 @@ def overview(status: Json) -> str:
         for p in gpu["processes"] or ()
     ]
     findings = [
-        describe_finding(finding, f"for {span(status['time'] - finding['start'])}")
-        for finding in status["findings"]
+        describe_symptoms(group, lambda one: f"for {span(status['time'] - one['start'])}")
+        for group in by_gpu(status["findings"])
     ]
     header = "GPU", "Model", "State", "Util", "Mem act", "Power", "Memory", "Temp", "Job"
     users = {job["job_id"]: job["user"] for job in status["jobs"]}

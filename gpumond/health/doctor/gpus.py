@@ -30,6 +30,9 @@ DRIVER_FIXES = {
 def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
     yield _daemon(node)
     status = node.status
+    if status and (refusal := status.get("reload_problem")):
+        text = f"the last reload was refused, so the old settings still apply: {refusal}"
+        yield Result("FAIL", "configuration", text, "Correct that, and reload again.")
     if status and (failing := status["failing_checks"]):
         fix = "Please report it as a bug, with the daemon's log line `check failed`."
         yield Result("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)
@@ -96,12 +99,21 @@ def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Result]:
 def _nvlink(gpus: Sequence[Json]) -> Result:
     states = {gpu["index"]: [link["state"] for link in gpu["links"]] for gpu in gpus}
     up = sum(state in ("up", "asleep") for links in states.values() for state in links)
-    if not up:
+    down = [index for index, links in states.items() if "down" in links]
+    unread = sum(links.count(None) for links in states.values())
+    if not up and not unread:
         return Result("ok", "NVLink", "no active links, as is usual for PCIe cards")
-    text = f"{up} of {sum(map(len, states.values()))} links are up"
-    if down := [index for index, links in states.items() if "down" in links]:
+    known = sum(map(len, states.values())) - unread
+    parts = (
+        known and f"{up} of {known} links are up",
+        unread and f"{unread} links could not be read",
+    )
+    text = "; ".join(part for part in parts if part)
+    if down:
         fix = "See `gpumond nvlink -s`. On NVSwitch boards, check that nvidia-fabricmanager runs."
         return Result("limit", "NVLink", f"{text}; some are down on {gpu_names(down)}", fix)
+    if unread:
+        return Result("limit", "NVLink", text, "Compare with `nvidia-smi nvlink -s`.")
     return Result("ok", "NVLink", text)
 
 

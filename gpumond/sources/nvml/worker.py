@@ -1,6 +1,7 @@
 """The daemon's handle on an NVML child process. Every wait for it has a timeout."""
 
 import contextlib
+import math
 import os
 import pickle
 import select
@@ -23,11 +24,13 @@ _LAUNCH = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from gpumond.sources.nvml.child import main; main(int(sys.argv[1]))"
 )
+_MAX_REPLIES = 1000  # a job's clean-up can raise thousands of XIDs; the rest come in later polls
 _MAX_GAP_SECONDS = 3.0  # a longer gap between polls means that the daemon itself was stopped
 
 
 class Worker:
-    def __init__(self, request: messages.Open) -> None:
+    def __init__(self, request: messages.Open, patience: float = math.inf) -> None:
+        self._patience = patience  # caps the timeouts of calls to one GPU
         paths = [*filter(None, sys.path), str(Path(gpumond.__file__).parents[1])]
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
@@ -55,7 +58,8 @@ class Worker:
 
     @property
     def hung(self) -> bool:
-        return self.busy and self._silence >= self._timeout
+        cap = math.inf if self.current_gpu is None else self._patience
+        return self.busy and self._silence >= min(self._timeout, cap)
 
     def send(self, request: Request) -> None:
         self.request, self.busy = request, True
@@ -64,18 +68,20 @@ class Worker:
             os.write(self._requests, messages.pack(request))
 
     def receive(self, timeout: float) -> list[Reply]:
-        """The replies that come until the request is done or timeout runs out."""
+        """The replies that have come, or come until the request is done or timeout runs out."""
         deadline = time.monotonic() + timeout
         replies: list[Reply] = []
-        while self.busy and not self.crashed:
-            ready = self._readable.poll(max(0, deadline - time.monotonic()) * 1000)
+        while not self.crashed:
+            wait = max(0, deadline - time.monotonic()) if self.busy else 0
+            ready = self._readable.poll(wait * 1000)
             now = time.monotonic()
             gap, self._polled_at = now - self._polled_at, now
+            self._silence += min(gap, _MAX_GAP_SECONDS)
             if not ready:
-                self._silence += min(gap, _MAX_GAP_SECONDS)
                 break
-            self._silence = 0
             replies += self._read_pipe()
+            if len(replies) > _MAX_REPLIES:
+                break
         return replies
 
     def kill(self) -> "subprocess.Popen[bytes]":
@@ -95,6 +101,8 @@ class Worker:
             replies += pickle.loads(self._buffer[LENGTH_BYTES:end])
             self._buffer = self._buffer[end:]
         for reply in replies:
+            if not isinstance(reply, messages.Event):  # XIDs also come while a call hangs
+                self._silence = 0
             if isinstance(reply, messages.Calling):
                 self.current_gpu = reply.gpu
             elif isinstance(reply, messages.Started):

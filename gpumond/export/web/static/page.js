@@ -3,7 +3,6 @@
 const POLL_MS = 2000;
 const HISTORY_SECONDS = 300;
 const ABSENT = "–";
-const SEVERITIES = ["critical", "warning", "info"];
 const STATES = ["working", "waiting", "idle", "unknown"];
 // Built from the origin, because fetch refuses a URL that carries a password.
 const STATUS_URL = new URL("api/v1/status", location.origin + location.pathname);
@@ -154,21 +153,34 @@ function gpuCard(gpu, status, seconds) {
       joined(`MIG ${part.profile ?? part.gpu_instance}`, holders(part.job_ids, status.jobs)))));
 }
 
-function findingCard(finding, status) {
+function symptom(finding, status) {
   const { severity, suspects } = finding;
-  return element("article", `card finding ${severity}`,
+  return [
     element("div", "title",
-      element("span", "chip", severity),
+      element("span", `chip ${severity}`, severity),
       element("h3", "", joined(finding.kind, suspects.length && `suspect ${gpuNames(suspects)}`)),
       element("span", "quiet", joined(
         finding.job_id && holders([finding.job_id], status.jobs), `since ${clock(finding.start)}`))),
     element("p", "", finding.evidence),
-    element("p", "quiet", element("b", "", "Next: "), ...withCode(finding.advice)));
+  ];
+}
+
+// One card for the findings that blame the same GPUs. The daemon lists the gravest first.
+function findingCards(status) {
+  const groups = new Map();
+  for (const finding of status.findings) {
+    const { suspects, gpus } = finding;
+    const key = suspects.join() || (gpus.length === 1 ? gpus.join() : finding);
+    groups.set(key, [...(groups.get(key) ?? []), finding]);
+  }
+  return [...groups.values()].map((group) => element("article", `card finding ${group[0].severity}`,
+    ...group.flatMap((finding) => symptom(finding, status)),
+    element("p", "quiet", element("b", "", "Next: "), ...withCode(group[0].advice))));
 }
 
 // Green is only for a node that was judged in full and found well.
 function conclusions(status) {
-  const cards = status.findings.map((finding) => findingCard(finding, status));
+  const cards = findingCards(status);
   if (status.unchecked.length) {
     cards.push(element("article", "card finding unknown",
       element("h3", "", "Could not judge"),
@@ -188,10 +200,11 @@ function jobRow(job) {
   return element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT)));
 }
 
-function notices({ source, paused_until: paused, nvml }) {
+function notices({ source, paused_until: paused, nvml, reload_problem: refusal }) {
   return [
     source === "demo" && ["info", "Simulated data: this node is a demo, and reads no GPU."],
     paused && ["warning", `Paused until ${clock(paused)}. "gpumond resume" ends it sooner.`],
+    refusal && ["warning", `The last reload was refused: ${refusal}`],
     !paused && !nvml.up && ["critical", `No readings: ${nvml.problem ?? "waiting for the driver"}`],
   ].filter(Boolean).map(([tone, text]) => element("p", `notice ${tone}`, text));
 }
@@ -210,7 +223,6 @@ function show(status) {
   const ages = gpus.map((gpu) => time - (histories.get(keyOf(gpu))[0]?.time ?? time));
   const seconds = Math.max(20, ...ages);
   const models = [...new Set(gpus.map((gpu) => gpu.model).filter(Boolean))].join(", ");
-  findings.sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
 
   document.title = `${findings.length ? `(${findings.length}) ` : ""}${status.node} · gpumond`;
   document.querySelector("main").hidden = false;
