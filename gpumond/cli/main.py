@@ -24,6 +24,8 @@ COMMANDS = {
     "phase": "mark a part of a profiled run",
     "pause": "make the daemon let go of the driver, for a reset or a MIG change",
     "resume": "end a pause",
+    "clear": "forget a GPU's XIDs after a reset, or a GPU that was removed",
+    "epilog": "append a job's summary to its output, for Slurm's epilog",
 }
 
 

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.export.text.job import job_summary
 
-        print(job_summary(_with_last_seconds(args.state_dir, args.job), args.job))
+        print(job_summary(with_last_seconds(args.state_dir, args.job), args.job))
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
     with contextlib.closing(node_statuses(args)) as statuses:
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
             time.sleep(every)
 
 
-def _with_last_seconds(state_dir: str | None, job_id: str) -> Json:
+def with_last_seconds(state_dir: str | None, job_id: str) -> Json:
     """An epilog may come before the daemon has seen the job end, which closes its account."""
     in_epilog = os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
     deadline = time.monotonic() + _END_SECONDS

@@ -21,9 +21,10 @@ class Journal:
         self._paused = False
         self._findings: set[object] = set()
         self._ended_jobs: set[object] = set()
+        self._mismatches: tuple[str, ...] = ()
         self._xids_logged: dict[tuple[str, int], float] = {}
         self._failures_logged: dict[str, float] = {}
-        self._summarized_at = now
+        self._summarized_at = self._started = now
 
     def note(self, snapshot: Snapshot, summary_interval: float) -> None:
         self._note_driver(snapshot)
@@ -31,6 +32,7 @@ class Journal:
         self._note_findings(snapshot)
         self._note_failures(snapshot)
         self._note_jobs(snapshot)
+        self._note_mismatches(snapshot)
         if 0 < summary_interval <= snapshot.frame.time - self._summarized_at:
             self._summarized_at = snapshot.frame.time
             states = snapshot.verdict.states
@@ -66,7 +68,7 @@ class Journal:
                         gpu=gpu.card.index,
                         uuid=gpu.card.uuid,
                         job_ids=[job.id for job in snapshot.frame.allocation.holders(gpu.card.key)],
-                        origin="hardware" if xid.hardware else "application",
+                        origin=xid.origin,
                         meaning=xid.meaning,
                         advice=xid.action,
                     )
@@ -93,10 +95,17 @@ class Journal:
                 times = snapshot.verdict.failures.get(name)
                 self._log.error("check failed", check=name, error=error, times=times)
 
+    def _note_mismatches(self, snapshot: Snapshot) -> None:
+        before, self._mismatches = self._mismatches, snapshot.frame.allocation.mismatches
+        for text in self._mismatches:
+            if text not in before:
+                self._log.warning("attribution mismatch", problem=text)
+
     def _note_jobs(self, snapshot: Snapshot) -> None:
         ended = {(u.job.id, u.start): u for u in snapshot.usage if u.end is not None}
         for key, usage in ended.items():
-            if key not in self._ended_jobs:
+            # The daemon before us has logged those that ended in its time.
+            if key not in self._ended_jobs and (usage.end or 0) >= self._started:
                 self._note_finished(usage)
         self._ended_jobs = set(ended)
 

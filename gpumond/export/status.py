@@ -102,6 +102,7 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "gpus": [gpu.card.index for gpu in snapshot.frame.gpus if gpu.card.key in held],
         "start": _wall(snapshot, usage.start),
         "end": _wall(snapshot, usage.end),
+        "partial": usage.partial,
         **usage.figures(),
         **_conclusions(snapshot, usage),
     }

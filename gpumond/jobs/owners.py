@@ -29,8 +29,13 @@ class OpenGpus(NamedTuple):
 
 
 class Owners:
-    def __init__(self, procfs: Procfs, find_job: JobFinder) -> None:
-        self._procfs, self._find_job = procfs, find_job
+    def __init__(
+        self,
+        procfs: Procfs,
+        find_job: JobFinder,
+        is_allowed: Callable[[Task, str], bool] = lambda task, user: False,
+    ) -> None:
+        self._procfs, self._find_job, self._is_allowed = procfs, find_job, is_allowed
         self._last_listed: dict[str, Gpu] = {}  # each GPU when its processes were last read
         self._last_inputs: object = None
         self._due = 0.0
@@ -65,8 +70,9 @@ class Owners:
 
     def _owner(self, lineage: list[Task], compute_pids: set[int]) -> Owner:
         task, job_id = lineage[0], self._find_job(lineage, compute_pids)
-        infrastructure = is_service(lineage) or (task.pid not in compute_pids and not job_id)
-        return Owner(task.name, self.user_names.get(task.uid), job_id, infrastructure)
+        user = self.user_names.get(task.uid)
+        excused = not job_id and (task.pid not in compute_pids or self._is_allowed(task, user))
+        return Owner(task.name, user, job_id, excused or is_service(lineage))
 
 
 def is_service(lineage: list[Task]) -> bool:
@@ -76,8 +82,8 @@ def is_service(lineage: list[Task]) -> bool:
 
 
 def _hold(gpu: Gpu, process: Process) -> Hold:
-    instance = (mig.uuid for mig in gpu.instances if mig.gpu_instance == process.gpu_instance)
-    return Hold(gpu.card.key, next(instance, None))
+    instance = gpu.instance_of(process)
+    return Hold(gpu.card.key, instance.uuid if instance else None)
 
 
 class UserNames:

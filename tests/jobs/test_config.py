@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from gpumond.jobs.slurm import config as slurm_config
 from gpumond.jobs.slurm.cgroups import job_in
 from gpumond.jobs.slurm.config import find_config
-from gpumond.jobs.slurm.gres import Grant, devices_of, number
+from gpumond.jobs.slurm.gres import devices_of, number
 from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
+from gpumond.model.gpu import MigInstance
 from gpumond.model.job import Hold
 from tests.support.slurm_node import gpu, write
 
@@ -54,6 +55,7 @@ def test_the_usual_places_come_before_the_prefix_of_scontrol(etc, monkeypatch):
 
 
 CAPS = "/dev/nvidia-caps/nvidia-cap"
+TYPES = "Name=gpu Type=A100 File=/dev/nvidia[0-1]\nName=gpu Type=v100 File=/dev/nvidia[2-3]"
 REVERSED = [gpu(index, minor=3 - index) for index in range(4)]
 
 
@@ -71,6 +73,12 @@ REVERSED = [gpu(index, minor=3 - index) for index in range(4)]
         ("NodeName=n02 AutoDetect=off Name=gpu File=/dev/nvidia[0-1]\nAutoDetect=nvml", "", "32"),
         ("NodeName=n01 Name=gpu File=/nvidia0\nNodeName=n0[2-3] Name=gpu File=/nvidia1", "", "2"),
         ("Name=gpu File=/dev/tty[0-3]", "gpu:4", "0123"),
+        (TYPES, "gpu:a100:2,gpu:V100:2", "3210"),
+        (TYPES, "gpu:v100:2,gpu:a100:2", "1032"),
+        (TYPES, "gpu:v100:1,gpu:a100:1", "13"),
+        (TYPES, "gpu:v100:1,gpu:a100:2,gpu:v100:1", "1032"),
+        (TYPES, "gpu:3", "321"),
+        (f"AutoDetect=nvml\n{TYPES}", "gpu:v100:2,gpu:a100:2", "0123"),
     ],
 )  # fmt: skip
 def test_slurm_indexes_follow_gres_conf(etc, gres, node_gres, expected):
@@ -79,14 +87,29 @@ def test_slurm_indexes_follow_gres_conf(etc, gres, node_gres, expected):
     assert "".join(str(device.nvml_index) if device else "?" for device in devices) == expected
 
 
-def test_shards_are_counted_among_the_gpus_that_have_them(etc):
-    write(etc / "gres.conf", "Name=gpu File=/dev/nvidia[0-3]\nName=shard File=/dev/nvidia[2-3]")
-    numbering = number(find_config(), devices_of(REVERSED), "")
-    assert numbering.holds([Grant((1,), "shard")]) == [Hold("GPU-0")]
+@pytest.mark.parametrize(
+    ("version", "split", "expected"),
+    [
+        ((23, 2, 7), (0,), "1 2 3 0.1 0.2"),
+        ((26, 5, 3), (0, 2), "1 3 2.1 2.2 0.1 0.2"),
+        (None, (0, 2), "1 3 2.1 2.2 0.1 0.2"),
+        ((23, 2, 6), (0,), "0.2 1 0.1 2 3"),
+        ((22, 5, 8), (0, 2), "2.2 0.2 2.1 1 0.1 3"),
+    ],
+)
+def test_the_place_of_detected_mig_instances_depends_on_slurms_version(
+    etc, version, split, expected
+):
+    """NVML lists instance 2 before 1, and the minors run against its indexes."""
+    write(etc / "gres.conf", "AutoDetect=nvml")
+    gpus = [gpu(i, minor=3 - i, instances=(2, 1) if i in split else ()) for i in range(4)]
+    numbering = number(find_config()._replace(node_gres=""), devices_of(gpus), "", version)
+    assert " ".join(device.name for device in numbering.devices) == expected
 
 
 def test_mig_instances_listed_by_hand_are_found_by_their_capabilities(etc):
     table = "gpu0/gi1/access 12\ngpu0/gi1/ci0/access 13\ngpu0/gi2/access 21\n"
+    table += "gpu0/gi2/ci0/access 22\n"
     write(etc / "proc/driver/nvidia-caps/mig-minors", table)
     lines = [f"Name=gpu MultipleFiles=/dev/nvidia0,{CAPS}{n},{CAPS}{n + 1}" for n in (21, 12)]
     write(etc / "gres.conf", "\n".join(lines))
@@ -94,6 +117,19 @@ def test_mig_instances_listed_by_hand_are_found_by_their_capabilities(etc):
         find_config(), devices_of([gpu(0, instances=(1, 2))]), str(etc / "proc")
     ).devices
     assert [device.hold.mig_uuid for device in devices] == ["MIG-0-2", "MIG-0-1"]
+
+
+def test_each_compute_instance_is_a_gpu_to_slurm(etc):
+    halves = tuple(MigInstance(1, f"MIG-{ci}", compute_instance=ci) for ci in (1, 0))
+    devices = devices_of([gpu(0)._replace(instances=halves)])
+    write(
+        etc / "proc/driver/nvidia-caps/mig-minors", "gpu0/gi1/ci0/access 13\ngpu0/gi1/ci1/access 14"
+    )
+    by_hand = [f"Name=gpu MultipleFiles=/dev/nvidia0,{CAPS}12,{CAPS}{n}" for n in (13, 14)]
+    for gres in "AutoDetect=nvml", "\n".join(by_hand):
+        write(etc / "gres.conf", gres)
+        numbering = number(find_config(), devices, str(etc / "proc"))
+        assert [device.hold.mig_uuid for device in numbering.devices] == ["MIG-0", "MIG-1"]
 
 
 def test_mapping_files_of_both_kinds(tmp_path):

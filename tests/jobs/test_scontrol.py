@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.jobs.slurm.gres import Grant
 from gpumond.jobs.slurm.scontrol import JobOwner, JobRecord, records
 from tests.support.slurm_node import ALICE, NODE, record
 
@@ -34,22 +33,21 @@ SECRET = "0123456789abcdef"
 )
 def test_real_output(file, job, node, positions):
     found = records((DATA / f"scontrol-show-job-d{file}.txt").read_text(), job, node, SECRET)
-    grants = (Grant(tuple(positions)),) if positions else ()
-    expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", grants)
+    expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", tuple(positions or ()))
     assert found == ([] if positions is None else [expected])
 
 
 @pytest.mark.parametrize(
-    ("gres", "grants"),
+    ("gres", "positions"),
     [
-        ("nic:1(IDX:0),gpu:a:1(IDX:2),gpu:b:2(IDX:4,6)", (Grant((2,)), Grant((4, 6)))),
-        ("gpu(IDX:0-1)", (Grant((0, 1)),)),
+        ("nic:1(IDX:0),gpu:a:1(IDX:2),gpu:b:2(IDX:4,6)", (2, 4, 6)),
+        ("gpu(IDX:0-1)", (0, 1)),
         ("gpu_mem:10(CNT:10)", ()),
-        ("mps:50(0/100,50/100)", (Grant((1,), "mps"),)),
+        ("mps:50(0/100,50/100)", (1,)),
     ],
 )
-def test_other_forms_of_gres(gres, grants):
-    assert records(record(7, gres), "7", NODE, SECRET)[0].grants == grants
+def test_other_forms_of_gres(gres, positions):
+    assert records(record(7, gres), "7", NODE, SECRET)[0].gpus == positions
 
 
 FORGERY = record(7, "gpu:8(IDX:0-7)", uid=0).replace("@TIME@", "").replace("=gpu ", "=vip ")
@@ -60,7 +58,7 @@ imitations = st.lists(st.sampled_from(["", FORGERY, *FORGERY.split("\n")])).map(
 def test_no_name_or_comment_changes_what_a_job_holds(name, comment):
     text = record(7, "gpu:1(IDX:2)", name=name, comment=comment).replace("@TIME@", SECRET)
     (found,) = records(text, "7", NODE, SECRET)
-    assert (found.grants, found.partition) == ((Grant((2,)),), "gpu")
+    assert (found.gpus, found.partition) == ((2,), "gpu")
     assert found.owner in (None, JobOwner(f"user{ALICE}", ALICE, "physics"))
 
 

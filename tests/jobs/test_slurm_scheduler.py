@@ -83,12 +83,24 @@ def test_jobs_share_a_gpu(node, gres):
     assert node.held() == {"7": ["GPU-1"], "8": ["GPU-1"]}
 
 
-def test_mig_instances_are_counted_among_whole_gpus(node):
-    node.gpus[1] = gpu(1, instances=(2, 1))
-    node.start(7, "gpu:a100_3g.20gb:1(IDX:2)")
-    node.start(8, "gpu:a100:1(IDX:3)")
-    expected = {"7": ["MIG-1-2"], "8": ["GPU-2"]}
-    assert node.held() == expected
+def test_a_gpu_without_shards_has_its_pair_too(bare):
+    node = bare.install_slurm(
+        gres="Name=gpu File=/dev/nvidia[0-3]\nName=shard File=/dev/nvidia[2-3]"
+    )
+    node.start(7, "shard:1(0/0,0/0,1/4,0/4)")
+    assert node.held() == {"7": ["GPU-2"]}
+
+
+def test_mig_instances_follow_the_version_of_slurm_through_an_upgrade(node):
+    write(node.answers / "version", "slurm-wlm 22.05.8\n")
+    node.gpus[1] = gpu(1, instances=(1, 2))
+    node.start(7, "gpu:1(IDX:2)")
+    node.start(8, "gpu:1(IDX:3)")
+    assert node.held() == node.held(100) == {"7": ["MIG-1-2"], "8": ["GPU-2"]}
+    assert node.calls().count("scontrol --version") == 1
+    write(node.answers / "version", "slurm 23.02.7\n")
+    expected = {"7": ["GPU-3"], "8": ["MIG-1-1"]}
+    assert node.held(300) == expected
     node.gpus[1] = node.gpus[1]._replace(instances=(), read_at=None, fault="lost")
     assert node.held() == expected
 

@@ -48,15 +48,18 @@ NODE = (
 
 
 class Cluster:
-    def __init__(self, extra="", nodes=("gpu001",), minors=range(4), shards=0):
-        """`extra` holds lines for slurm.conf, and `minors` gives the order of gres.conf."""
+    def __init__(self, extra="", nodes=("gpu001",), minors=range(4), shards=0, types=None):
+        """`extra` holds lines for slurm.conf, and `minors` gives the order of gres.conf.
+
+        `types` maps each type to its minors, in the order of Gres=.
+        """
         self.nodes = nodes
         self.dir = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))  # socket paths are limited
         self.dir.chmod(0o755)
         self.home = self.dir / "home"
         self.env = {"PATH": PATH, "SLURM_CONF": str(self.dir / "slurm.conf")}
         self._children = []
-        self._configure(extra, minors, shards)
+        self._configure(extra, minors, shards, types or {})
         # The shell is PID 1: it reaps orphans, and when it goes the kernel ends the rest.
         private = ["--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
         self._init = subprocess.Popen(
@@ -138,14 +141,16 @@ class Cluster:
         user = [f"--setuid={uid}", f"--setgid={uid}"] if uid else []
         return ["nsenter", *enter, *user, "env", f"--chdir={self.home}", *map(str, command)]
 
-    def _configure(self, extra, minors, shards):
+    def _configure(self, extra, minors, shards, types):
         for name in "dev", "state", "home":
             (self.dir / name).mkdir()
         self.home.chmod(0o1777)
         for minor in minors:
             (self.dir / f"dev/nvidia{minor}").symlink_to("/dev/null")
-        lines = [f"Name=gpu File={self.dir}/dev/nvidia{minor}" for minor in minors]
-        gres = f"gpu:{len(lines)}"
+        typed = {minor: f" Type={kind}" for kind, its in types.items() for minor in its}
+        lines = [f"Name=gpu{typed.get(m, '')} File={self.dir}/dev/nvidia{m}" for m in minors]
+        gres = ",".join(f"gpu:{kind}:{len(its)}" for kind, its in types.items())
+        gres = gres or f"gpu:{len(lines)}"
         if shards:
             lines, gres = [*lines, f"Name=shard Count={shards}"], f"{gres},shard:{shards}"
         (self.dir / "gres.conf").write_text("\n".join(lines) + "\n")

@@ -23,6 +23,7 @@ LAYOUTS = {
 }
 SCONTROL = """#!/bin/sh
 echo "${0##*/} $*" >>"%(dir)s/calls"
+[ "$1" = --version ] && exec cat "%(dir)s/version"
 [ -e "%(dir)s/down" ] && { echo "Unable to contact slurm controller"; exit 1; }
 [ -e "%(dir)s/slow" ] && exec sleep 30
 [ "$1" = update ] && exit

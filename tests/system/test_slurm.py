@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import sys
 
@@ -102,8 +103,19 @@ def test_the_life_of_a_job_costs_one_lookup():
 
         said = watcher.doctor()
         assert "Slurm's 0, 1, ... are NVML's 2 3 0 1" in said
-        assert "jobs use GPU 0 without holding" in said
+        mismatch = f"job {cpu_job} opened GPU 0, but is listed with no GPU"
+        assert mismatch in said
+        assert (cluster.dir / "gpumond.log").read_text().count(mismatch) == 1
         assert "ok controller" in said
+
+
+def test_types_are_numbered_in_the_order_of_gres_in_slurm_conf():
+    with Cluster(CONTAIN, types={"v100": (1, 3), "a100": (0, 2)}) as cluster:
+        watcher = Watcher(cluster.boot())
+        old = cluster.submit("--gres=gpu:v100:2")
+        new = cluster.submit("--gres=gpu:a100:1")
+        watcher.await_holders(new, old, "", old)
+        assert "are NVML's 1 3 0 2" in watcher.doctor()
 
 
 def test_names_forge_nothing_even_in_an_array():
@@ -282,7 +294,7 @@ def test_the_epilog_writes_as_the_user_and_never_fails():
 
         [output] = cluster.home.glob(f"out {honest}-*")
         wait_for(lambda: "Energy:" in output.read_text())
-        wait_for(lambda: "--as-user" not in cluster.run("ps", "-eww", "-o", "args"))
+        wait_for(lambda: "gpumond epilog" not in cluster.run("ps", "-eww", "-o", "args"))
         print(output.read_text(), file=sys.stderr)
         assert output.read_text().startswith("own output\n")
         assert f"gpumond: job {honest} on " in output.read_text()
@@ -292,3 +304,44 @@ def test_the_epilog_writes_as_the_user_and_never_fails():
         install(cluster, "gpumond-epilog", GPUMOND_STATE_DIR="/nowhere")
         cluster.run("srun", "--gres=gpu:1", "true", uid=NOBODY)
         wait_for(lambda: cluster.run("sinfo", "-h", "-o", "%t").strip() == "idle")
+
+
+def test_the_epilog_finds_every_output_and_a_slurm_that_is_not_on_its_path():
+    name = "100%j %% $(touch pwned)\n'é'"
+    host = os.uname().nodename.partition(".")[0]
+    cases = {
+        "{0:05}.out": ["--output=%5j.out"],
+        "50%-%j-{0}": ["--output=50%%-%%j-%J"],
+        name + "-{0:010}": ["--output=%x-%12j", f"--job-name={name}"],
+        "{0:03}_07": ["--output=%3A_%2a", "--array=7"],
+        "slurm-{0}_3.out": ["--array=3"],
+        f"nobody-{host}-00-0-batch-4294967294-%z": ["--output=%u-%3N-%2n-%t-%s-%a-%z"],
+        "raw-%j": ["--output={home}/raw-\\%j"],
+        "d%j/slurm-{0}.out": ["--chdir={home}/d%j"],
+    }
+    with Cluster("Epilog={dir}/gpumond-epilog", shards=8) as cluster:
+        watcher = Watcher(cluster)
+        install(cluster, "gpumond-epilog", **watcher.env)
+        cluster.boot()
+        cluster.run("mkdir", "d%j", uid=NOBODY)
+        outputs = {}
+        for path, options in cases.items():
+            words = [option.format(home=cluster.home) for option in options]
+            job = cluster.submit("--gres=shard:1", *words)
+            outputs[job] = cluster.home / path.format(int(job))
+        wait_for(lambda: all((watcher.job(job) or {}).get("allocated_seconds") for job in outputs))
+        assert [path for path in outputs.values() if not path.exists()] == []
+
+        # In the cluster's own mounts, Slurm's commands now work only under /opt/slurm.
+        moved = cluster.dir / "opt/slurm/bin"
+        moved.mkdir(parents=True)
+        for program in "squeue", "scontrol":
+            shutil.copy(shutil.which(program), moved)
+            cluster.run("mount", "--bind", cluster.dir / "gres.conf", shutil.which(program))
+        cluster.run(
+            "mount", "-t", "overlay", "-o", f"lowerdir={cluster.dir}/opt:/opt", "opt", "/opt"
+        )
+        cluster.run("scancel", *outputs)
+        for job, path in outputs.items():
+            wait_for(lambda job=job, path=path: f"gpumond: job {job} on " in path.read_text(), 60)
+        assert not list(cluster.home.rglob("pwned"))

@@ -18,7 +18,7 @@ Version = tuple[int, ...]
 
 _DEVICE = re.compile(r"nvidia([0-9]{1,9})(?:,|$)")
 _CAPABILITY = re.compile(r"nvidia-cap([0-9]{1,9})")
-_INSTANCE_ACCESS = re.compile(r"^gpu[0-9]+/gi([0-9]+)/access ([0-9]+)$", re.MULTILINE)
+_INSTANCE_ACCESS = re.compile(r"^gpu[0-9]+/gi([0-9]+)/ci([0-9]+)/access ([0-9]+)$", re.MULTILINE)
 
 
 class Device(NamedTuple):
@@ -30,6 +30,7 @@ class Device(NamedTuple):
     gpu_instance: int | None
     type: str
     slot: int = 0  # its place among the MIG instances of its GPU
+    compute_instance: int | None = None
 
     @property
     def name(self) -> str:
@@ -60,7 +61,8 @@ def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
         for slot, mig in enumerate(gpu.instances):
             kind = f"{model.partition('-')[0]}_{mig.profile}"
             hold = Hold(card.key, mig.uuid)
-            devices.append(Device(hold, card.index, minor, mig.gpu_instance, kind, slot))
+            device = Device(hold, card.index, minor, mig.gpu_instance, kind, slot)
+            devices.append(device._replace(compute_instance=mig.compute_instance))
     return devices
 
 
@@ -138,15 +140,16 @@ def _device_at(files: str, devices: Sequence[Device], procfs: str) -> Device | N
     if capabilities := _CAPABILITY.findall(",".join(expand(files))):
         minors = read(f"{procfs}/driver/nvidia-caps/mig-minors", 2**20)
         table = _INSTANCE_ACCESS.findall(minors or "")
-        instances = {int(instance) for instance, minor in table if minor in capabilities}
-        return next((device for device in on_card if device.gpu_instance in instances), None)
+        ids = {(int(gi), int(ci)) for gi, ci, minor in table if minor in capabilities}
+        return next((device for device in on_card if _file_order(device)[1:] in ids), None)
     if not on_card:
         return None
     return on_card[0]._replace(hold=Hold(on_card[0].hold.gpu), gpu_instance=None)
 
 
-def _file_order(device: Device) -> tuple[int, int]:
-    return device.minor, device.gpu_instance or 0
+def _file_order(device: Device) -> tuple[int, int, int]:
+    """The numbers of an instance's capability files rise with its ids."""
+    return device.minor, device.gpu_instance or 0, device.compute_instance or 0
 
 
 def _detected(node_gres: str, devices: Sequence[Device], named: Sequence[Device]) -> list[Device]:
