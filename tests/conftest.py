@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from gpumond.host.procfs import Procfs
 
 settings.register_profile(
     "seeded",
@@ -11,3 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.pipeline"]
+
+
+@pytest.fixture(autouse=True)
+def long_after_boot(monkeypatch):
+    """No verdict may depend on when the machine that runs the tests was started."""
+    uptime = Procfs.uptime
+    monkeypatch.setattr(
+        Procfs, "uptime", lambda self: 1e6 if self.root == "/proc" else uptime(self)
+    )

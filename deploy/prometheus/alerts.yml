@@ -17,7 +17,7 @@ groups:
               $labels.instance $labels.uuid | query }} in job
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
-          description: The GPU is lost, does not answer or needs a reset. Drain the node.
+          description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
           runbook: docs/findings.md#gpu_fault
 
       - alert: GpuErrors

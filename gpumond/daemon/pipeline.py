@@ -2,15 +2,21 @@
 
 import math
 import os
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from gpumond.daemon import state_file
 from gpumond.daemon.accounts import Accounting
+from gpumond.daemon.clearing import choose, outcome
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
 from gpumond.daemon.latest import LatestReadings
 from gpumond.daemon.pacing import DISCOVERY_SECONDS, Pacer, tick_seconds
+from gpumond.daemon.roster import Roster
+from gpumond.daemon.state import State
+from gpumond.daemon.unwatched import unwatched
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import AutoScheduler, Scheduler
 from gpumond.model.finding import Unchecked
@@ -18,7 +24,7 @@ from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.poll import PollResult, Source
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Driver, Frame, Snapshot
+from gpumond.model.snapshot import Driver, Frame, Json, Snapshot
 from gpumond.sources.demo.scenarios import SCENARIOS
 from gpumond.sources.nvml.source import NvmlSource
 
@@ -44,6 +50,7 @@ class Pipeline:
         self._errors: Counter[str] = Counter()
         self._nvml_seconds = 0.0
         self._paused_until: float | None = None
+        self._roster = Roster()
         self._source: Source
         self._scheduler: Scheduler
         if config.demo:
@@ -71,12 +78,18 @@ class Pipeline:
         deadline = time.monotonic() + timeout
         while True:
             settling, snapshot = self._scheduler.settling, self.tick()
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or self._paused_until is not None:
                 return snapshot
             if _settled(snapshot) and not settling and not self._scheduler.settling:
                 return snapshot
             time.sleep(0.02)
             self._discover()
+
+    def reread(self) -> Snapshot:
+        """Ticks with every tier due."""
+        for gpu in self._gpus:
+            self._pacer.forget(gpu.card.key)
+        return self.tick()
 
     def reconfigure(self, config: Config) -> None:
         self._pacer.set_pace(config.interval, config.idle_interval)
@@ -94,6 +107,52 @@ class Pipeline:
 
     def resume(self) -> None:
         self._paused_until = None
+
+    def clear(self, word: str) -> Json:
+        """Forgets the XIDs of the GPU that `word` names, and the GPU itself if it is gone."""
+        xids = list(self._accounting.xids.seen.values())
+        cards = *(x.card for x in xids), *self._roster.cards.values(), *(g.card for g in self._gpus)
+        faulty = {xid.card.key for xid in xids} | {gpu.card.key for gpu in self._gpus if gpu.fault}
+        card = choose(word, cards, faulty)
+        self._roster.cards.pop(card.key, None)
+        self._source.forget(card.key)
+        self.poll()
+        gpu = next((gpu for gpu in self._gpus if gpu.card.key == card.key), None)
+        self._accounting.clear(card.key, gone=gpu is None)
+        gone = gpu is None and self._last_poll.up
+        return outcome(card, xids, gone=gone, fault=gpu.fault if gpu else None)
+
+    def state(self) -> State:
+        counted = {key: v for key, v in self._latest.items() if v.xid_counts}
+        return State(
+            tuple(self._roster.cards.values()),
+            tuple(self._accounting.xids.seen.values()),
+            {key: v.xid_counts for key, v in counted.items()},
+            {key: v.last_xid for key, v in counted.items() if v.last_xid is not None},
+            self._paused_until,
+            self._accounting.ledger.accounts(),
+        )
+
+    def restore(self, state: State) -> None:
+        """Before the first poll."""
+        self._roster, self._paused_until = Roster(state.cards), state.paused_until
+        self._accounting.xids.seen = {(xid.card.key, xid.code): xid for xid in state.xids}
+        self._accounting.ledger.take_over(state.accounts)
+        for key, counts in state.xid_counts.items():
+            latest = self._latest[key]
+            latest.xid_counts, latest.last_xid = counts, state.last_xids.get(key)
+
+    def recall(self) -> None:
+        """For a command that reads the driver itself: takes up the state that a daemon left."""
+        if self._config.demo:
+            return
+        state = None
+        for folder in state_file.folders(self._config.state_dir):
+            try:
+                state = state or state_file.read(folder, self.clock)
+            except state_file.Unusable as error:
+                print(f"gpumond: ignoring {folder / state_file.NAME}: {error}", file=sys.stderr)
+        self.restore((state or State())._replace(accounts=()))
 
     def close(self) -> None:
         self._source.release()
@@ -124,6 +183,8 @@ class Pipeline:
         return self._pacer.intervals.keys() != due.keys()
 
     def _take(self, poll: PollResult) -> None:
+        if poll.up and not self._allocation.own_job:  # a job sees only its own GPUs
+            poll = poll._replace(gpus=self._roster.complete(poll.gpus, self.clock()))
         now, self._last_poll = self.clock(), poll
         self._pacer.note(poll.tiers, now)
         for result in poll.tiers:
@@ -156,6 +217,8 @@ class Pipeline:
         if self._paused_until is not None:
             unread = Unchecked("paused")
         verdict, usage = self._accounting.step(frame, unread)
+        watches = {key: self._source.xid_watch(key) for key in seen}
+        verdict = verdict._replace(unchecked=(*verdict.unchecked, *unwatched(gpus, watches)))
         errors = dict(self._errors)
         return Snapshot(
             frame,
@@ -169,6 +232,7 @@ class Pipeline:
             last_xids={key: v.last_xid for key, v in seen.items() if v.last_xid is not None},
             last_reads={key: v.read_at for key, v in seen.items() if v.read_at is not None},
             intervals={key: tiers[Tier.CHEAP] for key, tiers in intervals.items()},
+            xid_watches=watches,
             paused_until=self._paused_until,
             clock_offset=self.clock.offset(),
         )

@@ -24,6 +24,7 @@ class Condition(NamedTuple):
     must_last: float = 0
     read_at: float | None = None  # the reading that shows it, so that a repeat counts once
     lingers: bool = True  # False where its absence is as certain as its presence
+    may_be_training: bool = False  # links that are still coming up look the same
 
 
 @dataclass
@@ -61,6 +62,12 @@ class FindingTracker:
         for key, condition in present.items():
             self._see(key, condition, now)
         return self._expire(now, present)
+
+    def stop_lingering(self, key: str) -> None:
+        """That GPU's findings end with the next update, unless they still hold."""
+        for entry in self._entries.values():
+            if any(card.key == key for card in entry.condition.gpus):
+                entry.condition = entry.condition._replace(lingers=False)
 
     def _see(self, key: Hashable, condition: Condition, now: float) -> None:
         entry = self._entries.get(key)

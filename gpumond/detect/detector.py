@@ -10,15 +10,18 @@ from typing import TypeVar
 
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition, FindingTracker
+from gpumond.detect.ecc import EccRateCheck
+from gpumond.detect.fabric import fabric_faults
 from gpumond.detect.faults import gpu_faults, sensor_faults
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.group import Group
 from gpumond.detect.holding import IdleCheck, stray_processes
 from gpumond.detect.links import LinkCheck
 from gpumond.detect.node import Node
+from gpumond.detect.pcie import PcieCheck
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
-from gpumond.detect.unchecked import open_questions, state
+from gpumond.detect.unchecked import open_questions, set_aside_training, state
 from gpumond.detect.xids import XidMemory
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
@@ -29,14 +32,17 @@ T = TypeVar("T")
 
 
 class Detector:
-    def __init__(self, thresholds: Thresholds) -> None:
+    def __init__(self, thresholds: Thresholds, xids: XidMemory | None = None) -> None:
         self._thresholds = thresholds
         self._node = Node(thresholds)
         self._by_index: dict[int, GpuState] = {}  # spares every reading the making of its key
-        self._xids = XidMemory(thresholds.error_memory)
+        self._xids = xids or XidMemory(thresholds.error_memory)
         self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
             "xid": self._xids.conditions,
             "gpu_fault": gpu_faults,
+            "fabric": fabric_faults,
+            "ecc_rate": EccRateCheck(thresholds.error_memory).conditions,
+            "pcie_link": PcieCheck(thresholds.error_memory).conditions,
             "sensor_fault": sensor_faults,
             "throttled": ThrottlingCheck().conditions,
             "nvlink_degraded": LinkCheck(thresholds.error_memory).conditions,
@@ -82,6 +88,7 @@ class Detector:
         # Waiting for a new reading makes the buckets the same however often we are stepped.
         due = now >= self._due and (fresh or now >= self._due + c.BUCKET_SECONDS)
         if urgent or due or self._must_regroup:
+            node.uptime = frame.uptime
             return self._conclude(now)
         self._time = now
         return self._verdict
@@ -89,6 +96,15 @@ class Detector:
     def finish(self) -> Verdict:
         """Closes the last buckets of a run."""
         return self._conclude(self._time) if self._node.gpus else self._verdict
+
+    def clear(self, key: str, gone: bool) -> None:
+        """Forgets a GPU's XIDs, and if it is gone, the GPU."""
+        self._xids.forget(key)
+        self._tracker.stop_lingering(key)
+        if gone:
+            self._node.gpus.pop(key, None)
+            self._by_index.clear()
+        self._must_regroup = True
 
     def replay(self, frames: Iterable[Frame]) -> Iterator[tuple[float, Verdict]]:
         """Each new verdict on a whole run, with its time."""
@@ -113,6 +129,8 @@ class Detector:
         self._by_index[gpu.card.index] = known
         was, more = known.gpu, len(gpu.values) > known.most_values  # `check` needs health at once
         urgent = more or gpu.fault != was.fault or (gpu.read_at is None) != (was.read_at is None)
+        if was.read_at is None and gpu.read_at is not None and known.open.read_at > -inf:
+            known.back_at = now
         known.card, known.most_values = gpu.card, max(known.most_values, len(gpu.values))
         if gpu.xids:
             # An XID often ends its job, which may be gone by the time that it is seen.
@@ -132,8 +150,9 @@ class Detector:
         conditions: list[Condition] = []
         for name, check in self._checks.items():
             conditions += self._guarded(name, check, node, now)
+        conditions, unchecked = set_aside_training(node, now, conditions)
         self._ended += self._tracker.update(now, conditions)
-        findings, unchecked = [], []
+        findings = []
         threshold = self._thresholds.waiting_share
         for group in node.groups.values():
             findings += [] if group.shared else self._judge(group, now, conditions)

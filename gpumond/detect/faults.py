@@ -9,6 +9,7 @@ from gpumond.detect.node import Node
 from gpumond.model.evidence import BadReadings, FaultReading, Unreadable
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Gpu
+from gpumond.model.readings import RECOVER_IMEX
 
 # Readings that are a fault whenever they are above zero.
 _FAULT_READINGS: dict[str, tuple[Severity, str]] = {
@@ -30,13 +31,15 @@ def gpu_faults(node: Node, now: float) -> Iterator[Condition]:
 def _faults(gpu: Gpu, job_id: str | None) -> Iterator[Condition]:
     card = gpu.card
     if gpu.fault and gpu.fault != "denied":
-        cause = "lost" if gpu.fault == "lost" else "unanswering"
+        cause = gpu.fault if gpu.fault in ("lost", "reset_needed") else "unanswering"
         yield Condition(
             "gpu_fault", (card.key, cause), "critical", cause, (card,), Unreadable(gpu.fault),
             job_id, start=gpu.fault_since, lingers=False,
         )  # fmt: skip
     for name in filter(gpu.values.get, _FAULT_READINGS):
         (severity, cause), evidence = _FAULT_READINGS[name], FaultReading(name, gpu.values[name])
+        if evidence == ("recovery_action", RECOVER_IMEX):
+            severity, cause = "warning", "imex_recovery"
         yield Condition("gpu_fault", (card.key, name), severity, cause, (card,), evidence, job_id)
 
 

@@ -24,6 +24,7 @@ class GpuState:
         self.gpu = gpu  # as in the latest frame
         self.card = gpu.card
         self.most_values = 0  # in any one reading
+        self.back_at = -inf  # when its readings last resumed, as they do after a reset
         self.job_ids: tuple[str, ...] = ()
         self.open = OpenBucket()
         self.bucket = Bucket(gpu.card, TimeSplit())

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from gpumond.detect.conditions import Condition
 from gpumond.detect.constants import LINK_ERROR_RISES, LINK_ERRORS
 from gpumond.detect.node import Node
+from gpumond.model.boards import is_sxm
 from gpumond.model.evidence import LinkEnd, LinkFault
 from gpumond.model.finding import Severity
 from gpumond.model.gpu import Card, Gpu, Link
+from gpumond.model.readings import UTILIZATION
 
 
 class _Links:
@@ -23,11 +25,13 @@ class _Links:
         rise = {}
         for link in links:
             number = link.number
+            # What a link counts before it first comes up is part of its training.
+            trained = number in self.far_ends or link.state is None
             if _is_up(link):
                 self.far_ends[number] = link.remote_bus_id or self.far_ends.get(number)
             if link.errors:
                 total = sum(link.errors.values())
-                if total > self.errors.get(number, total):
+                if trained and total > self.errors.get(number, total):
                     rise[number] = total - self.errors[number]
                 self.errors[number] = total
         if rise:
@@ -52,6 +56,8 @@ class LinkCheck:
             links.note(gpu.links, now)
             for cause, end in self._faults(gpu, links, linked, most, now):
                 faults.setdefault((cause, _ends(gpu, end.links, links, linked)), []).append(end)
+        if all(cause != "link_down" for cause, _ in faults) and (dark := _all_down(linked)):
+            faults["all_links_down", tuple(end.card for end in dark)] = dark
         return [_condition(cause, cards, ends) for (cause, cards), ends in faults.items()]
 
     def _faults(
@@ -75,8 +81,19 @@ def _condition(cause: str, cards: tuple[Card, ...], ends: Sequence[LinkEnd]) -> 
     cut_off = cause != "link_errors" and not all(end.up for end in ends)
     severity: Severity = "critical" if cut_off else "warning"
     return Condition(
-        "nvlink_degraded", (cause, cards), severity, cause, cards, LinkFault(tuple(ends))
-    )
+        "nvlink_degraded", (cause, cards), severity, cause, cards, LinkFault(tuple(ends)),
+        may_be_training=cause != "link_errors",
+    )  # fmt: skip
+
+
+def _all_down(gpus: Sequence[Gpu]) -> list[LinkEnd]:
+    """Where no peer has a link up to compare with, the board says that there should be some."""
+    if any(link.state != "down" for gpu in gpus for link in gpu.links):
+        return []
+    # MIG mode hides utilization even before it has instances.
+    wired = [gpu for gpu in gpus if is_sxm(gpu.card.model) and UTILIZATION in gpu.values]
+    ends = [LinkEnd(gpu.card, tuple(link.number for link in gpu.links)) for gpu in wired]
+    return ends if len(ends) > 1 else []
 
 
 def _is_up(link: Link) -> bool:

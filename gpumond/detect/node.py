@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable
 
+from gpumond.detect.constants import RETRAIN_SECONDS
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.group import Group
 from gpumond.detect.thresholds import Thresholds
+from gpumond.model.gpu import Card
 from gpumond.model.job import Allocation
 
 
@@ -13,8 +15,15 @@ class Node:
         self.gpus: dict[str, GpuState] = {}  # by Card.key
         self.groups: dict[Hashable, Group] = {}
         self.allocation = Allocation()
+        self.uptime: float | None = None
         self._thresholds = thresholds
         self._running: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
+
+    def may_be_training(self, cards: tuple[Card, ...], now: float) -> bool:
+        """Links take a while to come up after a boot, and after a GPU's reset."""
+        if self.uptime is not None and self.uptime < self._thresholds.boot_grace:
+            return True
+        return any(now - self.gpus[card.key].back_at < RETRAIN_SECONDS for card in cards)
 
     def regroup(self, since: float) -> list[Group]:
         """New jobs began after `since`. Returns the groups that are no more."""

@@ -38,8 +38,13 @@ class Thresholds:
         duration("0s", "1h"),
         "how long the signs of a finding must be gone before it ends",
     )
+    boot_grace: float = setting(
+        "10m",
+        duration("0s", "1d"),
+        "how long after a boot NVLinks and the NVSwitch fabric may still be training",
+    )
     error_memory: float = setting(
         "15m",
         duration("10s", "7d"),
-        "how long a hardware XID, or a rise in NVLink errors, stays a finding",
+        "how long a hardware XID, or a rise in NVLink or ECC errors, stays a finding",
     )

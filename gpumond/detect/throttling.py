@@ -1,4 +1,7 @@
-"""`throttled`: a GPU that has work, and is held below the speed that it should have."""
+"""`throttled`: a GPU that has work, and is held below the speed that it should have.
+
+The hardware's own protection counts on an idle GPU too, since no load explains it there.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +15,8 @@ from gpumond.model.readings import CLOCK, ClockReason
 _THERMAL = int(ClockReason.SOFTWARE_THERMAL | ClockReason.HARDWARE_THERMAL)
 _BRAKE = int(ClockReason.POWER_BRAKE)
 _SLOWDOWN = int(ClockReason.HARDWARE_SLOWDOWN)
+_HARDWARE = _BRAKE | _SLOWDOWN | int(ClockReason.HARDWARE_THERMAL)
+_NEVER_NORMAL = _HARDWARE & ~_SLOWDOWN  # that bit alone is also set while clocks change
 _CAP = int(ClockReason.POWER_CAP)
 
 
@@ -25,7 +30,7 @@ class ThrottlingCheck:
                 self._limits[gpu.card.model or gpu.card.key] = gpu.limit
         for group in node.groups.values():
             for gpu in group.gpus:
-                if gpu.mode in ("active", "moving", "unclear"):
+                if gpu.mode in ("active", "moving", "unclear") or _reasons(gpu) & _HARDWARE:
                     clock = gpu.gpu.values.get(CLOCK, 0)
                     peers = _peer_clock(gpu, group.gpus) if clock and group.slowed else 0
                     peers = peers if clock < c.SLOW_CLOCK * peers else 0
@@ -40,11 +45,11 @@ class ThrottlingCheck:
 
     def _cause(self, gpu: GpuState, slow: bool) -> str | None:
         values, limit = gpu.gpu.values, gpu.limit
-        reasons = int(values.get("clock_reasons", 0))
-        if reasons & _THERMAL:
-            return "thermal"
-        if reasons & (_BRAKE | _SLOWDOWN):
-            return "power_brake" if reasons & _BRAKE else "hardware_slowdown"
+        reasons = _reasons(gpu)
+        if reasons & _BRAKE:
+            return "power_brake"
+        if reasons & (_THERMAL | _SLOWDOWN):
+            return "thermal" if reasons & _THERMAL else "hardware_slowdown"
         capped = limit and (reasons & _CAP or gpu.watts >= c.AT_LIMIT * limit)
         if limit and capped and limit < c.LOWERED_LIMIT * self._full_limit(gpu):
             return "lowered_cap"
@@ -61,10 +66,15 @@ class ThrottlingCheck:
         )  # fmt: skip
         # A limit that every such card here has always had is the site's policy.
         as_others = not peers and (gpu.limit or 0) >= c.LOWERED_LIMIT * self._highest_limit(gpu)
+        must_last = 0 if _reasons(gpu) & _NEVER_NORMAL else c.THROTTLED_SECONDS
         return Condition(
             "throttled", card.key, "info" if cause == "lowered_cap" and as_others else "warning",
-            cause, (card,), evidence, job_id, None, c.THROTTLED_SECONDS, gpu.gpu.read_at,
+            cause, (card,), evidence, job_id, None, must_last, gpu.gpu.read_at,
         )  # fmt: skip
+
+
+def _reasons(gpu: GpuState) -> int:
+    return int(gpu.gpu.values.get("clock_reasons", 0))
 
 
 def _peer_clock(gpu: GpuState, gpus: Sequence[GpuState]) -> float:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from gpumond.detect import constants as c
+from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.group import Group
 from gpumond.detect.hang import find_standstill
+from gpumond.detect.node import Node
 from gpumond.detect.peers import Rank
 from gpumond.model.finding import Reason, State, Unchecked
 
@@ -21,6 +23,19 @@ def state(gpu: GpuState, threshold: float) -> State:
     recent, last = gpu.recent_split, gpu.bucket.split
     waits = recent.waiting and recent.waiting >= threshold * recent.observed
     return "waiting" if waits and (last.waiting or not last.observed) else "working"
+
+
+def set_aside_training(
+    node: Node, now: float, conditions: list[Condition]
+) -> tuple[list[Condition], list[Unchecked]]:
+    """Links that may yet come up are neither a finding nor known to be well."""
+    early = [
+        one for one in conditions if one.may_be_training and node.may_be_training(one.gpus, now)
+    ]
+    if not early:
+        return conditions, []
+    gpus = cards(node.gpus[card.key] for one in early for card in one.gpus)
+    return [one for one in conditions if one not in early], [Unchecked("training", gpus)]
 
 
 def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:

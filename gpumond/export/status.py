@@ -4,6 +4,7 @@ from gpumond import __version__
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
+from gpumond.model.poll import XidWatch
 from gpumond.model.snapshot import Json, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.wording.findings import finding_json
@@ -45,6 +46,7 @@ def _wall(snapshot: Snapshot, time: float | None) -> float | None:
 
 def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
+    watch = snapshot.xid_watches.get(key, XidWatch())
     processes = gpu.processes and [_process(allocation, process) for process in gpu.processes]
     return {
         **card._asdict(),
@@ -65,11 +67,15 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,
         "xids": {str(code): count for code, count in snapshot.xid_counts.get(key, {}).items()},
+        "xids_watched": watch.watched,
+        "xids_supported": watch.supported,
+        "xid_gap_seconds": watch.recent_gap,
         "processes": processes,
         "links": [link._asdict() for link in gpu.links],
         "mig": [
             {
                 "gpu_instance": instance.gpu_instance,
+                "compute_instance": instance.compute_instance,
                 "uuid": instance.uuid,
                 "profile": instance.profile,
                 "job_ids": [job.id for job in allocation.jobs if (key, instance.uuid) in job.holds],

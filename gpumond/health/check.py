@@ -10,7 +10,8 @@ from gpumond.health.problems import Context, Level, Problem, problems
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.controller import Controller, NoAnswer
 from gpumond.jobs.slurm.inside import own_job
-from gpumond.wording.text import count, printable
+from gpumond.model.snapshot import Json
+from gpumond.wording.text import count, gpu_names, printable
 
 READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
 MAX_REASON = 200
@@ -29,6 +30,9 @@ def check(
     in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
     context = Context(time.time(), via == "daemon", in_job, expected_gpus, also_drain)
     healthy = Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")
+    if training := [gpu["index"] for gpu in status["gpus"] if gpu.get("links_training")]:
+        text = f"{healthy.text} so far, but the links of {gpu_names(training)} are still training"
+        healthy = Problem(Level.OK, text)
     found = problems(status, context) or [healthy]
     if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
         slurm = find_config(config.slurm.node_name, config.node_name)
@@ -38,7 +42,15 @@ def check(
         return found, "simulated"
     if via == "driver" and status["nvml"]["up"]:
         return found, "no daemon, so XIDs and what needs history are not covered"
-    return found, None
+    return found, _xid_remark(status["gpus"])
+
+
+def _xid_remark(gpus: list[Json]) -> str | None:
+    if without := [gpu["index"] for gpu in gpus if gpu.get("xids_supported") is False]:
+        return f"{gpu_names(without)} cannot report XIDs"
+    if gaps := [gpu["index"] for gpu in gpus if gpu.get("xid_gap_seconds") is not None]:
+        return f"XIDs of {gpu_names(gaps)} may have been missed a short while ago"
+    return None
 
 
 def drain(slurm: SlurmConfig, reason: str, seconds: float) -> str:

@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple
 from gpumond.daemon.client import ANSWER_SECONDS, Unreachable, ask_daemon
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
+from gpumond.detect.constants import ECC_RATE, YOUNG_BUCKET_SECONDS
 from gpumond.export.status import status
+from gpumond.model.readings import CORRECTED_ERRORS
 from gpumond.model.snapshot import Json
 
 
@@ -32,5 +34,13 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
     with closing(
         Pipeline(dataclasses.replace(config, slurm=slurm), patience=seconds / 2)
     ) as pipeline:
+        pipeline.recall()
         snapshot = pipeline.first_snapshot(start + seconds - time.monotonic())
+        # Only a second look tells a flood of corrected errors from an old count.
+        counted = any(
+            gpu.values.get(CORRECTED_ERRORS, 0) >= ECC_RATE for gpu in snapshot.frame.gpus
+        )
+        if counted and time.monotonic() - start < seconds / 2:
+            time.sleep(YOUNG_BUCKET_SECONDS)
+            snapshot = pipeline.reread()
     return NodeStatus(status(snapshot), "driver")

@@ -69,6 +69,10 @@ def _of_findings(status: Json, context: Context) -> Iterator[Problem]:
             continue
         name = cause if kind == "gpu_fault" else kind
         drains = name in DRAINING_CAUSES or name in context.also_drain or kind in context.also_drain
+        drains &= name != "xid_unknown"
+        if name == "reset_needed":  # a GPU that refuses every call can run no job
+            refusing = {gpu["index"] for gpu in status["gpus"] if gpu["fault"] == name}
+            drains = drains or not refusing.isdisjoint(finding["gpus"])
         if name == "unanswering":
             drains = status["time"] - finding["start"] >= UNANSWERING_SECONDS
         text = f"{gpu_names(finding['suspects'] or finding['gpus'])} {name}: {finding['evidence']}"
@@ -88,6 +92,12 @@ def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
         yield Problem(Level.UNKNOWN, "no GPU found")
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         yield Problem(Level.UNKNOWN, f"no permission to read {gpu_names(denied)}")
+    # An older daemon has neither field.
+    deaf = [g for g in gpus if g["up"] and g.get("xids_supported") and not g["xids_watched"]]
+    if deaf:
+        yield Problem(
+            Level.WARNING, f"XIDs of {gpu_names(g['index'] for g in deaf)} are not watched"
+        )
     critical = [finding for finding in status["findings"] if finding["severity"] == "critical"]
     reported = {i for one in critical if one["kind"] == "gpu_fault" for i in one["gpus"]}
     if silent := [g for g in gpus if not g["up"] and g["index"] not in {*denied, *reported}]:

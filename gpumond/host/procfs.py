@@ -55,6 +55,12 @@ class Procfs:
     def __init__(self, root: str) -> None:
         self.root = root
 
+    def uptime(self) -> float | None:
+        try:
+            return float((read(f"{self.root}/uptime") or "").partition(" ")[0])
+        except ValueError:
+            return None
+
     def exists(self, pid: int) -> bool:
         return os.access(f"{self.root}/{pid}", os.F_OK)
 

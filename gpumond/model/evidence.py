@@ -1,6 +1,6 @@
 """What findings rest on, as data. `gpumond.wording` puts it into sentences."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpumond.model.gpu import Card, Fault
 
@@ -69,6 +69,40 @@ class LinkFault(NamedTuple):
     ends: tuple[LinkEnd, ...]
 
 
+class FabricDown(NamedTuple):
+    status: int | None  # NVML's error code; None while registration has not completed
+
+
+FabricFlaw = Literal[
+    "degraded_bandwidth",
+    "route_recovery",
+    "route_unhealthy",
+    "access_timeout",
+    "misconfigured",
+    "no_partition",
+    "manager_disconnected",
+]
+
+
+class FabricHealth(NamedTuple):
+    flaws: tuple[FabricFlaw, ...]
+
+
+class PcieLink(NamedTuple):
+    generation: float  # 0 where it was not read
+    lanes: float
+
+
+class SlowLink(NamedTuple):
+    link: PcieLink
+    expected: PcieLink
+
+
+class ErrorRate(NamedTuple):
+    errors: float
+    seconds: float
+
+
 class XidCount(NamedTuple):
     code: int
     times: int
@@ -87,6 +121,13 @@ class BadReadings(NamedTuple):
     names: tuple[str, ...]
 
 
+class Recalled(NamedTuple):
+    """Of a finding from before the daemon restarted, of which only the sentences were kept."""
+
+    evidence: str
+    advice: str
+
+
 Evidence = (
     Imbalance
     | Standstill
@@ -94,8 +135,13 @@ Evidence = (
     | Strays
     | Slowdown
     | LinkFault
+    | FabricDown
+    | FabricHealth
+    | SlowLink
+    | ErrorRate
     | XidCount
     | FaultReading
     | Unreadable
     | BadReadings
+    | Recalled
 )

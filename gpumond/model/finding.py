@@ -29,6 +29,7 @@ Reason = Literal[
     "paused",
     "no_driver",
     "unread",
+    "training",
     "gaps",
     "few_readings",
     "no_utilization",
@@ -39,6 +40,9 @@ Reason = Literal[
     "no_suspect",
     "waiting_or_lighter",
     "stall_or_cap",
+    "xids_unwatched",
+    "no_xid_events",
+    "xid_gap",
     "check_failed",
 ]
 

@@ -81,6 +81,7 @@ class Usage(NamedTuple):
     peak_memory_bytes: float | None = None  # on any one GPU
     findings: tuple[Finding, ...] = ()  # the latest of each kind
     unchecked: tuple[Unchecked, ...] = ()  # now, or as the job ended
+    partial: bool = False  # the job began or ended unseen, so some of its time is left out
 
     def figures(self) -> dict[str, float | None]:
         """By the names that JSON, metrics and the log share."""

@@ -9,6 +9,8 @@ KIB, MIB = 2**10, 2**20
 UTILIZATION, MEMORY_ACTIVITY = "utilization_ratio", "memory_activity_ratio"
 POWER, LIMIT = "power_watts", "power_limit_watts"
 MEMORY_USED, CLOCK = "memory_used_bytes", "sm_clock_hertz"
+CORRECTED_ERRORS = "ecc_corrected_errors_total"
+RECOVER_IMEX = 5  # the one `recovery_action` that leaves the GPU itself usable
 CONTEXT_BYTES = 256 * MIB  # a framework's CUDA context takes more, and an unused GPU shows less
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, Usage
+from gpumond.model.poll import XidWatch
 from gpumond.model.split import TimeSplit
 
 Json = dict[str, Any]  # a snapshot, or a part of one, as /api/v1/status gives it
@@ -53,6 +54,7 @@ class Snapshot(NamedTuple):
     last_xids: Mapping[str, int] = {}  # by Card.key
     last_reads: Mapping[str, float] = {}  # by Card.key; kept when the readings have gone stale
     intervals: Mapping[str, float] = {}  # by Card.key
+    xid_watches: Mapping[str, XidWatch] = {}  # by Card.key
     paused_until: float | None = None
     clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped
     reload_problem: str | None = None  # why the last reload was refused

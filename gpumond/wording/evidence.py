@@ -16,7 +16,24 @@ _FAULT_READINGS = {
     "row_remap_pending": "has a bad memory row that stays in use until it is reset",
     "page_retirement_pending": "has a bad memory page that stays in use until the driver is "
     "reloaded",
-    "recovery_action": "needs recovery, says the driver (action {:.0f})",
+}
+_RECOVERIES: dict[float, str] = {
+    1: "a reset",
+    2: "a reboot of the node",
+    3: "its peer traffic stopped",
+    4: "its work drained and then a reset",
+    5: "its IMEX domain recovered",
+    6: "a reset of its PCIe bus",
+    7: "a reboot of the whole system",
+}
+_FABRIC_FLAWS: dict[e.FabricFlaw, str] = {
+    "degraded_bandwidth": "degraded bandwidth",
+    "route_recovery": "a route in recovery",
+    "route_unhealthy": "an unhealthy route",
+    "access_timeout": "recovery from an access timeout",
+    "misconfigured": "an incorrect configuration",
+    "no_partition": "no partition assigned",
+    "manager_disconnected": "no connection to the fabric's manager",
 }
 _SLOWDOWNS: dict[str | None, str] = {
     "thermal": "is slowed by heat",
@@ -34,6 +51,8 @@ def names(cards: Iterable[Card]) -> str:
 
 def describe(finding: Finding) -> str:
     match evidence := finding.evidence:
+        case e.Recalled():
+            return evidence.evidence
         case e.Imbalance():
             return _imbalance(finding, evidence)
         case e.Standstill():
@@ -44,8 +63,13 @@ def describe(finding: Finding) -> str:
             return _strays(finding, evidence)
         case e.Slowdown():
             return _slowdown(finding, evidence)
-        case e.LinkFault():
-            return " ".join(_link_end(finding.cause, end) for end in evidence.ends)
+        case e.LinkFault() | e.FabricDown() | e.FabricHealth() | e.SlowLink():
+            return _links(finding, evidence)
+        case e.ErrorRate(errors, seconds):
+            return (
+                f"{names(finding.gpus)} corrected about {errors / seconds:,.0f} ECC errors a "
+                f"second: {errors:,.0f} in {span(seconds)}."
+            )
         case _:
             return _fault(finding, evidence)
 
@@ -58,10 +82,15 @@ def _fault(
         case e.XidCount(code, times):
             often = f" {times} times" if times > 1 else ""
             return f"{gpu} reported XID {code}{often}: {explain(code).meaning}."
+        case e.FaultReading("recovery_action", action):
+            needs = _RECOVERIES.get(action, "recovery")
+            return f"{gpu} needs {needs}, says the driver (action {action:.0f})."
         case e.FaultReading(name, value):
             return f"{gpu} {_FAULT_READINGS[name].format(value)}."
         case e.Unreadable("lost"):
             return f"The driver has lost {gpu}."
+        case e.Unreadable("reset_needed"):
+            return f"The driver refuses calls for {gpu} until it has been reset."
         case e.Unreadable():
             return f"Calls to the driver for {gpu} {_CALLS.get(evidence.fault, 'fail')}."
         case e.BadReadings() if finding.cause == "stuck_gauge":
@@ -143,6 +172,33 @@ def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:
         facts.append(f"where such a card has {full_limit:.0f} W")
     what = _SLOWDOWNS[finding.cause]
     return f"{names(finding.gpus)} {what}{': ' if facts else ''}{', '.join(facts)}."
+
+
+def _links(
+    finding: Finding, evidence: e.LinkFault | e.FabricDown | e.FabricHealth | e.SlowLink
+) -> str:
+    gpus = names(finding.gpus)
+    match evidence:
+        case e.FabricDown():
+            status = evidence.status
+            how = f"failed with NVML's error {status}" if status else "has not completed"
+            return f"Registration of {gpus} with the NVSwitch fabric {how}, so CUDA cannot start."
+        case e.FabricHealth():
+            flaws = ", ".join(_FABRIC_FLAWS[flaw] for flaw in evidence.flaws)
+            return f"The NVSwitch fabric of {gpus} reports {flaws}."
+        case e.SlowLink():
+            link, expected = map(_pcie, evidence)
+            return (
+                f"Under load, the PCIe link of {gpus} runs at {link}, where it can do {expected}."
+            )
+        case e.LinkFault() if finding.cause == "all_links_down":
+            return f"Every NVLink is down on {gpus}, which their board connects."
+        case e.LinkFault():
+            return " ".join(_link_end(finding.cause, end) for end in evidence.ends)
+
+
+def _pcie(link: e.PcieLink) -> str:
+    return f"{f'Gen{link.generation:.0f} ' if link.generation else ''}x{link.lanes:.0f}"
 
 
 def _link_end(cause: str | None, end: e.LinkEnd) -> str:

@@ -24,7 +24,8 @@ _BY_CAUSE: dict[str | None, str] = {
     "wrong_gpu": "See whether the job overrides CUDA_VISIBLE_DEVICES. ConstrainDevices=yes in "
     "cgroup.conf keeps every job to its own GPUs.",
     "no_job": "It was left by a job that has ended, or started outside Slurm. Ask its user, "
-    "then end it; pam_slurm_adopt keeps logins inside their jobs.",
+    "then end it; pam_slurm_adopt keeps logins inside their jobs. If it is the site's own, "
+    "name it in --slurm.allowed-processes or --slurm.allowed-cgroups.",
     "thermal": "Check its fans, airflow or coolant, and the inlet air.",
     "power_brake": "Check the node's power supplies, and the BMC's event log.",
     "hardware_slowdown": "Check its cooling and power cables, and the BMC's event log.",
@@ -34,8 +35,19 @@ _BY_CAUSE: dict[str | None, str] = {
     "cooling.",
     "link_down": _LINK_DOWN,
     "link_missing": _LINK_DOWN,
+    "all_links_down": "Collectives fail, or fall back to PCIe. See `systemctl status "
+    "nvidia-fabricmanager` and its log; if it runs, drain the node and reset all its GPUs.",
+    "fabric_down": "Drain the node. See `systemctl status nvidia-fabricmanager` and its log: it "
+    "must run, in the driver's version. If it does, reset all GPUs or reboot.",
+    "fabric_unhealthy": "Collectives may be slow or fail. See Fabric in `nvidia-smi -q`, and "
+    "Fabric Manager's log; if it stays, drain the node and reset all its GPUs.",
+    "ecc_rate": "Results are still right, but the memory is failing. Reset the GPU when it is next "
+    "free, so that bad rows are remapped; if the errors return, tell the vendor.",
+    "pcie_link": "Copies to and from the host are slow. Compare LnkSta with LnkCap in `lspci -vv`. "
+    "Reboot when the node is next free; if the link stays so, have the card or its riser reseated.",
     "link_errors": "Retries slow every collective. Watch `gpumond nvlink -e`; if the counts keep "
     "rising after a reset, have the link inspected.",
+    "reset_needed": "Drain the node, run `gpumond pause`, and reset the GPU with `nvidia-smi -r`.",
     "lost": "Look for XID 79 in the kernel log. Drain and reboot the node.",
     "unanswering": "Look for XIDs in the kernel log. If it does not come back, drain and reboot.",
     "stuck_gauge": "This is the gauge, not a job: it can stick when a process is killed in "
@@ -50,7 +62,14 @@ _BY_READING = {
     "row_remap_pending": "Reset the GPU when it is next free.",
     "page_retirement_pending": "Reboot the node when it is next free.",
     "recovery_action": "Drain the node, run `gpumond pause`, and reset the GPU with "
-    "`nvidia-smi -r`. Action 2 calls for a reboot instead.",
+    "`nvidia-smi -r`.",
+}
+_BY_RECOVERY: dict[float, str] = {
+    2: "Drain and reboot the node.",
+    5: "The GPU needs no reset, but jobs that share memory across nodes may fail. See "
+    "`nvidia-imex-ctl -N`, and restart nvidia-imex on the domain's nodes when they are free.",
+    6: "Drain the node, run `gpumond pause`, and reset the GPU's PCIe bus; a reboot does that too.",
+    7: "Drain the node, and reboot the whole system: the host, if this is a virtual machine.",
 }
 _HANG = (
     "Take a stack of {whom} with `py-spy dump`, and rerun with NCCL_DEBUG=INFO for NCCL's debug "
@@ -77,8 +96,12 @@ def next_step(finding: Finding) -> str:
             )
         case e.Unused():
             return _LOADED if evidence.memory_bytes else _UNUSED
+        case e.Recalled():
+            return evidence.advice
         case e.XidCount():
             return explain(evidence.code).action
+        case e.FaultReading("recovery_action", action) if action in _BY_RECOVERY:
+            return _BY_RECOVERY[action]
         case e.FaultReading():
             return _BY_READING[evidence.name]
     return _BY_CAUSE[finding.cause].format(suspects=suspects)

@@ -15,6 +15,8 @@ _SENTENCES: dict[Reason, str] = {
     "paused": "Nothing is judged while gpumond is paused: `gpumond resume` ends that.",
     "no_driver": "Nothing is judged while the driver gives no readings: `gpumond doctor` says why.",
     "unread": "{gpus} cannot be judged without readings: `gpumond check` says why there are none.",
+    "training": "The NVLinks or the fabric of {gpus} are not up, and may still be training after a "
+    "boot or a reset: ask again in a few minutes.",
     "gaps": "Nothing is known of {gpus} for {time}, in which there were no readings: look for a "
     "fault of the GPU, or for a logger that was stopped.",
     "few_readings": "There are too few readings of {gpus} to tell work from waiting: watch for "
@@ -36,6 +38,12 @@ _SENTENCES: dict[Reason, str] = {
     "nodes' files.",
     "stall_or_cap": "{gpus} read far busier than a peer on the same power, which may be a stall or "
     "pipeline stages at their power cap: --power-limit tells them apart.",
+    "xids_unwatched": "XIDs of {gpus} are not watched, since the driver refuses to report them: "
+    "gpumond keeps asking; meanwhile look for Xid in the kernel log.",
+    "no_xid_events": "XIDs of {gpus} are not watched, since the card or its driver has no events: "
+    "look for Xid in the kernel log.",
+    "xid_gap": "XIDs of {gpus} were not watched for {time} a short while ago: look for Xid in the "
+    "kernel log.",
     "check_failed": "A check failed, so its findings are missing ({detail}): please report this "
     "as a bug in gpumond.",
 }

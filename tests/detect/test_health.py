@@ -27,7 +27,7 @@ def run(change, seconds=300, allocation=None):
     """Four working GPUs. `change(index, time)` gives fields of Gpu to replace."""
 
     def gpu(index, time):
-        card = Card(index, model="H100", pci_bus_id=f"00000000:0{index}:00.0")
+        card = Card(index, model="H100 NVL", pci_bus_id=f"00000000:0{index}:00.0")
         fields = change(index, time) or {}
         return Gpu(card, read_at=T0 + time)._replace(
             **fields | {"values": WORKING | fields.get("values", {})}

@@ -32,7 +32,7 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: gpu_fault, severity: critical, audience: operators}
             exp_annotations:
               summary: gpu_fault on GPU 0 of a, in job 7 8
-              description: The GPU is lost, does not answer or needs a reset. Drain the node.
+              description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
               runbook: docs/findings.md#gpu_fault
       - eval_time: 5m
         alertname: GpuErrors

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.procfs import entries, read
+from gpumond.model.boards import is_sxm
 from gpumond.model.snapshot import Json
 from gpumond.sources.nvml.readings import READINGS, Gpm
 from gpumond.wording.text import gpu_names
@@ -42,7 +43,7 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
         yield from _faults(status["gpus"])
         if gpus := [gpu for gpu in status["gpus"] if gpu["up"]]:
             yield from _readings(gpus, node)
-            yield _nvlink(gpus)
+            yield _fabric(status) or _nvlink(gpus)
     yield from _device_nodes(procfs, dev)
     yield _processes(status["gpus"] if status else [], procfs)
 
@@ -96,13 +97,27 @@ def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Result]:
     yield Result("ok", "readings", f"{len(polled) - len(absent)} of {len(polled)}{rest}")
 
 
+def _fabric(status: Json) -> Result | None:
+    """What ails the whole board, which a count of links does not show."""
+    for finding in status["findings"]:
+        if finding["cause"] in ("fabric_down", "fabric_unhealthy", "all_links_down"):
+            text, fix = finding["evidence"].rstrip("."), finding["advice"]
+            return Result(
+                "FAIL" if finding["severity"] == "critical" else "limit", "NVLink", text, fix
+            )
+    if training := [gpu["index"] for gpu in status["gpus"] if gpu.get("links_training")]:
+        text = f"the links of {gpu_names(training)} are not up, and may still be training"
+        return Result("limit", "NVLink", text, "Ask again in a few minutes.")
+    return None
+
+
 def _nvlink(gpus: Sequence[Json]) -> Result:
     states = {gpu["index"]: [link["state"] for link in gpu["links"]] for gpu in gpus}
     up = sum(state in ("up", "asleep") for links in states.values() for state in links)
     down = [index for index, links in states.items() if "down" in links]
     unread = sum(links.count(None) for links in states.values())
     if not up and not unread:
-        return Result("ok", "NVLink", "no active links, as is usual for PCIe cards")
+        return _no_links(gpus)
     known = sum(map(len, states.values())) - unread
     parts = (
         known and f"{up} of {known} links are up",
@@ -115,6 +130,15 @@ def _nvlink(gpus: Sequence[Json]) -> Result:
     if unread:
         return Result("limit", "NVLink", text, "Compare with `nvidia-smi nvlink -s`.")
     return Result("ok", "NVLink", text)
+
+
+def _no_links(gpus: Sequence[Json]) -> Result:
+    if not any(is_sxm(gpu["model"]) for gpu in gpus):
+        return Result("ok", "NVLink", "no active links, as is usual for PCIe cards")
+    if sum(not gpu["mig"] for gpu in gpus) < 2:
+        return Result("ok", "NVLink", "no active links, which a lone GPU and MIG do not need")
+    fix = "See `gpumond nvlink -s`. A virtual machine may have been given the GPUs alone."
+    return Result("limit", "NVLink", "no active links, on a board that has them", fix)
 
 
 def _device_nodes(procfs: str, dev: Path) -> Iterator[Result]:

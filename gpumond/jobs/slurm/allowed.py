@@ -33,6 +33,6 @@ def _has_name(task: Task, name: str) -> bool:
 
 
 def _is_under(path: str, top: str) -> bool:
-    """From the root, and a star never spans a slash: users name the cgroups of their own subtree."""
+    """From the root, and a star never spans a slash: users name their own subtree's cgroups."""
     parts, wanted = PurePosixPath(path).parts, PurePosixPath(top).parts
     return len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted))

@@ -1,0 +1,96 @@
+"""`gpu_fault` for a busy GPU whose PCIe link is below what it and its peers can do."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from gpumond.detect import constants as c
+from gpumond.detect.conditions import Condition
+from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.node import Node
+from gpumond.model.evidence import PcieLink, SlowLink
+from gpumond.model.readings import UTILIZATION
+
+_NONE = PcieLink(0, 0)
+
+
+@dataclass
+class _Slot:
+    """What one GPU's link has been."""
+
+    link: PcieLink | None = None
+    best: PcieLink = _NONE
+    trusted_from: float = inf  # when `link` will be one that was read under load
+    fault: SlowLink | None = None
+    fault_at: float = -inf
+
+    def note(self, gpu: GpuState, now: float) -> None:
+        values = gpu.gpu.values
+        link = PcieLink(values.get("pcie_link_generation", 0), values["pcie_link_lanes"])
+        load = _load(gpu)
+        if sum(load) < c.PCIE_LOAD * len(load):
+            self.trusted_from = inf
+        elif link != self.link and min(load) >= c.PCIE_LOAD:  # so it has only just been read
+            self.trusted_from = now
+        else:
+            before = self.trusted_from if link == self.link else inf
+            self.trusted_from = min(before, now + c.PCIE_SECONDS)
+        self.link, self.best = link, PcieLink(*map(max, self.best, link))
+
+
+class PcieCheck:
+    def __init__(self, error_memory: float) -> None:
+        self._error_memory = error_memory
+        self._slots: dict[GpuState, _Slot] = {}
+
+    def conditions(self, node: Node, now: float) -> Iterator[Condition]:
+        for gpu in node.gpus.values():
+            if "pcie_link_lanes" in gpu.gpu.values:
+                (self._slots.get(gpu) or self._slots.setdefault(gpu, _Slot())).note(gpu, now)
+            elif gpu in self._slots:
+                self._slots[gpu].link = None
+        for gpu, slot in self._slots.items():
+            if slot.link:
+                self._judge(gpu, slot, slot.link, now)
+            # An idle link says nothing, so a fault outlasts the job that showed it.
+            if slot.fault and now - slot.fault_at < self._error_memory:
+                yield Condition(
+                    "gpu_fault", (gpu.card.key, "pcie_link"), "warning", "pcie_link", (gpu.card,),
+                    slot.fault, lingers=False,
+                )  # fmt: skip
+
+    def _judge(self, gpu: GpuState, slot: _Slot, link: PcieLink, now: float) -> None:
+        values, model = gpu.gpu.values, gpu.card.model
+        most = PcieLink(
+            values.get("pcie_link_max_generation", inf), values.get("pcie_link_max_lanes", inf)
+        )
+        if now >= slot.trusted_from and link != most:
+            peers = [
+                s.best for g, s in self._slots.items() if g is not gpu and g.card.model == model
+            ]
+            fault = SlowLink(link, _expected(slot.best, most, peers))
+            slot.fault, slot.fault_at = fault, now
+        if slot.fault and _reaches(link, slot.fault.expected):
+            slot.fault = None
+
+
+def _load(gpu: GpuState) -> list[float]:
+    """Utilization over the last bucket. MIG hides it, but there a process keeps the link awake."""
+    if gpu.gpu.instances:
+        return [float(bool(gpu.gpu.processes))]
+    return [0] if gpu.mode == "stuck" else [*gpu.utilizations, gpu.gpu.values.get(UTILIZATION, 0)]
+
+
+def _expected(own: PcieLink, most: PcieLink, peers: Sequence[PcieLink]) -> PcieLink:
+    """The best that this GPU or a peer has done. NVML's maximum overlooks risers and switches."""
+    generation = max(link.generation for link in (own, *peers))
+    # No slot is built for generation 1, and peers that have only idled show nothing.
+    unproven = generation == 1 or (peers and all(p.generation < own.generation for p in peers))
+    if unproven and most.generation < inf:
+        generation = most.generation
+    lanes = max(link.lanes for link in (own, *peers))
+    return PcieLink(min(generation, most.generation), min(lanes, most.lanes))
+
+
+def _reaches(link: PcieLink, expected: PcieLink) -> bool:
+    return link.lanes >= expected.lanes and not 0 < link.generation < expected.generation
