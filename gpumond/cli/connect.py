@@ -10,6 +10,7 @@ from gpumond.daemon.client import ask_daemon
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.finding import Unchecked
+from gpumond.model.gpu import Card
 from gpumond.model.snapshot import Json
 
 READ_SECONDS = 8.0
@@ -66,13 +67,8 @@ def warn_if_unread(status: Json) -> int:
 
 
 def _is_named(gpu: Json, word: str) -> bool:
-    def bus(text: str) -> list[str]:
-        return [part.lstrip("0") for part in f"0:{text.lower()}".split(":")[-3:]]
-
-    if ":" in word:
-        return bus(word) == bus(gpu["pci_bus_id"] or "")
-    uuids = [gpu["uuid"] or "-", *(instance["uuid"] for instance in gpu["mig"])]
-    return word in (str(gpu["index"]), *map(str.lower, uuids))
+    card = Card(gpu["index"], gpu["uuid"], pci_bus_id=gpu["pci_bus_id"])
+    return card.is_named(word) or any(word == mig["uuid"].lower() for mig in gpu["mig"])
 
 
 def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
@@ -85,6 +81,7 @@ def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
     with closing(Pipeline(config, patience=READ_SECONDS / 2)) as pipeline:
+        pipeline.recall()
         while True:
             snapshot = pipeline.first_snapshot(READ_SECONDS)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")

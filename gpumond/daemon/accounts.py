@@ -2,6 +2,7 @@
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.detect.xids import XidMemory
 from gpumond.jobs.ledger import Ledger
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.job import Usage
@@ -11,7 +12,8 @@ from gpumond.model.split import TimeSplit
 
 class Accounting:
     def __init__(self, thresholds: Thresholds) -> None:
-        self._detector, self._ledger = Detector(thresholds), Ledger()
+        self.xids, self.ledger = XidMemory(thresholds.error_memory), Ledger()
+        self._detector = Detector(thresholds, self.xids)
         self._frame = Frame(0, ())
         self._earlier = Verdict()  # the previous detector's final verdict
         self._ended: tuple[Finding, ...] = ()  # since the last step
@@ -21,16 +23,22 @@ class Accounting:
         self._frame = frame
         verdict = self._with_earlier_totals(self._detector.step(frame))
         verdict = verdict._replace(unchecked=_unchecked(verdict, frame, unread))
-        usage = self._ledger.update(frame, verdict)
+        usage = self.ledger.update(frame, verdict)
         ended, self._ended = self._ended, ()
         return verdict._replace(ended=(*ended, *verdict.ended)), usage
 
     def set_thresholds(self, thresholds: Thresholds) -> None:
         self._earlier = self._with_earlier_totals(self._detector.finish())
-        self._ledger.update(self._frame, self._earlier)
+        self.ledger.update(self._frame, self._earlier)
         self._ended += self._earlier.ended
-        self._detector = Detector(thresholds)
-        self._detector.step(self._frame)  # so that no time is lost between the two
+        self.xids.seconds = thresholds.error_memory
+        self._detector = Detector(thresholds, self.xids)
+        # So that no time is lost between the two. The frame's XIDs have been counted.
+        gpus = tuple(gpu._replace(xids=()) for gpu in self._frame.gpus)
+        self._detector.step(self._frame._replace(gpus=gpus))
+
+    def clear(self, key: str, gone: bool) -> None:
+        self._detector.clear(key, gone)
 
     def _with_earlier_totals(self, verdict: Verdict) -> Verdict:
         totals, failures = self._earlier.totals, self._earlier.failures

@@ -25,6 +25,7 @@ class Controlled(Protocol):
     def status_json(self) -> bytes: ...
     def pause(self, seconds: float) -> bool: ...
     def resume(self) -> None: ...
+    def clear(self, gpu: str) -> dict[str, Any]: ...
 
 
 class _UidSocket(socket.socket):
@@ -37,7 +38,7 @@ class _UidSocket(socket.socket):
 
 class Control:
     def __init__(self, folder: Path, daemon: Controlled) -> None:
-        self._folder, self._daemon = folder, daemon
+        self.folder, self._daemon = folder, daemon
         try:
             folder.mkdir(mode=0o755, parents=True, exist_ok=True)
             self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -60,9 +61,9 @@ class Control:
         self._listener.close()
         with contextlib.suppress(OSError):
             for name in SOCKET, "lock":
-                (self._folder / name).unlink()
-            if self._folder.name.startswith("job-"):
-                self._folder.rmdir()
+                (self.folder / name).unlink()
+            if self.folder.name.startswith("job-"):
+                self.folder.rmdir()
 
     async def _handle(self, connection: Connection) -> None:
         connection.set_timeout(TIMEOUT)
@@ -76,11 +77,16 @@ class Control:
 
     def _answer(self, request: list[str], uid: int) -> dict[str, Any]:
         match request:
-            case ["pause" | "resume", *_] if uid not in (0, os.geteuid()):
+            case ["pause" | "resume" | "clear", *_] if uid not in (0, os.geteuid()):
                 return {"error": f"only the daemon's owner or root may {request[0]} it"}
             case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:
                 return {"released": self._daemon.pause(int(seconds))}
             case ["resume"]:
                 self._daemon.resume()
                 return {}
+            case ["clear", gpu]:
+                try:
+                    return self._daemon.clear(gpu)
+                except UserError as error:
+                    return {"error": str(error)}
         return {"error": "the daemon does not know this request"}

@@ -4,10 +4,13 @@ from collections import Counter
 
 from structlog.typing import FilteringBoundLogger
 
+from gpumond.model.finding import Reason
+from gpumond.model.gpu import Card
 from gpumond.model.job import Usage
 from gpumond.model.snapshot import Snapshot
 from gpumond.model.xids import explain
 from gpumond.wording.findings import finding_json
+from gpumond.wording.unchecked import sentence
 
 XID_QUIET_SECONDS = 60.0  # a job's clean-up can raise thousands of the same
 FAILURE_QUIET_SECONDS = 600.0  # a check that is broken fails with every verdict
@@ -22,13 +25,15 @@ class Journal:
         self._findings: set[object] = set()
         self._ended_jobs: set[object] = set()
         self._mismatches: tuple[str, ...] = ()
+        self._watches_logged: dict[Reason, tuple[float, tuple[Card, ...]]] = {}
         self._xids_logged: dict[tuple[str, int], float] = {}
         self._failures_logged: dict[str, float] = {}
-        self._summarized_at = self._started = now
+        self._summarized_at = now
 
     def note(self, snapshot: Snapshot, summary_interval: float) -> None:
         self._note_driver(snapshot)
         self._note_xids(snapshot)
+        self._note_watches(snapshot)
         self._note_findings(snapshot)
         self._note_failures(snapshot)
         self._note_jobs(snapshot)
@@ -43,6 +48,10 @@ class Journal:
                 findings=len(snapshot.verdict.findings),
                 unchecked=sorted({one.reason for one in snapshot.verdict.unchecked}),
             )
+
+    def take_over(self, snapshot: Snapshot) -> None:
+        """The daemon before us has logged the jobs that ended in its time."""
+        self._ended_jobs = {(u.job.id, u.start) for u in snapshot.usage if u.end is not None}
 
     def _note_driver(self, snapshot: Snapshot) -> None:
         driver, paused = snapshot.driver, snapshot.paused_until is not None
@@ -72,6 +81,17 @@ class Journal:
                         meaning=xid.meaning,
                         advice=xid.action,
                     )
+
+    def _note_watches(self, snapshot: Snapshot) -> None:
+        """Once, and again for other GPUs or after a quiet minute."""
+        now = snapshot.frame.time
+        for one in snapshot.verdict.unchecked:
+            if one.reason in ("xids_unwatched", "no_xid_events", "xid_gap"):
+                seen, gpus = self._watches_logged.get(one.reason, (now, ()))
+                self._watches_logged[one.reason] = now, one.gpus
+                if now - seen >= XID_QUIET_SECONDS or not set(one.gpus) <= set(gpus):
+                    indexes = [card.index for card in one.gpus]
+                    self._log.warning("XIDs may be missed", gpus=indexes, problem=sentence(one))
 
     def _note_findings(self, snapshot: Snapshot) -> None:
         node, offset = snapshot.node, snapshot.clock_offset
@@ -104,8 +124,7 @@ class Journal:
     def _note_jobs(self, snapshot: Snapshot) -> None:
         ended = {(u.job.id, u.start): u for u in snapshot.usage if u.end is not None}
         for key, usage in ended.items():
-            # The daemon before us has logged those that ended in its time.
-            if key not in self._ended_jobs and (usage.end or 0) >= self._started:
+            if key not in self._ended_jobs:
                 self._note_finished(usage)
         self._ended_jobs = set(ended)
 

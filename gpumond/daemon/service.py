@@ -21,6 +21,8 @@ from gpumond.daemon.control import AlreadyRunning, Control
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
+from gpumond.daemon.state import State
+from gpumond.daemon.state_file import POLL_WAIT_SECONDS, StateFile
 from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
@@ -28,11 +30,12 @@ from gpumond.export.server import Server
 from gpumond.export.status import status
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
-from gpumond.model.snapshot import Snapshot
+from gpumond.model.snapshot import Json, Snapshot
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
 ANY_FREE_PORT = "127.0.0.1:0"
 WATCH_SECONDS = 3.0
+SAVE_SECONDS = 1.0  # for which a command or a stop waits for the state file
 _NEED_A_RESTART = "state_dir", "demo", "node_name", "web"
 
 
@@ -51,6 +54,7 @@ class Service:
         self._textfile = Textfile(self._store, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
+        self._state_file: StateFile | None = None
         self._reload_problem: str | None = None
         self._status: tuple[Snapshot, bytes] | None = None
 
@@ -65,6 +69,9 @@ class Service:
             stack.callback(server.close)
             if control := self._open_control(job):
                 stack.callback(control.close)
+            self._restore(control, job)
+            stack.callback(self._save_at_exit)
+            if control:
                 control.start()
             self._log.info(
                 "listening",
@@ -92,13 +99,43 @@ class Service:
         with self._lock:
             released = self._pipeline.pause(seconds)
             self._publish()
+            self._save()
         return released
 
     def resume(self) -> None:
         with self._lock:
             self._pipeline.resume()
             self._publish()
+            self._save()
         self._ticker.tick_now()
+
+    def clear(self, gpu: str) -> Json:
+        with self._lock:
+            outcome = self._pipeline.clear(gpu)
+            self._log.info("cleared", **outcome)
+            self._publish()
+            return outcome | {"saved": self._save()}
+
+    def _restore(self, control: Control | None, job: str | None) -> None:
+        """The folder's lock guards its state file. A job's own folder ends with the job."""
+        config = self._store.config
+        if config.demo:
+            return
+        if control and (config.state_dir or not job):
+            self._state_file = StateFile(control.folder, self._pipeline.clock, self._log)
+        self._pipeline.restore(self._state_file.load() if self._state_file else State())
+        self._store.snapshot = self._pipeline.snapshot()
+        self._journal.take_over(self._store.snapshot)
+
+    def _save(self, wait: float = SAVE_SECONDS) -> bool:
+        return not self._state_file or self._state_file.save(self._pipeline.state(), wait)
+
+    def _save_at_exit(self) -> None:
+        """Before the folder's lock is given up, after which nothing may be written."""
+        if self._lock.acquire(timeout=SAVE_SECONDS):
+            self._save()
+            self._lock.release()
+        self._state_file = None
 
     def _open_control(self, job: str | None) -> Control | None:
         config = self._store.config
@@ -137,6 +174,7 @@ class Service:
 
     def _publish(self) -> None:
         snapshot = self._pipeline.snapshot()._replace(reload_problem=self._reload_problem)
+        self._save(POLL_WAIT_SECONDS)  # first, so that no counter that was seen can fall back
         self._store.snapshot = snapshot
         self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()

@@ -46,5 +46,5 @@ class Thresholds:
     error_memory: float = setting(
         "15m",
         duration("10s", "7d"),
-        "how long a hardware XID, or a rise in NVLink or ECC errors, stays a finding",
+        "how long an XID that needs no reset, or a rise in NVLink or ECC errors, stays a finding",
     )

@@ -1,45 +1,92 @@
-"""The `gpu_fault` findings that XIDs raise."""
+"""The `gpu_fault` findings that XIDs raise, and what ends them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpumond.detect.conditions import Condition
 from gpumond.detect.node import Node
 from gpumond.model.evidence import XidCount
-from gpumond.model.gpu import Gpu
+from gpumond.model.gpu import Card, Gpu, Values
 from gpumond.model.xids import explain
 
-_XID_CAUSES = {64: "remap_failed", 94: "ecc", 95: "uncontained_ecc", 140: "uncontained_ecc"}
+_CAUSES = {64: "remap_failed", 94: "ecc", 95: "uncontained_ecc", 140: "uncontained_ecc"}
+# Not the volatile ECC counts, which `nvidia-smi -p 0` zeroes without a reset.
+ENERGY, REMAP, ACTION = "energy_joules_total", "row_remap_pending", "recovery_action"
+_RESET_ACTIONS = 1, 2, 4, 6, 7  # 3 and 5 can end without a reset
+
+
+class SeenXid(NamedTuple):
+    card: Card
+    code: int
+    times: int
+    first: float
+    last: float
+    job_id: str | None = None
+    marks: Values = {}  # the latest of the readings that would show a reset
+    interrupted: bool = True  # the GPU has gone unread since; NVML, while open, blocks a reset
 
 
 class XidMemory:
-    """Keeps a hardware XID in view for a while, with the job that ran when it came."""
+    """An XID that calls for a reset stands until there was one, and any other for `seconds`."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._seen: dict[tuple[str, int], tuple[float, int, Condition]] = {}
+        self.seconds = seconds
+        self.seen: dict[tuple[str, int], SeenXid] = {}  # by Card.key and code
 
     def note(self, gpu: Gpu, job_id: str | None, now: float) -> bool:
-        """Returns whether any of the GPU's XIDs is the hardware's."""
-        faults = [xid for xid in gpu.xids if explain(xid.code).hardware]
+        """Returns whether any of the GPU's XIDs is a finding."""
+        faults = [xid for xid in gpu.xids if explain(xid.code).origin != "application"]
         for code, time in faults:
-            key, needs_reset = (gpu.card.key, code), explain(code).needs_reset
-            count = self._seen[key][1] + 1 if key in self._seen else 1
-            self._seen[key] = now, count, Condition(
-                "gpu_fault",
-                key,
-                "critical" if needs_reset else "warning",
-                _XID_CAUSES.get(code, "xid_reset" if needs_reset else "xid"),
-                (gpu.card,),
-                XidCount(code, count),
-                job_id,
-                start=time,
-                lingers=False,
-            )  # fmt: skip
+            known = self.seen.get((gpu.card.key, code))
+            times, first = (known.times + 1, known.first) if known else (1, time)
+            seen = SeenXid(gpu.card, code, times, first, now, job_id, interrupted=False)
+            self.seen[gpu.card.key, code] = seen
         return bool(faults)
 
+    def forget(self, key: str) -> None:
+        self.seen = {name: seen for name, seen in self.seen.items() if name[0] != key}
+
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
-        for key, (time, _, condition) in list(self._seen.items()):
-            if now - time < self._seconds:
-                yield condition
+        for key, seen in list(self.seen.items()):
+            state = node.gpus.get(seen.card.key)
+            if explain(seen.code).needs_reset:
+                standing = _unless_reset(seen, state.gpu if state else Gpu(seen.card))
             else:
-                del self._seen[key]
+                standing = seen if now - seen.last < self.seconds else None
+            if standing:
+                self.seen[key] = standing._replace(card=state.card) if state else standing
+                yield _condition(self.seen[key])
+            else:
+                del self.seen[key]
+
+
+def _unless_reset(seen: SeenXid, gpu: Gpu) -> SeenXid | None:
+    if gpu.read_at is None:
+        return seen._replace(interrupted=True)
+    old, new = seen.marks, {n: gpu.values[n] for n in (ENERGY, REMAP, ACTION) if n in gpu.values}
+    if seen.interrupted and new.get(ACTION) not in _RESET_ACTIONS:
+        if (
+            (ENERGY in new and new[ENERGY] < old.get(ENERGY, 0))
+            or (old.get(REMAP) and new.get(REMAP) == 0)
+            or (old.get(ACTION) in _RESET_ACTIONS and new.get(ACTION) == 0)
+        ):
+            return None
+        if not new.keys() >= old.keys():  # the slower readings are yet to come
+            return seen
+    return seen._replace(marks={**old, **new}, interrupted=False)
+
+
+def _condition(seen: SeenXid) -> Condition:
+    xid = explain(seen.code)
+    cause = "xid_reset" if xid.needs_reset else "xid_unknown" if xid.origin == "unknown" else "xid"
+    return Condition(
+        "gpu_fault",
+        (seen.card.key, seen.code),
+        "critical" if xid.needs_reset else "warning",
+        _CAUSES.get(seen.code, cause),
+        (seen.card,),
+        XidCount(seen.code, seen.times),
+        seen.job_id,
+        start=seen.first,
+        lingers=False,
+    )

@@ -1,6 +1,7 @@
 """Accounting: each job's usage on this node is the sum of its GPUs' buckets."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
@@ -13,10 +14,36 @@ LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 MAX_FINISHED = 64
 
 
+class Account(NamedTuple):
+    """A job's usage, as one daemon hands it to the next."""
+
+    usage: Usage
+    counted_until: float
+
+
 class Ledger:
     def __init__(self) -> None:
         self._accounts: dict[str, Usage] = {}
         self._gpus: dict[str, Gpu] = {}  # of the latest frame, by Card.key
+        self._counted_until = 0.0
+        self._inherited: dict[str, Account] = {}  # running jobs that we have yet to find again
+        self._under_way: set[tuple[str, str]] = set()  # the id and run of jobs that began unseen
+        self._starting = False  # until the GPUs have first been read
+
+    def take_over(self, accounts: Iterable[Account]) -> None:
+        """From now on, a job that is found running and has no account began unseen."""
+        self._starting = True
+        for account in accounts:
+            if account.usage.end is None:
+                self._inherited[account.usage.job.id] = account
+            else:
+                self._accounts[account.usage.job.id] = account.usage
+
+    def accounts(self) -> tuple[Account, ...]:
+        own = (
+            Account(usage, usage.end or self._counted_until) for usage in self._accounts.values()
+        )
+        return *self._inherited.values(), *own
 
     def update(self, frame: Frame, verdict: Verdict) -> tuple[Usage, ...]:
         """One for each job id: the running jobs that hold a GPU, and those just finished."""
@@ -24,8 +51,12 @@ class Ledger:
         # When jobs change, each GPU closes an extra bucket, which belongs to the previous jobs.
         last = {bucket.card.key: bucket for bucket in verdict.buckets}
         self._charge(bucket for bucket in verdict.buckets if bucket is not last[bucket.card.key])
+        self._note_unseen(frame)
         self._gpus = {gpu.card.key: gpu for gpu in frame.gpus}
         self._open_and_close(frame)
+        self._close_inherited(frame)
+        if verdict.buckets:
+            self._counted_until = frame.time
         self._charge(last.values())
         holders = frame.allocation.holders_by_gpu()
         for job_id, usage in self._accounts.items():
@@ -42,6 +73,29 @@ class Ledger:
                 self._accounts[job_id] = _with_findings(usage, verdict)
         return tuple(self._accounts.values())
 
+    def _note_unseen(self, frame: Frame) -> None:
+        """Slurm's jobs are seen without the driver, but a launcher's are not."""
+        if not (self._starting or self._under_way or self._unread()):
+            return
+        self._under_way = {
+            (job.id, job.run)
+            for job in frame.allocation.jobs
+            if self._starting
+            or (job.id, job.run) in self._under_way
+            or (not job.scheduled and self._unread())
+        }
+        answered = [gpu.read_at is not None or gpu.fault for gpu in frame.gpus]
+        self._starting &= not (answered and all(answered))
+
+    def _unread(self) -> bool:
+        return bool(self._gpus) and all(gpu.read_at is None for gpu in self._gpus.values())
+
+    def _close_inherited(self, frame: Frame) -> None:
+        if self._inherited and not self._starting:
+            for job_id in self._inherited.keys() - {job.id for job in frame.allocation.jobs}:
+                usage = self._inherited.pop(job_id).usage
+                self._accounts[job_id] = usage._replace(end=frame.time, partial=True)
+
     def _open_and_close(self, frame: Frame) -> None:
         jobs = {job.id: job for job in frame.allocation.jobs}
         for job_id, known in self._accounts.items():
@@ -52,14 +106,20 @@ class Ledger:
                 self._accounts[job_id] = known._replace(end=frame.time)
         for job in jobs.values():
             if job.holds:
-                self._accounts[job.id] = self._open(job, frame.time)
+                self._accounts[job.id] = self._open(job, frame)
 
-    def _open(self, job: Job, now: float) -> Usage:
+    def _open(self, job: Job, frame: Frame) -> Usage:
         """A job that had no step here for a moment carries on. A requeued one starts again."""
+        if inherited := self._inherited.pop(job.id, None):
+            usage, keys = inherited.usage, {hold.gpu for hold in job.holds}
+            gpus = sum(1 / len(frame.allocation.holders(key)) for key in keys)
+            downtime = TimeSplit(unknown=max(frame.time - inherited.counted_until, 0))
+            self._counted_until = frame.time
+            return usage._replace(job=job, split=usage.split.plus(downtime, gpus))
         known = self._accounts.get(job.id)
         if known and known.job.run == job.run:
             return known._replace(job=job, end=None)
-        return Usage(job, now)
+        return Usage(job, frame.time, partial=(job.id, job.run) in self._under_way)
 
     def _drop_finished(self, now: float) -> None:
         ends = [(usage.end, id) for id, usage in self._accounts.items() if usage.end is not None]
@@ -103,7 +163,7 @@ def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
         if name in instance.values:
             return instance.values[name]
     # Before Hopper an instance has no activity, so only an unused one is known to be idle.
-    if gpu.processes is None or any(p.gpu_instance == instance.gpu_instance for p in gpu.processes):
+    if gpu.processes is None or instance in map(gpu.instance_of, gpu.processes):
         return None
     return 0
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 Values = Mapping[str, float]
 
 # `failing` answers every call with an error. `denied` is about permissions, not hardware.
-Fault = Literal["lost", "hung", "crashed", "failing", "denied"]
+Fault = Literal["lost", "reset_needed", "hung", "crashed", "failing", "denied"]
 
 
 class Card(NamedTuple):
@@ -18,11 +18,22 @@ class Card(NamedTuple):
     model: str | None = None
     minor: int | None = None
     pci_bus_id: str | None = None
+    serial: str | None = None
 
     @property
     def key(self) -> str:
         """What jobs and verdicts know this GPU by."""
         return self.uuid or str(self.index)
+
+    def is_named(self, word: str) -> bool:
+        """By its index, its UUID, or its PCI bus id with or without the domain."""
+
+        def bus(text: str) -> list[str]:
+            return [part.lstrip("0") for part in f"0:{text.lower()}".split(":")[-3:]]
+
+        if ":" in word:
+            return bool(self.pci_bus_id) and bus(word) == bus(self.pci_bus_id or "")
+        return word.lower() in (str(self.index), self.key.lower())
 
 
 class Process(NamedTuple):
@@ -30,6 +41,7 @@ class Process(NamedTuple):
     kind: Literal["compute", "graphics", "mps"] = "compute"
     memory_bytes: int | None = None
     gpu_instance: int | None = None
+    compute_instance: int | None = None
 
 
 class Link(NamedTuple):
@@ -49,10 +61,13 @@ class Link(NamedTuple):
 
 
 class MigInstance(NamedTuple):
+    """A compute instance. Those of one GPU instance share its memory and its readings."""
+
     gpu_instance: int
     uuid: str
     profile: str | None = None  # such as 1g.10gb
     values: Values = {}
+    compute_instance: int | None = None
 
 
 class Xid(NamedTuple):
@@ -72,3 +87,10 @@ class Gpu(NamedTuple):
     fault: Fault | None = None
     fault_since: float | None = None
     link_totals: Values = {}  # the links' counters of traffic and errors, summed by name
+
+    def instance_of(self, process: Process) -> MigInstance | None:
+        for instance in self.instances:
+            ids = {instance.compute_instance, process.compute_instance} - {None}
+            if instance.gpu_instance == process.gpu_instance and len(ids) < 2:
+                return instance
+        return None

@@ -8,6 +8,8 @@ from gpumond.model.readings import Tier
 
 # By Card.key. A GPU that may be read has an entry, even when nothing is due.
 Due = Mapping[str, Sequence[Tier]]
+# A GPU is slow if its cheap tier takes this long, which is hundreds of times the usual.
+SLOW_SECONDS = 0.1
 
 
 class TierResult(NamedTuple):
@@ -22,6 +24,15 @@ class TierResult(NamedTuple):
     links: tuple[Link, ...] = ()
     instances: tuple[MigInstance, ...] = ()
     seconds: float = 0  # spent reading it
+
+
+class XidWatch(NamedTuple):
+    """Whether a GPU's XIDs reach us. The driver keeps none for later."""
+
+    watched: bool = False
+    supported: bool = True
+    missed_seconds: float = 0  # since it was first watched or refused
+    recent_gap: float | None = None  # seconds; a gap that ended a short while ago
 
 
 class PollResult(NamedTuple):
@@ -40,5 +51,10 @@ class Source(Protocol):
     def read(self, due: Due) -> PollResult:
         """Returns within about a second. Late results come with a later poll."""
 
+    def forget(self, key: str) -> None:
+        """Stops listing a GPU as lost that the driver no longer counts."""
+
     def release(self, timeout: float = 0) -> bool:
         """Closes the driver until the next read. False if a hung call still holds it."""
+
+    def xid_watch(self, key: str) -> XidWatch: ...

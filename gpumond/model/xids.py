@@ -1,33 +1,33 @@
 """What the driver's XID codes mean, whose fault they are, and what to do about them."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class XidMeaning(NamedTuple):
     meaning: str
-    hardware: bool  # the card's or its firmware's, and not the application's
+    origin: Literal["hardware", "application", "unknown"]  # firmware counts as hardware
     needs_reset: bool
     action: str
 
 
 _DEBUG = "Restart the job, and run it under compute-sanitizer if that recurs."
 _RESTART = "Restart the job. Suspect the GPU only if unrelated jobs meet the same error."
-_RESET = "Drain the node and reset the GPU."
+_RESET = "Drain the node, reset the GPU, and run `gpumond clear -i GPU`."
 _VENDOR = "Drain the node, reset the GPU, and send nvidia-bug-report.sh's output to the vendor."
 _WATCH = "Nothing for now. Tell the vendor if it recurs."
 _KERNEL_LOG = "Look for the XID in the kernel log, which has the details."
 
 
 def _application(meaning: str, action: str = _RESTART) -> XidMeaning:
-    return XidMeaning(meaning, False, False, action)
+    return XidMeaning(meaning, "application", False, action)
 
 
 def _handled(meaning: str, action: str = _WATCH) -> XidMeaning:
-    return XidMeaning(meaning, True, False, action)
+    return XidMeaning(meaning, "hardware", False, action)
 
 
 def _fatal(meaning: str, action: str = _RESET) -> XidMeaning:
-    return XidMeaning(meaning, True, True, action)
+    return XidMeaning(meaning, "hardware", True, action)
 
 
 _XIDS = {
@@ -37,7 +37,9 @@ _XIDS = {
     32: _application("a command stream was corrupt"),
     43: _application("a channel was stopped after a fault in the application", _DEBUG),
     45: _application("channels were cleaned up after a kill or an earlier error", "Nothing."),
+    46: _fatal("the GPU stopped processing"),
     48: _fatal("a double-bit ECC error"),
+    54: _fatal("auxiliary power is not connected", "Drain the node and check the power cables."),
     62: _fatal("an internal microcontroller halted"),
     63: _handled("a bad memory row or page was set aside", "Reset the GPU when it is next free."),
     64: _fatal("a bad memory row or page could not be set aside", _VENDOR),
@@ -48,7 +50,7 @@ _XIDS = {
     92: _handled("a high rate of single-bit ECC errors"),
     94: _handled("a memory error, confined to one job", "Restart that job; others may go on."),
     95: _fatal("a memory error that was not confined to one job"),
-    109: _application("a context switch timed out", "Restart the job; reset the GPU if it recurs."),
+    109: _fatal("a context switch timed out"),
     110: _fatal("a security fault"),
     119: _fatal("the GSP firmware did not answer in time"),
     120: _fatal("the GSP firmware failed"),
@@ -60,11 +62,18 @@ _XIDS = {
     # Only the kernel log says whether these are fatal; the driver's recovery action follows suit.
     **dict.fromkeys(range(144, 151), _handled("an NVLink 5 error", _KERNEL_LOG)),
     154: _application("the driver changed its advice on recovery", "Run `gpumond check`."),
+    155: _fatal("an NVLink error that software raised"),
+    156: _fatal("a faulty part of the GPU was retired"),
+    158: _fatal("a fatal timeout"),
+    167: _fatal("a fatal PCIe timeout"),
+    169: _fatal("the SEC2 security processor halted"),
     171: _fatal("an uncorrectable error in DRAM"),
     172: _fatal("an uncorrectable error in SRAM"),
+    173: _fatal("a fatal failure of the link between CPU and GPU"),
+    175: _fatal("a failure of the memory subsystem"),
 }
-# An unknown code must never drain a node.
-_UNKNOWN = _application("an error that gpumond does not know", _KERNEL_LOG)
+# An unknown code warns, and must never drain a node.
+_UNKNOWN = XidMeaning("an error that gpumond does not know", "unknown", False, _KERNEL_LOG)
 
 
 def explain(code: int) -> XidMeaning:

@@ -22,6 +22,9 @@ _WINDOWS = {
 def identity(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     info = [((*labels, *(text(getattr(gpu.card, n)) for n in _INFO)), 1) for labels, gpu in gpus]
     yield Family("gpumond_gpu_info", "What the GPU is, and where.", (*GPU, *_INFO), info)
+    serials = [((*labels, gpu.card.serial), 1) for labels, gpu in gpus if gpu.card.serial]
+    help = "The serial number of the GPU's board."
+    yield Family("gpumond_gpu_serial_info", help, (*GPU, "serial"), serials)
 
 
 def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
@@ -31,7 +34,7 @@ def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
             yield Family(f"gpumond_gpu_{name}", reading.help, GPU, samples)
     yield Family(
         "gpumond_gpu_xid_errors_total",
-        "XID events since gpumond started.",
+        "XID events that gpumond has seen since the boot.",
         (*GPU, "xid"),
         [
             ((*labels, str(code)), count)

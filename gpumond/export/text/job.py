@@ -20,6 +20,10 @@ def job_summary(status: Json, job_id: str) -> str:
     simulated = " (simulated)" if status["source"] == "demo" else ""
     title = f"gpumond: job {job_id} on {status['node']}{simulated}"
     lines = [printable(f"{title}, {gpu_names(job['gpus'])}, watched for {span(watched)}")]
+    if job.get("partial"):  # an older daemon does not say
+        lines.append(
+            paragraph("Partial: gpumond did not see this job begin, or did not see it end.")
+        )
     lines += [paragraph(text) for text in (_time(job), _resources(job)) if text]
     lines += map(describe_symptoms, by_gpu(one | {"job_id": None} for one in job["findings"]))
     if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process, Xid
 from gpumond.model.job import Allocation, Hold, Job, Owner
-from gpumond.model.poll import Due, PollResult
+from gpumond.model.poll import Due, PollResult, XidWatch
 from gpumond.sources.demo.card import GIB, DemoCard
 from gpumond.sources.demo.scenarios import WORKS, DemoJob, Role, Scenario
 
@@ -52,6 +52,12 @@ class DemoNode:
                 xids.append((key, Xid(DOUBLE_BIT_ERROR, now)))
         self._xids_sent = now >= self._onset
         return PollResult(tuple(gpus), results, xids, up=True, version="demo")
+
+    def xid_watch(self, key: str) -> XidWatch:
+        return XidWatch(watched=True)
+
+    def forget(self, key: str) -> None:
+        """No simulated GPU leaves the list."""
 
     def release(self, timeout: float = 0) -> bool:
         return True

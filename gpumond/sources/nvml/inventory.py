@@ -27,6 +27,7 @@ class Inventory:
         self.present: dict[int, Gpu] = {}  # by index; identity only
         self._vanished: dict[str, tuple[Card, Outage]] = {}
         self._before: list[Card] = []
+        self._unlisted: Outage | None = None  # of GPUs that the kernel has and NVML does not
 
     def gpus(self) -> tuple[Gpu, ...]:
         present = [_flag(gpu, self.outages.get(i)) for i, gpu in sorted(self.present.items())]
@@ -42,6 +43,17 @@ class Inventory:
         gone = {card.key: (card, Outage("lost", now, True, now)) for card in self._before}
         self._vanished = {k: v for k, v in (gone | self._vanished).items() if k not in keys}
         self._before = []
+
+    def note_kernel_count(self, count: int, now: float) -> None:
+        """NVML may keep the list that it started with, so only a new child can tell."""
+        if count <= (self.count or 0):
+            self._unlisted = None
+        elif not self._unlisted:
+            self._unlisted = Outage("lost", now, True, now)
+
+    def forget(self, key: str) -> bool:
+        """Says whether that GPU had vanished."""
+        return self._vanished.pop(key, None) is not None
 
     def quarantine(self, index: int, fault: Fault, now: float, confirmed: bool) -> None:
         self.present.setdefault(index, Gpu(Card(index)))
@@ -59,10 +71,11 @@ class Inventory:
             del self.outages[index]
 
     def next_retry(self, now: float, readable: Container[str]) -> tuple[int | None, Outage] | None:
-        """The index to try again; None for a GPU that the driver no longer counts."""
+        """The index to try again; None for a GPU that the driver does not count."""
         waiting: list[tuple[int | None, Outage]] = [
             *((i, o) for i, o in self.outages.items() if self.present[i].card.key in readable),
             *((None, outage) for _, outage in self._vanished.values()),
+            *([(None, self._unlisted)] if self._unlisted else []),
         ]
         first = min(waiting, key=lambda pair: pair[1].retry_at, default=None)
         return first if first and first[1].retry_at <= now else None

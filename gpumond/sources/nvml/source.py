@@ -63,6 +63,11 @@ class NvmlSource:
     def xid_watch(self, key: str) -> XidWatch:
         return self._watches.of(key)
 
+    def forget(self, key: str) -> None:
+        if self._inventory.forget(key):
+            rest = tuple(gpu for gpu in self._state.gpus if gpu.card.key != key)
+            self._state = self._state._replace(gpus=rest)
+
     def release(self, timeout: float = 0) -> bool:
         self._end_worker()
         self._end_retired()
@@ -100,7 +105,8 @@ class NvmlSource:
         if len(self._unkillable) >= MAX_UNKILLABLE or self._clock() < self._start_at:
             return None
         skip = frozenset(self._inventory.outages)
-        self._worker = Worker(messages.Open(self._inventory.count, skip), self._patience)
+        request = messages.Open(self._inventory.count, skip, frozenset(due))
+        self._worker = Worker(request, self._patience)
         return self._worker
 
     def _wanted(self, due: Due) -> dict[int, list[Tier]]:
@@ -114,22 +120,21 @@ class NvmlSource:
         }
 
     def _take(self, reply: messages.Reply, worker: Worker) -> None:
+        alive = worker in (self._worker, self._retired)  # an earlier reply may have ended it
+        if isinstance(reply, messages.XidSeen) or (alive and isinstance(reply, messages.Watching)):
+            self._watches.take(worker.process.pid, reply)
+        elif worker is self._worker:
+            self._take_answer(reply, worker.request)
+
+    def _take_answer(self, reply: messages.Reply, request: messages.Request) -> None:
         match reply:
-            case messages.XidSeen():
-                self._watches.take(worker.process.pid, reply)
-            case _ if worker not in (self._worker, self._retired):
-                pass  # an earlier reply has ended it
-            case messages.Watching():
-                self._watches.take(worker.process.pid, reply)
-            case _ if worker is self._retired:
-                pass
             case TierResult():
                 self._results.append(reply)
                 self._mark_driver_up()
-            case messages.Counted(by_nvml, by_kernel):
+            case messages.Counted(count, _) if count != self._inventory.count:
+                self._retire_worker()
+            case messages.Counted(_, by_kernel):
                 self._inventory.note_kernel_count(by_kernel, self._clock())
-                if by_nvml != self._inventory.count:
-                    self._retire_worker()
             case messages.Started(count, version):
                 self._inventory.begin_enumeration(count)
                 self._state = self._state._replace(version=version)
@@ -138,8 +143,9 @@ class NvmlSource:
             case messages.Failed(index, fault):
                 self._inventory.quarantine(index, fault, self._clock(), confirmed=True)
             case messages.DriverDown(problem):
+                self._end_retired()  # it would keep the driver from being reloaded
                 self._fail(problem)
-            case messages.Done() if isinstance(worker.request, messages.Open):
+            case messages.Done() if isinstance(request, messages.Open):
                 self._inventory.end_enumeration(self._clock())
             case messages.Done():
                 self._failures = 0
@@ -161,9 +167,8 @@ class NvmlSource:
         else:
             isolated = self._answered and not self._failures
             self._failures += isolated
-        if isolated:
-            self._retire_worker()
-        else:
+        self._retire_worker()
+        if not isolated:
             self._fail(CRASHING_DRIVER if worker.crashed else HUNG_DRIVER)
             if not self._wanted(due):  # every GPU is quarantined, so the driver is at fault
                 self._inventory.clear_suspects()
@@ -171,7 +176,6 @@ class NvmlSource:
 
     def _fail(self, problem: str) -> None:
         self._end_worker()
-        self._end_retired()
         self._end_probe()
         self._start_at = self._clock() + RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)]
         self._failures += 1

@@ -104,14 +104,14 @@ def test_mig_instances_have_their_own_readings_and_the_card_its_power(start):
 def test_each_xid_is_counted_and_only_the_hardwares_is_a_finding_for_a_while(start):
     rig = start(gpus=2, links=0, pids=[os.getpid()])
     rig.nvml.set(0, xid=31, xids=3)
-    rig.nvml.set(1, xid=48, xids=1)
+    rig.nvml.set(1, xid=63, xids=1)
     rig.advance(2)
     assert rig.value("gpumond_gpu_xid_errors_total", gpu="0", xid="31") == 3
-    assert rig.findings() == [("gpu_fault", "xid_reset", [1])]
+    assert rig.findings() == [("gpu_fault", "xid", [1])]
     assert rig.store.status()["findings"][0]["job_id"].startswith("pid-")
     rig.advance(920)
     assert not rig.findings()
-    assert rig.value("gpumond_gpu_xid_errors_total", gpu="1", xid="48") == 1
+    assert rig.value("gpumond_gpu_xid_errors_total", gpu="1", xid="63") == 1
 
 
 def test_a_full_node_stays_within_its_series_and_a_scrape_calls_nothing(start):

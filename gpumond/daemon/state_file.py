@@ -1,0 +1,129 @@
+"""Reads and writes the state file. It holds for one boot, so nothing is synced to the disk."""
+
+import contextlib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpumond.daemon import state_dir
+from gpumond.daemon.clock import Clock
+from gpumond.daemon.state import VERSION, State, from_json, to_json
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+NAME = "state.json"
+SET_ASIDE = "state.json.unread"
+MOST_BYTES = 2**23
+POLL_WAIT_SECONDS = 0.05
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Unusable(Exception):
+    """Its text says why."""
+
+
+def read(folder: Path, clock: Clock) -> State | None:
+    """None if there is no state from this boot."""
+    try:
+        with open(folder / NAME, "rb", opener=_open_plain) as file:
+            if os.fstat(file.fileno()).st_uid not in (0, os.geteuid(), folder.stat().st_uid):
+                raise Unusable("it belongs to another user")
+            data = json.loads(file.read(MOST_BYTES))
+        if not isinstance(data, dict) or not isinstance(data.get("version"), int):
+            raise ValueError("it has no version")
+        if data["version"] != VERSION:
+            raise Unusable(f"it has version {data['version']}, and this gpumond reads {VERSION}")
+        if not isinstance(data.get("boot_id"), str) or not isinstance(data.get("epoch"), int):
+            raise ValueError("it has no boot_id or no epoch")
+        if data["boot_id"] != _BOOT_ID.read_text().strip():
+            return None
+        # The wall clock may have been set since, but the time from the boot runs on.
+        step = round(clock.epoch) - data["epoch"]
+        return from_json(data, step if abs(step) > 1 else 0)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise Unusable(error.strerror) from None
+    except (ValueError, RecursionError) as error:
+        raise Unusable(f"it is damaged: {error}") from None
+
+
+def write(folder: Path, state: State, clock: Clock, owner: int = -1) -> None:
+    head = {"version": VERSION, "boot_id": _BOOT_ID.read_text().strip()}
+    text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
+    draft = folder / f"{NAME}.new"
+    try:
+        draft.unlink(missing_ok=True)
+        with open(draft, "x", opener=_open_plain) as file:
+            os.fchown(file.fileno(), owner, -1)
+            file.write(text)
+        draft.replace(folder / NAME)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def folders(given: Path | None) -> list[Path]:
+    """Where a command looks, in order."""
+    return [given] if given else state_dir.for_commands(None)
+
+
+class StateFile:
+    """The daemon's. It writes in a thread, so that a slow disk does not hold up the poll."""
+
+    def __init__(self, folder: Path, clock: Clock, log: "FilteringBoundLogger") -> None:
+        self._folder, self._clock, self._log = folder, clock, log.bind(path=str(folder / NAME))
+        self._written = State()
+        self._writer: threading.Thread | None = None
+        self._failing = self._in_the_way = False
+
+    def load(self) -> State:
+        try:
+            self._written = read(self._folder, self._clock) or State()
+        except Unusable as error:
+            self._log.warning("starting without the state", problem=str(error), kept_as=SET_ASIDE)
+            self._in_the_way = True
+        return self._written
+
+    def save(self, state: State, wait: float = POLL_WAIT_SECONDS) -> bool:
+        """Says whether the file now holds it. If not, the next call tries again."""
+        if self._writer and self._writer.is_alive():
+            self._writer.join(wait - POLL_WAIT_SECONDS)
+            if self._writer.is_alive():
+                return False
+        if state != self._written:
+            self._writer = threading.Thread(target=self._write, args=(state,), daemon=True)
+            try:
+                self._writer.start()
+                self._writer.join(wait)
+            except RuntimeError as error:  # no thread is to be had
+                self._failed(error)
+        return state == self._written
+
+    def _write(self, state: State) -> None:
+        try:
+            if self._in_the_way:
+                with contextlib.suppress(FileNotFoundError):
+                    (self._folder / NAME).replace(self._folder / SET_ASIDE)
+                self._in_the_way = False
+            write(self._folder, state, self._clock)
+        except Exception as error:
+            self._failed(error)
+        else:
+            if self._failing:
+                self._log.info("the state is saved again")
+            self._written, self._failing = state, False
+
+    def _failed(self, error: Exception) -> None:
+        if not self._failing:
+            self._log.error("cannot save the state; a restart would lose it", problem=str(error))
+        self._failing = True
+
+
+def _open_plain(path: str, flags: int) -> int:
+    """Root opens it too, in a folder that is the daemon's."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
