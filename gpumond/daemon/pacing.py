@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
-from gpumond.model.poll import Due, TierResult
+from gpumond.model.poll import SLOW_SECONDS, Due, TierResult
 from gpumond.model.readings import Tier
 
 DISCOVERY_SECONDS = 2.0
@@ -43,7 +43,11 @@ class Pacer:
         holders = {key: [(job.id, job.run) for job in jobs.get(key, ())] for key in readable}
         for key in readable:
             changed = holders[key] != self._holders.get(key, holders[key])
-            if changed and not self._stretched and Tier.ACTIVITY in self._read_at.get(key, {}):
+            if (
+                changed
+                and key not in self._stretched
+                and Tier.ACTIVITY in self._read_at.get(key, {})
+            ):
                 self._read_at[key][Tier.ACTIVITY] = -math.inf  # its processes have changed too
         self._holders = holders
         free = {
@@ -75,15 +79,24 @@ class Pacer:
                 # GPM and rates take a second sample, which comes with the next poll.
                 intervals = self.intervals[result.key]
                 times[result.tier] -= intervals[result.tier] - max(1, intervals[Tier.CHEAP])
-            costs = self._costs.setdefault((result.key, result.tier), deque(maxlen=5))
-            costs.append(result.seconds)
-            replan = replan or result.tier != Tier.CHEAP or self._stretched or len(costs) < 5
+            settled = self._note_cost(result)
+            replan = replan or result.tier != Tier.CHEAP or bool(self._stretched) or not settled
         if replan:
             self._plan()
 
     def forget(self, key: str) -> None:
         """Everything is due again once the GPU answers."""
         self._read_at.pop(key, None)
+
+    def _note_cost(self, result: TierResult) -> bool:
+        """Says whether this is one more of several quick reads."""
+        last = self._costs.get((result.key, Tier.CHEAP), [0.0])[-1]
+        if result.tier == Tier.CHEAP and result.seconds < SLOW_SECONDS <= last:  # it has recovered
+            for tier in Tier:
+                self._costs.pop((result.key, tier), None)
+        costs = self._costs.setdefault((result.key, result.tier), deque(maxlen=5))
+        costs.append(result.seconds)
+        return len(costs) == 5 and result.seconds < SLOW_SECONDS
 
     def _plan(self) -> None:
         wanted = {
@@ -94,21 +107,30 @@ class Pacer:
             }
             for key, free in self._free.items()
         }
-        loads = {True: 0.0, False: 0.0}  # by whether the tier is the cheap one
-        for key, intervals in wanted.items():
-            for tier, interval in intervals.items():
-                # The median, so that one stall or a cold first read stretches nothing for long.
-                costs = sorted(self._costs.get((key, tier), [0]))
-                loads[tier == Tier.CHEAP] += costs[(len(costs) - 1) // 2] / interval
-        cheap, slow = _stretches(loads[True], loads[False])
-        self._stretched = cheap > 1 or slow > 1
-        self.intervals = {key: _stretch(tiers, cheap, slow) for key, tiers in wanted.items()}
+        loads = {key: self._loads(key, intervals) for key, intervals in wanted.items()}
+        # Each GPU has an equal share of the budget, and what it leaves goes to the dearer ones.
+        budget, factors = NVML_SHARE, {}
+        for done, key in enumerate(sorted(loads, key=lambda key: sum(loads[key]))):
+            share = budget / (len(loads) - done)
+            factors[key] = _stretches(*loads[key], share)
+            budget -= min(share, sum(loads[key]))
+        self._stretched = {key for key, pair in factors.items() if max(pair) > 1}
+        self.intervals = {key: _stretch(tiers, *factors[key]) for key, tiers in wanted.items()}
+
+    def _loads(self, key: str, intervals: Mapping[Tier, float]) -> tuple[float, float]:
+        """The shares of wall time that the cheap tier and the others would take."""
+        loads = {}
+        for tier, interval in intervals.items():
+            # The median, so that one stall or a cold first read stretches nothing for long.
+            costs = sorted(self._costs.get((key, tier), [0]))
+            loads[tier] = costs[(len(costs) - 1) // 2] / interval
+        return loads.pop(Tier.CHEAP), sum(loads.values())
 
 
-def _stretches(cheap_load: float, slow_load: float) -> tuple[float, float]:
+def _stretches(cheap_load: float, slow_load: float, budget: float) -> tuple[float, float]:
     """Factors to lengthen intervals by. Slow tiers shrink first, to a quarter of the budget."""
-    slow_share = max(NVML_SHARE - cheap_load, NVML_SHARE / 4)
-    cheap_share = NVML_SHARE - min(slow_load, slow_share)
+    slow_share = max(budget - cheap_load, budget / 4)
+    cheap_share = budget - min(slow_load, slow_share)
     return max(1, cheap_load / cheap_share), max(1, slow_load / slow_share)
 
 

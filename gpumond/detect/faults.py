@@ -31,7 +31,7 @@ def gpu_faults(node: Node, now: float) -> Iterator[Condition]:
 def _faults(gpu: Gpu, job_id: str | None) -> Iterator[Condition]:
     card = gpu.card
     if gpu.fault and gpu.fault != "denied":
-        cause = gpu.fault if gpu.fault in ("lost", "reset_needed") else "unanswering"
+        cause: str = gpu.fault if gpu.fault in ("lost", "reset_needed") else "unanswering"
         yield Condition(
             "gpu_fault", (card.key, cause), "critical", cause, (card,), Unreadable(gpu.fault),
             job_id, start=gpu.fault_since, lingers=False,

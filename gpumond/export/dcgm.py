@@ -1,10 +1,11 @@
 """dcgm-exporter's default metrics, under its names, units and labels."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from gpumond.export.family import Family
-from gpumond.export.holders import Row, rows
+from gpumond.export.holders import Row, by_gpu_instance, rows
 from gpumond.model.gpu import Values
 from gpumond.model.readings import KIB, MIB, NVLINK_RATES
 from gpumond.model.snapshot import Snapshot
@@ -15,6 +16,7 @@ _LABELS = (
     *("gpu", "UUID", "pci_bus_id", "device", "modelName", "GPU_I_PROFILE", "GPU_I_ID"),
     *("Hostname", "hostname", "DCGM_FI_DRIVER_VERSION", "hpc_job"),
 )
+_COMPUTE_SLICES = re.compile(r"^\d+c\.")  # 1c.3g.40gb is a part of the GPU instance 3g.40gb
 
 
 class Field(NamedTuple):
@@ -79,7 +81,7 @@ FIELDS = (
 
 
 def families(snapshot: Snapshot) -> Iterator[Family]:
-    labelled = [(_labels(snapshot, row), row) for row in rows(snapshot.frame)]
+    labelled = [(_labels(snapshot, row), row) for row in by_gpu_instance(rows(snapshot.frame))]
     for field in FIELDS:
         samples = [
             (labels, value)
@@ -117,7 +119,7 @@ def _labels(snapshot: Snapshot, row: Row) -> tuple[str, ...]:
         card.pci_bus_id or "",
         f"nvidia{card.index}",  # as dcgm-exporter has it, though /dev goes by the minor
         card.model or "",
-        (instance and instance.profile) or "",
+        _COMPUTE_SLICES.sub("", (instance and instance.profile) or ""),
         str(instance.gpu_instance) if instance else "",
         snapshot.node,
         snapshot.node,

@@ -1,6 +1,6 @@
 """The rows of other exporters: one for each GPU or MIG instance, and each job that holds it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpumond.model.gpu import Gpu, MigInstance, Values
@@ -28,6 +28,16 @@ def rows(frame: Frame) -> Iterator[Row]:
             values = _values(gpu, instance)
             for job in holders.values() or (None,):
                 yield Row(gpu, instance, job, values)
+
+
+def by_gpu_instance(rows: Iterable[Row]) -> Iterator[Row]:
+    """Joins the compute instances of each GPU instance, whose readings are the same."""
+    joined: dict[tuple[str, int | None], dict[str, Row]] = {}
+    for row in rows:
+        place = row.gpu.card.key, row.instance.gpu_instance if row.instance else None
+        joined.setdefault(place, {}).setdefault(row.job.id if row.job else "", row)
+    for by_job in joined.values():
+        yield from [row for row in by_job.values() if row.job] or by_job.values()
 
 
 def _holds(job: Job, gpu: Gpu, instance: MigInstance | None) -> bool:

@@ -51,8 +51,8 @@ class Scope:
         if hold := self._visible_hold(gpu):
             self._held[key] = hold
         elif ours := [process for process in processes if self._ours[process.pid]]:
-            instances = (i.uuid for i in gpu.instances if i.gpu_instance == ours[0].gpu_instance)
-            self._held[key] = Hold(key, next(instances, None))
+            instance = gpu.instance_of(ours[0])
+            self._held[key] = Hold(key, instance.uuid if instance else None)
         elif self._visible is not None:
             return key in self._held
         elif others := [process for process in processes if self._ours[process.pid] is False]:

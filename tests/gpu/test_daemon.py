@@ -27,6 +27,8 @@ AGREEMENT = {
     "clocks.mem": ("memory_clock_hertz", 1e6, 1),
     "temperature.gpu": ("temperature_celsius", 1, 2),
     "pcie.link.width.current": ("pcie_link_lanes", 1, 0),
+    "pcie.link.gen.max": ("pcie_link_max_generation", 1, 0),
+    "pcie.link.gen.gpumax": ("pcie_gpu_max_generation", 1, 0),
     "ecc.errors.uncorrected.volatile.total": ("ecc_uncorrected_errors_total", 1, 0),
 }
 
@@ -81,6 +83,24 @@ def test_metrics_agree_with_nvidia_smi_under_load(tmp_path, load):
         ours = statistics.median(look[1][name] / unit for look in looks)
         print(f"{field}: nvidia-smi {theirs:g}, gpumond {ours:g}")
         assert ours == pytest.approx(theirs, abs=tolerance), field
+
+
+def test_serial_and_fabric_agree_with_nvidia_smi_and_xids_are_watched(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        wait_for(lambda: daemon.value("gpumond_gpu_up", gpu="0"))
+        time.sleep(12)  # two waits for an XID time out
+        gpu = daemon.status()["gpus"][0]
+        serials = [s.labels["serial"] for s in daemon.samples("gpumond_gpu_serial_info", gpu="0")]
+        assert gpu["xids_watched"] and daemon.value("gpumond_gpu_xids_watched", gpu="0") == 1
+        assert daemon.value("gpumond_gpu_xids_unwatched_seconds_total", gpu="0") == 0
+        assert not daemon.samples("gpumond_nvml_errors_total")
+    theirs = nvidia_smi("serial", "fabric.state", "fabric.status")
+    print(theirs, gpu["serial"], {k: v for k, v in gpu["readings"].items() if "fabric" in k})
+    assert serials == ([] if "N/A" in theirs["serial"] else [theirs["serial"]])
+    states = {"not started": 1, "in progress": 2, "completed": 3}
+    assert gpu["readings"].get("fabric_state") == states.get(theirs["fabric.state"].lower())
+    if gpu["readings"].get("fabric_state") == 3:
+        assert (gpu["readings"]["fabric_status"] == 0) == (theirs["fabric.status"] == "Success")
 
 
 def test_work_shows_as_work_and_a_spinning_kernel_becomes_a_hang(tmp_path, load):

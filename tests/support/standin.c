@@ -12,10 +12,10 @@
 
 #include "slots.h"
 
-enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, TIMEOUT = 10 };
+enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, TIMEOUT = 10, GPU_LOST = 15 };
 enum { NO_INSTANCE = -1, MIG_SLOTS = 7, MIB = 1 << 20 };
 typedef unsigned long long u64;
-typedef struct { int index, instance; } Device;
+typedef struct { int index, instance, part; } Device;
 typedef struct { unsigned id, scope; int64_t time, latency; int type, status; u64 value; } Field;
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } Process;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
@@ -26,8 +26,7 @@ typedef struct { unsigned version; Fabric fabric; unsigned health_mask; } Fabric
 typedef struct { Device *device; u64 type, data; unsigned instance, compute_instance; } Event;
 
 static volatile int64_t (*table)[SLOTS];
-static Device devices[MOST_GPUS][MIG_SLOTS + 1];
-static char watched[MOST_GPUS];
+static Device devices[MOST_GPUS][MIG_SLOTS + 1][MIG_SLOTS];
 
 #define DRIVER table[0]
 #define GPU table[d->index + 1]
@@ -56,7 +55,8 @@ int nvmlInitWithFlags(unsigned flags) {
     close(file);
     __sync_fetch_and_add(&DRIVER[STARTS], 1);
     for (int i = 0; i < MOST_GPUS; i++)
-        for (int m = 0; m <= MIG_SLOTS; m++) devices[i][m] = (Device){i, m ? m : NO_INSTANCE};
+        for (int m = 0; m <= MIG_SLOTS; m++)
+            for (int p = 0; p < MIG_SLOTS; p++) devices[i][m][p] = (Device){i, m ? m : NO_INSTANCE, m ? p : NO_INSTANCE};
     return enter(DRIVER);
 }
 int nvmlShutdown(void) { return OK; }
@@ -80,20 +80,20 @@ int nvmlDeviceGetCount_v2(unsigned *out) {
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **out) {
     for (int i = 0; i < DRIVER[GPUS]; i++)
-        if (listed(i) && !index--) { Device *d = *out = devices[i]; ENTER; return OK; }
+        if (listed(i) && !index--) { Device *d = *out = devices[i][0]; ENTER; return OK; }
     return INVALID;
 }
 int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) {
     ENTER;
     if (d->instance == NO_INSTANCE) sprintf(out, "GPU-00000000-0000-0000-0000-%012d", d->index);
-    else sprintf(out, "MIG-00000000-0000-0000-%04d-%012d", d->instance, d->index);
+    else sprintf(out, "MIG-00000000-0000-%04d-%04d-%012d", d->part, d->instance, d->index);
     return OK;
 }
 int nvmlDeviceGetName(Device *d, char *out, unsigned size) {
     ENTER;
     const char *forms[] = {"", "-SXM5-80GB", " PCIe", " 80GB HBM3"};
     if (GPU[BAD_NAME]) strcpy(out, "\xf8\x95");
-    else sprintf(out, "Stand-in H100%s%s", forms[GPU[NAME]], d->instance == NO_INSTANCE ? "" : " MIG 1g.10gb");
+    else sprintf(out, "Stand-in H100%s%s", forms[GPU[NAME]], d->instance == NO_INSTANCE ? "" : GPU[COMPUTE_INSTANCES] ? " MIG 1c.3g.40gb" : " MIG 1g.10gb");
     return OK;
 }
 int nvmlDeviceGetSerial(Device *d, char *out, unsigned size) {
@@ -131,6 +131,7 @@ GETTER(PcieThroughput, unsigned, way ? 2048 : 1024, int way)
 GETTER(TotalEccErrors, u64, uncorrected ? GPU[ECC_UNCORRECTED] : corrected(d), int uncorrected, int lifetime)
 GETTER(MaxMigDeviceCount, unsigned, MIG_SLOTS)
 GETTER(GpuInstanceId, unsigned, d->instance)
+GETTER(ComputeInstanceId, unsigned, d->part)
 GETTER(SupportedEventTypes, u64, 8)
 
 int nvmlDeviceGetUtilizationRates(Device *d, unsigned *out) {
@@ -165,21 +166,23 @@ int nvmlDeviceGetMemoryInfo(Device *d, u64 *out) {
     TRY(memory(d, &out[0], &out[2])); out[2] += 512 * MIB, out[1] = out[0] - out[2]; return OK;
 }
 
+static int parts(Device *d) { return GPU[COMPUTE_INSTANCES] ? GPU[COMPUTE_INSTANCES] : 1; }
 int nvmlDeviceGetMigMode(Device *d, unsigned *now, unsigned *next) { ENTER; *now = *next = GPU[MIG_INSTANCES] > 0; return OK; }
 int nvmlDeviceIsMigDeviceHandle(Device *d, unsigned *out) { *out = d->instance != NO_INSTANCE; return OK; }
 int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, unsigned slot, Device **out) {
-    ENTER; *out = &devices[d->index][slot + 1]; return slot < GPU[MIG_INSTANCES] ? OK : NOT_FOUND;
+    ENTER; *out = &devices[d->index][slot / parts(d) + 1][slot % parts(d)];
+    return slot < GPU[MIG_INSTANCES] * parts(d) ? OK : NOT_FOUND;
 }
 
-/* Under MIG, the first process is in instance 1, the second in instance 2, and so on. */
+/* Under MIG, the first process is in the first compute instance, the second in the next, and so on. */
 int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, unsigned *count, Process *out) {
     ENTER;
     if (GPU[MIG_INSTANCES] && d->instance == NO_INSTANCE) return NO_PERMISSION;
     unsigned room = *count;
     *count = 0;
     for (int i = 0; i < MOST_PROCESSES; i++)
-        if (GPU[PIDS + i] && (d->instance == NO_INSTANCE || d->instance == i + 1) && ++*count <= room)
-            out[*count - 1] = (Process){GPU[PIDS + i], 1024 * MIB, d->instance, d->instance};
+        if (GPU[PIDS + i] && (d->instance == NO_INSTANCE || (d->instance - 1) * parts(d) + d->part == i) && ++*count <= room)
+            out[*count - 1] = (Process){GPU[PIDS + i], 1024 * MIB, d->instance, d->part};
     return *count > room ? TOO_SMALL : OK;
 }
 int nvmlDeviceGetGraphicsRunningProcesses_v2(Device *d, unsigned *count, Process *out) { ENTER; *count = 0; return OK; }
@@ -249,20 +252,28 @@ int nvmlDeviceGetFieldValues(Device *d, int count, Field *fields) {
     return OK;
 }
 
-int nvmlEventSetCreate(void **out) { *out = watched; return OK; }
-int nvmlDeviceRegisterEvents(Device *d, u64 types, void *set) { ENTER; watched[d->index] = 1; return OK; }
-int nvmlEventSetWait_v2(void *set, Event *out, unsigned milliseconds) {
-    TRY(enter(DRIVER));
-    for (int i = 0; i < DRIVER[GPUS]; i++) {
-        Device *d = devices[i];
-        if (watched[i] && GPU[XIDS] > 0) {
-            *out = (Event){d, 8, GPU[XID], NO_INSTANCE, NO_INSTANCE};
-            __sync_fetch_and_sub(&GPU[XIDS], 1);
-            return OK;
+int nvmlEventSetCreate(char **set) { *set = calloc(MOST_GPUS, 1); return OK; }
+int nvmlEventSetFree(char *set) { free(set); return OK; }
+int nvmlDeviceRegisterEvents(Device *d, u64 types, char *set) {
+    ENTER; TRY(GPU[REGISTER_ERROR]);
+    if (GPU[DROPS_XIDS]) GPU[XIDS] = 0;
+    set[d->index] = 1;
+    return OK;
+}
+int nvmlEventSetWait_v2(char *set, Event *out, unsigned milliseconds) {
+    for (double end = seconds() + milliseconds / 1e3;; usleep(DRIVER[GPUS] > 8 ? 200000 : 20000)) {
+        TRY(DRIVER[ERROR]);
+        for (int i = 0; i < DRIVER[GPUS]; i++) {
+            Device *d = devices[i][0];
+            int64_t left = set[i] ? GPU[XIDS] : 0;
+            if (left > 0) {
+                *out = (Event){d, 8, GPU[XID], NO_INSTANCE, NO_INSTANCE};
+                if (__sync_bool_compare_and_swap(&GPU[XIDS], left, left - 1)) return OK;
+            }
+            if (set[i]) TRY(GPU[ERROR] == GPU_LOST ? GPU_LOST : GPU[WAIT_ERROR]);
         }
+        if (seconds() >= end) return TIMEOUT;
     }
-    usleep(milliseconds * 1000);
-    return TIMEOUT;
 }
 
 #ifndef OLD_DRIVER
@@ -284,7 +295,7 @@ int nvmlGpmQueryDeviceSupport(Device *d, unsigned *out) { ENTER; out[1] = GPU[SM
 int nvmlGpmSampleAlloc(Device ***out) { *out = calloc(1, sizeof(Device *)); return OK; }
 int nvmlGpmSampleFree(Device **sample) { free(sample); return OK; }
 int nvmlGpmSampleGet(Device *d, Device **sample) { ENTER; *sample = d; return GPU[MIG_INSTANCES] ? UNSUPPORTED : OK; }
-int nvmlGpmMigSampleGet(Device *d, unsigned instance, Device **sample) { ENTER; *sample = &devices[d->index][instance]; return OK; }
+int nvmlGpmMigSampleGet(Device *d, unsigned instance, Device **sample) { ENTER; *sample = devices[d->index][instance]; return OK; }
 int nvmlGpmMetricsGet(Metrics *request) {
     Device *d = *request->first;
     if (!d || d != *request->second) return INVALID;

@@ -12,6 +12,7 @@ import mmap
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 DRIVER = -1
@@ -45,6 +46,7 @@ GPU_DEFAULTS = {
     "serial": 1650000000000,  # the GPU's index is added
 }
 # The rest start at zero. links_down and links_asleep are masks; calls, polls and starts count.
+# An XID waits for a watcher, unless drops_xids has it lost, as a real driver does.
 SLOTS = [
     *GPU_DEFAULTS,
     "opens_nodes",
@@ -52,7 +54,7 @@ SLOTS = [
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
     *("name", "fabric_state", "fabric_status", "fabric_health_mask", "ecc_corrected_a_second"),
-    *("compute_instances", "register_error", "wait_error"),
+    *("compute_instances", "register_error", "wait_error", "drops_xids"),
     *("hangs", "crashes", "error", "delay_us", "calls", "polls", "starts", "pids"),
 ]
 ROW = len(SLOTS) - 1 + MOST_PROCESSES
@@ -113,6 +115,15 @@ class StandIn:
         if pids is not None:
             for position, pid in enumerate([*pids, *[0] * MOST_PROCESSES][:MOST_PROCESSES]):
                 self._table[self._place(index, "pids") + position] = pid
+        if slots.get("xids") and self.get(DRIVER, "starts"):
+            self._await_xids(index)
+
+    def _await_xids(self, index):
+        """Gives the child's thread the time to send them, so that the next tick has them."""
+        deadline = time.monotonic() + 0.5
+        while self.get(index, "xids") and time.monotonic() < deadline:
+            time.sleep(0.005)
+        time.sleep(0.05)
 
     def get(self, index, name):
         return self._table[self._place(index, name)]

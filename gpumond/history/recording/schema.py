@@ -46,6 +46,7 @@ class Card(_Record):
     model: str | None = None
     minor: int | None = None
     pci_bus_id: str | None = None
+    serial: str | None = None
 
 
 class Process(_Record):
@@ -53,6 +54,7 @@ class Process(_Record):
     kind: str = "compute"
     memory_bytes: int | None = None
     gpu_instance: int | None = None
+    compute_instance: int | None = None
 
     def __post_init__(self) -> None:
         self.kind = known(self.kind, _PROCESS_KINDS, "compute")
@@ -79,6 +81,7 @@ class MigInstance(_Record):
     uuid: str
     profile: str | None = None
     values: Mapping[str, Number] = {}
+    compute_instance: int | None = None
 
 
 class Xid(_Record):

@@ -11,7 +11,7 @@ from gpumond.model.gpu import Fault
 # Invalid argument, not supported, no permission, no such function, old struct, deprecated.
 _UNSUPPORTED = {2, 3, 4, 13, 25, 26}
 _DENIED = {4, 17}
-_GPU_GONE = {15, 16, 28}
+_FAULTS: dict[int, Fault] = {15: "lost", 16: "reset_needed", 28: "lost"}
 _DRIVER_GONE = {
     1: "NVML is no longer initialised; was the driver reloaded?",
     9: "the NVIDIA driver is not loaded",
@@ -25,6 +25,7 @@ class CallError(Exception):
 
     def __init__(self, code: int) -> None:
         super().__init__(code)
+        self.code = code
         self.unsupported = code in _UNSUPPORTED
         self.denied = code in _DENIED
 
@@ -41,19 +42,22 @@ class DriverError(Exception):
 def error_for(code: int) -> Exception:
     if code in _DRIVER_GONE:
         return DriverError(_DRIVER_GONE[code])
-    return GpuError("lost") if code in _GPU_GONE else CallError(code)
+    return GpuError(_FAULTS[code]) if code in _FAULTS else CallError(code)
 
 
 class Nvml:
-    def __init__(self, heartbeat: Callable[[], None]) -> None:
-        self._heartbeat = heartbeat
-        self._heartbeat_at = time.monotonic()
+    def __init__(self, between_calls: Callable[[], None] = lambda: None) -> None:
+        self._between_calls = between_calls
+        self._seconds_away = 0.0
+
+    def clock(self) -> float:
+        """Stands still between two calls, where other GPUs may be read."""
+        return time.perf_counter() - self._seconds_away
 
     def call(self, function: str, *args: Any) -> Any:
-        # The heartbeat keeps the daemon from taking many slow calls for a hang.
-        if (now := time.monotonic()) - self._heartbeat_at > 1:
-            self._heartbeat_at = now
-            self._heartbeat()
+        before = self.clock()
+        self._between_calls()
+        self._seconds_away = time.perf_counter() - before
         try:
             return getattr(pynvml, function)(*args)
         except pynvml.NVMLError as error:

@@ -4,37 +4,81 @@ import contextlib
 import ctypes
 import os
 import pickle
+import select
 import signal
-import sys
-from collections.abc import Iterator
-from typing import Any
+import threading
+import time
+from collections.abc import Iterator, Sequence
 
-import pynvml
-
+from gpumond.model.poll import SLOW_SECONDS
+from gpumond.model.readings import Tier
 from gpumond.sources.nvml import messages
 from gpumond.sources.nvml.calls import CallError, DriverError, GpuError, Nvml
 from gpumond.sources.nvml.device import Device
+from gpumond.sources.nvml.events import Watcher
 
 _PR_SET_PDEATHSIG = 1
-_MAX_XIDS_PER_READ = 1000  # a job's clean-up can raise thousands; the rest come in later reads
+_KERNEL_GPUS = "/proc/driver/nvidia/gpus"
+_TURN_SECONDS = 0.25  # a read that takes longer lets other GPUs go between its calls
+_MAX_RECHECK_SECONDS = 15.0
 
 
 class Reader:
-    def __init__(self, pipe: int) -> None:
-        self._pipe = os.fdopen(pipe, "wb")
+    """One thread makes all calls but the waits for XIDs, so a hang or a crash has one suspect."""
+
+    def __init__(self, requests: int, replies: int) -> None:
+        self._requests, self._pipe = os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
+        self._pipe_lock = threading.Lock()
         self._replies: list[messages.Reply] = []
-        self._current_gpu: int | None = None
-        self._nvml = Nvml(heartbeat=lambda: self.send(messages.Calling(self._current_gpu)))
+        self._nvml = Nvml(self._between_calls)
+        self._heartbeat_at = time.monotonic()
         self._devices: dict[int, Device] = {}
-        self._events: Any = None
-        self._watched: dict[int | None, str] = {}  # Card.key by the handle's address
+        self._watchers: dict[int, Watcher] = {}
+        # The rest is by index.
+        self._current_gpu: int | None = None
+        self._asked: dict[int, Sequence[Tier]] | None = None  # what is left of the open request
+        self._put_off: dict[int, Sequence[Tier]] = {}  # slow GPUs are read after Done
+        self._reading: dict[int, float] = {}  # when each unfinished read began
+        self._slow: dict[int, tuple[float, float]] = {}  # since when, and when to look again
+
+    def run(self) -> None:
+        while True:
+            self._serve()
+            while self._put_off:
+                index = next(iter(self._put_off))
+                self._read_gpu(index, self._put_off.pop(index))
+            if self._replies:  # of a read that went on after Done
+                self._announce(None)
 
     def send(self, last: messages.Reply) -> None:
-        self._pipe.write(messages.pack([*self._replies, last]))
-        self._pipe.flush()
+        self._write(*self._replies, last)
         self._replies.clear()
 
-    def open(self, request: messages.Open) -> None:
+    def _write(self, *replies: messages.Reply) -> None:
+        with self._pipe_lock:
+            self._pipe.write(messages.pack(list(replies)))
+            self._pipe.flush()
+
+    def _serve(self) -> None:
+        if not (length := self._requests.read(messages.LENGTH_BYTES)):
+            raise SystemExit
+        request = pickle.loads(self._requests.read(int.from_bytes(length, "big")))
+        if isinstance(request, messages.Open):
+            self._open(request)
+            self.send(messages.Done())
+            return
+        for index, tiers in request.tiers.items():
+            if self._watchers[index].should_start(is_due=bool(tiers)):
+                with self._calling(index):
+                    self._watchers[index].start()
+        if request.recount:
+            with self._calling(None), contextlib.suppress(CallError):
+                count = self._nvml.call("nvmlDeviceGetCount")
+                self._replies.append(messages.Counted(count, _count_in_kernel()))
+        self._asked = {i: tiers for i, tiers in request.tiers.items() if i not in self._reading}
+        self._finish_request()
+
+    def _open(self, request: messages.Open) -> None:
         try:
             self._nvml.call("nvmlInit")
             count = self._nvml.call("nvmlDeviceGetCount")
@@ -43,53 +87,83 @@ class Reader:
         version = None
         with contextlib.suppress(CallError):
             version = self._nvml.call("nvmlSystemGetDriverVersion")
-        with contextlib.suppress(CallError):
-            self._events = self._nvml.call("nvmlEventSetCreate")
         self._replies.append(messages.Started(count, version))
         for index in range(count):
             if index not in request.skip or count != request.gpus:
                 with self._calling(index):
                     device = self._devices[index] = Device(self._nvml, index)
+                    self._watchers[index] = Watcher(device.card.key, device.handle, self._write)
                     self._replies.append(messages.Opened(device.card, device.identity()))
+                    if device.card.key in request.watch:
+                        self._watchers[index].start()
 
-    def read(self, request: messages.Read) -> None:
-        for index, tiers in request.tiers.items():
-            with self._calling(index):
-                device = self._devices[index]
-                self._watch(device)
-                # All or nothing: a GPU that hangs in a slow tier has not answered.
-                self._replies += [device.read(tier) for tier in tiers]
-        if self._watched:
-            with self._calling(None):
-                self._collect_xids()
+    def _finish_request(self) -> None:
+        while self._asked:
+            tiers = self._asked.pop(index := next(iter(self._asked)))
+            if index not in self._slow:
+                if tiers:
+                    self._read_gpu(index, tiers)
+            elif tiers or time.monotonic() >= self._slow[index][1]:
+                self._put_off[index] = tiers
+        if self._asked is not None:
+            self._asked = None
+            self.send(messages.Done())
+
+    def _read_gpu(self, index: int, tiers: Sequence[Tier]) -> None:
+        device, results = self._devices[index], []
+        self._reading[index] = self._nvml.clock()
+        with self._calling(index):
+            if not tiers:  # a slow GPU is seldom due, so one call looks for a loss or a recovery
+                self._note_speed(index, slow=True)
+                tiers = [Tier.CHEAP] * device.is_quick()
+            for tier in tiers:
+                results.append(result := device.read(tier))
+                if tier == Tier.CHEAP:
+                    self._note_speed(index, slow=result.seconds >= SLOW_SECONDS)
+                if index in self._slow:  # it would be stale by the time that all are read
+                    self.send(results.pop())
+            # Otherwise all or nothing: a GPU that hangs in a slow tier has not answered.
+            self._replies += results
+        del self._reading[index]
+
+    def _note_speed(self, index: int, slow: bool) -> None:
+        now = time.monotonic()
+        since, _ = self._slow.pop(index, (now, now))
+        if slow:
+            self._slow[index] = since, now + min((now - since) / 20, _MAX_RECHECK_SECONDS)
+
+    def _between_calls(self) -> None:
+        """Lets the other GPUs pass a slow one, and keeps many slow calls from seeming a hang."""
+        index = self._current_gpu
+        began = self._reading.get(index) if index is not None else None
+        overdue = began is not None and self._nvml.clock() - began > _TURN_SECONDS
+        if overdue and self._asked is not None:
+            self._finish_request()
+        elif overdue and select.select([self._requests], [], [], 0)[0]:
+            self._serve()
+        elif time.monotonic() - self._heartbeat_at < 1:
+            return
+        self._announce(index)
+
+    def _announce(self, index: int | None) -> None:
+        self._current_gpu, self._heartbeat_at = index, time.monotonic()
+        self.send(messages.Calling(index))
 
     @contextlib.contextmanager
     def _calling(self, index: int | None) -> Iterator[None]:
-        self._current_gpu = index
-        self.send(messages.Calling(index))
+        self._announce(index)
         try:
             yield
         except GpuError as error:
             if index is not None:
                 self._replies.append(messages.Failed(index, error.fault))
 
-    def _watch(self, device: Device) -> None:
-        if self._events is not None and _address(device.handle) not in self._watched:
-            self._watched[_address(device.handle)] = device.card.key
-            xids = pynvml.nvmlEventTypeXidCriticalError
-            with contextlib.suppress(CallError):
-                self._nvml.call("nvmlDeviceRegisterEvents", device.handle, xids, self._events)
 
-    def _collect_xids(self) -> None:
-        with contextlib.suppress(CallError):  # a timeout, once there are no more
-            for _ in range(_MAX_XIDS_PER_READ):
-                event = self._nvml.call("nvmlEventSetWait_v2", self._events, 0)
-                if key := self._watched.get(_address(event.device)):
-                    self._replies.append(messages.XidSeen(key, event.eventData))
-
-
-def _address(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
+def _count_in_kernel() -> int:
+    try:
+        return len(os.listdir(_KERNEL_GPUS))  # noqa: PTH208 (pathlib costs the child memory)
+    except OSError:
+        return 0
 
 
 def main(parent: int) -> None:
@@ -99,16 +173,10 @@ def main(parent: int) -> None:
     # Slurm and systemd signal every process of a job or a service; only the parent reacts.
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
-    reader = Reader(os.dup(1))
+    reader = Reader(0, os.dup(1))
     os.dup2(2, 1)  # the library may print
     try:
-        while length := sys.stdin.buffer.read(messages.LENGTH_BYTES):
-            request = pickle.loads(sys.stdin.buffer.read(int.from_bytes(length, "big")))
-            if isinstance(request, messages.Open):
-                reader.open(request)
-            else:
-                reader.read(request)
-            reader.send(messages.Done())
+        reader.run()
     except DriverError as error:
         reader.send(messages.DriverDown(str(error)))
     except Exception as error:

@@ -1,11 +1,10 @@
 """Reads one GPU, a tier at a time. Child only."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process
-from gpumond.model.poll import TierResult
+from gpumond.model.poll import SLOW_SECONDS, TierResult
 from gpumond.model.readings import Tier, possible
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
@@ -13,6 +12,7 @@ from gpumond.sources.nvml.plan import GpmSampler, QueryPlan
 from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
 
 _NO_INSTANCE = 0xFFFFFFFF
+_CHEAP_CALLS = 8
 _PROCESS_LISTS: dict[Literal["compute", "graphics", "mps"], str] = {
     "compute": "ComputeRunningProcesses",
     "graphics": "GraphicsRunningProcesses",
@@ -47,6 +47,7 @@ class Device:
             model=nvml.get("Name", self.handle),
             minor=nvml.get("MinorNumber", self.handle),
             pci_bus_id=nvml.bus_id("PciInfo", self.handle),
+            serial=nvml.get("Serial", self.handle) or None,
         )
         self._gpm = GpmSampler(nvml, self.handle)
         self._plan = QueryPlan(nvml, self.handle, _QUERIES, self._gpm)
@@ -58,7 +59,7 @@ class Device:
         return tuple(instance.identity for instance in self._instances)
 
     def read(self, tier: Tier) -> TierResult:
-        start = time.perf_counter()
+        start = self._nvml.clock()
         if tier == Tier.HEALTH:
             self._find_instances()
         answered, failed = self._plan.read(tier)
@@ -74,8 +75,14 @@ class Device:
             processes=self._processes() if tier == Tier.ACTIVITY else None,
             links=self._read_links(tier),
             instances=tuple(instance.read(tier) for instance in self._instances),
-            seconds=time.perf_counter() - start,
+            seconds=self._nvml.clock() - start,
         )
+
+    def is_quick(self) -> bool:
+        """Makes a single call, which also shows if the GPU has been lost."""
+        start = self._nvml.clock()
+        self._nvml.get("PowerUsage", self.handle)
+        return self._nvml.clock() - start < SLOW_SECONDS / _CHEAP_CALLS
 
     def _read_links(self, tier: Tier) -> tuple[Link, ...]:
         if tier not in (Tier.ACTIVITY, Tier.HEALTH):
@@ -84,19 +91,18 @@ class Device:
         return self._links.traffic() if tier == Tier.ACTIVITY else self._links.health()
 
     def _find_instances(self) -> None:
-        found = dict(self._enumerate_instances())
-        if list(found) == [instance.identity[:3] for instance in self._instances]:
+        found = list(self._enumerate_instances())
+        if tuple(identity for identity, _ in found) == self.identity():
             return
         for instance in self._instances:
             instance.gpm.free()
         self._instances = [
-            Instance(self._nvml, self.handle, handle, MigInstance(*identity))
-            for identity, handle in found.items()
+            Instance(self._nvml, self.handle, handle, identity) for identity, handle in found
         ]
         # MIG changes what works.
         self._plan = QueryPlan(self._nvml, self.handle, _QUERIES, self._gpm)
 
-    def _enumerate_instances(self) -> Iterator[tuple[tuple[int, str, str | None], Any]]:
+    def _enumerate_instances(self) -> Iterator[tuple[MigInstance, Any]]:
         get = self._nvml.get
         if not (get("MigMode", self.handle) or [0])[0]:
             return
@@ -106,12 +112,13 @@ class Device:
             number, uuid = get("GpuInstanceId", handle), get("UUID", handle)
             if number is not None and uuid:
                 profile = (get("Name", handle) or "").partition(" MIG ")[2]
-                yield (number, uuid, profile or None), handle
+                part = get("ComputeInstanceId", handle)
+                yield MigInstance(number, uuid, profile or None, compute_instance=part), handle
 
     def _processes(self) -> tuple[Process, ...] | None:
         # Under MIG, the card's own handle lists processes only to the privileged.
         handles = [instance.handle for instance in self._instances] or [self.handle]
-        found: dict[tuple[int, int], Process] = {}
+        found: dict[tuple[int, ...], Process] = {}
         for handle in handles:
             for kind, function in _PROCESS_LISTS.items():
                 listed = self._nvml.get(function, handle)
@@ -120,7 +127,8 @@ class Device:
                 if listed is None and kind == "compute":
                     return None
                 for info in listed or ():
-                    instance = None if info.gpuInstanceId == _NO_INSTANCE else info.gpuInstanceId
-                    process = Process(info.pid, kind, info.usedGpuMemory, instance)
-                    found.setdefault((info.pid, info.gpuInstanceId), process)
+                    ids = info.gpuInstanceId, info.computeInstanceId
+                    place = [None if number == _NO_INSTANCE else number for number in ids]
+                    process = Process(info.pid, kind, info.usedGpuMemory, *place)
+                    found.setdefault((info.pid, *ids), process)
         return tuple(found.values())

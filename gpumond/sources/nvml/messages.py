@@ -16,15 +16,22 @@ class Open(NamedTuple):
 
     gpus: int | None
     skip: frozenset[int]
+    watch: frozenset[str] = frozenset()  # by Card.key; their XIDs are watched once they are open
 
 
 class Read(NamedTuple):
-    tiers: Mapping[int, Sequence[Tier]]  # by index
+    tiers: Mapping[int, Sequence[Tier]]  # by index; a GPU with none due is still watched
+    recount: bool = False
 
 
 class Started(NamedTuple):
     gpus: int
     version: str | None
+
+
+class Counted(NamedTuple):
+    by_nvml: int
+    by_kernel: int
 
 
 class Opened(NamedTuple):
@@ -46,6 +53,15 @@ class Failed(NamedTuple):
 class XidSeen(NamedTuple):
     key: str
     code: int
+    at: float  # time.monotonic()
+
+
+class Watching(NamedTuple):
+    """Sent when a GPU's XIDs begin or cease to be watched, or cannot be."""
+
+    key: str
+    watched: bool
+    supported: bool = True
 
 
 class DriverDown(NamedTuple):
@@ -57,7 +73,8 @@ class Done(NamedTuple):
 
 
 Request = Open | Read
-Reply = Started | Opened | Calling | TierResult | Failed | XidSeen | DriverDown | Done
+Event = XidSeen | Watching  # these come at any time, unasked
+Reply = Started | Counted | Opened | Calling | TierResult | Failed | Event | DriverDown | Done
 
 
 def pack(message: Request | list[Reply]) -> bytes:
