@@ -45,10 +45,10 @@ def test_a_refused_reload_stands_until_one_succeeds(call, tmp_path):
 
     (config := tmp_path / "config.toml").touch()
     with Daemon(tmp_path, "--demo", "healthy", "--interval=200ms", "--config", config) as daemon:
-        code, out, _ = reload('interval = "soon"', 0)
+        code, out, _ = reload('summary-interval = "soon"', 0)
         assert code == 1 and "reload was refused" in out
         assert "soon" in daemon.status()["reload_problem"]
-        assert reload('interval = "1s"', 1).code == 0
+        assert reload('summary-interval = "1s"', 1).code == 0
         wait_for(lambda: daemon.status()["reload_problem"] is None)
 
 
