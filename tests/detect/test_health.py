@@ -123,6 +123,13 @@ def test_a_link_that_goes_down_names_both_ends():
     assert gist(run(change)) == [("nvlink_degraded", "link_down", [0, 1])]
 
 
+def test_errors_of_a_link_in_training_do_not_count():
+    def training(index, time):
+        return links(UP if time >= 60 else ["down"] * 18, errors=50 * min(time, 60))
+
+    assert not run(training)
+
+
 def test_errors_count_when_they_climb():
     def climbing(index, time):
         return links(UP, errors=5000 + (index == 3) * (time // 60))
