@@ -1,6 +1,5 @@
 import argparse
 import sys
-from pathlib import Path
 
 from gpumond.daemon.clearing import clear_in_file
 from gpumond.daemon.client import ask_daemon
@@ -25,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     saved = True
     for word in dict.fromkeys(words):
         answer = ask_daemon(args.state_dir, f"clear {word}", timeout=10)
-        answer = answer or clear_in_file(args.state_dir and Path(args.state_dir), word)
+        answer = answer or clear_in_file(args.state_dir, word)
         print(printable(f"GPU {answer['index']} ({answer['uuid'] or 'no UUID'}): {_done(answer)}."))
         saved = answer["saved"]
     if not saved:
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 def _done(answer: Json) -> str:
     parts = [f"cleared XID {', '.join(map(str, answer['xids']))}"] if answer["xids"] else []
     if "gone" not in answer:
-        parts.append("it is no longer missed if it is gone")
+        parts.append("if it was removed, it is forgotten")
     elif answer["gone"]:
         parts.append("it is gone, and now forgotten")
     elif answer["fault"]:

@@ -81,7 +81,8 @@ def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
     with closing(Pipeline(config, patience=READ_SECONDS / 2)) as pipeline:
-        pipeline.recall()
+        if why.reason == "no_daemon":
+            pipeline.recall()
         while True:
             snapshot = pipeline.first_snapshot(READ_SECONDS)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")

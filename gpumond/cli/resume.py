@@ -1,6 +1,9 @@
 import argparse
 
-from gpumond.daemon.client import tell_daemon
+from gpumond.daemon import state_file
+from gpumond.daemon.client import ask_daemon
+from gpumond.daemon.state import State
+from gpumond.model.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -8,6 +11,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    tell_daemon(args.state_dir, "resume")
-    print("gpumond reads the GPUs again.")
+    if ask_daemon(args.state_dir, "resume") is not None:
+        print("gpumond reads the GPUs again.")
+    elif state_file.edit(args.state_dir, _end_pause):
+        print("No daemon runs. The pause that it left is over.")
+    else:
+        where = f" in {args.state_dir}" if args.state_dir else ""
+        raise UserError(f"no gpumond daemon answers{where}")
     return 0
+
+
+def _end_pause(state: State) -> tuple[State, bool]:
+    return state._replace(paused_until=None), state.paused_until is not None

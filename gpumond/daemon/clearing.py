@@ -1,12 +1,9 @@
 """`gpumond clear`: which GPU is meant, and clearing it in the state file when no daemon runs."""
 
-import contextlib
-import fcntl
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 
 from gpumond.daemon import state_file
-from gpumond.daemon.clock import Clock
+from gpumond.daemon.state import State
 from gpumond.detect.xids import SeenXid
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
@@ -29,32 +26,18 @@ def outcome(card: Card, xids: Sequence[SeenXid], **more: object) -> Json:
     return {"index": card.index, "uuid": card.uuid, "xids": codes, **more}
 
 
-def clear_in_file(given: Path | None, word: str) -> Json:
-    clock, folders = Clock(), state_file.folders(given)
-    for folder in folders:
-        path = folder / state_file.NAME
-        try:
-            with contextlib.ExitStack() as stack:
-                with contextlib.suppress(FileNotFoundError):
-                    lock = stack.enter_context((folder / "lock").open())
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not (state := state_file.read(folder, clock)):
-                    continue
-                # Without the driver, any of them may be the one that is gone.
-                cards = *(xid.card for xid in state.xids), *state.cards
-                card = choose(word, cards, {card.key for card in cards})
-                rest = state._replace(
-                    cards=tuple(one for one in state.cards if one.key != card.key),
-                    xids=tuple(xid for xid in state.xids if xid.card.key != card.key),
-                )
-                state_file.write(folder, rest, clock, owner=path.lstat().st_uid)
-                return outcome(card, state.xids, saved=True)
-        except BlockingIOError:
-            raise UserError(f"the daemon in {folder} does not answer; try again") from None
-        except PermissionError:
-            raise UserError("only the daemon's owner or root may clear it") from None
-        except OSError as error:
-            raise UserError(f"cannot change {path}: {error.strerror}") from None
-        except state_file.Unusable as error:
-            raise UserError(f"cannot read {path}: {error}") from None
-    raise UserError(f"no daemon answers, and there is no state file in {folders[-1]}")
+def clear_in_file(given: str | None, word: str) -> Json:
+    def change(state: State) -> tuple[State, Json]:
+        # Without the driver, any of them may be the one that is gone.
+        cards = *(xid.card for xid in state.xids), *state.cards
+        card = choose(word, cards, {card.key for card in cards})
+        rest = state._replace(
+            cards=tuple(one for one in state.cards if one.key != card.key),
+            xids=tuple(xid for xid in state.xids if xid.card.key != card.key),
+        )
+        return rest, outcome(card, state.xids, saved=True)
+
+    if (answer := state_file.edit(given, change)) is None:
+        where = f" in {given}" if given else ""
+        raise UserError(f"no gpumond daemon answers{where}, and there is no state file")
+    return answer

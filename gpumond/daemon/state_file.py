@@ -1,18 +1,23 @@
 """Reads and writes the state file. It holds for one boot, so nothing is synced to the disk."""
 
 import contextlib
+import fcntl
 import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gpumond.daemon import state_dir
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.state import VERSION, State, from_json, to_json
+from gpumond.model.errors import UserError
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+T = TypeVar("T")
 
 NAME = "state.json"
 SET_ASIDE = "state.json.unread"
@@ -67,9 +72,33 @@ def write(folder: Path, state: State, clock: Clock, owner: int = -1) -> None:
         raise
 
 
-def folders(given: Path | None) -> list[Path]:
+def folders(given: Path | str | None) -> list[Path]:
     """Where a command looks, in order."""
-    return [given] if given else state_dir.for_commands(None)
+    return [Path(given)] if given else state_dir.for_commands(None)
+
+
+def edit(given: str | None, change: Callable[[State], tuple[State, T]]) -> T | None:
+    """For a command when no daemon runs. Returns the result of `change`, or None with no state."""
+    clock = Clock()
+    for folder in folders(given):
+        path = folder / NAME
+        try:
+            with contextlib.ExitStack() as stack:
+                # Never created here: the daemon could not open one that root had made.
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    lock = stack.enter_context(open(folder / "lock", "rb", opener=_open_plain))
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if state := read(folder, clock):
+                    state, result = change(state)
+                    write(folder, state, clock, owner=path.lstat().st_uid)
+                    return result
+        except BlockingIOError:
+            raise UserError(f"the daemon in {folder} does not answer; try again") from None
+        except OSError as error:
+            raise UserError(f"cannot change {path}: {error.strerror}") from None
+        except Unusable as error:
+            raise UserError(f"cannot change {path}: {error}") from None
+    return None
 
 
 class StateFile:

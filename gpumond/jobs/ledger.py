@@ -117,7 +117,7 @@ class Ledger:
             self._counted_until = frame.time
             return usage._replace(job=job, split=usage.split.plus(downtime, gpus))
         known = self._accounts.get(job.id)
-        if known and known.job.run == job.run:
+        if known and known.job.run in (job.run, ""):  # an earlier daemon's has no run
             return known._replace(job=job, end=None)
         return Usage(job, frame.time, partial=(job.id, job.run) in self._under_way)
 

@@ -17,7 +17,13 @@ from gpumond.daemon.state import State, from_json, to_json
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.text.job import job_summary
 from gpumond.health.problems import OPTIONAL_DRAINS, Context, Level, problems
+from gpumond.jobs.ledger import Account, Ledger
 from gpumond.model.errors import UserError
+from gpumond.model.finding import Verdict
+from gpumond.model.gpu import Card, Gpu
+from gpumond.model.job import Allocation, Hold, Job, Usage
+from gpumond.model.snapshot import Frame
+from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
 from tests.support.daemon import Daemon, gpumond, wait_for
 from tests.support.pipeline import start  # noqa: F401
@@ -204,6 +210,20 @@ def test_a_job_that_began_or_ended_unseen_is_partial(start, tmp_path):  # noqa: 
     assert job["end"]
 
 
+def test_a_slurm_job_finds_its_account_after_its_lookup_and_under_a_new_run():
+    card = Card(0, "GPU-a")
+    job = Job("7", (Hold(card.key),), source="scontrol", run="3")
+    ledger = Ledger()
+    ledger.take_over([Account(Usage(job._replace(run=""), 0, split=TimeSplit(100)), 100)])
+    other, late = job._replace(id="8"), job._replace(id="9")
+    waiting = job._replace(holds=()), other._replace(holds=())
+    for now, jobs in (150, waiting), (160, (job, other)), (170, (job, other, late)):
+        frame = Frame(now, (Gpu(card, read_at=now),), Allocation(jobs))
+        usage = {one.job.id: one for one in ledger.update(frame, Verdict())}
+    assert usage["7"].split == TimeSplit(working=100, unknown=30)  # it shares the GPU
+    assert {id: one.partial for id, one in usage.items()} == {"7": False, "8": True, "9": False}
+
+
 def test_the_daemon_and_the_commands_through_a_kill(tmp_path):
     nvml = StandIn(tmp_path, links=0)
     arguments = tmp_path, "--idle-interval", "200ms", "--interval", "200ms"
@@ -227,6 +247,8 @@ def test_the_daemon_and_the_commands_through_a_kill(tmp_path):
         daemon.command("resume")
         wait_for(lambda: daemon.value("gpumond_gpu_up", gpu="1"))
         assert "nothing to clear" in daemon.command("clear", "-i", "0").stdout
+        daemon.command("pause")
+    assert daemon.command("resume").returncode == 0
     assert "XID 95" in daemon.command("check", env=nvml.env).stdout
     assert "cleared XID 95" in daemon.command("clear", "-i", "1").stdout
     assert daemon.command("check", env=nvml.env).returncode == 0
