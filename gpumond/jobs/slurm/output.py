@@ -72,9 +72,9 @@ def _symbols(
     restarts = int(environment.get("SLURM_JOB_RESTART_COUNT") or job["RestartCnt"])
     recent: dict[str, int | str] = {"r": restarts, "S": environment.get("SLURM_JOB_SLUID", "%S")}
     for node in os.uname().nodename.partition(".")[0], job["BatchHost"]:
-        yield values | {"N": node, "b": task % 10} | recent
-        yield values | {"N": node, "b": task % 10}
-        yield values | {"N": node}
+        yield {**values, "N": node, "b": task % 10, **recent}
+        yield {**values, "N": node, "b": task % 10}
+        yield {**values, "N": node}
 
 
 def _expand(pattern: str, values: Mapping[str, int | str]) -> str:
