@@ -26,7 +26,6 @@ from gpumond.model.snapshot import Frame
 from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
 from tests.support.daemon import Daemon, gpumond, wait_for
-from tests.support.pipeline import start  # noqa: F401
 from tests.support.standin import DRIVER, GPU_LOST, StandIn, uuid
 
 SAMPLE = Path(__file__).parents[1] / "data/state-v1.json"
@@ -34,7 +33,7 @@ RESET = [("gpu_fault", "uncontained_ecc", [1])]
 
 
 @pytest.fixture
-def rig(start):  # noqa: F811
+def rig(start):
     return start(gpus=2, links=0, pids=[os.getpid()])
 
 
@@ -193,7 +192,7 @@ def test_an_account_goes_on_with_its_findings_and_the_downtime_is_unknown(sick, 
     assert after["findings"] == before["findings"] != []
 
 
-def test_a_job_that_began_or_ended_unseen_is_partial(start, tmp_path):  # noqa: F811
+def test_a_job_that_began_or_ended_unseen_is_partial(start, tmp_path):
     rig = start(gpus=1, links=0)
     restart(rig, tmp_path, between=lambda: rig.nvml.set(0, pids=[os.getpid()]))
     (job,) = rig.store.status()["jobs"]
