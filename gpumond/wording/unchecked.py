@@ -42,8 +42,8 @@ _SENTENCES: dict[Reason, str] = {
     "gpumond keeps asking; meanwhile look for Xid in the kernel log.",
     "no_xid_events": "XIDs of {gpus} are not watched, since the card or its driver has no events: "
     "look for Xid in the kernel log.",
-    "xid_gap": "XIDs of {gpus} were not watched for {time} a short while ago: look for Xid in the "
-    "kernel log.",
+    "xid_gap": "XIDs of {gpus} were not watched for up to {time} a short while ago: look for Xid "
+    "in the kernel log.",
     "check_failed": "A check failed, so its findings are missing ({detail}): please report this "
     "as a bug in gpumond.",
 }

@@ -78,6 +78,16 @@ def test_frames_come_back_exactly(read):
     assert read(recorded(FRAMES)) == (ORIGIN, FRAMES, [])
 
 
+def test_fields_added_since_the_first_release_come_back(read):
+    gpu = Gpu(
+        Card(0, serial="1650000000001"),
+        processes=(Process(7, gpu_instance=1, compute_instance=2),),
+        instances=(MigInstance(1, "MIG-b", compute_instance=2),),
+        fault="reset_needed",
+    )
+    assert read(recorded([Frame(1, (gpu,))])).frames == [Frame(1, (gpu,))]
+
+
 def test_version_1_still_reads(read):
     gpu = Gpu(Card(0, "GPU-a"), {"power_watts": 95}, 2, processes=(Process(7),))
     allocation = Allocation((Job("42", (Hold("GPU-a"),)),))

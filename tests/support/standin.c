@@ -1,12 +1,15 @@
 /* A stand-in for libnvidia-ml.so.1. Its state is a table of numbers in a shared file, which
  * standin.py lays out (slots.h) and changes while a daemon runs. Row 0 is the driver's. */
 #include <errno.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -260,19 +263,23 @@ int nvmlDeviceRegisterEvents(Device *d, u64 types, char *set) {
     set[d->index] = 1;
     return OK;
 }
+/* Sleeps until standin.py changes something: polling would count as the daemon's CPU time. */
 int nvmlEventSetWait_v2(char *set, Event *out, unsigned milliseconds) {
-    for (double end = seconds() + milliseconds / 1e3;; usleep(DRIVER[GPUS] > 8 ? 200000 : 20000)) {
+    struct timespec most = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+    for (;;) {
+        int changes = DRIVER[CHANGES];
         TRY(DRIVER[ERROR]);
         for (int i = 0; i < DRIVER[GPUS]; i++) {
             Device *d = devices[i][0];
             int64_t left = set[i] ? GPU[XIDS] : 0;
             if (left > 0) {
                 *out = (Event){d, 8, GPU[XID], NO_INSTANCE, NO_INSTANCE};
-                if (__sync_bool_compare_and_swap(&GPU[XIDS], left, left - 1)) return OK;
+                for (; left > 0; left = GPU[XIDS])
+                    if (__sync_bool_compare_and_swap(&GPU[XIDS], left, left - 1)) return OK;
             }
             if (set[i]) TRY(GPU[ERROR] == GPU_LOST ? GPU_LOST : GPU[WAIT_ERROR]);
         }
-        if (seconds() >= end) return TIMEOUT;
+        if (syscall(SYS_futex, &DRIVER[CHANGES], FUTEX_WAIT, changes, &most) && errno == ETIMEDOUT) return TIMEOUT;
     }
 }
 

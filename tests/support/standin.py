@@ -7,6 +7,7 @@ nvml.set(0, hangs=1)                        # or crashes=1, error=GPU_LOST, xid=
 nvml.set(DRIVER, error=DRIVER_NOT_LOADED)
 """
 
+import ctypes
 import hashlib
 import mmap
 import os
@@ -54,7 +55,7 @@ SLOTS = [
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
     *("name", "fabric_state", "fabric_status", "fabric_health_mask", "ecc_corrected_a_second"),
-    *("compute_instances", "register_error", "wait_error", "drops_xids"),
+    *("compute_instances", "register_error", "wait_error", "drops_xids", "changes"),
     *("hangs", "crashes", "error", "delay_us", "calls", "polls", "starts", "pids"),
 ]
 ROW = len(SLOTS) - 1 + MOST_PROCESSES
@@ -115,8 +116,16 @@ class StandIn:
         if pids is not None:
             for position, pid in enumerate([*pids, *[0] * MOST_PROCESSES][:MOST_PROCESSES]):
                 self._table[self._place(index, "pids") + position] = pid
+        self._wake_waiters()
         if slots.get("xids") and self.get(DRIVER, "starts"):
             self._await_xids(index)
+
+    def _wake_waiters(self):
+        place = self._place(DRIVER, "changes")
+        self._table[place] += 1
+        word = ctypes.c_int.from_buffer(self._table, 8 * place)
+        futex, wake = {"x86_64": 202, "aarch64": 98}[os.uname().machine], 1
+        ctypes.CDLL(None).syscall(futex, ctypes.byref(word), wake, 2**31 - 1)
 
     def _await_xids(self, index):
         """Gives the child's thread the time to send them, so that the next tick has them."""

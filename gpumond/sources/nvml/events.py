@@ -55,6 +55,7 @@ class Watcher:
                 except CallError as error:
                     if error.code != pynvml.NVML_ERROR_TIMEOUT:
                         raise
+                    time.sleep(0.01)  # the wait may return at once; the set keeps what comes
         except Exception:  # the reading thread registers anew, and finds out what is wrong
             self._send(messages.Watching(self._key, False))
             self._free(events)

@@ -11,6 +11,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.poll import TierResult
 from gpumond.model.readings import TIER_SECONDS, Tier
+from gpumond.sources.nvml import worker
 from gpumond.sources.nvml.inventory import Inventory
 from tests.support.standin import GPU_LOST, RESET_REQUIRED, UNSUPPORTED, uuid
 
@@ -108,3 +109,12 @@ def test_others_pass_a_slow_gpu_whose_recovery_and_loss_are_seen_before_it_is_du
     rig.nvml.set(0, error=GPU_LOST)
     tick_until(lambda: gpus(rig, "fault") == ["lost", None])
     assert rig.pipeline.clock() - since < 15
+
+
+def test_a_slow_gpu_that_then_hangs_is_the_one_blamed(start, monkeypatch):
+    monkeypatch.setattr(worker, "CALL_TIMEOUT", 1.5)
+    rig = start(gpus=3, links=0)
+    rig.nvml.set(1, delay_us=100_000)
+    rig.advance(2)  # its read goes on after the poll
+    rig.nvml.set(1, hangs=1)
+    rig.until(lambda: gpus(rig, "fault") == [None, "hung", None], 20)
