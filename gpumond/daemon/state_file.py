@@ -56,14 +56,15 @@ def read(folder: Path, clock: Clock) -> State | None:
         raise Unusable(f"it is damaged: {error}") from None
 
 
-def write(folder: Path, state: State, clock: Clock, owner: int = -1) -> None:
+def write(folder: Path, state: State, clock: Clock, owner: int | None = None) -> None:
     head = {"version": VERSION, "boot_id": _BOOT_ID.read_text().strip()}
     text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
     draft = folder / f"{NAME}.new"
     try:
         draft.unlink(missing_ok=True)
         with open(draft, "x", opener=_open_plain) as file:
-            os.fchown(file.fileno(), owner, -1)
+            if owner is not None:  # the unit's system call filter refuses every chown
+                os.fchown(file.fileno(), owner, -1)
             file.write(text)
         draft.replace(folder / NAME)
     except OSError:
