@@ -1,0 +1,263 @@
+"""The unit, unchanged, on a node with real systemd, Slurm and cgroups. Only the GPUs are stand-ins.
+
+The tests share one machine, and each leaves it healthy and without jobs.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import samples, wait_for
+from tests.support.prometheus import ROOT
+from tests.support.standin import uuid
+from tests.support.vm import disk
+from tests.support.vm.machine import QEMU, SECONDS, Machine
+
+pytestmark = pytest.mark.system
+
+CONFIG = "/etc/gpumond/config.toml"
+UNCONTAINED_ECC = 95  # an XID that calls for a reset
+ERROR, WARNING, INFO = 3, 4, 6
+
+
+class Node(Machine):
+    def ready(self):
+        self.wait("curl -sSf 127.0.0.1:9466/readyz; sinfo -h -o %T | grep -x idle")
+
+    def until(self, condition):
+        return wait_for(condition, SECONDS)
+
+    def get(self, path):
+        return self.wait(f"sleep 0.5; curl -sSf 127.0.0.1:9466{path}")
+
+    def status(self):
+        return json.loads(self.get("/api/v1/status"))
+
+    def job(self, job_id):
+        return next((job for job in self.status()["jobs"] if job["job_id"] == job_id), {})
+
+    def samples(self, name):
+        return samples(self.get("/metrics"), name)
+
+    def unit(self, name):
+        return self.run(f"systemctl show --value -p {name} gpumond")
+
+    def logged(self, text, priority):
+        """Waits for such a line of the running daemon, at just that priority."""
+        daemon = f"_SYSTEMD_INVOCATION_ID={self.unit('InvocationID')}"
+        return self.wait(f"journalctl -o cat {daemon} PRIORITY={priority} | grep '{text}'")
+
+    def submit(self, user, gpus, command="burn", options=""):
+        sbatch = f"sbatch --parsable --gres=gpu:{gpus} {options} --wrap '{command}'"
+        return self.run(f"cd ~{user}; sudo -u {user} {sbatch}")
+
+    def finish(self, user, job_id):
+        self.run(f"touch ~{user}/{job_id}.stop")
+        self.until(lambda: self.job(job_id)["end"])
+
+    def raise_xid(self, gpu):
+        self.run(f"gpuset {gpu} xid={UNCONTAINED_ECC} xids=1")
+        self.logged(f'{uuid(gpu)}.*"XID"', WARNING)
+
+    def restart_by(self, script):
+        before = self.unit("InvocationID")
+        self.run(script)
+        self.until(lambda: self.unit("InvocationID") != before)
+        self.wait("systemctl is-active gpumond")
+
+
+@pytest.fixture(scope="module")
+def machine():
+    assert shutil.which(QEMU), f"{QEMU} is not installed"
+    with tempfile.TemporaryDirectory() as folder:  # 1 GB, so it is not left for pytest to keep
+        Path(folder).chmod(0o755)  # apt downloads as its own user
+        disk.build(Path(folder))
+        node = Node(Path(folder))
+        try:
+            node.boot()
+            yield node
+        finally:
+            node.power_off()
+
+
+def journal(node):
+    return node.run("journalctl --no-hostname --cursor-file /run/cursor -o short-monotonic")
+
+
+@pytest.fixture(scope="module")
+def started(machine):
+    try:
+        machine.run(disk.manual()[2])
+        machine.ready()
+    finally:
+        print(journal(machine))
+    return machine
+
+
+@pytest.fixture
+def node(started):
+    yield started
+    print(journal(started))  # pytest shows it if the test has failed
+
+
+def assert_attribution(node, cgroup):
+    """Each job holds GPUs that it never opens, and sees only its own."""
+    alice = node.submit("alice", 1)
+    node.until(lambda: node.job(alice))
+    bob = node.submit("bob", 2, "burn & gpumond status --json >~/seen.json; wait")
+
+    def holders():
+        series = [one.labels for one in node.samples("gpumond_gpu_job_info")]
+        return {(labels["gpu"], labels["job_id"], labels["user"]) for labels in series}
+
+    node.until(lambda: holders() == {("0", alice, "alice"), ("1", bob, "bob"), ("2", bob, "bob")})
+
+    def users():
+        processes = [gpu["processes"] or () for gpu in node.status()["gpus"]]
+        return [[(one["job_id"], one["user"]) for one in of_gpu] for of_gpu in processes]
+
+    node.until(lambda: users() == [[(alice, "alice")], [(bob, "bob")], [], []])
+    gpus = node.status()["gpus"]
+    assert [gpu["free"] for gpu in gpus] == [False, False, False, True]
+
+    pid = gpus[1]["processes"][0]["pid"]
+    node.run(f"grep -E '{cgroup}/job_{bob}/' /proc/{pid}/cgroup")
+    seen = json.loads(node.wait("python3 -m json.tool ~bob/seen.json"))
+    assert [(gpu["uuid"], gpu["job_ids"]) for gpu in seen["gpus"]] == [
+        (uuid(1), [bob]),
+        (uuid(2), [bob]),
+    ]
+
+    # With no daemon to ask, the driver itself shows a job only the GPUs that its cgroup allows.
+    inside = f"sudo -u bob srun --chdir /tmp --jobid {bob} --overlap"
+    assert "not permitted" in node.attempt(f"{inside} cat /dev/nvidia0")[1]
+    seen = json.loads(node.run(f"{inside} gpumond status --json --state-dir /nowhere 2>/dev/null"))
+    assert [gpu["uuid"] for gpu in seen["gpus"]] == [uuid(1), uuid(2)]
+
+    node.finish("alice", alice)
+    node.finish("bob", bob)
+    node.run("rm ~bob/seen.json")
+    node.until(lambda: all(gpu["free"] for gpu in node.status()["gpus"]))
+
+
+def test_the_unit_starts_unchanged_and_unprivileged(node):
+    unit = (ROOT / "systemd/gpumond.service").read_text().strip()
+    assert node.run("systemctl cat gpumond | tail -n +2") == unit  # and there is no drop-in
+    process = node.run(f"cat /proc/{node.unit('MainPID')}/status")
+    assert f"Uid:\t{node.run('id -u gpumond')}\t" in process
+    assert "CapBnd:\t0000000000000000" in process and "Seccomp:\t2" in process
+    node.until(lambda: [gpu["up"] for gpu in node.status()["gpus"]] == [True] * 4)
+    assert node.wait("gpumond check") == "OK: no fault on 4 GPUs"
+    node.run(f"sudo -u gpumond gpumond doctor --config {CONFIG}")
+    # The hardening denies the daemon nothing that it needs.
+    assert node.run(f"journalctl --quiet -u gpumond --priority {ERROR}") == ""
+
+
+def test_attribution_under_cgroup_v2(node):
+    assert_attribution(node, "^0::.*")
+
+
+def test_the_epilog_appends_the_summary(node):
+    job = node.submit("alice", 2, options="--output out-%5j")
+    node.until(lambda: node.job(job).get("gpus") == [0, 1])
+    node.finish("alice", job)
+    path = f"~alice/out-{int(job):05}"
+    node.wait(f"grep 'GPU time' {path}")
+    assert f"gpumond: job {job} on gpu01, GPUs 0, 1," in node.run(f"cat {path}")
+
+
+def test_a_reload_is_applied_or_else_refused_aloud(node):
+    pid = node.unit("MainPID")
+    node.run(f"""sed -i 's/^#compat/compat/' {CONFIG}; systemctl reload gpumond""")
+    node.logged("configuration reloaded", INFO)
+    node.until(lambda: node.samples("DCGM_FI_DEV_GPU_UTIL"))
+
+    node.run(f"""sed -i 's/^#interval.*/interval = "soon"/' {CONFIG}; systemctl reload gpumond""")
+    try:
+        assert "soon" in node.logged("kept the old configuration", ERROR)
+        assert node.samples("DCGM_FI_DEV_GPU_UTIL")
+        status, output = node.attempt("gpumond doctor")
+        assert status == 1 and "reload" in output, output
+    finally:
+        node.run(f"cp systemd/config.toml {CONFIG}; systemctl reload gpumond")
+    node.until(lambda: not node.samples("DCGM_FI_DEV_GPU_UTIL"))
+    assert node.unit("MainPID") == pid
+
+
+def test_only_a_daemon_that_stops_is_restarted_by_the_watchdog(node):
+    # By now it has run for longer than WatchdogSec, or will have soon.
+    node.wait(f"(($(ps -o etimes= {node.unit('MainPID')}) > 70))")
+    assert node.unit("NRestarts") == "0"
+    node.restart_by(f"kill -STOP {node.unit('MainPID')}")
+    node.run("journalctl -u gpumond | grep 'Watchdog timeout'")
+    node.ready()
+
+
+def test_an_xid_a_pause_and_an_account_outlive_the_daemon(node):
+    job = node.submit("alice", 1)
+    try:
+        node.raise_xid(3)
+        node.until(lambda: node.job(job).get("working_seconds"))
+        node.run("gpumond pause --for 1h")
+        before, until = node.job(job), node.status()["paused_until"]
+        for script in (
+            "systemctl restart gpumond",
+            "systemctl kill --signal KILL gpumond",
+            "systemctl stop gpumond; systemctl start gpumond",
+        ):
+            node.restart_by(script)
+            assert node.status()["paused_until"] == pytest.approx(until, abs=2), script
+            node.run("! grep -l libnvidia-ml $(pgrep -u gpumond | sed 's|.*|/proc/&/maps|')")
+        node.run("gpumond resume")
+        node.ready()
+        after = node.until(lambda: node.job(job))
+        assert after["start"] == pytest.approx(before["start"], abs=2)
+        assert after["working_seconds"] >= before["working_seconds"]
+        status, output = node.attempt("gpumond check")
+        assert status == 2 and f"XID {UNCONTAINED_ECC}" in output, output
+    finally:
+        node.attempt(f"touch ~alice/{job}.stop; gpumond resume; gpumond clear -i 3")
+    node.wait("gpumond check")
+
+
+def test_slurm_drains_the_node_until_the_xid_is_cleared(node):
+    note = "trap 'echo $? >>/run/health-checks' EXIT"  # the health check sources this file
+    node.run(f"cat >/etc/default/gpumond <<'END'\nGPUMOND_DRAIN=true\n{note}\nEND")
+    try:
+        node.raise_xid(2)
+        reason = node.wait("sinfo -h -o '%T %E' | grep ^drain")
+        assert "gpumond:" in reason and "GPU 2" in reason and str(UNCONTAINED_ECC) in reason
+
+        node.run("gpumond clear -i 2")
+        node.wait("tail -n 1 /run/health-checks | grep -x 0")
+        node.run("sinfo -h -o %T | grep ^drain")  # gpumond never resumes a node
+        node.run("scontrol update nodename=gpu01 state=resume; : >/run/health-checks")
+        assert node.wait("grep -m 1 . /run/health-checks") == "0"
+        node.wait("sinfo -h -o %T | grep -x idle")
+    finally:
+        node.run("rm /etc/default/gpumond")
+        node.attempt("gpumond clear -i 2 || true; scontrol update nodename=gpu01 state=resume")
+
+
+def test_doctor_fails_while_the_service_is_stopped(node):
+    node.run("systemctl stop gpumond")
+    try:
+        status, output = node.attempt("gpumond doctor")
+    finally:
+        node.run("systemctl start gpumond")
+    failures = [line for line in output.splitlines() if line.startswith("FAIL")]
+    assert status == 1 and len(failures) == 1 and "service" in failures[0], output
+
+
+def test_a_reboot_clears_the_state_and_attribution_holds_under_cgroup_v1(node):
+    node.ready()
+    node.raise_xid(1)
+    node.run("gpumond pause --for 1h; systemctl stop slurmctld; sync")
+    node.power_off()
+    node.boot("systemd.unified_cgroup_hierarchy=0")
+    node.ready()
+    assert node.wait("gpumond check") == "OK: no fault on 4 GPUs"
+    assert_attribution(node, ":devices:.*")
