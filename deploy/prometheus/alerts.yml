@@ -196,6 +196,21 @@ groups:
             {{- else }} in no job{{ end }}
           runbook: docs/fleet.md#gpumondreadingsstale
 
+      # A GPU that does not answer has its own alert.
+      - alert: GpumondXidsUnwatched
+        expr: |
+          (
+            gpumond_gpu_xids_watched == 0
+            and on (cluster, instance, uuid) gpumond_gpu_xids_supported == 1
+            and on (cluster, instance, uuid) gpumond_gpu_up == 1
+          )
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: XIDs of GPU {{ $labels.gpu }} of {{ $labels.node }} are not watched
+          runbook: docs/fleet.md#gpumondxidsunwatched
+
       - alert: GpumondReloadRefused
         expr: |
           (gpumond_config_last_reload_successful == 0)

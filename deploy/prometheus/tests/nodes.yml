@@ -157,6 +157,34 @@ tests:
               runbook: docs/fleet.md#gpumondreloadrefused
       - {eval_time: 16m, alertname: GpumondReloadRefused}
 
+  - name: GPU 0 refuses XIDs from minute 5 to a pause at 20; 1 has no events, 2 is down, 3 is well
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_paused{instance="a:9466"}', values: 0x19 1x10}
+      - {series: 'gpumond_gpu_xids_watched{instance="a:9466",gpu="0",uuid="A0"}', values: 1x4 0x25}
+      - {series: 'gpumond_gpu_xids_supported{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
+      - {series: 'gpumond_gpu_xids_watched{instance="a:9466",gpu="1",uuid="A1"}', values: 0x30}
+      - {series: 'gpumond_gpu_xids_supported{instance="a:9466",gpu="1",uuid="A1"}', values: 0x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="1",uuid="A1"}', values: 1x30}
+      - {series: 'gpumond_gpu_xids_watched{instance="a:9466",gpu="2",uuid="A2"}', values: 0x30}
+      - {series: 'gpumond_gpu_xids_supported{instance="a:9466",gpu="2",uuid="A2"}', values: 1x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="2",uuid="A2"}', values: 0x30}
+      - {series: 'gpumond_gpu_xids_watched{instance="a:9466",gpu="3",uuid="A3"}', values: 1x30}
+      - {series: 'gpumond_gpu_xids_supported{instance="a:9466",gpu="3",uuid="A3"}', values: 1x30}
+      - {series: 'gpumond_gpu_up{instance="a:9466",gpu="3",uuid="A3"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpumondXidsUnwatched}
+      - eval_time: 11m
+        alertname: GpumondXidsUnwatched
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, severity: warning, audience: operators}
+            exp_annotations:
+              summary: XIDs of GPU 0 of a are not watched
+              runbook: docs/fleet.md#gpumondxidsunwatched
+      - {eval_time: 22m, alertname: GpumondXidsUnwatched}
+
   - name: one check fails from minute 5 to minute 10
     interval: 1m
     input_series:

@@ -40,12 +40,14 @@ def health(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     up = {gpu.card.key: int(gpu.read_at is not None) for _, gpu in gpus}
     read = {key: round(t + snapshot.clock_offset, 3) for key, t in snapshot.last_reads.items()}
     watched = {key: int(watch.watched) for key, watch in snapshot.xid_watches.items()}
+    supported = {key: int(watch.supported) for key, watch in snapshot.xid_watches.items()}
     missed = {key: round(watch.missed_seconds, 3) for key, watch in snapshot.xid_watches.items()}
     for name, help, by_key in (
         ("up", "1 if the GPU has fresh readings.", up),
         ("last_read_timestamp_seconds", "When the GPU last answered.", read),
         ("interval_seconds", "How often the GPU is read at present.", snapshot.intervals),
         ("xids_watched", "1 while the GPU's XIDs reach gpumond.", watched),
+        ("xids_supported", "0 if the card or its driver cannot report XIDs.", supported),
         ("xids_unwatched_seconds_total", "Time in gaps in which an XID would be missed.", missed),
     ):
         samples = [(labels, by_key[gpu.card.key]) for labels, gpu in gpus if gpu.card.key in by_key]
