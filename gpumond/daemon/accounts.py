@@ -32,7 +32,7 @@ class Accounting:
         self.ledger.update(self._frame, self._earlier)
         self._ended += self._earlier.ended
         self.xids.seconds = thresholds.error_memory
-        self._detector = Detector(thresholds, self.xids)
+        self._detector = Detector(thresholds, self.xids, self._detector)
         # So that no time is lost between the two. The frame's XIDs have been counted.
         gpus = tuple(gpu._replace(xids=()) for gpu in self._frame.gpus)
         self._detector.step(self._frame._replace(gpus=gpus))

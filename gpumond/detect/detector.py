@@ -32,17 +32,27 @@ T = TypeVar("T")
 
 
 class Detector:
-    def __init__(self, thresholds: Thresholds, xids: XidMemory | None = None) -> None:
+    def __init__(
+        self,
+        thresholds: Thresholds,
+        xids: XidMemory | None = None,
+        earlier: "Detector | None" = None,
+    ) -> None:
+        """`earlier` hands over the faults that it holds, which one look would not show."""
         self._thresholds = thresholds
         self._node = Node(thresholds)
         self._by_index: dict[int, GpuState] = {}  # spares every reading the making of its key
         self._xids = xids or XidMemory(thresholds.error_memory)
+        memory = thresholds.error_memory
+        self._ecc: EccRateCheck = earlier._ecc if earlier else EccRateCheck(memory)
+        self._pcie: PcieCheck = earlier._pcie if earlier else PcieCheck(memory)
+        self._ecc.error_memory = self._pcie.error_memory = memory
         self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
             "xid": self._xids.conditions,
             "gpu_fault": gpu_faults,
             "fabric": fabric_faults,
-            "ecc_rate": EccRateCheck(thresholds.error_memory).conditions,
-            "pcie_link": PcieCheck(thresholds.error_memory).conditions,
+            "ecc_rate": self._ecc.conditions,
+            "pcie_link": self._pcie.conditions,
             "sensor_fault": sensor_faults,
             "throttled": ThrottlingCheck().conditions,
             "nvlink_degraded": LinkCheck(thresholds.error_memory).conditions,

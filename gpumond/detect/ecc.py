@@ -18,7 +18,7 @@ class _Count(NamedTuple):
 
 class EccRateCheck:
     def __init__(self, error_memory: float) -> None:
-        self._error_memory = error_memory
+        self.error_memory = error_memory
         self._counts: dict[str, _Count] = {}
         self._floods: dict[str, tuple[float, Condition]] = {}  # with when it was last seen
 
@@ -32,7 +32,7 @@ class EccRateCheck:
                         lingers=False,
                     )  # fmt: skip
         for key, (time, condition) in list(self._floods.items()):
-            if now - time < self._error_memory:
+            if now - time < self.error_memory:
                 yield condition
             else:
                 del self._floods[key]

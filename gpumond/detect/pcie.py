@@ -18,6 +18,7 @@ _NONE = PcieLink(0, 0)
 class _Slot:
     """What one GPU's link has been."""
 
+    model: str | None
     link: PcieLink | None = None
     best: PcieLink = _NONE
     trusted_from: float = inf  # when `link` will be one that was read under load
@@ -40,20 +41,25 @@ class _Slot:
 
 class PcieCheck:
     def __init__(self, error_memory: float) -> None:
-        self._error_memory = error_memory
-        self._slots: dict[GpuState, _Slot] = {}
+        self.error_memory = error_memory
+        self._slots: dict[str, _Slot] = {}  # by Card.key
 
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
-        for gpu in node.gpus.values():
+        for key, gpu in node.gpus.items():
             if "pcie_link_lanes" in gpu.gpu.values:
-                (self._slots.get(gpu) or self._slots.setdefault(gpu, _Slot())).note(gpu, now)
-            elif gpu in self._slots:
-                self._slots[gpu].link = None
-        for gpu, slot in self._slots.items():
+                if key not in self._slots:
+                    self._slots[key] = _Slot(gpu.card.model)
+                self._slots[key].note(gpu, now)
+            elif key in self._slots:
+                self._slots[key].link = None
+        for key, slot in self._slots.items():
+            if key not in node.gpus:
+                continue
+            gpu = node.gpus[key]
             if slot.link:
                 self._judge(gpu, slot, slot.link, now)
             # An idle link says nothing, so a fault outlasts the job that showed it.
-            if slot.fault and now - slot.fault_at < self._error_memory:
+            if slot.fault and now - slot.fault_at < self.error_memory:
                 yield Condition(
                     "gpu_fault", (gpu.card.key, "pcie_link"), "warning", "pcie_link", (gpu.card,),
                     slot.fault, lingers=False,
@@ -65,9 +71,7 @@ class PcieCheck:
             values.get("pcie_link_max_generation", inf), values.get("pcie_link_max_lanes", inf)
         )
         if now >= slot.trusted_from and link != most:
-            peers = [
-                s.best for g, s in self._slots.items() if g is not gpu and g.card.model == model
-            ]
+            peers = [s.best for s in self._slots.values() if s is not slot and s.model == model]
             fault = SlowLink(link, _expected(slot.best, most, peers))
             slot.fault, slot.fault_at = fault, now
         if slot.fault and _reaches(link, slot.fault.expected):

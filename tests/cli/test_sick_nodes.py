@@ -3,6 +3,7 @@
 import pytest
 
 from gpumond.daemon.config import Config
+from gpumond.detect.thresholds import Thresholds
 from gpumond.health.problems import Context, problems
 from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.boards import is_sxm
@@ -172,3 +173,19 @@ def test_a_link_that_was_read_while_idle_is_read_again_under_load(start, wakes):
     rig.nvml.set(1, **IDLE)
     rig.advance(70)  # the fault outlasts the load
     assert (("gpu_fault", "pcie_link", [1]) in rig.findings()) != wakes
+
+
+def test_held_findings_outlast_a_reload_with_new_thresholds(start):
+    rig = start(links=0, before=lambda nvml: nvml.set(0, pcie_lanes=8))
+    rig.nvml.set(0, **IDLE)
+    rig.nvml.set(1, ecc_corrected=10**6)
+    rig.advance(90)
+    held = [("gpu_fault", "ecc_rate", [1]), ("gpu_fault", "pcie_link", [0])]
+    assert sorted(rig.findings()) == held
+    rig.pipeline.reconfigure(Config(detect=Thresholds(error_memory=600)))
+    for _ in range(6):
+        rig.advance(2)
+        assert sorted(rig.findings()) == held
+    rig.pipeline.reconfigure(Config(detect=Thresholds(error_memory=10)))
+    rig.advance(20)
+    assert not rig.findings()
