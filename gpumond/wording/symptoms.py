@@ -8,6 +8,8 @@ _SEVERITIES = "critical", "warning", "info"
 # Causes and kinds. A remedy covers those after it: a replacement, a reboot, a reset, a repair.
 _GRAVEST_FIRST = (
     *("remap_failed", "lost", "unanswering", "uncontained_ecc", "xid_reset", "reset_needed"),
+    # No reset mends these, and they slow the GPU now, while a warning of a fault can wait.
+    *("power_brake", "hardware_slowdown", "thermal"),
     *("gpu_fault", "nvlink_degraded", "throttled"),
 )
 

@@ -48,3 +48,14 @@ def test_check(call, status, monkeypatch):
 def test_findings_that_blame_no_gpu_stay_apart(status):
     vague = [one | {"gpus": [0, 1], "suspects": []} for one in status["findings"]]
     assert list(map(len, by_gpu(vague))) == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("severity", "cause", "first"),
+    [("warning", "pcie_link", "power_brake"), ("critical", "fabric_down", "fabric_down")],
+)
+def test_only_a_critical_fault_comes_before_a_power_brake(status, severity, cause, first):
+    on_gpu = status["findings"][0]
+    fault = on_gpu | {"kind": "gpu_fault", "severity": severity, "cause": cause}
+    [group] = by_gpu([fault, on_gpu | {"cause": "power_brake"}])
+    assert group[0]["cause"] == first
