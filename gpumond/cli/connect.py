@@ -82,7 +82,8 @@ def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     config = layers.load(Config, argparse.Namespace(**vars(args), **eager))
     with closing(Pipeline(config, patience=READ_SECONDS / 2)) as pipeline:
         if why.reason == "no_daemon":
-            pipeline.recall()
+            for problem in pipeline.recall():
+                print(f"gpumond: {problem}", file=sys.stderr)
         while True:
             snapshot = pipeline.first_snapshot(READ_SECONDS)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")

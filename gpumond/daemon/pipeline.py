@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -142,17 +141,25 @@ class Pipeline:
             latest = self._latest[key]
             latest.xid_counts, latest.last_xid = counts, state.last_xids.get(key)
 
-    def recall(self) -> None:
-        """For a command that reads the driver itself: takes up the state that a daemon left."""
+    def recall(self) -> list[str]:
+        """For a command that reads the driver itself: takes up the state that a daemon left.
+
+        Returns a sentence for each state file that cannot be used.
+        """
         if self._config.demo:
-            return
-        state = None
-        for folder in state_file.folders(self._config.state_dir):
-            try:
-                state = state or state_file.read(folder, self.clock)
-            except state_file.Unusable as error:
-                print(f"gpumond: ignoring {folder / state_file.NAME}: {error}", file=sys.stderr)
-        self.restore((state or State())._replace(accounts=()))
+            return []
+        state, unread = state_file.recall(self._config.state_dir, self.clock)
+        self.restore(state._replace(accounts=()))
+        return unread
+
+    def recall_pause(self) -> None:
+        """Takes up a daemon's pause alone. Only while the driver is not open."""
+        if not self._config.demo:
+            state, _ = state_file.recall(self._config.state_dir, self.clock)
+            self._paused_until = state.paused_until
+
+    def stuck_gpus(self) -> tuple[int, ...]:
+        return self._last_poll.stuck
 
     def close(self) -> None:
         self._source.release()

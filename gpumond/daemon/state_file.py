@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 NAME = "state.json"
+PAUSE = "pause.json"  # a state with the pause alone, which every user may read
 SET_ASIDE = "state.json.unread"
 MOST_BYTES = 2**23
 POLL_WAIT_SECONDS = 0.05
@@ -30,10 +31,10 @@ class Unusable(Exception):
     """Its text says why."""
 
 
-def read(folder: Path, clock: Clock) -> State | None:
+def read(folder: Path, clock: Clock, name: str = NAME) -> State | None:
     """None if there is no state from this boot."""
     try:
-        with open(folder / NAME, "rb", opener=_open_plain) as file:
+        with open(folder / name, "rb", opener=_open_plain) as file:
             if os.fstat(file.fileno()).st_uid not in (0, os.geteuid(), folder.stat().st_uid):
                 raise Unusable("it belongs to another user")
             data = json.loads(file.read(MOST_BYTES))
@@ -56,17 +57,45 @@ def read(folder: Path, clock: Clock) -> State | None:
         raise Unusable(f"it is damaged: {error}") from None
 
 
+def salvage(folder: Path, clock: Clock) -> tuple[State | None, str | None]:
+    """The state; or else the pause alone, and why the rest cannot be read."""
+    try:
+        return read(folder, clock), None
+    except Unusable as error:
+        with contextlib.suppress(Unusable):
+            return read(folder, clock, PAUSE), str(error)
+        return None, str(error)
+
+
+def recall(given: Path | None, clock: Clock) -> tuple[State, list[str]]:
+    """For a command: the first state, with the longest pause of all, and what cannot be read."""
+    found = {folder: salvage(folder, clock) for folder in folders(given)}
+    states = [state for state, _ in found.values() if state]
+    pause = max(filter(None, (state.paused_until for state in states)), default=None)
+    unread = [f"cannot use {folder / NAME}: {why}" for folder, (_, why) in found.items() if why]
+    return (states[0] if states else State())._replace(paused_until=pause), unread
+
+
 def write(folder: Path, state: State, clock: Clock, owner: int | None = None) -> None:
+    if state.paused_until is not None:
+        _replace(folder / PAUSE, State(paused_until=state.paused_until), clock, owner, 0o644)
+    _replace(folder / NAME, state, clock, owner, 0o600)
+    if state.paused_until is None:
+        (folder / PAUSE).unlink(missing_ok=True)
+
+
+def _replace(path: Path, state: State, clock: Clock, owner: int | None, mode: int) -> None:
     head = {"version": VERSION, "boot_id": _BOOT_ID.read_text().strip()}
     text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
-    draft = folder / f"{NAME}.new"
+    draft = path.with_name(f"{path.name}.new")
     try:
         draft.unlink(missing_ok=True)
         with open(draft, "x", opener=_open_plain) as file:
+            os.fchmod(file.fileno(), mode)  # whatever the umask
             if owner is not None:  # the unit's system call filter refuses every chown
                 os.fchown(file.fileno(), owner, -1)
             file.write(text)
-        draft.replace(folder / NAME)
+        draft.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -112,10 +141,10 @@ class StateFile:
         self._failing = self._in_the_way = False
 
     def load(self) -> State:
-        try:
-            self._written = read(self._folder, self._clock) or State()
-        except Unusable as error:
-            self._log.warning("starting without the state", problem=str(error), kept_as=SET_ASIDE)
+        state, problem = salvage(self._folder, self._clock)
+        self._written = state or State()
+        if problem:
+            self._log.warning("starting without the state", problem=problem, kept_as=SET_ASIDE)
             self._in_the_way = True
         return self._written
 

@@ -24,11 +24,13 @@ def check(
 ) -> tuple[list[Problem], str | None]:
     """The problems, worst first and at least one, and a remark on the check or the drain."""
     start = time.monotonic()
-    status, via, why_not = read_status(config, READ_SECONDS)
+    status, via, why_not, unread_state, stuck_gpus = read_status(config, READ_SECONDS)
     if not status:
         return [Problem(Level.UNKNOWN, why_not)], None
     in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
-    context = Context(time.time(), via == "daemon", in_job, expected_gpus, also_drain)
+    context = Context(
+        time.time(), via == "daemon", in_job, expected_gpus, also_drain, unread_state, stuck_gpus
+    )
     healthy = Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")
     if training := [gpu["index"] for gpu in status["gpus"] if gpu.get("links_training")]:
         text = f"{healthy.text} so far, but the links of {gpu_names(training)} are still training"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,8 @@ class NodeStatus(NamedTuple):
     status: Json | None  # None if a daemon may run but does not answer
     via: Literal["daemon", "driver"]
     problem: str = "the daemon does not answer"  # why there is no status
+    unread_state: Sequence[str] = ()  # a sentence for each state file that cannot be used
+    stuck_gpus: Sequence[int] = ()  # as PollResult.stuck
 
 
 def read_status(config: Config, seconds: float) -> NodeStatus:
@@ -34,7 +37,7 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
     with closing(
         Pipeline(dataclasses.replace(config, slurm=slurm), patience=seconds / 2)
     ) as pipeline:
-        pipeline.recall()
+        unread = pipeline.recall()
         snapshot = pipeline.first_snapshot(start + seconds - time.monotonic())
         # Only a second look tells a flood of corrected errors from an old count.
         counted = any(
@@ -43,4 +46,5 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
         if counted and time.monotonic() - start < seconds / 2:
             time.sleep(YOUNG_BUCKET_SECONDS)
             snapshot = pipeline.reread()
-    return NodeStatus(status(snapshot), "driver")
+        stuck = pipeline.stuck_gpus()
+    return NodeStatus(status(snapshot), "driver", unread_state=unread, stuck_gpus=stuck)

@@ -1,6 +1,6 @@
 """Judges a node's health from its status, and says what would justify draining it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ UNANSWERING_SECONDS = 300.0
 NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
 NODE_CHECKS = *NODE_KINDS, "xid", "fabric", "ecc_rate", "pcie_link"
 DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset", "fabric_down"
-# What --drain-on may add. A job cannot cause any of these.
+# What --drain-on may add.
 OPTIONAL_DRAINS = (
     *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid", "ecc_rate", "pcie_link"),
     *("nvlink_degraded", "throttled", "sensor_fault"),
@@ -41,6 +41,8 @@ class Context(NamedTuple):
     in_job: bool = False
     expected_gpus: int = 0
     also_drain: Container[str] = ()
+    unread_state: Sequence[str] = ()
+    stuck_gpus: Sequence[int] = ()
 
 
 def problems(status: Json, context: Context) -> list[Problem]:
@@ -50,9 +52,14 @@ def problems(status: Json, context: Context) -> list[Problem]:
         return [Problem(Level.UNKNOWN, f"the daemon is paused for another {left}")]
     if (age := context.now - status["time"]) > STALE_SECONDS:
         return [Problem(Level.UNKNOWN, f"the daemon's last look was {span(age)} ago")]
+    if not status["nvml"]["up"] and context.stuck_gpus:
+        text = f"no answer from {gpu_names(context.stuck_gpus)}, though the driver answers"
+        return [Problem(Level.CRITICAL, f"{text}; other GPUs may be stuck too")]
     if not status["nvml"]["up"]:
         return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
+    for text in context.unread_state:
+        found.append(Problem(Level.UNKNOWN, f"saved XIDs and lost GPUs are not known: {text}"))
     if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING

@@ -43,6 +43,7 @@ class PollResult(NamedTuple):
     problem: str | None = None
     version: str | None = None
     restarts: int = 0
+    stuck: tuple[int, ...] = ()  # GPUs that hung or crashed NVML, though it then started again
 
 
 class Source(Protocol):

@@ -85,6 +85,7 @@ def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: 
     config = _config(args)
     pipeline = Pipeline(config, TIERS)
     try:
+        pipeline.recall_pause()
         first = pipeline.first_snapshot(_START_SECONDS)
         origin = Origin(first.node, shlex.join(args.command)[:_MAX_COMMAND], first.source == "demo")
         file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, launcher)
@@ -97,6 +98,9 @@ def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: 
             flushed = -math.inf
             for snapshot in chain([first], _snapshots(pipeline, exit_pipe)):
                 driver = snapshot.driver
+                if snapshot.paused_until is not None:
+                    driver = driver._replace(problem="gpumond is paused")
+                    pipeline.recall_pause()  # `resume` may have ended it
                 frame = scope.filter(snapshot.frame)._replace(phase=_phase(phase_file))
                 recorder.add(frame)
                 if frame.time - flushed >= FLUSH_SECONDS:

@@ -36,6 +36,7 @@ def test_the_service(call, nvml, tmp_path, monkeypatch, states, said):
     assert out.split()[:2] == said.split() and code == said.startswith("FAIL")
 
 
+@pytest.mark.system
 def test_a_refused_reload_stands_until_one_succeeds(call, tmp_path):
     def reload(text, successful):
         config.write_text(text)
@@ -52,6 +53,7 @@ def test_a_refused_reload_stands_until_one_succeeds(call, tmp_path):
         wait_for(lambda: daemon.status()["reload_problem"] is None)
 
 
+@pytest.mark.system
 def test_it_waits_for_a_driver_that_is_starting(call, nvml, tmp_path):
     nvml.set(DRIVER, hangs=1)
     with Daemon(tmp_path, "--interval=200ms") as daemon:

@@ -223,6 +223,7 @@ def test_a_slurm_job_finds_its_account_after_its_lookup_and_under_a_new_run():
     assert {id: one.partial for id, one in usage.items()} == {"7": False, "8": True, "9": False}
 
 
+@pytest.mark.system
 def test_the_daemon_and_the_commands_through_a_kill(tmp_path):
     nvml = StandIn(tmp_path, links=0)
     arguments = tmp_path, "--idle-interval", "200ms", "--interval", "200ms"
@@ -327,7 +328,7 @@ def test_a_stuck_or_full_disk_holds_nothing_up_and_is_logged_once(tmp_path, monk
     with capture_logs() as logs:
         file = state_file.StateFile(tmp_path, Clock(), structlog.get_logger())
         with monkeypatch.context() as patch:
-            patch.setattr(os, "fchown", full)
+            patch.setattr(os, "fchmod", full)
             assert not file.save(state)
             assert not file.save(state)
             unstuck.set()

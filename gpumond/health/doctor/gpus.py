@@ -30,6 +30,9 @@ DRIVER_FIXES = {
 
 def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
     yield _daemon(node)
+    for text in node.unread_state:
+        fix = "Run this as root, or start the daemon, which sets a damaged file aside."
+        yield Result("limit", "state file", text, fix)
     status = node.status
     if status and (refusal := status.get("reload_problem")):
         text = f"the last reload was refused, so the old settings still apply: {refusal}"

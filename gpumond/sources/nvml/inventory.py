@@ -62,6 +62,9 @@ class Inventory:
     def suspects(self) -> list[int]:
         return [index for index, outage in self.outages.items() if not outage.confirmed]
 
+    def stuck(self) -> tuple[int, ...]:
+        return tuple(sorted(i for i, o in self.outages.items() if o.fault in ("hung", "crashed")))
+
     def confirm_suspect(self) -> None:
         if len(suspects := self.suspects()) == 1:
             self.outages[suspects[0]].confirmed = True

@@ -137,13 +137,14 @@ class NvmlSource:
                 self._inventory.note_kernel_count(by_kernel, self._clock())
             case messages.Started(count, version):
                 self._inventory.begin_enumeration(count)
-                self._state = self._state._replace(version=version)
+                self._state = self._state._replace(version=version, stuck=self._inventory.stuck())
             case messages.Opened(card, instances):
                 self._inventory.present[card.index] = Gpu(card, instances=instances)
             case messages.Failed(index, fault):
                 self._inventory.quarantine(index, fault, self._clock(), confirmed=True)
             case messages.DriverDown(problem):
                 self._end_retired()  # it would keep the driver from being reloaded
+                self._state = self._state._replace(stuck=())
                 self._fail(problem)
             case messages.Done() if isinstance(request, messages.Open):
                 self._inventory.end_enumeration(self._clock())
@@ -164,7 +165,10 @@ class NvmlSource:
         if worker.current_gpu is not None:
             self._inventory.quarantine(worker.current_gpu, fault, self._clock(), confirmed=False)
             isolated = len(self._inventory.suspects()) == 1
+            if self._state.stuck:
+                self._state = self._state._replace(stuck=self._inventory.stuck())
         else:
+            self._state = self._state._replace(stuck=())
             isolated = self._answered and not self._failures
             self._failures += isolated
         self._retire_worker()

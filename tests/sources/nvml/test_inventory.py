@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from gpumond.daemon.config import Config
 from gpumond.daemon.pacing import Pacer
 from gpumond.export.dcgm import families
@@ -82,6 +84,7 @@ def test_a_slow_gpu_alone_is_read_less_often_until_it_is_quick_again():
     assert pacer.intervals["5"] == usual
 
 
+@pytest.mark.system
 def test_others_pass_a_slow_gpu_whose_recovery_and_loss_are_seen_before_it_is_due(start):
     def tick_until(condition):
         for _ in range(100):
@@ -111,6 +114,7 @@ def test_others_pass_a_slow_gpu_whose_recovery_and_loss_are_seen_before_it_is_du
     assert rig.pipeline.clock() - since < 15
 
 
+@pytest.mark.system
 def test_a_slow_gpu_that_then_hangs_is_the_one_blamed(start, monkeypatch):
     monkeypatch.setattr(worker, "CALL_TIMEOUT", 1.5)
     rig = start(gpus=3, links=0)

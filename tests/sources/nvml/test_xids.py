@@ -32,6 +32,7 @@ def levels(rig):
     return [(one.level, one.text) for one in problems(status, Context(status["time"], True))]
 
 
+@pytest.mark.system
 def test_xids_of_all_gpus_arrive_while_one_hangs_and_there_is_no_gap(start, monkeypatch):
     monkeypatch.setattr(worker, "CALL_TIMEOUT", 1.5)
     rig = start(gpus=3, drops_xids=1)
@@ -46,6 +47,7 @@ def test_xids_of_all_gpus_arrive_while_one_hangs_and_there_is_no_gap(start, monk
     assert watched(rig) == [False, True, True]
 
 
+@pytest.mark.system
 def test_a_crash_keeps_the_xids_before_it_and_tells_of_the_gap(start):
     rig = start(gpus=3, drops_xids=1)
     rig.nvml.set(2, xid=48, xids=1)
