@@ -1,6 +1,7 @@
 """Gathers one GPU's readings into buckets, and decides what time each reading stands for."""
 
 from collections.abc import Sequence
+from itertools import islice
 from math import inf
 from operator import mul, sub
 
@@ -27,7 +28,7 @@ class OpenBucket:
     ) -> tuple[Bucket, Columns]:
         """All busy time counts as working here. `split.py` moves the waiting out of it."""
         gpus, self.pending = self.pending, []
-        _, readings, times, dropped, *_ = zip(*gpus, strict=True) if gpus else [()] * 4
+        _, readings, times, dropped = islice(zip(*gpus, strict=True), 4) if gpus else [()] * 4
         start = self.counted_until if self.counted_until < inf else min([*times, now])
         spans = self._spans(times, start) if times else []
         overdue = not readable or now - self.read_at > self.longest_interval

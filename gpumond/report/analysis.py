@@ -49,7 +49,7 @@ class _Totals:
     def _note_peaks(self) -> None:
         readings, self._pending = self._pending, []
         for name in POWER, LIMIT, MEMORY_USED:
-            peak = max([values.get(name, -1) for values in readings], default=-1)
+            peak = max([values[name] for values in readings if name in values], default=-1)
             if peak > self._peaks.get(name, -1):
                 self._peaks[name] = peak
 
