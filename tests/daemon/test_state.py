@@ -336,6 +336,7 @@ def test_a_stuck_or_full_disk_holds_nothing_up_and_is_logged_once(tmp_path, monk
         assert not list(tmp_path.iterdir())
         assert file.save(state, wait=10)
     assert [entry["log_level"] for entry in logs] == ["error", "info"]
-    (tmp_path / "state.json").unlink()
+    for name in state_file.NAME, state_file.PAUSE:
+        (tmp_path / name).unlink()
     assert file.save(state, wait=10)
     assert not list(tmp_path.iterdir())  # nothing had changed
