@@ -212,7 +212,7 @@ def test_an_xid_a_pause_and_an_account_outlive_the_daemon(node):
             assert node.status()["paused_until"] == pytest.approx(until, abs=2), script
             node.run("! grep -l libnvidia-ml $(pgrep -u gpumond | sed 's|.*|/proc/&/maps|')")
         node.run("gpumond resume")
-        node.ready()
+        node.get("/readyz")
         after = node.until(lambda: node.job(job))
         assert after["start"] == pytest.approx(before["start"], abs=2)
         assert after["working_seconds"] >= before["working_seconds"]
