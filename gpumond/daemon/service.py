@@ -175,7 +175,8 @@ class Service:
     def _publish(self) -> None:
         snapshot = self._pipeline.snapshot()._replace(reload_problem=self._reload_problem)
         self._save(POLL_WAIT_SECONDS)  # first, so that no counter that was seen can fall back
-        self._store.snapshot = snapshot
+        unsaved = self._state_file.problem if self._state_file else None
+        self._store.snapshot = snapshot = snapshot._replace(state_problem=unsaved)
         self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()
         allocation = snapshot.frame.allocation

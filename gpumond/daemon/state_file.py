@@ -138,7 +138,8 @@ class StateFile:
         self._folder, self._clock, self._log = folder, clock, log.bind(path=str(folder / NAME))
         self._written = State()
         self._writer: threading.Thread | None = None
-        self._failing = self._in_the_way = False
+        self._in_the_way = False
+        self.problem: str | None = None  # with the last write
 
     def load(self) -> State:
         state, problem = salvage(self._folder, self._clock)
@@ -173,14 +174,14 @@ class StateFile:
         except Exception as error:
             self._failed(error)
         else:
-            if self._failing:
+            if self.problem:
                 self._log.info("the state is saved again")
-            self._written, self._failing = state, False
+            self._written, self.problem = state, None
 
     def _failed(self, error: Exception) -> None:
-        if not self._failing:
+        if not self.problem:
             self._log.error("cannot save the state; a restart would lose it", problem=str(error))
-        self._failing = True
+        self.problem = str(error)
 
 
 def _open_plain(path: str, flags: int) -> int:

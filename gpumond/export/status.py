@@ -23,6 +23,7 @@ def status(snapshot: Snapshot) -> Json:
         "paused_until": _wall(snapshot, snapshot.paused_until),
         "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
         "reload_problem": snapshot.reload_problem,
+        "state_problem": snapshot.state_problem,
         "scheduler": frame.allocation.scheduler,
         "attribution_mismatches": list(frame.allocation.mismatches),
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],

@@ -58,6 +58,7 @@ class Snapshot(NamedTuple):
     paused_until: float | None = None
     clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped
     reload_problem: str | None = None  # why the last reload was refused
+    state_problem: str | None = None  # why the state file cannot be written
 
     def recent_split(self, gpu: Gpu) -> TimeSplit:
         """Of about the last minute. Nothing is said of a GPU that does not answer."""

@@ -53,6 +53,16 @@ def test_a_refused_reload_stands_until_one_succeeds(call, tmp_path):
         wait_for(lambda: daemon.status()["reload_problem"] is None)
 
 
+def test_a_state_file_that_cannot_be_written_fails_until_it_can(call, nvml, tmp_path):
+    (blocker := tmp_path / "state/state.json.new").mkdir(parents=True)
+    with Daemon(tmp_path, "--interval=200ms") as daemon:
+        wait_for(lambda: daemon.status()["state_problem"])
+        code, out, _ = call("doctor", state_dir=daemon.state_dir)
+        assert code == 1 and "a restart would forget" in out
+        blocker.rmdir()
+        wait_for(lambda: daemon.status()["state_problem"] is None)
+
+
 @pytest.mark.system
 def test_it_waits_for_a_driver_that_is_starting(call, nvml, tmp_path):
     nvml.set(DRIVER, hangs=1)

@@ -37,6 +37,9 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
     if status and (refusal := status.get("reload_problem")):
         text = f"the last reload was refused, so the old settings still apply: {refusal}"
         yield Result("FAIL", "configuration", text, "Correct that, and reload again.")
+    if status and (unsaved := status.get("state_problem")):
+        text = f"it cannot be written, so a restart would forget XIDs and accounts: {unsaved}"
+        yield Result("FAIL", "state file", text, "Make room in the state folder, or mend its mode.")
     if status and (failing := status["failing_checks"]):
         fix = "Please report it as a bug, with the daemon's log line `check failed`."
         yield Result("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)
