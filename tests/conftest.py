@@ -1,5 +1,10 @@
 import pytest
+import os
+
 from hypothesis import HealthCheck, settings
+
+# The tests start hundreds of Python processes, which would otherwise each compile the package.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from gpumond.host.procfs import Procfs
 

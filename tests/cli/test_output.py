@@ -1,5 +1,6 @@
 """A standard output that is full, closed, or no longer read."""
 
+import ctypes
 import fcntl
 import os
 import subprocess
@@ -19,8 +20,9 @@ def demo(tmp_path_factory):
 
 def full():
     """A file that cannot grow."""
-    descriptor = os.memfd_create("full", os.MFD_ALLOW_SEALING)
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    allow_sealing, add_seals, seal_grow = 2, 1033, 4  # some builds of Python lack the names
+    descriptor = ctypes.CDLL(None).memfd_create(b"full", allow_sealing)
+    fcntl.fcntl(descriptor, add_seals, seal_grow)
     return os.fdopen(descriptor, "w")
 
 

@@ -133,7 +133,7 @@ class Allocation(_Record):
         jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:]) for j in a.jobs)
         owners = {pid: Owner(*owner) for pid, owner in a.owners.items()}
         scope = None if a.scope is None else sorted(a.scope)
-        return cls(jobs, owners, intern(a.scheduler), a.complete, a.own_job, scope)
+        return cls(jobs or (), owners, intern(a.scheduler), a.complete, a.own_job, scope)
 
     def to_model(self) -> job.Allocation:
         return job.Allocation(
