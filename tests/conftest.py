@@ -1,6 +1,6 @@
-import pytest
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # The tests start hundreds of Python processes, which would otherwise each compile the package.
