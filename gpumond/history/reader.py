@@ -45,6 +45,8 @@ def read_log(
 def _with_options(path: str, frames: Iterator[Frame], options: LogOptions) -> Iterator[Frame]:
     unseen = set().union(*options.groups)
     with _errors_name(path):
+        if not (unseen or options.power_limit):
+            yield from frames
         for frame in frames:
             if unseen:
                 unseen -= {gpu.card.index for gpu in frame.gpus}

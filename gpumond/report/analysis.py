@@ -42,16 +42,17 @@ class _Totals:
         if bucket.energy_joules is not None:
             self._joules += bucket.energy_joules
             self._metered_seconds += bucket.metered_seconds
+        if bucket.readings and (limit := bucket.readings[-1].get(LIMIT)):  # it seldom changes
+            self._peaks[LIMIT] = max(self._peaks.get(LIMIT, 0), limit)
         self._pending += bucket.readings
         if len(self._pending) >= _BATCH:
             self._note_peaks()
 
     def _note_peaks(self) -> None:
         readings, self._pending = self._pending, []
-        for name in POWER, LIMIT, MEMORY_USED:
-            peak = max([values[name] for values in readings if name in values], default=-1)
-            if peak > self._peaks.get(name, -1):
-                self._peaks[name] = peak
+        for name in POWER, MEMORY_USED:
+            if column := [values[name] for values in readings if name in values]:
+                self._peaks[name] = max(self._peaks.get(name, 0), max(column))
 
     def as_json(self, split: TimeSplit) -> dict[str, Any]:
         self._note_peaks()

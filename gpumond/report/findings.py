@@ -103,10 +103,10 @@ class UncheckedLog:
 
     def add(self, verdict: Verdict) -> None:
         """For each verdict that has buckets."""
-        self._verdict = verdict
+        before, self._verdict = self._verdict, verdict
         if len(self._cards) < len(verdict.totals):
             self._cards |= {bucket.card.key: bucket.card for bucket in verdict.buckets}
-        if not (verdict.unchecked or self._histories):
+        if not (verdict.unchecked or before.unchecked):
             return
         present = {(one.reason, one.detail): one for one in verdict.unchecked}
         for one in verdict.unchecked:
