@@ -17,7 +17,7 @@ groups:
               $labels.instance $labels.uuid | query }} in job
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
-          description: The GPU is lost, does not answer or needs a reset. Drain the node.
+          description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
           runbook: docs/findings.md#gpu_fault
 
       - alert: GpuErrors
@@ -195,6 +195,31 @@ groups:
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
           runbook: docs/fleet.md#gpumondreadingsstale
+
+      # A GPU that does not answer has its own alert.
+      - alert: GpumondXidsUnwatched
+        expr: |
+          (
+            gpumond_gpu_xids_watched == 0
+            and on (cluster, instance, uuid) gpumond_gpu_xids_supported == 1
+            and on (cluster, instance, uuid) gpumond_gpu_up == 1
+          )
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: XIDs of GPU {{ $labels.gpu }} of {{ $labels.node }} are not watched
+          runbook: docs/fleet.md#gpumondxidsunwatched
+
+      - alert: GpumondReloadRefused
+        expr: |
+          (gpumond_config_last_reload_successful == 0)
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: gpumond on {{ $labels.node }} refused its new configuration, and keeps the old one
+          runbook: docs/fleet.md#gpumondreloadrefused
 
       - alert: GpumondCheckFailing
         expr: |

@@ -21,6 +21,8 @@ from gpumond.daemon.control import AlreadyRunning, Control
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
+from gpumond.daemon.state import State
+from gpumond.daemon.state_file import POLL_WAIT_SECONDS, StateFile
 from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
@@ -28,11 +30,12 @@ from gpumond.export.server import Server
 from gpumond.export.status import status
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
-from gpumond.model.snapshot import Snapshot
+from gpumond.model.snapshot import Json, Snapshot
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
 ANY_FREE_PORT = "127.0.0.1:0"
 WATCH_SECONDS = 3.0
+SAVE_SECONDS = 1.0  # for which a command or a stop waits for the state file
 _NEED_A_RESTART = "state_dir", "demo", "node_name", "web"
 
 
@@ -51,20 +54,24 @@ class Service:
         self._textfile = Textfile(self._store, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
+        self._state_file: StateFile | None = None
+        self._reload_problem: str | None = None
         self._status: tuple[Snapshot, bytes] | None = None
 
     def run(self) -> None:
         config = self._store.config
         job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
         with ExitStack() as stack:
+            stack.callback(self._textfile.remove)  # last, when no tick can write it again
             stack.callback(self._close_pipeline)
             address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
             server = Server(address, config.web.config_file, self._store)
             stack.callback(server.close)
-            self._textfile.check()
-            stack.callback(self._textfile.remove)
             if control := self._open_control(job):
                 stack.callback(control.close)
+            self._restore(control, job)
+            stack.callback(self._save_at_exit)
+            if control:
                 control.start()
             self._log.info(
                 "listening",
@@ -92,13 +99,43 @@ class Service:
         with self._lock:
             released = self._pipeline.pause(seconds)
             self._publish()
+            self._save()
         return released
 
     def resume(self) -> None:
         with self._lock:
             self._pipeline.resume()
             self._publish()
+            self._save()
         self._ticker.tick_now()
+
+    def clear(self, gpu: str) -> Json:
+        with self._lock:
+            outcome = self._pipeline.clear(gpu)
+            self._log.info("cleared", **outcome)
+            self._publish()
+            return outcome | {"saved": self._save()}
+
+    def _restore(self, control: Control | None, job: str | None) -> None:
+        """The folder's lock guards its state file. A job's own folder ends with the job."""
+        config = self._store.config
+        if config.demo:
+            return
+        if control and (config.state_dir or not job):
+            self._state_file = StateFile(control.folder, self._pipeline.clock, self._log)
+        self._pipeline.restore(self._state_file.load() if self._state_file else State())
+        self._store.snapshot = self._pipeline.snapshot()
+        self._journal.take_over(self._store.snapshot)
+
+    def _save(self, wait: float = SAVE_SECONDS) -> bool:
+        return not self._state_file or self._state_file.save(self._pipeline.state(), wait)
+
+    def _save_at_exit(self) -> None:
+        """Before the folder's lock is given up, after which nothing may be written."""
+        if self._lock.acquire(timeout=SAVE_SECONDS):
+            self._save()
+            self._lock.release()
+        self._state_file = None
 
     def _open_control(self, job: str | None) -> Control | None:
         config = self._store.config
@@ -136,7 +173,10 @@ class Service:
                 self._log.exception("the poll failed")
 
     def _publish(self) -> None:
-        snapshot = self._store.snapshot = self._pipeline.snapshot()
+        snapshot = self._pipeline.snapshot()._replace(reload_problem=self._reload_problem)
+        self._save(POLL_WAIT_SECONDS)  # first, so that no counter that was seen can fall back
+        unsaved = self._state_file.problem if self._state_file else None
+        self._store.snapshot = snapshot = snapshot._replace(state_problem=unsaved)
         self._journal.note(snapshot, self._store.config.summary_interval)
         self._textfile.update()
         allocation = snapshot.frame.allocation
@@ -148,8 +188,12 @@ class Service:
         notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             self._apply(self._load_config())
+            self._reload_problem = None
         except UserError as error:
+            self._reload_problem = str(error)
             self._log.error("kept the old configuration", problem=str(error))
+        if not self._lock.locked():
+            self._ticker.tick_now()  # publishes the outcome
         notify("READY=1")
 
     def _apply(self, new: Config) -> None:
@@ -161,8 +205,6 @@ class Service:
         if not self._lock.acquire(timeout=2):
             raise UserError("the poll loop is busy; try again")
         try:
-            if new.textfile != old.textfile:
-                self._textfile.remove()
             self._pipeline.reconfigure(new)
             self._store.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
         finally:

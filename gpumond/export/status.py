@@ -4,9 +4,11 @@ from gpumond import __version__
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
+from gpumond.model.poll import XidWatch
 from gpumond.model.snapshot import Json, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.wording.findings import finding_json
+from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
 
 
@@ -20,7 +22,10 @@ def status(snapshot: Snapshot) -> Json:
         "time": _wall(snapshot, frame.time),
         "paused_until": _wall(snapshot, snapshot.paused_until),
         "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
+        "reload_problem": snapshot.reload_problem,
+        "state_problem": snapshot.state_problem,
         "scheduler": frame.allocation.scheduler,
+        "attribution_mismatches": list(frame.allocation.mismatches),
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
         **_conclusions(snapshot, snapshot.verdict),
@@ -31,7 +36,7 @@ def status(snapshot: Snapshot) -> Json:
 def _conclusions(snapshot: Snapshot, judged: Verdict | Usage) -> Json:
     node, offset = snapshot.node, snapshot.clock_offset
     return {
-        "findings": [finding_json(finding, node, offset) for finding in judged.findings],
+        "findings": gravest_first(finding_json(one, node, offset) for one in judged.findings),
         "unchecked": list(map(sentence, judged.unchecked)),
     }
 
@@ -42,6 +47,7 @@ def _wall(snapshot: Snapshot, time: float | None) -> float | None:
 
 def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
+    watch = snapshot.xid_watches.get(key, XidWatch())
     processes = gpu.processes and [_process(allocation, process) for process in gpu.processes]
     return {
         **card._asdict(),
@@ -55,15 +61,22 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         **snapshot.verdict.totals.get(key, TimeSplit()).as_json(),
         "recent": snapshot.recent_split(gpu).as_json(),
         "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
+        "links_training": any(
+            one.reason == "training" and card in one.gpus for one in snapshot.verdict.unchecked
+        ),
         "free": allocation.is_free(gpu),
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,
         "xids": {str(code): count for code, count in snapshot.xid_counts.get(key, {}).items()},
+        "xids_watched": watch.watched,
+        "xids_supported": watch.supported,
+        "xid_gap_seconds": watch.recent_gap,
         "processes": processes,
         "links": [link._asdict() for link in gpu.links],
         "mig": [
             {
                 "gpu_instance": instance.gpu_instance,
+                "compute_instance": instance.compute_instance,
                 "uuid": instance.uuid,
                 "profile": instance.profile,
                 "job_ids": [job.id for job in allocation.jobs if (key, instance.uuid) in job.holds],
@@ -96,6 +109,7 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "gpus": [gpu.card.index for gpu in snapshot.frame.gpus if gpu.card.key in held],
         "start": _wall(snapshot, usage.start),
         "end": _wall(snapshot, usage.end),
+        "partial": usage.partial,
         **usage.figures(),
         **_conclusions(snapshot, usage),
     }

@@ -1,6 +1,6 @@
 """Judges a node's health from its status, and says what would justify draining it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from gpumond.wording.text import gpu_names, span
 STALE_SECONDS = 60.0
 UNANSWERING_SECONDS = 300.0
 NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
-DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset"
-# What --drain-on may add. A job cannot cause any of these.
+NODE_CHECKS = *NODE_KINDS, "xid", "fabric", "ecc_rate", "pcie_link"
+DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset", "fabric_down"
+# What --drain-on may add.
 OPTIONAL_DRAINS = (
-    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid"),
+    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid", "ecc_rate", "pcie_link"),
     *("nvlink_degraded", "throttled", "sensor_fault"),
 )
 
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     level: Level
     text: str
     drain_reason: str | None = None
+    finding: Json | None = None
 
 
 class Context(NamedTuple):
@@ -39,6 +41,8 @@ class Context(NamedTuple):
     in_job: bool = False
     expected_gpus: int = 0
     also_drain: Container[str] = ()
+    unread_state: Sequence[str] = ()
+    stuck_gpus: Sequence[int] = ()
 
 
 def problems(status: Json, context: Context) -> list[Problem]:
@@ -48,10 +52,15 @@ def problems(status: Json, context: Context) -> list[Problem]:
         return [Problem(Level.UNKNOWN, f"the daemon is paused for another {left}")]
     if (age := context.now - status["time"]) > STALE_SECONDS:
         return [Problem(Level.UNKNOWN, f"the daemon's last look was {span(age)} ago")]
+    if not status["nvml"]["up"] and context.stuck_gpus:
+        text = f"no answer from {gpu_names(context.stuck_gpus)}, though the driver answers"
+        return [Problem(Level.CRITICAL, f"{text}; other GPUs may be stuck too")]
     if not status["nvml"]["up"]:
         return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
-    if failing := [name for name in status["failing_checks"] if name in ("xid", *NODE_KINDS)]:
+    for text in context.unread_state:
+        found.append(Problem(Level.UNKNOWN, f"saved XIDs and lost GPUs are not known: {text}"))
+    if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
     found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
@@ -67,11 +76,15 @@ def _of_findings(status: Json, context: Context) -> Iterator[Problem]:
             continue
         name = cause if kind == "gpu_fault" else kind
         drains = name in DRAINING_CAUSES or name in context.also_drain or kind in context.also_drain
+        drains &= name != "xid_unknown"
+        if name == "reset_needed":  # a GPU that refuses every call can run no job
+            refusing = {gpu["index"] for gpu in status["gpus"] if gpu["fault"] == name}
+            drains = drains or not refusing.isdisjoint(finding["gpus"])
         if name == "unanswering":
             drains = status["time"] - finding["start"] >= UNANSWERING_SECONDS
         text = f"{gpu_names(finding['suspects'] or finding['gpus'])} {name}: {finding['evidence']}"
         level = Level.CRITICAL if finding["severity"] == "critical" else Level.WARNING
-        yield Problem(level, text.rstrip("."), text if drains else None)
+        yield Problem(level, text.rstrip("."), text if drains else None, finding)
 
 
 def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
@@ -86,6 +99,12 @@ def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
         yield Problem(Level.UNKNOWN, "no GPU found")
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         yield Problem(Level.UNKNOWN, f"no permission to read {gpu_names(denied)}")
+    # An older daemon has neither field.
+    deaf = [g for g in gpus if g["up"] and g.get("xids_supported") and not g["xids_watched"]]
+    if deaf:
+        yield Problem(
+            Level.WARNING, f"XIDs of {gpu_names(g['index'] for g in deaf)} are not watched"
+        )
     critical = [finding for finding in status["findings"] if finding["severity"] == "critical"]
     reported = {i for one in critical if one["kind"] == "gpu_fault" for i in one["gpus"]}
     if silent := [g for g in gpus if not g["up"] and g["index"] not in {*denied, *reported}]:

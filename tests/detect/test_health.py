@@ -27,7 +27,7 @@ def run(change, seconds=300, allocation=None):
     """Four working GPUs. `change(index, time)` gives fields of Gpu to replace."""
 
     def gpu(index, time):
-        card = Card(index, model="H100", pci_bus_id=f"00000000:0{index}:00.0")
+        card = Card(index, model="H100 NVL", pci_bus_id=f"00000000:0{index}:00.0")
         fields = change(index, time) or {}
         return Gpu(card, read_at=T0 + time)._replace(
             **fields | {"values": WORKING | fields.get("values", {})}
@@ -121,6 +121,13 @@ def test_a_link_that_goes_down_names_both_ends():
         return links(states, "gpu", bus_id=f"0000:0{index ^ 1}:00.0")
 
     assert gist(run(change)) == [("nvlink_degraded", "link_down", [0, 1])]
+
+
+def test_errors_of_a_link_in_training_do_not_count():
+    def training(index, time):
+        return links(UP if time >= 60 else ["down"] * 18, errors=50 * min(time, 60))
+
+    assert not run(training)
 
 
 def test_errors_count_when_they_climb():

@@ -1,30 +1,35 @@
 /* A stand-in for libnvidia-ml.so.1. Its state is a table of numbers in a shared file, which
  * standin.py lays out (slots.h) and changes while a daemon runs. Row 0 is the driver's. */
+#include <errno.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "slots.h"
 
-enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, TIMEOUT = 10 };
+enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, TIMEOUT = 10, GPU_LOST = 15 };
 enum { NO_INSTANCE = -1, MIG_SLOTS = 7, MIB = 1 << 20 };
 typedef unsigned long long u64;
-typedef struct { int index, instance; } Device;
+typedef struct { int index, instance, part; } Device;
 typedef struct { unsigned id, scope; int64_t time, latency; int type, status; u64 value; } Field;
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } Process;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 typedef struct { unsigned id; int status; double value; char *names[3]; } Metric;
 typedef struct { unsigned version, count; Device **first, **second; Metric metrics[]; } Metrics;
+typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+typedef struct { unsigned version; Fabric fabric; unsigned health_mask; } Fabric2;
 typedef struct { Device *device; u64 type, data; unsigned instance, compute_instance; } Event;
 
 static volatile int64_t (*table)[SLOTS];
-static Device devices[MOST_GPUS][MIG_SLOTS + 1];
-static char watched[MOST_GPUS];
+static Device devices[MOST_GPUS][MIG_SLOTS + 1][MIG_SLOTS];
 
 #define DRIVER table[0]
 #define GPU table[d->index + 1]
@@ -48,42 +53,65 @@ static int enter(volatile int64_t *row) {
         ENTER; TRY(has_link(d, link)); *out = value; return OK; }
 
 int nvmlInitWithFlags(unsigned flags) {
-    int file = open(getenv("STANDIN_STATE"), O_RDWR);
+    int file = open(getenv("STANDIN_STATE") ?: "/dev/standin.state", O_RDWR); /* the virtual machine's */
     table = mmap(0, sizeof *table * (MOST_GPUS + 1), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     __sync_fetch_and_add(&DRIVER[STARTS], 1);
     for (int i = 0; i < MOST_GPUS; i++)
-        for (int m = 0; m <= MIG_SLOTS; m++) devices[i][m] = (Device){i, m ? m : NO_INSTANCE};
+        for (int m = 0; m <= MIG_SLOTS; m++)
+            for (int p = 0; p < MIG_SLOTS; p++) devices[i][m][p] = (Device){i, m ? m : NO_INSTANCE, m ? p : NO_INSTANCE};
     return enter(DRIVER);
 }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int status) { return "Stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { strcpy(out, "580.0.0"); return OK; }
 
+/* NVML does not list a GPU whose device node the caller's cgroup denies. */
+static int listed(int index) {
+    if (table[index + 1][ABSENT]) return 0;
+    if (!DRIVER[OPENS_NODES]) return 1;
+    char path[32];
+    sprintf(path, "/dev/nvidia%d", (int)table[index + 1][MINOR]);
+    int node = open(path, O_RDWR);
+    if (node >= 0) close(node);
+    return node >= 0 || errno == ENXIO; /* allowed, but no kernel driver is behind it */
+}
 int nvmlDeviceGetCount_v2(unsigned *out) {
     *out = 0;
-    for (int i = 0; i < DRIVER[GPUS]; i++) *out += !table[i + 1][ABSENT];
+    for (int i = 0; i < DRIVER[GPUS]; i++) *out += listed(i);
     return enter(DRIVER);
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **out) {
     for (int i = 0; i < DRIVER[GPUS]; i++)
-        if (!table[i + 1][ABSENT] && !index--) { Device *d = *out = devices[i]; ENTER; return OK; }
+        if (listed(i) && !index--) { Device *d = *out = devices[i][0]; ENTER; return OK; }
     return INVALID;
 }
 int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) {
     ENTER;
     if (d->instance == NO_INSTANCE) sprintf(out, "GPU-00000000-0000-0000-0000-%012d", d->index);
-    else sprintf(out, "MIG-00000000-0000-0000-%04d-%012d", d->instance, d->index);
+    else sprintf(out, "MIG-00000000-0000-%04d-%04d-%012d", d->part, d->instance, d->index);
     return OK;
 }
 int nvmlDeviceGetName(Device *d, char *out, unsigned size) {
     ENTER;
-    strcpy(out, GPU[BAD_NAME] ? "\xf8\x95" : d->instance == NO_INSTANCE ? "Stand-in H100" : "Stand-in H100 MIG 1g.10gb");
+    const char *forms[] = {"", "-SXM5-80GB", " PCIe", " 80GB HBM3"};
+    if (GPU[BAD_NAME]) strcpy(out, "\xf8\x95");
+    else sprintf(out, "Stand-in H100%s%s", forms[GPU[NAME]], d->instance == NO_INSTANCE ? "" : GPU[COMPUTE_INSTANCES] ? " MIG 1c.3g.40gb" : " MIG 1g.10gb");
     return OK;
+}
+int nvmlDeviceGetSerial(Device *d, char *out, unsigned size) {
+    ENTER; sprintf(out, "%lld", (long long)GPU[SERIAL] + d->index); return GPU[SERIAL] < 0 ? UNSUPPORTED : OK;
 }
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) {
     ENTER; sprintf(out->bus_id, "00000000:%02X:00.0", 0x1A + d->index); return OK;
 }
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+static int64_t corrected(Device *d) { return GPU[ECC_CORRECTED] + GPU[ECC_CORRECTED_A_SECOND] * seconds(); }
 
 GETTER(Index, unsigned, d->index)
 GETTER(MinorNumber, unsigned, GPU[MINOR])
@@ -97,14 +125,16 @@ GETTER(ClockInfo, unsigned, clock == 2 ? 2619 : GPU[SM_MHZ], int clock)
 GETTER(MaxClockInfo, unsigned, clock == 2 ? 2619 : 1980, int clock)
 GETTER(CurrentClocksThrottleReasons, u64, GPU[CLOCK_REASONS])
 GETTER(FanSpeed, unsigned, -1)
-GETTER(CurrPcieLinkGeneration, unsigned, 5)
-GETTER(CurrPcieLinkWidth, unsigned, 16)
-GETTER(MaxPcieLinkWidth, unsigned, 16)
+GETTER(CurrPcieLinkGeneration, unsigned, GPU[PCIE_GENERATION])
+GETTER(MaxPcieLinkGeneration, unsigned, GPU[PCIE_MAX_GENERATION])
+GETTER(CurrPcieLinkWidth, unsigned, GPU[PCIE_LANES])
+GETTER(MaxPcieLinkWidth, unsigned, GPU[PCIE_MAX_LANES])
 GETTER(PcieReplayCounter, unsigned, 2)
 GETTER(PcieThroughput, unsigned, way ? 2048 : 1024, int way)
-GETTER(TotalEccErrors, u64, uncorrected ? GPU[ECC_UNCORRECTED] : 3, int uncorrected, int lifetime)
+GETTER(TotalEccErrors, u64, uncorrected ? GPU[ECC_UNCORRECTED] : corrected(d), int uncorrected, int lifetime)
 GETTER(MaxMigDeviceCount, unsigned, MIG_SLOTS)
 GETTER(GpuInstanceId, unsigned, d->instance)
+GETTER(ComputeInstanceId, unsigned, d->part)
 GETTER(SupportedEventTypes, u64, 8)
 
 int nvmlDeviceGetUtilizationRates(Device *d, unsigned *out) {
@@ -120,6 +150,13 @@ int nvmlDeviceGetRemappedRows(Device *d, unsigned *correctable, unsigned *uncorr
     ENTER; *correctable = 1, *uncorrectable = 0, *pending = GPU[REMAP_PENDING], *failed = GPU[REMAP_FAILED]; return OK;
 }
 
+int nvmlDeviceGetGpuFabricInfo(Device *d, Fabric *out) {
+    ENTER;
+    if (GPU[FABRIC_STATE] < 0) return UNSUPPORTED;
+    out->state = GPU[FABRIC_STATE], out->status = GPU[FABRIC_STATUS];
+    return OK;
+}
+
 static int memory(Device *d, u64 *total, u64 *used) {
     ENTER;
     if (GPU[MEMORY_MIB] < 0) return UNSUPPORTED;
@@ -132,21 +169,23 @@ int nvmlDeviceGetMemoryInfo(Device *d, u64 *out) {
     TRY(memory(d, &out[0], &out[2])); out[2] += 512 * MIB, out[1] = out[0] - out[2]; return OK;
 }
 
+static int parts(Device *d) { return GPU[COMPUTE_INSTANCES] ? GPU[COMPUTE_INSTANCES] : 1; }
 int nvmlDeviceGetMigMode(Device *d, unsigned *now, unsigned *next) { ENTER; *now = *next = GPU[MIG_INSTANCES] > 0; return OK; }
 int nvmlDeviceIsMigDeviceHandle(Device *d, unsigned *out) { *out = d->instance != NO_INSTANCE; return OK; }
 int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, unsigned slot, Device **out) {
-    ENTER; *out = &devices[d->index][slot + 1]; return slot < GPU[MIG_INSTANCES] ? OK : NOT_FOUND;
+    ENTER; *out = &devices[d->index][slot / parts(d) + 1][slot % parts(d)];
+    return slot < GPU[MIG_INSTANCES] * parts(d) ? OK : NOT_FOUND;
 }
 
-/* Under MIG, the first process is in instance 1, the second in instance 2, and so on. */
+/* Under MIG, the first process is in the first compute instance, the second in the next, and so on. */
 int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, unsigned *count, Process *out) {
     ENTER;
     if (GPU[MIG_INSTANCES] && d->instance == NO_INSTANCE) return NO_PERMISSION;
     unsigned room = *count;
     *count = 0;
     for (int i = 0; i < MOST_PROCESSES; i++)
-        if (GPU[PIDS + i] && (d->instance == NO_INSTANCE || d->instance == i + 1) && ++*count <= room)
-            out[*count - 1] = (Process){GPU[PIDS + i], 1024 * MIB, d->instance, d->instance};
+        if (GPU[PIDS + i] && (d->instance == NO_INSTANCE || (d->instance - 1) * parts(d) + d->part == i) && ++*count <= room)
+            out[*count - 1] = (Process){GPU[PIDS + i], 1024 * MIB, d->instance, d->part};
     return *count > room ? TOO_SMALL : OK;
 }
 int nvmlDeviceGetGraphicsRunningProcesses_v2(Device *d, unsigned *count, Process *out) { ENTER; *count = 0; return OK; }
@@ -155,9 +194,7 @@ int nvmlDeviceGetProcessUtilization(Device *d, void *out, unsigned *count, u64 s
 static int has_link(Device *d, unsigned link) { return !GPU[LINKS] ? UNSUPPORTED : link < GPU[LINKS] ? OK : INVALID; }
 static int link_state(Device *d, unsigned link) { return GPU[LINKS_DOWN] >> link & 1 ? 0 : GPU[LINKS_ASLEEP] >> link & 1 ? 2 : 1; }
 static u64 link_kib(Device *d, unsigned link) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return GPU[LINK_KIB] + link + GPU[LINK_KIB_A_SECOND] * (now.tv_sec + now.tv_nsec / 1e9);
+    return GPU[LINK_KIB] + link + GPU[LINK_KIB_A_SECOND] * seconds();
 }
 LINK_GETTER(State, link_state(d, link) > 0)
 LINK_GETTER(Version, GPU[NVLINK5] ? 7 : 6)
@@ -194,7 +231,7 @@ static int64_t field(Device *d, unsigned id, unsigned scope) {
     case 82: return 48;
     case 91: return GPU[LINKS];
 #ifndef OLD_DRIVER
-    case 3: return 3;
+    case 3: return corrected(d);
     case 4: case 6: return GPU[ECC_UNCORRECTED];
     case 94: return 2;
     case 142: return 1;
@@ -218,24 +255,42 @@ int nvmlDeviceGetFieldValues(Device *d, int count, Field *fields) {
     return OK;
 }
 
-int nvmlEventSetCreate(void **out) { *out = watched; return OK; }
-int nvmlDeviceRegisterEvents(Device *d, u64 types, void *set) { ENTER; watched[d->index] = 1; return OK; }
-int nvmlEventSetWait_v2(void *set, Event *out, unsigned milliseconds) {
-    TRY(enter(DRIVER));
-    for (int i = 0; i < DRIVER[GPUS]; i++) {
-        Device *d = devices[i];
-        if (watched[i] && GPU[XIDS] > 0) {
-            *out = (Event){d, 8, GPU[XID], NO_INSTANCE, NO_INSTANCE};
-            __sync_fetch_and_sub(&GPU[XIDS], 1);
-            return OK;
+int nvmlEventSetCreate(char **set) { *set = calloc(MOST_GPUS, 1); return OK; }
+int nvmlEventSetFree(char *set) { free(set); return OK; }
+int nvmlDeviceRegisterEvents(Device *d, u64 types, char *set) {
+    ENTER; TRY(GPU[REGISTER_ERROR]);
+    if (GPU[DROPS_XIDS]) GPU[XIDS] = 0;
+    set[d->index] = 1;
+    return OK;
+}
+/* Sleeps until standin.py changes something: polling would count as the daemon's CPU time. */
+int nvmlEventSetWait_v2(char *set, Event *out, unsigned milliseconds) {
+    struct timespec most = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+    for (;;) {
+        int changes = DRIVER[CHANGES];
+        TRY(DRIVER[ERROR]);
+        for (int i = 0; i < DRIVER[GPUS]; i++) {
+            Device *d = devices[i][0];
+            int64_t left = set[i] ? GPU[XIDS] : 0;
+            if (left > 0) {
+                *out = (Event){d, 8, GPU[XID], NO_INSTANCE, NO_INSTANCE};
+                for (; left > 0; left = GPU[XIDS])
+                    if (__sync_bool_compare_and_swap(&GPU[XIDS], left, left - 1)) return OK;
+            }
+            if (set[i]) TRY(GPU[ERROR] == GPU_LOST ? GPU_LOST : GPU[WAIT_ERROR]);
         }
+        if (syscall(SYS_futex, &DRIVER[CHANGES], FUTEX_WAIT, changes, &most) && errno == ETIMEDOUT) return TIMEOUT;
     }
-    usleep(milliseconds * 1000);
-    return TIMEOUT;
 }
 
 #ifndef OLD_DRIVER
 GETTER(CurrentClocksEventReasons, u64, GPU[CLOCK_REASONS])
+GETTER(GpuMaxPcieLinkGeneration, unsigned, GPU[PCIE_GPU_MAX_GENERATION])
+int nvmlDeviceGetGpuFabricInfoV(Device *d, Fabric2 *out) {
+    if (out->version != (2 << 24 | sizeof *out)) return 25;
+    out->health_mask = GPU[FABRIC_HEALTH_MASK];
+    return nvmlDeviceGetGpuFabricInfo(d, &out->fabric);
+}
 int nvmlDeviceGetMemoryInfo_v2(Device *d, u64 *out) {
     TRY(memory(d, &out[1], &out[4])); out[2] = 512 * MIB, out[3] = out[1] - out[2] - out[4]; return OK;
 }
@@ -247,7 +302,7 @@ int nvmlGpmQueryDeviceSupport(Device *d, unsigned *out) { ENTER; out[1] = GPU[SM
 int nvmlGpmSampleAlloc(Device ***out) { *out = calloc(1, sizeof(Device *)); return OK; }
 int nvmlGpmSampleFree(Device **sample) { free(sample); return OK; }
 int nvmlGpmSampleGet(Device *d, Device **sample) { ENTER; *sample = d; return GPU[MIG_INSTANCES] ? UNSUPPORTED : OK; }
-int nvmlGpmMigSampleGet(Device *d, unsigned instance, Device **sample) { ENTER; *sample = &devices[d->index][instance]; return OK; }
+int nvmlGpmMigSampleGet(Device *d, unsigned instance, Device **sample) { ENTER; *sample = devices[d->index][instance]; return OK; }
 int nvmlGpmMetricsGet(Metrics *request) {
     Device *d = *request->first;
     if (!d || d != *request->second) return INVALID;

@@ -7,16 +7,20 @@ nvml.set(0, hangs=1)                        # or crashes=1, error=GPU_LOST, xid=
 nvml.set(DRIVER, error=DRIVER_NOT_LOADED)
 """
 
+import ctypes
 import hashlib
 import mmap
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 DRIVER = -1
 NO_PERMISSION, DRIVER_NOT_LOADED, GPU_LOST, VERSION_MISMATCH, UNKNOWN = 4, 9, 15, 18, 999
+RESET_REQUIRED, NOT_SUPPORTED = 16, 3
 UNSUPPORTED = -1
+SXM, PCIE, HBM3 = 1, 2, 3  # for `name`: H100-SXM5-80GB, H100 PCIe, H100 80GB HBM3 (also SXM)
 MOST_GPUS, MOST_PROCESSES = 80, 7
 
 GPU_DEFAULTS = {
@@ -34,13 +38,24 @@ GPU_DEFAULTS = {
     "temperature": 61,
     "links": 18,
     "link_kib": 1000,
+    "ecc_corrected": 3,
+    "pcie_generation": 5,
+    "pcie_max_generation": 5,
+    "pcie_gpu_max_generation": 5,
+    "pcie_lanes": 16,
+    "pcie_max_lanes": 16,
+    "serial": 1650000000000,  # the GPU's index is added
 }
 # The rest start at zero. links_down and links_asleep are masks; calls, polls and starts count.
+# An XID waits for a watcher, unless drops_xids has it lost, as a real driver does.
 SLOTS = [
     *GPU_DEFAULTS,
+    "opens_nodes",
     *("minor", "bad_name", "absent", "clock_reasons", "mig_instances", "gpus"),
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),
+    *("name", "fabric_state", "fabric_status", "fabric_health_mask", "ecc_corrected_a_second"),
+    *("compute_instances", "register_error", "wait_error", "drops_xids", "changes"),
     *("hangs", "crashes", "error", "delay_us", "calls", "polls", "starts", "pids"),
 ]
 ROW = len(SLOTS) - 1 + MOST_PROCESSES
@@ -83,6 +98,14 @@ class StandIn:
         for index in range(gpus):
             self.set(index, **{**GPU_DEFAULTS, "minor": index, **readings})
 
+    @classmethod
+    def attach(cls, path):
+        """Steers a stand-in that another process has made."""
+        nvml = cls.__new__(cls)
+        with Path(path).open("r+b") as file:
+            nvml._table = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        return nvml
+
     @property
     def env(self):
         return {**os.environ, **self.variables}
@@ -93,6 +116,23 @@ class StandIn:
         if pids is not None:
             for position, pid in enumerate([*pids, *[0] * MOST_PROCESSES][:MOST_PROCESSES]):
                 self._table[self._place(index, "pids") + position] = pid
+        self._wake_waiters()
+        if slots.get("xids") and self.get(DRIVER, "starts"):
+            self._await_xids(index)
+
+    def _wake_waiters(self):
+        place = self._place(DRIVER, "changes")
+        self._table[place] += 1
+        word = ctypes.c_int.from_buffer(self._table, 8 * place)
+        futex, wake = {"x86_64": 202, "aarch64": 98}[os.uname().machine], 1
+        ctypes.CDLL(None).syscall(futex, ctypes.byref(word), wake, 2**31 - 1)
+
+    def _await_xids(self, index):
+        """Gives the child's thread the time to send them, so that the next tick has them."""
+        deadline = time.monotonic() + 0.5
+        while self.get(index, "xids") and time.monotonic() < deadline:
+            time.sleep(0.005)
+        time.sleep(0.05)
 
     def get(self, index, name):
         return self._table[self._place(index, name)]
