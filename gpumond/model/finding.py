@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpumond.model.evidence import Evidence
 from gpumond.model.gpu import Card
+from gpumond.model.rank import Diagnosis
 from gpumond.model.split import Bucket, TimeSplit
 
 Kind = Literal[
@@ -59,6 +60,7 @@ class Finding(NamedTuple):
     job_id: str | None = None
     waiting_ratio: float | None = None
     end: float | None = None
+    processes: tuple[Diagnosis, ...] = ()
 
 
 class Unchecked(NamedTuple):

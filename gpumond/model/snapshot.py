@@ -7,6 +7,7 @@ from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, Usage
 from gpumond.model.poll import XidWatch
+from gpumond.model.rank import RankSample
 from gpumond.model.split import TimeSplit
 
 Json = dict[str, Any]  # a snapshot, or a part of one, as /api/v1/status gives it
@@ -20,6 +21,8 @@ class Frame(NamedTuple):
     allocation: Allocation = Allocation()
     phase: str | None = None  # the part of a profiled run
     uptime: float | None = None  # seconds since the node booted; only live frames have it
+    ranks: tuple[RankSample, ...] = ()  # only in the frames at which they were sampled
+    gpu_phases: Mapping[str, str] = {}  # by Card.key, where its own process marked one
 
 
 class Origin(NamedTuple):
