@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 from gpumond.history.lines import Line
 from gpumond.history.options import MAX_GPUS, Remarks
 from gpumond.history.recording import VERSION, is_recording
+from gpumond.history.recording.ranks import RankReader
 from gpumond.history.recording.schema import FrameChange, GpuChange, Header, known
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Fault, Gpu, Link, MigInstance, Process, Xid
@@ -36,12 +37,12 @@ def read_recording(lines: Iterator[Line], remarks: Remarks) -> tuple[Origin, Ite
 
 
 def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
-    frame = Frame(0, ())
+    frame, ranks = Frame(0, ()), RankReader()
     for number, text in lines:
         if text.isspace():
             continue
         try:
-            frame = _frame(convert(json.loads(text), FrameChange, str_keys=True), frame)
+            frame = _frame(convert(json.loads(text), FrameChange, str_keys=True), frame, ranks)
         except _DAMAGE:
             if is_recording(text):
                 raise UserError(
@@ -54,7 +55,7 @@ def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
             yield frame
 
 
-def _frame(change: FrameChange, last: Frame) -> Frame:
+def _frame(change: FrameChange, last: Frame, ranks: RankReader) -> Frame:
     if change.time < last.time or len(change.gpus) > MAX_GPUS:
         raise ValueError(change.time)
     gpus = [
@@ -63,7 +64,14 @@ def _frame(change: FrameChange, last: Frame) -> Frame:
     ]
     allocation = last.allocation if change.allocation is UNSET else change.allocation.to_model()
     phase = last.phase if change.phase is UNSET else change.phase
-    return Frame(change.time, tuple(gpus), allocation, phase)
+    return Frame(
+        change.time,
+        tuple(gpus),
+        allocation,
+        phase,
+        ranks=ranks.read(change.ranks) if change.ranks else (),
+        gpu_phases=last.gpu_phases if change.gpu_phases is UNSET else change.gpu_phases,
+    )
 
 
 def _gpu(new: GpuChange, last: Gpu) -> Gpu:

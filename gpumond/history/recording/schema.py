@@ -15,6 +15,7 @@ from gpumond.model import gpu, job
 
 Number = Annotated[float, Meta(ge=-(2.0**64), le=2.0**64)]
 Time = Annotated[float, Meta(ge=0, lt=1e10)]  # until the year 2286
+Count = Annotated[int, Meta(ge=0, lt=2**32)]
 
 _PROCESS_KINDS = get_args(get_type_hints(gpu.Process)["kind"])
 _JOB_SOURCES = get_args(get_type_hints(job.Job)["source"])
@@ -162,6 +163,33 @@ class GpuChange(_Record):
     link_totals: Mapping[str, Number] | UnsetType = UNSET
 
 
+class Task(_Record):
+    pid: Count
+    state: str
+    cpu_seconds: Number | None = None
+    queue_seconds: Number | None = None
+    polling: bool | None = None
+    stack: list[Count] | None = None  # the numbers of its calls, innermost first
+    refusal: str | None = None
+
+
+class Rank(_Record):
+    main: Task
+    loaders: tuple[Task, ...] = ()
+    rank: int | None = None
+    gpus: tuple[str, ...] = ()
+    cpus: tuple[Count, ...] | None = None
+    throttled_seconds: Number | None = None
+
+
+class Ranks(_Record):
+    """Calls are numbered from 0: those kept from the lines before, and then the new ones."""
+
+    samples: list[Rank]
+    kept_calls: Count = 0
+    new_calls: list[tuple[str, str, int]] = []  # function, file and line
+
+
 class FrameChange(_Record):
     """Each line after the header."""
 
@@ -169,3 +197,5 @@ class FrameChange(_Record):
     gpus: list[GpuChange]
     allocation: Allocation | UnsetType = UNSET
     phase: str | UnsetType | None = UNSET
+    gpu_phases: dict[str, str] | UnsetType = UNSET  # by UUID, or by index where there is none
+    ranks: Ranks | None = None  # of this line alone

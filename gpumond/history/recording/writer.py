@@ -9,6 +9,7 @@ from msgspec import UNSET, UnsetType, to_builtins
 
 from gpumond import __version__
 from gpumond.history.recording import FORMAT, VERSION, schema
+from gpumond.history.recording.ranks import RankWriter
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame, Origin
 
@@ -25,6 +26,7 @@ class Recorder:
         self._compressor = zlib.compressobj(wbits=_GZIP)
         self._chunks: list[bytes] = []
         self._last = Frame(0, ())
+        self._ranks = RankWriter()
         self._add_line(schema.Header(FORMAT, VERSION, __version__, *origin))
         self.flush()
 
@@ -36,6 +38,10 @@ class Recorder:
             change.allocation = schema.Allocation.of(frame.allocation)
         if frame.phase != last.phase:
             change.phase = frame.phase
+        if frame.gpu_phases != last.gpu_phases:
+            change.gpu_phases = dict(frame.gpu_phases)
+        if frame.ranks:
+            change.ranks = self._ranks.write(frame.ranks)
         self._add_line(change)
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:

@@ -1,0 +1,83 @@
+"""Ranks' samples in a recording. Stacks repeat, so each call is spelt out once and then numbered."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import get_args, get_type_hints
+
+from gpumond.history.recording import schema
+from gpumond.model.rank import Call, RankSample, Refusal, TaskSample
+
+MAX_CALLS = 20_000  # then the numbering starts again, so that memory does not grow with the run
+_DIGITS = 3  # of seconds; the rest is noise, which does not compress
+_STATES = get_args(get_type_hints(TaskSample)["state"])
+
+
+class RankWriter:
+    def __init__(self) -> None:
+        self._numbers: dict[Call, int] = {}
+
+    def write(self, samples: Sequence[RankSample]) -> schema.Ranks:
+        if len(self._numbers) > MAX_CALLS:
+            self._numbers.clear()
+        kept = len(self._numbers)
+        ranks = [self._rank(sample) for sample in samples]
+        newest = islice(reversed(self._numbers), len(self._numbers) - kept)
+        return schema.Ranks(ranks, kept, [(*call,) for call in newest][::-1])
+
+    def _rank(self, sample: RankSample) -> schema.Rank:
+        return schema.Rank(
+            self._task(sample.main),
+            tuple(map(self._task, sample.loaders)),
+            sample.rank,
+            sample.gpus,
+            sample.cpus,
+            _rounded(sample.throttled_seconds),
+        )
+
+    def _task(self, task: TaskSample) -> schema.Task:
+        numbers, stack = self._numbers, task.stack
+        return schema.Task(
+            task.pid,
+            task.state,
+            _rounded(task.cpu_seconds),
+            _rounded(task.queue_seconds),
+            task.polling,
+            None if stack is None else [numbers.setdefault(call, len(numbers)) for call in stack],
+            task.refusal,
+        )
+
+
+class RankReader:
+    def __init__(self) -> None:
+        self._calls: list[Call] = []
+
+    def read(self, ranks: schema.Ranks) -> tuple[RankSample, ...]:
+        if ranks.kept_calls > len(self._calls):
+            raise ValueError(ranks.kept_calls)
+        self._calls[ranks.kept_calls :] = map(Call._make, ranks.new_calls)
+        return tuple(self._rank(rank) for rank in ranks.samples if rank.main.state in _STATES)
+
+    def _rank(self, rank: schema.Rank) -> RankSample:
+        return RankSample(
+            self._task(rank.main),
+            tuple(self._task(task) for task in rank.loaders if task.state in _STATES),
+            rank.rank,
+            rank.gpus,
+            rank.cpus,
+            rank.throttled_seconds,
+        )
+
+    def _task(self, task: schema.Task) -> TaskSample:
+        return TaskSample(
+            task.pid,
+            schema.known(task.state, _STATES, None),
+            task.cpu_seconds,
+            task.queue_seconds,
+            task.polling,
+            None if task.stack is None else tuple(self._calls[number] for number in task.stack),
+            schema.known(task.refusal, get_args(Refusal), "failed"),
+        )
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, _DIGITS)
