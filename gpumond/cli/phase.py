@@ -1,8 +1,10 @@
 """gpumond phase: marks a part of a profiled run, from a script."""
 
 import argparse
+import os
 
 from gpumond import phases
+from gpumond.host.procfs import Procfs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    phases.mark(args.name)
+    callers = Procfs("/proc").lineage(os.getppid())
+    phases.mark(args.name, tuple(task.pid for task in callers))
     return 0

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("name the program to run, as in: gpumond profile -- python train.py")
     launcher = os.getpid()
 
-    def record(exit_pipe: int, phase_file: int | None) -> None:
+    def record(program: int, exit_pipe: int, phase_file: int | None) -> None:
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 

@@ -14,7 +14,6 @@ from io import FileIO
 from itertools import chain
 from pathlib import Path
 
-from gpumond import phases
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
@@ -25,6 +24,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
 from gpumond.profile.launch import print_stderr, warn
+from gpumond.profile.marks import Marks
 from gpumond.profile.scope import Scope
 from gpumond.report.merge import summarize_node
 from gpumond.report.summary import Summary
@@ -91,6 +91,7 @@ def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: 
         file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, launcher)
         recorder = Recorder(file.write, origin)
         scope = Scope(launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
+        marks = Marks(phase_file, launcher, Procfs("/proc"))
         driver = first.driver
 
         def frames() -> Iterator[Frame]:
@@ -101,7 +102,7 @@ def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: 
                 if snapshot.paused_until is not None:
                     driver = driver._replace(problem="gpumond is paused")
                     pipeline.recall_pause()  # `resume` may have ended it
-                frame = scope.filter(snapshot.frame)._replace(phase=_phase(phase_file))
+                frame = marks.label(scope.filter(snapshot.frame))
                 recorder.add(frame)
                 if frame.time - flushed >= FLUSH_SECONDS:
                     recorder.flush()
@@ -151,7 +152,3 @@ def _snapshots(pipeline: Pipeline, exit_pipe: int) -> Iterator[Snapshot]:
     while not ended.poll(max(0, due - time.monotonic()) * 1000):
         yield pipeline.tick()
         due = max(due + INTERVAL, time.monotonic())
-
-
-def _phase(file: int | None) -> str | None:
-    return None if file is None else phases.current(os.pread(file, len(phases.BLANK), 0))
