@@ -14,6 +14,7 @@ from gpumond.report.timeline import Timeline
 
 MAX_SLICE_SECONDS = 5  # half of a bucket
 _ROUNDING = 1e-3  # seconds
+_KEPT_STAYS = 16  # the longest times in one phase; a hang is among them
 
 PhaseAt = Callable[[float], str | None]
 
@@ -35,6 +36,7 @@ class GpuSummary:
         self.phases: dict[str | None, SteadyWork] = defaultdict(SteadyWork)
         self.timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
         self.memory_total: float | None = None
+        self._stays: list[_Slice] = []  # the latest comes last
 
     def add(self, time: float, bucket: Bucket, phase_at: PhaseAt) -> None:
         """`time` is when the bucket was closed."""
@@ -49,6 +51,7 @@ class GpuSummary:
         apportion(bucket, all_stats, [each.end - each.start for each in slices])
         for each, stats in zip(slices, all_stats, strict=True):
             self.phases[each.phase].add(stats)
+            self._note_stay(each)
             for name, timeline in self.timelines.items():
                 if (mean := stats.mean(name)) is not None:
                     timeline.add(each.start, each.end, mean)
@@ -61,6 +64,22 @@ class GpuSummary:
         self.total = combined(work.total for work in self.phases.values())
         self.steady = combined(work.steady() for work in self.phases.values())
         return self
+
+    def phase_during(self, start: float, end: float) -> str | None:
+        """The phase that it stayed in for most of this time without a break, if any."""
+        for stay in self._stays:
+            if min(stay.end, end) - max(stay.start, start) > (end - start) / 2:
+                return stay.phase
+        return None
+
+    def _note_stay(self, latest: _Slice) -> None:
+        stays = self._stays
+        if stays and stays[-1].phase == latest.phase:
+            stays[-1].end = latest.end
+            return
+        if len(stays) > _KEPT_STAYS:
+            stays.remove(min(stays, key=lambda stay: stay.end - stay.start))
+        stays.append(_Slice(latest.phase, latest.start, latest.end))
 
     def _slices(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Slice]:
         longest = min(self.timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)

@@ -1,7 +1,7 @@
 """Merges several streams of frames by time, as if one stream had all the GPUs."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from operator import itemgetter
 
@@ -24,7 +24,7 @@ def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
     for time, stream, frame, until in events:
         over = all(end < time for _, end in latest.values())
         if unsent and (over or stream in unsent):
-            yield _union(now, (frame for frame, _ in latest.values()))
+            yield _union(now, latest, unsent)
             unsent.clear()
             latest = {n: pair for n, pair in latest.items() if pair[1] >= time}
         if over and now:
@@ -32,7 +32,7 @@ def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
         latest[stream], now = (frame, until), time
         unsent.add(stream)
     if unsent:
-        yield _union(now, (frame for frame, _ in latest.values()))
+        yield _union(now, latest, unsent)
 
 
 def _with_expiry(stream: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
@@ -42,12 +42,16 @@ def _with_expiry(stream: int, frames: Iterable[Frame]) -> Iterator[tuple[float, 
         yield frame.time, stream, frame, (following or frame).time
 
 
-def _union(time: float, frames: Iterable[Frame]) -> Frame:
-    """A GPU that is in several frames has the readings of all, the newest of each."""
+def _union(time: float, latest: Mapping[int, tuple[Frame, float]], unsent: set[int]) -> Frame:
+    """A GPU that is in several frames has the readings of all, the newest of each.
+
+    A frame may be in several unions, but its samples of ranks are only in the first.
+    """
+    frames = sorted((frame for frame, _ in latest.values()), key=lambda frame: frame.time)
     gpus: dict[str, Gpu] = {}
     jobs: dict[tuple[str, str], Job] = {}
     phase = None
-    for frame in sorted(frames, key=lambda frame: frame.time):
+    for frame in frames:
         for gpu in frame.gpus:
             known = gpus.get(gpu.card.key)
             gpus[gpu.card.key] = _merged(known, gpu) if known else gpu
@@ -55,7 +59,27 @@ def _union(time: float, frames: Iterable[Frame]) -> Frame:
             holds = (*jobs.get((job.id, job.run), job).holds, *job.holds)
             jobs[job.id, job.run] = job._replace(holds=tuple(dict.fromkeys(holds)))
         phase = phase if frame.phase is None else frame.phase
-    return Frame(time, tuple(gpus.values()), Allocation(tuple(jobs.values())), phase)
+    ranks = {rank.main.pid: rank for n in sorted(unsent) for rank in latest[n][0].ranks}
+    return Frame(
+        time,
+        tuple(gpus.values()),
+        Allocation(tuple(jobs.values())),
+        phase,
+        ranks=tuple(ranks.values()),
+        gpu_phases=_gpu_phases(frames),
+    )
+
+
+def _gpu_phases(frames: Sequence[Frame]) -> dict[str, str]:
+    """The phase of the GPU's own process, or else that of a run which recorded the GPU."""
+    if not any(frame.phase or frame.gpu_phases for frame in frames):
+        return {}
+    names = {gpu.card.key: "" for frame in frames for gpu in frame.gpus}
+    names |= {gpu.card.key: frame.phase for frame in frames if frame.phase for gpu in frame.gpus}
+    # A task that is on several GPUs may have no more than a stray context on this one.
+    for frame in sorted(frames, key=lambda frame: -len(frame.gpu_phases)):
+        names |= frame.gpu_phases
+    return names
 
 
 def _merged(older: Gpu, newer: Gpu) -> Gpu:

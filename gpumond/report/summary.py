@@ -1,7 +1,7 @@
 """Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -23,40 +23,55 @@ class Span(NamedTuple):
     end: float
 
 
+class _Stretch(NamedTuple):
+    phase: str | None
+    gpu_phases: Mapping[str, str | None]
+
+
 class Phases:
-    """When a run was in which of the phases that it marked."""
+    """When a run, and each of its GPUs, was in which of the phases that it marked."""
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
-        self._seen: set[str | None] = {None}
+        self._seen: set[str] = set()
         # The stretches whose readings are still in open buckets, and when each ended.
-        self._names: list[str | None] = []
+        self._stretches: list[_Stretch] = []
         self._ends: list[float] = []
 
-    def add(self, time: float, phase: str | None) -> None:
-        """The time since the frame before belongs to this phase."""
-        if phase not in self._seen and len(self._seen) > MAX_PHASES:
-            phase = OTHER_PHASES
-        self._seen.add(phase)
-        if self._names and phase == self._names[-1]:
-            self._ends[-1] = time
-            if phase is not None:
-                self.spans[-1] = self.spans[-1]._replace(end=time)
-            return
-        if phase is not None:
+    def add(self, frame: Frame) -> None:
+        """The time since the frame before belongs to this one's phases."""
+        time, phase = frame.time, self._counted(frame.phase)
+        own = {key: self._counted(name or None) for key, name in frame.gpu_phases.items()}
+        last = self._stretches[-1] if self._stretches else None
+        if phase is not None and last and phase == last.phase:
+            self.spans[-1] = self.spans[-1]._replace(end=time)
+        elif phase is not None:
             if len(self.spans) == MAX_SPANS:
                 self.spans.sort(key=lambda span: span.start - span.end)
                 del self.spans[MAX_SPANS // 2 :]
             self.spans.append(Span(phase, self._ends[-1] if self._ends else time, time))
-        self._names.append(phase)
-        self._ends.append(time)
+        if last == (phase, own):
+            self._ends[-1] = time
+        else:
+            self._stretches.append(_Stretch(phase, own))
+            self._ends.append(time)
 
-    def at(self, time: float) -> str | None:
-        return self._names[bisect_left(self._ends, time, hi=len(self._ends) - 1)]
+    def at(self, key: str, time: float) -> str | None:
+        """A GPU with no process of its own is in the run's phase."""
+        phase, own = self._stretches[bisect_left(self._ends, time, hi=len(self._ends) - 1)]
+        return own.get(key, phase)
 
     def forget(self, until: float) -> None:
         over = bisect_right(self._ends, until, hi=len(self._ends) - 1)
-        del self._names[:over], self._ends[:over]
+        del self._stretches[:over], self._ends[:over]
+
+    def _counted(self, phase: str | None) -> str | None:
+        if phase is None or phase in self._seen:
+            return phase
+        if len(self._seen) == MAX_PHASES:
+            return OTHER_PHASES
+        self._seen.add(phase)
+        return phase
 
 
 class Summary(NamedTuple):
@@ -90,7 +105,7 @@ class Summarizer:
     def add_frame(self, frame: Frame) -> None:
         self._start = frame.time if self._start is None else self._start
         self._end = frame.time
-        self._phases.add(frame.time, frame.phase)
+        self._phases.add(frame)
         if not self._gpus and not frame.gpus:
             self._phases.forget(frame.time)  # no bucket will need these times
         if frame.allocation != self._allocation:
@@ -110,7 +125,7 @@ class Summarizer:
             key = bucket.card.key
             if key not in self._gpus:
                 self._gpus[key] = GpuSummary(self._ref(bucket.card))
-            self._gpus[key].add(time, bucket, self._phases.at)
+            self._gpus[key].add(time, bucket, partial(self._phases.at, key))
         self._phases.forget(time)
 
     def result(self) -> Summary:
