@@ -107,3 +107,18 @@ PCIE_LOAD = 0.5  # utilization at which no card keeps its link slow to save powe
 PCIE_SECONDS = 130  # of load, which then holds two reads of the health tier
 NARROW_PCIE = 0.25  # of the slot's lanes; half is common by design
 LINK_ERRORS, LINK_ERROR_RISES = 100, 3  # a healthy link corrects one now and then; not measured
+
+# Ranks, seen from the host. Shares are of the time, or of the samples.
+RANK_RECORDS = 48  # for each process; over a day, each then spans a third of its age at most
+RANK_SPOTS = 16  # lines kept in a record; one that is rarer than these explains nothing
+EXITED_RANKS = 64  # remembered, beyond which the oldest go: eight restarts of a full node
+KEPT_DIAGNOSES = 64  # of findings; more than last at once on a node
+RANK_SAMPLES = 3  # with fewer, one slow step would pass for a state
+RANK_GAP = 0.25  # beyond its peers; ranks in step differ by a tenth, on a crowded machine too
+RANK_CHANCE = 1e-3  # that a healthy job's samples single out any of its ranks
+STILL = 0.9  # at one line, or in one state; the rest allows for torn reads of a stack
+SATURATED = 0.75  # a loader that keeps ahead fills its queue and rests; one that is behind cannot
+QUEUED = 0.2  # in the run queue, or throttled; an idle machine causes 0.02 at most
+CONTENDED = 0.2  # more of its runnable time in the queue than its peers have
+MORE_CPU = 1.5  # of its peers' CPU time; ranks in step do the same work in it
+OUTLIVED_SECONDS = 3  # the ranks of a job that ends well exit within about a second

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 MAX_DEPTH = 64
+MAX_ENVIRONMENT = 2**21  # the usual limit of exec; a launcher's variables come last
 
 _FIELD = re.compile(r"^(Name|State|PPid|Uid|NSsid):\t(.*)", re.MULTILINE)
 
@@ -17,6 +18,14 @@ class Task(NamedTuple):
     uid: int
     stopped: bool
     leads_session: bool
+
+
+class Stat(NamedTuple):
+    pid: int
+    name: str
+    state: str  # the kernel's letter
+    parent: int
+    started: int  # in ticks since boot; with the pid, it names one process for good
 
 
 # pathlib would cost more than these reads do, and they are made on every tick.
@@ -78,6 +87,15 @@ class Procfs:
         except (KeyError, IndexError, ValueError):
             return None
 
+    def stat(self, pid: int) -> Stat | None:
+        """From the main thread's file, since the process's own walks all its threads."""
+        head, _, tail = (read(f"{self.root}/{pid}/task/{pid}/stat") or "").rpartition(") ")
+        fields = tail.split(" ", 20)
+        try:
+            return Stat(pid, head.partition("(")[2], fields[0], int(fields[1]), int(fields[19]))
+        except (IndexError, ValueError):
+            return None
+
     def lineage(self, pid: int) -> list[Task]:
         """The process, its parent, and so on up."""
         tasks: list[Task] = []
@@ -97,9 +115,21 @@ class Procfs:
     def children(self, pid: int) -> list[int]:
         return pids_in(f"{self.root}/{pid}/task/{pid}/children")
 
+    def threads(self, pid: int) -> list[str]:
+        """Their folders."""
+        return [entry.path for entry in entries(f"{self.root}/{pid}/task") or ()]
+
+    def all_children(self, pid: int) -> list[int]:
+        """Those of every thread."""
+        return [child for path in self.threads(pid) for child in pids_in(f"{path}/children")]
+
     def cgroups(self, pid: int) -> str:
         return read(f"{self.root}/{pid}/cgroup") or ""
 
     def command(self, pid: int) -> list[str]:
         """Blocks while the process holds its mmap lock, as it can in a hung driver call."""
         return (read(f"{self.root}/{pid}/cmdline") or "").split("\0")
+
+    def environment(self, pid: int) -> list[str]:
+        """As NAME=VALUE. Empty for another user's process. It can block, as `command` can."""
+        return (read(f"{self.root}/{pid}/environ", MAX_ENVIRONMENT) or "").split("\0")

@@ -13,6 +13,7 @@ HostCause = Literal[
     "stopped",
     "gone",
 ]
+Shortage = Literal["run_queue", "quota", "pinned", "shared_cores"]
 Refusal = Literal["yama", "permission", "not_python", "no_py_spy", "failed"]
 
 
@@ -37,6 +38,7 @@ class TaskSample(NamedTuple):
     polling: bool | None = None  # asleep until another process or thread has something for it
     stack: Stack | None = None
     refusal: Refusal | None = None  # why a stack that was asked for is missing
+    reading: bool | None = None  # asleep for a file, a FIFO or a socket
 
 
 class RankSample(NamedTuple):
@@ -46,6 +48,9 @@ class RankSample(NamedTuple):
     gpus: tuple[str, ...] = ()  # by Card.key
     cpus: tuple[int, ...] | None = None  # its affinity
     throttled_seconds: float | None = None  # of its cgroup, by a CPU quota
+    loader_cpus: tuple[int, ...] | None = None  # its loaders' affinity, where that differs
+    parent: int | None = None  # the pid that started it
+    node: str | None = None  # where samples of several nodes meet
 
 
 class Place(NamedTuple):
@@ -67,3 +72,8 @@ class Diagnosis(NamedTuple):
     cause: HostCause | None = None
     place: Place | None = None
     refusal: Refusal | None = None
+    in_loader: bool = False  # the cause is in its data loader
+    shortage: Shortage | None = None  # why it is short of CPU
+    restricted: bool = False  # only what any user may read was read
+    exited: bool = False
+    node: str | None = None

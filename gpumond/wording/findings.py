@@ -5,6 +5,7 @@ from typing import Any
 from gpumond.model.finding import Finding
 from gpumond.wording.evidence import describe
 from gpumond.wording.next_steps import next_step
+from gpumond.wording.ranks import process_json
 
 
 def finding_json(finding: Finding, node: str | None, clock_offset: float = 0) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def finding_json(finding: Finding, node: str | None, clock_offset: float = 0) ->
         "suspects": [card.index for card in finding.suspects],
         "gpu_uuids": [card.uuid for card in finding.gpus],
         "suspect_uuids": [card.uuid for card in finding.suspects],
+        "processes": [process_json(one) for one in finding.processes],
         "start": finding.start + clock_offset,
         "raised": finding.raised + clock_offset,
         "end": None if finding.end is None else finding.end + clock_offset,

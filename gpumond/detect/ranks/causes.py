@@ -1,0 +1,113 @@
+"""What holds a rank up. CPU time alone proves nothing: under NCCL, a rank that waits spins."""
+
+from typing import NamedTuple
+
+from gpumond.detect import constants as c
+from gpumond.detect.ranks.peers import Peers
+from gpumond.detect.ranks.tally import Tally
+from gpumond.detect.ranks.track import Rank, busy
+from gpumond.model.rank import HostCause, Shortage
+
+
+class Cause(NamedTuple):
+    name: HostCause | None = None
+    in_loader: bool = False
+    shortage: Shortage | None = None
+
+
+def cause_of(rank: Rank, peers: Peers) -> Cause:
+    """Of a rank that is known to be late."""
+    if rank.gone or rank.stopped:
+        return Cause("gone" if rank.gone else "stopped")
+    if rank.main.samples < c.RANK_SAMPLES and not rank.main.spots:
+        return Cause()
+    if loader_is_behind(rank, peers):
+        return _loader_cause(rank, peers)
+    main, spot = rank.main, peers.odd_spot()
+    activity = spot.activity if spot else None
+    if shortage := shortage_of(rank, peers):
+        return Cause("short_of_cpu", False, shortage)
+    if main.share(main.reading) - peers.usual(lambda r: r.main.share(r.main.reading)) >= c.RANK_GAP:
+        return Cause("storage", activity == "loading")
+    if activity == "loading":  # a loader with no workers
+        return Cause("busy_loader" if _computes(main, main.doing("loading")) else "storage", True)
+    if activity == "awaiting_data":
+        return _loader_cause(rank, peers) if busy(rank.loader) >= c.RANK_GAP else Cause(None, True)
+    if activity:
+        return Cause("own_code" if activity == "other" else None)
+    return Cause("own_code" if _is_not_waiting(rank, peers) else None)
+
+
+def loader_is_behind(rank: Rank, peers: Peers) -> bool:
+    loader, main = rank.loader, rank.main
+    if main.stacks >= c.RANK_SAMPLES and not main.count("awaiting_data"):
+        if loader.count("loading") or loader.count("idle"):
+            return False  # it never had to wait for them
+    elif not loader.spots and not loader.cpu_seconds and peers.ranks:
+        # A child that never runs, and that no peer has, is rather an idle logger than a loader.
+        if not any(peer.loader.samples for peer in peers.ranks):
+            return False
+    if busy(loader) < c.SATURATED:
+        return False
+    usual = peers.usual(lambda peer: busy(peer.loader))
+    return busy(loader) - usual >= c.RANK_GAP or main.doing("awaiting_data") >= c.RANK_GAP
+
+
+def _loader_cause(rank: Rank, peers: Peers) -> Cause:
+    loader = rank.loader
+    if loader.share(loader.stopped) >= c.RANK_GAP:
+        return Cause("stopped", True)
+    if shortage := shortage_of(rank, peers, in_loader=True):
+        return Cause("short_of_cpu", True, shortage)
+    return Cause("busy_loader" if _computes(loader, busy(loader)) else "storage", True)
+
+
+def _computes(tally: Tally, share: float) -> bool:
+    """Whether most of this share of its time was not sleep."""
+    return 1 - tally.cpu - tally.queue < share / 2 or (
+        tally.cpu + tally.queue >= share / 2
+        and tally.share(tally.reading + tally.blocked) < share / 2
+    )
+
+
+def shortage_of(rank: Rank, peers: Peers, in_loader: bool = False) -> Shortage | None:
+    """A crowded machine queues everyone, so a queue counts only where this rank is worse off."""
+
+    def thread(one: Rank) -> Tally:
+        return one.loader if in_loader else one.main
+
+    def cpus(one: Rank) -> set[int]:
+        return set((one.last.loader_cpus if in_loader else None) or one.last.cpus or ())
+
+    def contention(one: Rank) -> float:
+        tallies = (one.main, one.loader) if in_loader else (one.main,)
+        queue, cpu = sum(t.queue for t in tallies), sum(t.cpu for t in tallies)
+        return queue / (queue + cpu) if queue else 0
+
+    ours = thread(rank)
+    if rank.throttled - peers.usual(lambda peer: peer.throttled) >= c.QUEUED:
+        return "quota"
+    if ours.queue < c.QUEUED:
+        return None
+    fewer_cpus = 0 < len(cpus(rank)) < peers.usual(lambda peer: len(cpus(peer)))
+    worse_off = ours.queue / (ours.queue + ours.cpu) - peers.usual(contention) >= c.CONTENDED
+    later = ours.queue - peers.usual(lambda peer: thread(peer).queue) >= c.QUEUED
+    same_work = ours.cpu <= c.MORE_CPU * peers.usual(lambda peer: thread(peer).cpu)
+    if not (worse_off or (later and (fewer_cpus or same_work))):
+        return None
+    if rank.throttled >= c.QUEUED:
+        return "quota"
+    neighbours = [cpus(other) for other in peers.neighbours()]
+    sharing = 1 + sum(bool(other) and other <= cpus(rank) for other in neighbours)
+    if sharing > len(cpus(rank)) and any(other - cpus(rank) for other in neighbours):
+        return "shared_cores"
+    return "pinned" if fewer_cpus else "run_queue"
+
+
+def _is_not_waiting(rank: Rank, peers: Peers) -> bool:
+    """Without a stack: it sleeps by its own choice, or runs while its GPU or its peers wait."""
+    main = rank.main
+    if main.share(main.blocked) - peers.usual(lambda r: r.main.share(r.main.blocked)) >= c.RANK_GAP:
+        return True
+    more_cpu = main.cpu - peers.usual(lambda peer: peer.main.cpu) >= c.RANK_GAP
+    return more_cpu or main.cpu + main.queue >= c.STILL

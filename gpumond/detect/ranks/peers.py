@@ -1,0 +1,56 @@
+"""What is usual among a job's ranks, to judge each against."""
+
+from collections.abc import Callable, Sequence
+from math import log
+from statistics import median
+
+from gpumond.detect import constants as c
+from gpumond.detect.ranks.places import Spot
+from gpumond.detect.ranks.track import Rank
+
+MOST_PEERS = 32  # a median of more is no better, and a job may have thousands
+
+
+class Peers:
+    """The other ranks, as one rank sees them."""
+
+    def __init__(self, rank: Rank, ranks: Sequence[Rank]) -> None:
+        spread = ranks[:: 1 + len(ranks) // MOST_PEERS]
+        self.ranks = [other for other in spread if other is not rank and other.main.samples]
+        self._job, self._rank = ranks, rank
+
+    def usual(self, measure: Callable[[Rank], float]) -> float:
+        return median(map(measure, self.ranks)) if self.ranks else 0
+
+    def neighbours(self) -> list[Rank]:
+        """All those on its node."""
+        node = self._rank.last.node
+        return [other for other in self._job if other.last.node == node and other is not self._rank]
+
+    def exceeds(self, counted: Callable[[Rank], tuple[float, int]]) -> bool:
+        """Whether a share of its samples is above its peers' by more than chance explains."""
+        hits, samples = counted(self._rank)
+        theirs = [pair for pair in map(counted, self.ranks) if pair[1]]
+        if samples < c.RANK_SAMPLES or not theirs:
+            return False
+        share, usual = hits / samples, median(hit / of for hit, of in theirs)
+        if share - usual < c.RANK_GAP:
+            return False
+        # Chernoff's bound, from a share that their few samples cannot make 0 or 1.
+        pooled = sum(of for _, of in theirs)
+        usual = (usual * pooled + 0.5) / (pooled + 1)
+        pairs = (share, usual), (1 - share, 1 - usual)
+        surprise = samples * sum(ours * log(ours / other) for ours, other in pairs if ours)
+        return surprise >= log(len(self._job) / c.RANK_CHANCE)
+
+    def odd_spot(self) -> Spot | None:
+        """The line at which it spends the most time that its peers do not."""
+        main, others = self._rank.main, [peer.main for peer in self.ranks if peer.main.spots]
+
+        def excess(spot: Spot) -> tuple[float, int]:
+            usual = median([other.spots.get(spot, 0) / other.stacks for other in others] or [0])
+            return main.spots[spot] / main.stacks - usual, main.spots[spot]
+
+        return max(
+            (spot for spot in main.spots if spot.own or spot.callee), key=excess, default=None
+        )

@@ -1,0 +1,107 @@
+"""Which ranks hold the others up, by the host's evidence alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpumond.detect import constants as c
+from gpumond.detect.ranks.causes import loader_is_behind, shortage_of
+from gpumond.detect.ranks.peers import Peers
+from gpumond.detect.ranks.places import Spot
+from gpumond.detect.ranks.track import Rank, busy
+
+
+def still_spot(rank: Rank, least: int) -> Spot | None:
+    """The line that it does not leave."""
+    main = rank.main
+    stays = (spot for spot, times in main.spots.items() if times >= c.STILL * main.stacks)
+    return next(stays, None) if main.stacks >= least else None
+
+
+def in_other_collective(ranks: Sequence[Rank], least: int) -> list[bool] | None:
+    """If all stand still in different collectives: whether each is outside the largest group.
+
+    The same call from two lines is no mismatch while another call is, as ranks often branch.
+    """
+    spots = [still_spot(rank, least) for rank in ranks]
+    stacked = [spot for spot, rank in zip(spots, ranks, strict=True) if rank.main.spots]
+    if not all(spot and spot.activity in ("collective", "waiting") for spot in stacked):
+        return None
+    by_call = len({spot.callee for spot in stacked if spot}) > 1
+    keys = [spot and (spot.callee if by_call else spot.own) for spot in spots]
+    groups = Counter(filter(None, keys)).most_common(2)
+    if len(groups) < 2 or not any(spot and spot.activity == "collective" for spot in spots):
+        return None
+    (usual, most), (_, next_most) = groups
+    return [most > next_most and key not in (usual, None) for key in keys]
+
+
+def late_ranks(ranks: Sequence[Rank], peers: Sequence[Peers], least: int) -> list[bool]:
+    """The plainest evidence goes first. What marks every rank marks none."""
+    pairs = list(zip(ranks, peers, strict=True))
+    for marks in (
+        lambda: [_starves(*pair) for pair in pairs],
+        lambda: _standing_apart(ranks, least),
+        lambda: [_is_elsewhere(*pair) for pair in pairs],
+        lambda: [_is_held(*pair) for pair in pairs],
+    ):
+        if any(late := marks()) and not all(late):
+            return late
+    return [False] * len(ranks)
+
+
+def _starves(rank: Rank, peers: Peers) -> bool:
+    return (
+        rank.loader.samples >= c.RANK_SAMPLES
+        and loader_is_behind(rank, peers)
+        and busy(rank.loader) - peers.usual(lambda peer: busy(peer.loader)) >= c.RANK_GAP
+    )
+
+
+def _standing_apart(ranks: Sequence[Rank], least: int) -> list[bool]:
+    """In a hang, those that have not come to where others wait."""
+    spots = [still_spot(rank, least) for rank in ranks]
+    groups = Counter(filter(None, spots))
+    if not groups or not all(
+        spot or not r.main.spots for spot, r in zip(spots, ranks, strict=True)
+    ):
+        return []
+    # Under NCCL a rank waits at whichever line next needs the GPU's result, and spins there.
+    usual, most = groups.most_common(1)[0]
+    crowd = [rank for rank, spot in zip(ranks, spots, strict=True) if spot == usual]
+    if 2 * most > sum(groups.values()) and all(r.main.cpu + r.main.queue >= c.STILL for r in crowd):
+        return [spot not in (usual, None) for spot in spots]
+    if any(_waits(spot) for spot in groups):
+        return [bool(spot and not _waits(spot)) for spot in spots]
+    return [2 * most > sum(groups.values()) and spot not in (usual, None) for spot in spots]
+
+
+def _waits(spot: Spot) -> bool:
+    return spot.activity in ("collective", "waiting")
+
+
+def _is_elsewhere(rank: Rank, peers: Peers) -> bool:
+    """Its stacks are often at a line where its peers' are not, or seldom where they wait."""
+    spot = peers.odd_spot()
+    if spot is None or _waits(spot):
+        return False
+    return peers.exceeds(lambda r: (r.main.spots.get(spot, 0), r.main.stacks)) or peers.exceeds(
+        lambda r: (r.main.stacks - r.main.count("collective", "waiting"), r.main.stacks)
+    )
+
+
+def _is_held(rank: Rank, peers: Peers) -> bool:
+    """A rank that waits for others polls or spins. This one does neither."""
+    main = rank.main
+    if main.samples < c.RANK_SAMPLES or not peers.ranks:
+        return False
+    if peers.exceeds(lambda r: (r.main.reading + r.main.blocked, r.main.samples)):
+        return True
+    usual = peers.usual(lambda peer: peer.main.cpu + peer.main.queue)
+    if usual >= c.STILL:  # they spin
+        return usual - main.cpu - main.queue >= c.RANK_GAP or bool(shortage_of(rank, peers))
+    throttled = rank.throttled - peers.usual(lambda peer: peer.throttled) >= c.QUEUED
+    return throttled or (main.cpu + main.queue - usual >= c.RANK_GAP and not _waits_most(rank))
+
+
+def _waits_most(rank: Rank) -> bool:
+    return rank.main.doing("collective", "waiting") >= c.STILL

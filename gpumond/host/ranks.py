@@ -1,0 +1,108 @@
+"""Which processes are a job's ranks, and the number of each."""
+
+import re
+from typing import NamedTuple
+
+from gpumond.host.procfs import MAX_DEPTH, Procfs, read
+from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, Program, program_of
+
+_VLLM = re.compile(r"\S+::Worker((?:_[A-Z]{2,3}[0-9]{1,6})+)")
+_SLURM_TASK = re.compile(r"/job_[0-9]+/step_[0-9]+/(?:user/)?task_([0-9]+)$", re.MULTILINE)
+_COLLECTIVE_THREADS = "pt_gloo", "gloo_tcp", "pt_nccl", "NCCL"
+_CUDA_THREADS = "cuda-EvtHandlr", "cuda0"
+# These start a program and are never the rank, whatever their environment says.
+# fmt: off
+_WRAPPERS = {*SHELLS, "slurmstepd", "srun", "gpumond", "timeout", "time", "flock", "uv", "pixi",
+             "conda", "nsys", "starter", "starter-suid", "torchrun", "pt_elastic", "mpirun",
+             "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orted", "prterun", "prted"}
+# fmt: on
+
+
+def rank_of(procfs: Procfs, pid: int) -> int | None:
+    """None unless the process's launcher says so, in something that we may read."""
+    program, stat = program_of(procfs, pid), procfs.stat(pid)
+    if title := _VLLM.match(program.command):
+        return _vllm_rank(title[1])
+    if not program.marks:
+        return _slurm_task(procfs, pid)
+    parent = program_of(procfs, stat.parent) if stat else Program()
+    if program.marks == parent.marks and program.is_worker_of(parent):
+        return None  # as under mp.spawn, where every child inherits its parent's number
+    return next((program.marks[name] for name in RANK_VARIABLES if name in program.marks), None)
+
+
+def _vllm_rank(title: str) -> int | None:
+    """The title has a place in each dimension, but not the sizes that would combine them."""
+    places = {name: int(place) for name, place in re.findall(r"([A-Z]+)([0-9]+)", title)}
+    experts = places.pop("EP", None)  # counts across data and tensor parallelism
+    if experts is not None and "PP" not in places:
+        return experts
+    places.pop("DCP", None)  # divides the tensor-parallel ranks, and adds none
+    inner = list(places.values())
+    return inner[-1] if inner and not any(inner[:-1]) else None
+
+
+def _slurm_task(procfs: Procfs, pid: int) -> int | None:
+    """A task's cgroup also holds all that it starts, so it names only the task itself."""
+    task = _SLURM_TASK.search(procfs.cgroups(pid))
+    if not task:
+        return None
+    for ancestor in procfs.lineage(pid)[1:]:
+        if ancestor.name == "slurmstepd":
+            return int(task[1])
+        if ancestor.name not in SHELLS or len(procfs.children(ancestor.pid)) != 1:
+            break
+    return None
+
+
+class _Candidate(NamedTuple):
+    pid: int
+    program: Program
+    communicates: bool  # it has the threads of a process group
+    computes: bool  # those, or CUDA's
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.program.marks or _VLLM.match(self.program.command))
+
+
+def ranks_under(procfs: Procfs, pid: int) -> list[int]:
+    """The ranks that a process has started, or itself if it has started none."""
+    found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH)]
+    return sorted(found) or [pid] * procfs.exists(pid)
+
+
+def _search(procfs: Procfs, pid: int, depth: int) -> list[_Candidate]:
+    stat = procfs.stat(pid)
+    if not stat or not depth or stat.name == LOADER:
+        return []
+    program = program_of(procfs, pid)
+    if program.is_helper(stat.name):
+        return []
+    below = [one for child in procfs.all_children(pid) for one in _search(procfs, child, depth - 1)]
+    if stat.name in _WRAPPERS:
+        return [one for one in below if one.computes or one.is_labelled] or below
+    threads = [read(f"{thread}/comm") or "" for thread in procfs.threads(pid)]
+    communicates = any(name.startswith(_COLLECTIVE_THREADS) for name in threads)
+    computes = communicates or any(name.startswith(_CUDA_THREADS) for name in threads)
+    return _choose(_Candidate(pid, program, communicates, computes), below)
+
+
+def _choose(own: _Candidate, below: list[_Candidate]) -> list[_Candidate]:
+    """Between a program and those that it has started."""
+    launched = [
+        one
+        for one in below
+        if one.communicates
+        or (one.computes and not own.computes)
+        or (one.program.marks and one.program.marks != own.program.marks)
+        or (_VLLM.match(one.program.command) and one.program != own.program)
+    ]
+    if launched:
+        return [own] * own.communicates + launched  # Lightning's rank 0 starts the others
+    if own.computes or "RANK" in own.program.marks:
+        return [own]
+    # Nothing says which is which. A launcher starts several alike, and does not fork them.
+    started = [one for one in below if one.program.command != own.program.command]
+    alike = len({one.program.command.partition(" ")[0] for one in started}) == 1
+    return started if alike and len(started) > 1 else [own]

@@ -1,0 +1,132 @@
+"""Samples ranks and their loaders from /proc and cgroups, with whatever our user may read."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal
+
+from gpumond.host import cgroups
+from gpumond.host.procfs import Procfs, Stat, read
+from gpumond.host.programs import LOADER, program_of
+from gpumond.host.ranks import rank_of
+from gpumond.model.rank import RankSample, TaskSample
+
+MAX_CHILDREN = 64  # of a rank; loaders seldom number over 32
+SEARCH_SWEEPS = 16  # between searches of all threads, which seldom start a loader
+
+_STATES: dict[str, Literal["running", "sleeping", "disk", "stopped", "gone"]] = {
+    "R": "running", "D": "disk", "T": "stopped", "t": "stopped", "Z": "gone", "X": "gone",
+}  # fmt: skip
+# Kernel functions, as wchan names them. FUSE, FIFOs and sockets sleep interruptibly.
+_POLLING = re.compile(r"poll|select|futex")
+_READING = re.compile(
+    r"pipe_read|pipe_wait|wait_for_partner|request_wait_answer|fuse_|nfs|rpc_wait|ptlrpc|cl_sync_io"
+    r"|ceph|cxi|sk_wait_data|wait_woken|unix_stream_(data_wait|read)|(folio|page)_(wait|bit)"
+)
+
+
+class _Rank:
+    """What is learnt once of a process."""
+
+    def __init__(self, stat: Stat, rank: int | None) -> None:
+        self.stat, self.rank = stat, rank
+        self.gpus: tuple[str, ...] = ()
+        self.sweeps = 0
+        self.children: list[int] = []
+        self.roles: dict[tuple[int, int, str], str] = {}  # of children, by pid, start and name
+
+
+class RankSampler:
+    def __init__(self, procfs: Procfs, cgroup_root: str = "/sys/fs/cgroup") -> None:
+        self._procfs, self._cgroup_root = procfs, cgroup_root
+        self._known: dict[int, _Rank] = {}
+
+    def sample(self, gpus_by_pid: Mapping[int, tuple[str, ...]]) -> tuple[RankSample, ...]:
+        """A process of the sweep before that has since exited is given once more, as gone."""
+        before, self._known = self._known, {}
+        throttled = functools.cache(cgroups.throttled_seconds)  # ranks share most cgroups
+        samples = []
+        for pid in {**before, **gpus_by_pid}:
+            stat, known = self._procfs.stat(pid), before.get(pid)
+            if stat and _STATES.get(stat.state) == "gone":
+                stat = None
+            if known and (not stat or stat.started != known.stat.started):
+                gone = TaskSample(pid, "gone")
+                samples.append(RankSample(gone, (), known.rank, known.gpus))
+            elif stat and pid in gpus_by_pid:
+                # A new name may be a new program, or a title that now has the rank.
+                if not known or known.stat.name != stat.name:
+                    rank = rank_of(self._procfs, pid)
+                    known = _Rank(stat, known.rank if known and rank is None else rank)
+                known.gpus, self._known[pid] = gpus_by_pid[pid], known
+                samples.append(self._sample(known, stat, throttled))
+            elif known and known.gpus:  # the driver drops a process before it has exited
+                self._known[pid] = known
+        return tuple(samples)
+
+    def _sample(
+        self, known: _Rank, stat: Stat, throttled: Callable[[str], float | None]
+    ) -> RankSample:
+        loaders = self._loaders(known)
+        groups = cgroups.cpu_lineage(self._cgroup_root, self._procfs.cgroups(stat.pid))
+        counts = [seconds for seconds in map(throttled, groups) if seconds is not None]
+        cpus, loader_cpus = _affinity([stat]), _affinity(loaders)
+        return RankSample(
+            self._task(stat),
+            tuple(map(self._task, loaders)),
+            known.rank,
+            known.gpus,
+            cpus,
+            sum(counts) if counts else None,
+            None if loader_cpus == cpus else loader_cpus,
+            stat.parent,
+        )
+
+    def _task(self, stat: Stat) -> TaskSample:
+        folder, state = f"{self._procfs.root}/{stat.pid}", _STATES.get(stat.state, "sleeping")
+        times = [int(word) / 1e9 for word in (read(f"{folder}/schedstat") or "").split()[:2]]
+        cpu, queue = times if len(times) == 2 and times[0] else (None, None)  # 0: not counted
+        wchan = read(f"{folder}/wchan") if state in ("sleeping", "disk") else None
+        if not wchan or wchan == "0":  # as it reads for another user
+            return TaskSample(stat.pid, state, cpu, queue)
+        polling, reading = bool(_POLLING.search(wchan)), bool(_READING.search(wchan))
+        return TaskSample(stat.pid, state, cpu, queue, polling, reading=reading)
+
+    def _loaders(self, known: _Rank) -> list[Stat]:
+        """PyTorch names its workers. Where none is so named, any worker of the rank's counts."""
+        pid = known.stat.pid
+        if known.sweeps % SEARCH_SWEEPS == 0:
+            known.children = self._procfs.all_children(pid)
+        known.sweeps += 1
+        roles, known.roles = known.roles, {}
+        workers = []
+        for child in self._alive(pid, [*self._procfs.children(pid), *known.children]):
+            key = child.pid, child.started, child.name
+            role = known.roles[key] = roles.get(key) or self._role(child)
+            if role == "server":
+                workers += self._alive(child.pid, self._procfs.children(child.pid))
+            elif role == "worker":
+                workers.append(child)
+        return [worker for worker in workers if worker.name == LOADER] or workers
+
+    def _alive(self, parent: int, pids: list[int]) -> Iterator[Stat]:
+        for stat in map(self._procfs.stat, sorted(set(pids))[:MAX_CHILDREN]):
+            if stat and stat.parent == parent and _STATES.get(stat.state) != "gone":
+                yield stat
+
+    def _role(self, child: Stat) -> str:
+        if child.name == LOADER:
+            return "worker"
+        program, parent = (program_of(self._procfs, pid) for pid in (child.pid, child.parent))
+        if program.is_forkserver and not parent.is_forkserver:
+            return "server"
+        is_worker = program.is_worker_of(parent) and not program.is_helper(child.name)
+        return "worker" if is_worker else "other"
+
+
+def _affinity(tasks: list[Stat]) -> tuple[int, ...] | None:
+    try:
+        return tuple(sorted({cpu for t in tasks for cpu in os.sched_getaffinity(t.pid)})) or None
+    except OSError:
+        return None
