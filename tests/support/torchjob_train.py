@@ -1,0 +1,74 @@
+"""One rank of the job in `torchjob`. A comment `planted:` marks the line of each cause."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+FOLDER, RANK = Path(sys.argv[1]), int(os.environ["RANK"])
+STEP_SECONDS = 0.06  # stands for the GPU's work
+DECODE_SECONDS = 0.008  # of CPU for a batch, in every loader
+DELAY_SECONDS = 0.2
+ALL_CPUS = os.sched_getaffinity(0)
+
+
+def cause():
+    return (FOLDER / "cause").read_text() if RANK == 2 else "healthy"
+
+
+def read_sample():
+    storage = os.open(FOLDER / "storage", os.O_RDWR)
+    os.read(storage, 4096)  # planted: storage
+    os.close(storage)
+
+
+def decode(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end: pass  # planted: short_of_cpu busy_loader  # noqa: E701  # fmt: skip
+
+
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        planted = cause()
+        os.sched_setaffinity(0, {max(ALL_CPUS)} if planted == "short_of_cpu" else ALL_CPUS)
+        if planted == "storage":
+            read_sample()
+        decode(DELAY_SECONDS if planted == "busy_loader" else DECODE_SECONDS)
+        return torch.ones(8)
+
+
+def log_metrics():
+    time.sleep(DELAY_SECONDS)  # planted: slow_logging
+
+
+def train(steps):
+    model = torch.nn.Linear(8, 8)
+    start = os.environ.get("TORCHJOB_START", "fork")
+    loader = torch.utils.data.DataLoader(Samples(), num_workers=1, multiprocessing_context=start)
+    for step, batch in enumerate(loader):
+        loss = model(batch).sum()
+        loss.backward()
+        time.sleep(STEP_SECONDS)
+        if cause() == "slow_logging":
+            log_metrics()
+        if cause() == "mismatch":
+            dist.barrier()  # planted: mismatch
+        over = torch.tensor([float(step >= steps or (FOLDER / "finish").exists())])
+        dist.all_reduce(over)  # planted: waiting
+        if step == 0:
+            (FOLDER / f"new{RANK}").write_text(str(os.getpid()))
+            (FOLDER / f"new{RANK}").rename(FOLDER / f"pid{RANK}")
+        if over:
+            return
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    train(float(os.environ.get("TORCHJOB_STEPS", "inf")))
+    dist.destroy_process_group()
