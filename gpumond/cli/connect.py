@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
+from gpumond.daemon import state_dir
 from gpumond.daemon.client import ask_daemon
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
@@ -25,8 +26,29 @@ def node_statuses(args: argparse.Namespace) -> Generator[Json, None, None]:
             if not status["gpus"] and status["paused_until"] is None:
                 break  # the daemon has not looked the job up yet
         yield status
+    if not (job or args.state_dir):
+        yield from _from_own_jobs()
     why = Unchecked("no_daemon" if status is None else "job_unknown")
     yield from _read_directly(args, why)
+
+
+def _from_own_jobs() -> Iterator[Json]:
+    """Such a daemon sees its job's GPUs alone, so the node's own daemon comes first."""
+    folders = {job: str(folder) for job, folder in state_dir.of_own_jobs().items()}
+    answers = {job: ask_daemon(folder, "status") for job, folder in folders.items()}
+    running = [job for job, answer in answers.items() if answer]
+    for job in running:
+        print(
+            f"gpumond: this is your daemon inside job {job}, which sees that job's GPUs alone"
+            if job == running[0]
+            else f"gpumond: for your daemon inside job {job}, give --state-dir {folders[job]}",
+            file=sys.stderr,
+        )
+    for job in running[:1]:
+        status = answers[job]
+        while status:
+            yield status
+            status = ask_daemon(folders[job], "status")
 
 
 def only_gpus(status: Json, gpus: list[Json]) -> Json:

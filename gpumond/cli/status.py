@@ -6,7 +6,8 @@ import sys
 import time
 
 from gpumond.cli.connect import node_statuses, select, warn_if_unread
-from gpumond.daemon.client import tell_daemon
+from gpumond.daemon.client import ask_daemon, tell_daemon
+from gpumond.daemon.state_dir import of_own_jobs
 from gpumond.export.text import node
 from gpumond.model.settings import duration, parsed
 from gpumond.model.snapshot import Json
@@ -29,8 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.export.text.job import job_summary
+        from gpumond.why.saved import stacks_of
 
-        print(job_summary(with_last_seconds(args.state_dir, args.job), args.job))
+        status = _from_inside(args) or with_last_seconds(args.state_dir, args.job)
+        print(job_summary(status, args.job))
+        if stacks := stacks_of(status, args.job):
+            print(stacks.text)
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
     with contextlib.closing(node_statuses(args)) as statuses:
@@ -56,6 +61,12 @@ def with_last_seconds(state_dir: str | None, job_id: str) -> Json:
         if not (in_epilog and running and time.monotonic() < deadline):
             return status
         time.sleep(0.5)
+
+
+def _from_inside(args: argparse.Namespace) -> Json | None:
+    """What this user's daemon inside that job says, if there is one."""
+    folder = None if args.state_dir else of_own_jobs().get(args.job)
+    return ask_daemon(str(folder), "status") if folder else None
 
 
 def _render(status: Json, args: argparse.Namespace) -> str:

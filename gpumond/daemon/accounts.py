@@ -33,9 +33,9 @@ class Accounting:
         self._ended += self._earlier.ended
         self.xids.seconds = thresholds.error_memory
         self._detector = Detector(thresholds, self.xids, self._detector)
-        # So that no time is lost between the two. The frame's XIDs have been counted.
+        # So that no time is lost between the two. The frame's XIDs and ranks have been counted.
         gpus = tuple(gpu._replace(xids=()) for gpu in self._frame.gpus)
-        self._detector.step(self._frame._replace(gpus=gpus))
+        self._detector.step(self._frame._replace(gpus=gpus, ranks=()))
 
     def clear(self, key: str, gone: bool) -> None:
         self._detector.clear(key, gone)

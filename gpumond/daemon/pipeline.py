@@ -11,6 +11,7 @@ from gpumond.daemon.accounts import Accounting
 from gpumond.daemon.clearing import choose, outcome
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
+from gpumond.daemon.host import Host, HostWatch
 from gpumond.daemon.latest import LatestReadings
 from gpumond.daemon.pacing import DISCOVERY_SECONDS, Pacer, tick_seconds
 from gpumond.daemon.roster import Roster
@@ -18,7 +19,7 @@ from gpumond.daemon.state import State
 from gpumond.daemon.unwatched import unwatched
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import AutoScheduler, Scheduler
-from gpumond.model.finding import Unchecked
+from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.poll import PollResult, Source
@@ -36,7 +37,9 @@ class Pipeline:
         config: Config,
         tier_seconds: Mapping[Tier, float] = TIER_SECONDS,
         patience: float = math.inf,
+        host: bool = True,
     ) -> None:
+        """Without `host`, no rank is sampled and no job's CPU time or memory is read."""
         self.clock = Clock()
         self._config = config
         self._node = config.node_name or os.uname().nodename.partition(".")[0]
@@ -50,6 +53,8 @@ class Pipeline:
         self._nvml_seconds = 0.0
         self._paused_until: float | None = None
         self._roster = Roster()
+        self._verdict = Verdict()
+        self._host: Host | None = None
         self._source: Source
         self._scheduler: Scheduler
         if config.demo:
@@ -57,6 +62,7 @@ class Pipeline:
         else:
             self._source = NvmlSource(self.clock, patience)
             self._scheduler = AutoScheduler(lambda: self._config.slurm, config.node_name)
+            self._host = HostWatch(config.slurm) if host else None
 
     def tick(self) -> Snapshot:
         self.poll()
@@ -94,6 +100,10 @@ class Pipeline:
         self._pacer.set_pace(config.interval, config.idle_interval)
         if config.detect != self._config.detect:
             self._accounting.set_thresholds(config.detect)
+        old, new = self._config.slurm, config.slurm
+        moved = (old.procfs, old.cgroupfs) != (new.procfs, new.cgroupfs)
+        if moved and isinstance(self._host, HostWatch):
+            self._host = HostWatch(new)
         self._config = config
 
     def pause(self, seconds: float) -> bool:
@@ -167,9 +177,11 @@ class Pipeline:
 
     def _start_demo(self, scenario: str) -> None:
         """The simulated node is given a past, so that it has findings at once."""
+        from gpumond.sources.demo.host import DemoHost
         from gpumond.sources.demo.node import DemoNode
 
-        self._source = self._scheduler = DemoNode(SCENARIOS[scenario], self._node, self.clock)
+        node = DemoNode(SCENARIOS[scenario], self._node, self.clock)
+        self._source, self._scheduler, self._host = node, node, DemoHost(node.role)
         step = max(8.0, self._config.interval)
         for ticks_ago in range(DEMO_PAST_TICKS, 0, -1):
             self.clock.skew = -ticks_ago * step
@@ -220,12 +232,14 @@ class Pipeline:
         ]
         uptime = None if self._config.demo else Procfs(self._config.slurm.procfs).uptime()
         frame = Frame(self.clock(), tuple(gpus), self._allocation, uptime=uptime)
+        frame = self._host.add_to(frame, self._verdict) if self._host else frame
         unread = None if poll.up else Unchecked("no_driver")
         if self._paused_until is not None:
             unread = Unchecked("paused")
         verdict, usage = self._accounting.step(frame, unread)
         watches = {key: self._source.xid_watch(key) for key in seen}
-        verdict = verdict._replace(unchecked=(*verdict.unchecked, *unwatched(gpus, watches)))
+        missed = *unwatched(gpus, watches), *(self._host.failures.values() if self._host else ())
+        self._verdict = verdict = verdict._replace(unchecked=(*verdict.unchecked, *missed))
         errors = dict(self._errors)
         return Snapshot(
             frame,

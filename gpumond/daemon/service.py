@@ -18,6 +18,7 @@ from gpumond import __version__
 from gpumond.daemon import state_dir
 from gpumond.daemon.config import Config
 from gpumond.daemon.control import AlreadyRunning, Control
+from gpumond.daemon.hang_signal import HangSignal
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
@@ -55,6 +56,7 @@ class Service:
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
         self._state_file: StateFile | None = None
+        self._hang_signal: HangSignal | None = None
         self._reload_problem: str | None = None
         self._status: tuple[Snapshot, bytes] | None = None
 
@@ -123,6 +125,7 @@ class Service:
             return
         if control and (config.state_dir or not job):
             self._state_file = StateFile(control.folder, self._pipeline.clock, self._log)
+            self._hang_signal = HangSignal(control.folder)
         self._pipeline.restore(self._state_file.load() if self._state_file else State())
         self._store.snapshot = self._pipeline.snapshot()
         self._journal.take_over(self._store.snapshot)
@@ -178,6 +181,8 @@ class Service:
         unsaved = self._state_file.problem if self._state_file else None
         self._store.snapshot = snapshot = snapshot._replace(state_problem=unsaved)
         self._journal.note(snapshot, self._store.config.summary_interval)
+        if self._hang_signal:
+            self._hang_signal.note(snapshot)
         self._textfile.update()
         allocation = snapshot.frame.allocation
         if allocation.own_job and all(job.id != allocation.own_job for job in allocation.jobs):

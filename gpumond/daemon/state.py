@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from gpumond.detect.xids import ACTION, ENERGY, REMAP, SeenXid
 from gpumond.jobs.ledger import Account
-from gpumond.model.evidence import Recalled, StrayProcess, Strays
+from gpumond.model.evidence import Recalled
 from gpumond.model.finding import Finding, Kind, Severity
 from gpumond.model.gpu import Card
-from gpumond.model.job import Hold, Job, Usage
+from gpumond.model.job import Hold, HostUsage, Job, Usage
 from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
 from gpumond.wording.evidence import describe
@@ -84,6 +84,9 @@ class _Fields:
         if (value := self.get(name, str)) not in choices:
             raise ValueError(f"{name} is unknown")
         return value
+
+    def maybe_choice(self, name: str, choices: tuple[str, ...]) -> Any:
+        return None if self.data.get(name) is None else self.choice(name, choices)
 
     def time(self, name: str) -> float:
         return self.get(name, float) + self._shift
@@ -169,6 +172,11 @@ def _account_json(account: Account) -> Json:
         "unknown_seconds": usage.split.unknown,
         "energy_joules": usage.energy_joules,
         "peak_memory_bytes": usage.peak_memory_bytes,
+        "cpu_seconds": usage.host.cpu_seconds,
+        "cpus": usage.host.cpus,
+        "host_memory_peak_bytes": usage.host.peak_bytes,
+        "host_memory_limit_bytes": usage.host.limit_bytes,
+        "host_memory_source": usage.host.memory_source,
         "findings": [_finding_json(one, account.counted_until) for one in usage.findings],
     }
 
@@ -197,15 +205,24 @@ def _account(f: _Fields) -> Account:
         peak_memory_bytes=f.maybe("peak_memory_bytes", float),
         findings=tuple(_finding(one, job.id) for one in f.parts("findings")),
         partial=f.get("partial", bool),
+        host=_host(f),
     )
     return Account(usage, f.time("counted_until"))
 
 
+def _host(f: _Fields) -> HostUsage:
+    return HostUsage(
+        cpu_seconds=f.maybe("cpu_seconds", float),
+        cpus=f.maybe("cpus", int),
+        peak_bytes=f.maybe("host_memory_peak_bytes", int),
+        limit_bytes=f.maybe("host_memory_limit_bytes", int),
+        memory_source=f.maybe_choice("host_memory_source", ("cgroup", "processes")),
+    )
+
+
 def _finding_json(finding: Finding, until: float) -> Json:
     """Evidence is kept as its sentence, which no longer lets `hide-users` take names out."""
-    if isinstance(finding.evidence, Strays):
-        pids = tuple(StrayProcess(process.pid) for process in finding.evidence.processes)
-        finding = finding._replace(evidence=Strays(pids))
+    finding = finding.anonymous()
     return {
         "kind": finding.kind,
         "severity": finding.severity,

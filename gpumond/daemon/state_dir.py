@@ -10,6 +10,7 @@ from gpumond.model.errors import UserError
 
 SERVICE = Path("/run/gpumond")
 SOCKET = "gpumond.sock"
+HANG = "hang"
 
 
 def for_daemon(job: str | None, simulated: bool) -> Path:
@@ -27,6 +28,16 @@ def for_daemon(job: str | None, simulated: bool) -> Path:
 def for_commands(job: str | None) -> list[Path]:
     own = [folder for folder in _own_folders() if _is_private(folder)]
     return [*(folder / f"job-{job}" for folder in own if job), *own, SERVICE]
+
+
+def of_own_jobs() -> dict[str, Path]:
+    """The folders of this user's daemons inside jobs, by job id, the latest job first."""
+    found = {
+        path.name.removeprefix("job-"): path
+        for folder in filter(_is_private, _own_folders())
+        for path in filter(_is_private, folder.glob("job-[0-9]*"))
+    }
+    return {job: found[job] for job in sorted(filter(str.isdecimal, found), key=int, reverse=True)}
 
 
 @contextlib.contextmanager

@@ -8,8 +8,7 @@ from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.metrics.catalogue import families
 from gpumond.export.status import status
-from gpumond.model.evidence import StrayProcess, Strays
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Job, Usage
 from gpumond.model.snapshot import Snapshot
@@ -78,7 +77,7 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     def redacted(judged: Judged) -> Judged:
         # After a failed check's name comes its error, which may quote anything.
         unchecked = (one._replace(detail=one.detail.partition(": ")[0]) for one in judged.unchecked)
-        findings = map(_pids_only, judged.findings)
+        findings = (finding.anonymous() for finding in judged.findings)
         return judged._replace(findings=tuple(findings), unchecked=tuple(unchecked))
 
     allocation = snapshot.frame.allocation
@@ -91,10 +90,3 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
         verdict=redacted(snapshot.verdict),
         usage=tuple(redacted(usage)._replace(job=anonymous(usage.job)) for usage in snapshot.usage),
     )
-
-
-def _pids_only(finding: Finding) -> Finding:
-    if not isinstance(finding.evidence, Strays):
-        return finding
-    processes = tuple(StrayProcess(process.pid) for process in finding.evidence.processes)
-    return finding._replace(evidence=Strays(processes))

@@ -19,6 +19,7 @@ from gpumond.detect.holding import IdleCheck, stray_processes
 from gpumond.detect.links import LinkCheck
 from gpumond.detect.node import Node
 from gpumond.detect.pcie import PcieCheck
+from gpumond.detect.processes import ProcessCheck
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import open_questions, set_aside_training, state
@@ -47,6 +48,7 @@ class Detector:
         self._ecc: EccRateCheck = earlier._ecc if earlier else EccRateCheck(memory)
         self._pcie: PcieCheck = earlier._pcie if earlier else PcieCheck(memory)
         self._ecc.error_memory = self._pcie.error_memory = memory
+        self._processes: ProcessCheck = earlier._processes if earlier else ProcessCheck()
         self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
             "xid": self._xids.conditions,
             "gpu_fault": gpu_faults,
@@ -60,7 +62,7 @@ class Detector:
             "stray_process": stray_processes,
         }
         self._tracker = FindingTracker(thresholds.clear_after)
-        names = "time_split", "hang", "imbalance", "unchecked", *self._checks
+        names = "time_split", "hang", "imbalance", "unchecked", "processes", *self._checks
         self._failures = dict.fromkeys(names, 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
         self._verdict = Verdict()
@@ -76,6 +78,8 @@ class Detector:
             if frame.allocation.jobs != node.allocation.jobs:
                 self._change_jobs(frame)
             node.allocation = frame.allocation
+        if frame.ranks:
+            self._processes.pending.append((now, frame.ranks))
         urgent = fresh = False
         self._present = frame.gpus
         for gpu in frame.gpus:
@@ -171,6 +175,10 @@ class Detector:
         recent = {key: gpu.recent_split for key, gpu in node.gpus.items()}
         totals = {key: gpu.total for key, gpu in node.gpus.items()}
         findings += self._tracker.findings
+        if findings or self._ended or self._processes.pending:
+            both = [*findings, *self._ended]
+            both = self._guarded("processes", self._processes.explain, node, both) or both
+            findings, self._ended = both[: len(findings)], both[len(findings) :]
         unchecked += self._failed.values()
         lasting = states, recent, totals, tuple(findings), tuple(unchecked), self._failures
         self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))

@@ -49,5 +49,8 @@ class MetricsSettings:
         "false", switch, "add each NVLink's speed, far end, raw bytes and errors"
     )
     hide_users: bool = setting(
-        "false", switch, "leave user, account and process names out of all that is exported"
+        "false",
+        switch,
+        "leave user, account and process names, and the ranks of findings, out of all that is"
+        " exported",
     )

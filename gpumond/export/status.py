@@ -111,5 +111,6 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "end": _wall(snapshot, usage.end),
         "partial": usage.partial,
         **usage.figures(),
+        "host_memory_source": usage.host.memory_source,
         **_conclusions(snapshot, usage),
     }

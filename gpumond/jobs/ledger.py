@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
-from gpumond.model.job import Job, Usage
+from gpumond.model.job import HostUsage, Job, Usage
 from gpumond.model.readings import MEMORY_USED
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket, TimeSplit
@@ -26,6 +26,7 @@ class Ledger:
         self._accounts: dict[str, Usage] = {}
         self._gpus: dict[str, Gpu] = {}  # of the latest frame, by Card.key
         self._counted_until = 0.0
+        self._cpu_read: dict[str, float] = {}  # the latest reading that an account has counted
         self._inherited: dict[str, Account] = {}  # running jobs that we have yet to find again
         self._under_way: set[tuple[str, str]] = set()  # the id and run of jobs that began unseen
         self._starting = False  # until the GPUs have first been read
@@ -68,10 +69,32 @@ class Ledger:
                 usage = usage._replace(
                     peak_memory_bytes=max(known, default=None),
                     unchecked=tuple(one for one in verdict.unchecked if one.concerns(held)),
+                    host=self._host(usage, frame),
                 )
             if usage.end in (None, frame.time):
                 self._accounts[job_id] = _with_findings(usage, verdict)
         return tuple(self._accounts.values())
+
+    def _host(self, usage: Usage, frame: Frame) -> HostUsage:
+        job, known = usage.job, usage.host
+        new, cpu = frame.host_usage.get((job.id, job.run), HostUsage()), known.cpu_seconds
+        if (read := new.cpu_seconds) is not None:
+            before, self._cpu_read[job.id] = self._cpu_read.get(job.id), read
+            if cpu is None or before is None:
+                cpu = max(cpu or 0, read)
+            elif read >= before:
+                cpu += read - before
+            elif job.scheduled:  # it had no step here for a moment, and has a new cgroup
+                cpu += read
+        sizes = [n for n in (known.peak_bytes, new.memory_bytes) if n is not None]
+        return HostUsage(
+            cpu,
+            new.cpus or known.cpus,
+            new.memory_bytes,
+            new.limit_bytes or known.limit_bytes,
+            new.memory_source or known.memory_source,
+            max(sizes, default=None),
+        )
 
     def _note_unseen(self, frame: Frame) -> None:
         """Slurm's jobs are seen without the driver, but a launcher's are not."""
@@ -126,6 +149,7 @@ class Ledger:
         for rank, (end, job_id) in enumerate(sorted(ends, reverse=True)):
             if rank >= MAX_FINISHED or now - end > LINGER_SECONDS:
                 del self._accounts[job_id]
+                self._cpu_read.pop(job_id, None)
 
     def _charge(self, buckets: Iterable[Bucket]) -> None:
         for bucket in buckets:

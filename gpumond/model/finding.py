@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from typing import Literal, NamedTuple
 
-from gpumond.model.evidence import Evidence
+from gpumond.model.evidence import Evidence, StrayProcess, Strays
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.model.split import Bucket, TimeSplit
@@ -61,6 +61,13 @@ class Finding(NamedTuple):
     waiting_ratio: float | None = None
     end: float | None = None
     processes: tuple[Diagnosis, ...] = ()
+
+    def anonymous(self) -> "Finding":
+        """With nothing on users' processes but the pids of stray ones, which are its evidence."""
+        evidence = self.evidence
+        if isinstance(evidence, Strays):
+            evidence = Strays(tuple(StrayProcess(process.pid) for process in evidence.processes))
+        return self._replace(evidence=evidence, processes=())
 
 
 class Unchecked(NamedTuple):

@@ -7,6 +7,8 @@ from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.gpu import Gpu
 from gpumond.model.split import TimeSplit
 
+RunKey = tuple[str, str]  # Job.id and Job.run
+
 
 class Hold(NamedTuple):
     """A GPU, or a MIG instance of it, that is allocated to a job."""
@@ -50,6 +52,7 @@ class Allocation(NamedTuple):
     own_job: str | None = None  # the job that gpumond was started in
     scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read
     mismatches: tuple[str, ...] = ()  # where the scheduler's lists and the node disagree, in words
+    cgroups: Mapping[str, str] = {}  # the folder of each job that has one, by its id
 
     def holders(self, key: str) -> list[Job]:
         return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]
@@ -70,6 +73,17 @@ class Allocation(NamedTuple):
         return all(owner and owner.infrastructure for owner in owners)
 
 
+class HostUsage(NamedTuple):
+    """A job's CPU time and host memory on this node. What could not be read is None."""
+
+    cpu_seconds: float | None = None
+    cpus: int | None = None  # allocated
+    memory_bytes: int | None = None  # now, without the page cache
+    limit_bytes: int | None = None
+    memory_source: Literal["cgroup", "processes"] | None = None  # the latter errs low
+    peak_bytes: int | None = None  # the most of memory_bytes that was read
+
+
 class Usage(NamedTuple):
     """A job's usage on this node, in GPU-seconds. What could not be read is None."""
 
@@ -82,6 +96,7 @@ class Usage(NamedTuple):
     findings: tuple[Finding, ...] = ()  # the latest of each kind
     unchecked: tuple[Unchecked, ...] = ()  # now, or as the job ended
     partial: bool = False  # the job began or ended unseen, so some of its time is left out
+    host: HostUsage = HostUsage()
 
     def figures(self) -> dict[str, float | None]:
         """By the names that JSON, metrics and the log share."""
@@ -90,4 +105,9 @@ class Usage(NamedTuple):
             **self.split.as_json(),
             "energy_joules": self.energy_joules,
             "peak_memory_bytes": self.peak_memory_bytes,
+            "cpu_seconds": self.host.cpu_seconds and round(self.host.cpu_seconds, 3),
+            "cpus": self.host.cpus,
+            "host_memory_used_bytes": self.host.memory_bytes if self.end is None else None,
+            "host_memory_peak_bytes": self.host.peak_bytes,
+            "host_memory_limit_bytes": self.host.limit_bytes,
         }

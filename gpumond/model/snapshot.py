@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, Values
-from gpumond.model.job import Allocation, Usage
+from gpumond.model.job import Allocation, HostUsage, RunKey, Usage
 from gpumond.model.poll import XidWatch
 from gpumond.model.rank import RankSample
 from gpumond.model.split import TimeSplit
@@ -23,6 +23,7 @@ class Frame(NamedTuple):
     uptime: float | None = None  # seconds since the node booted; only live frames have it
     ranks: tuple[RankSample, ...] = ()  # only in the frames at which they were sampled
     gpu_phases: Mapping[str, str] = {}  # by Card.key, where its own process marked one
+    host_usage: Mapping[RunKey, HostUsage] = {}  # the latest reads; only live frames have them
 
 
 class Origin(NamedTuple):

@@ -40,7 +40,7 @@ def test_an_account_is_the_sum_of_its_buckets():
     )
     for verdict in Verdict(buckets=buckets), Verdict(), Verdict(buckets=buckets):
         (usage,) = ledger.update(frame, verdict)
-    assert usage.figures() == {
+    assert {name: n for name, n in usage.figures().items() if n is not None} == {
         "allocated_seconds": 40,
         "working_seconds": 2,
         "waiting_seconds": 4,

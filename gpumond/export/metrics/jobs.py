@@ -14,6 +14,11 @@ _ACCOUNTS = {
     "unknown_seconds": ("gpu_unknown_seconds_total", "GPU time not observed, or suspended."),
     "energy_joules": ("energy_joules_total", "Energy of the job's GPUs; a shared one is split."),
     "peak_memory_bytes": ("peak_memory_bytes", "The most memory that the job used on one GPU."),
+    "cpu_seconds": ("cpu_seconds_total", "CPU time of the job on this node, user and system."),
+    "cpus": ("cpus", "CPUs allocated to the job on this node."),
+    "host_memory_used_bytes": ("host_memory_used_bytes", "Host memory in use, without page cache."),
+    "host_memory_peak_bytes": ("host_memory_peak_bytes", "The most host memory seen in use."),
+    "host_memory_limit_bytes": ("host_memory_limit_bytes", "The job's limit of host memory."),
 }
 
 

@@ -5,7 +5,7 @@ from gpumond.model.snapshot import Json
 from gpumond.wording.split import shares
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import describe_symptoms, not_judged, paragraph
-from gpumond.wording.text import energy, gpu_names, printable, size, span
+from gpumond.wording.text import count, energy, gpu_names, printable, size, span
 
 SHORTEST_TO_JUDGE = 60.0
 MOSTLY = 0.5
@@ -24,7 +24,7 @@ def job_summary(status: Json, job_id: str) -> str:
         lines.append(
             paragraph("Partial: gpumond did not see this job begin, or did not see it end.")
         )
-    lines += [paragraph(text) for text in (_time(job), _resources(job)) if text]
+    lines += [paragraph(text) for text in (_time(job), _resources(job), _host(job)) if text]
     lines += map(describe_symptoms, by_gpu(one | {"job_id": None} for one in job["findings"]))
     if watched >= SHORTEST_TO_JUDGE and not job["findings"] and (advice := _advice(job)):
         lines.append(paragraph(f"Next: {advice}"))
@@ -45,6 +45,22 @@ def _time(job: Json) -> str:
     if job["idle_seconds"] is None:
         return "GPU time: not measured"
     return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
+
+
+def _host(job: Json) -> str:
+    """An older daemon has none of these."""
+    seconds, cpus = job.get("cpu_seconds"), job.get("cpus")
+    peak, limit = job.get("host_memory_peak_bytes"), job.get("host_memory_limit_bytes")
+    parts = []
+    if seconds is not None:
+        allocated = f", with {count(cpus, 'CPU')} allocated" if cpus else ""
+        parts.append(f"CPU time: {span(seconds)}{allocated}.")
+    if peak is not None:
+        least = "at least " * (job["host_memory_source"] == "processes")
+        parts.append(
+            f"Peak host memory: {least}{size(peak)}{f' of {size(limit)}' if limit else ''}."
+        )
+    return " ".join(parts)
 
 
 def _resources(job: Json) -> str:

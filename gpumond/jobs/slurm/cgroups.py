@@ -64,6 +64,10 @@ class Cgroups:
     def has_unnamed(self) -> bool:
         return any(folder.steps and not folder.job_id for folder in self._folders.values())
 
+    def paths(self) -> dict[str, str]:
+        """The folder of each job, by its id."""
+        return {f.job_id: path for path, f in self._folders.items() if f.job_id and f.steps}
+
     def job_of(self, pid: int) -> str | None:
         name = job_in(self._procfs.cgroups(pid))
         if not name or name.isdecimal():

@@ -62,6 +62,10 @@ class LocalJobs:
         """The folders in which jobs are looked for."""
         return [*self._cgroups.parents, *[self.config.spool] * self._has_spool]
 
+    @property
+    def cgroup_paths(self) -> dict[str, str]:
+        return self._cgroups.paths()
+
     def scan(self, now: float) -> None:
         self._read_config(now, CONFIG_SECONDS if self.config.conf else NO_CONFIG_SECONDS)
         sockets = self._spool.scan(self.config, now)

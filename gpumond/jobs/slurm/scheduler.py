@@ -58,12 +58,13 @@ class SlurmScheduler:
                 job = job._replace(suspended=local.is_suspended(job_id, run, now))
             jobs.append(job)
             complete &= known
+        allocation = Allocation(tuple(jobs), owners.by_pid, "slurm", cgroups=local.cgroup_paths)
         if not self._own_job:
             files = (f"{UNMATCHED_FILE} {name!a}" for name in sorted(unmatched)[:MAX_KEPT])
             mismatches = *self._mismatches.recent(now), *files
-            return Allocation(tuple(jobs), owners.by_pid, "slurm", complete, mismatches=mismatches)
+            return allocation._replace(complete=complete, mismatches=mismatches)
         scope = frozenset(hold.gpu for job in jobs if job.id == self._own_job for hold in job.holds)
-        return Allocation(tuple(jobs), owners.by_pid, "slurm", False, self._own_job, scope)
+        return allocation._replace(own_job=self._own_job, scope=scope)
 
     def close(self) -> None:
         self._lookups.close()

@@ -42,7 +42,7 @@ class DemoNode:
             self._cards = [self._card(i, now) for i in range(max(7, *self._held) + 1)]
         gpus, results, xids = [], [], []
         for card in self._cards:
-            key, role = card.card.key, self._role(card.card.index, now)
+            key, role = card.card.key, self.role(card.card.index, now)
             if role.trouble == "lost":
                 gpus.append(Gpu(card.card, fault="lost", fault_since=self._onset))
                 continue
@@ -68,7 +68,7 @@ class DemoNode:
     def close(self) -> None:
         """There is nothing to stop."""
 
-    def _role(self, index: int, now: float) -> Role:
+    def role(self, index: int, now: float) -> Role:
         usual = WORKS if index in self._held else Role()
         return self._scenario.roles.get(index, usual) if now >= self._onset else usual
 

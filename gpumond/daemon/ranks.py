@@ -1,0 +1,28 @@
+"""Which processes are sampled as ranks, and how often."""
+
+from gpumond.model.finding import HELD_UP, Verdict
+from gpumond.model.snapshot import Frame
+
+HELD_UP_SECONDS = 0.9  # with every poll, but about once a second at most
+QUIET_SECONDS = 60.0  # enough to name the ranks of any other finding, which can last for days
+_MAY_BE_HELD_UP = "spinning", "spin_or_work", "stall_or_cap"
+
+
+def gpus_by_pid(frame: Frame) -> dict[int, tuple[str, ...]]:
+    """Of users' processes. A pid that /proc does not show has no owner, and is left out."""
+    keys: dict[int, tuple[str, ...]] = {}
+    for gpu in frame.gpus:
+        for pid in dict.fromkeys(process.pid for process in gpu.processes or ()):
+            if (owner := frame.allocation.owners.get(pid)) and not owner.infrastructure:
+                keys[pid] = *keys.get(pid, ()), gpu.card.key
+    return keys
+
+
+def seconds_between_samples(verdict: Verdict) -> float:
+    """Sampling starts at the first sign of waiting, so that a finding has its cause when raised."""
+    held_up = (
+        "waiting" in verdict.states.values()
+        or any(finding.kind in HELD_UP for finding in verdict.findings)
+        or any(one.reason in _MAY_BE_HELD_UP for one in verdict.unchecked)
+    )
+    return HELD_UP_SECONDS if held_up else QUIET_SECONDS

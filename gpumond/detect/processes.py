@@ -1,0 +1,44 @@
+"""Gives findings the processes on their GPUs, and what the samples of those show."""
+
+from collections.abc import Iterator
+
+from gpumond.detect.node import Node
+from gpumond.detect.ranks import RankHistory
+from gpumond.model.finding import HELD_UP, Finding
+from gpumond.model.gpu import Card
+from gpumond.model.rank import Diagnosis, RankSample
+
+
+class ProcessCheck:
+    def __init__(self) -> None:
+        self.pending: list[tuple[float, tuple[RankSample, ...]]] = []  # since the last verdict
+        self._history = RankHistory()
+        self._listed: dict[object, tuple[Diagnosis, ...]] = {}  # by finding, at the last verdict
+
+    def explain(self, node: Node, findings: list[Finding]) -> Iterator[Finding]:
+        pending, self.pending = self.pending, []
+        for time, samples in pending:
+            self._history.add(time, samples, (gpu.card for gpu in node.gpus.values()))
+        before, self._listed = self._listed, {}
+        for finding in map(self._history.explain, findings):
+            key = finding.kind, finding.raised, finding.job_id, finding.gpus[:1]
+            if finding.end is None:  # afterwards its GPUs may have another job
+                self._listed[key] = _listed(node, finding)
+            listed = self._listed.get(key) or before.get(key, ())
+            yield finding._replace(processes=finding.processes or listed)
+
+
+def _listed(node: Node, finding: Finding) -> tuple[Diagnosis, ...]:
+    """All that is known without samples, as where /proc does not show the driver's pids."""
+    cards: dict[int, set[Card]] = {}
+    for card in finding.gpus:
+        gpu = node.gpus.get(card.key)
+        for process in (gpu.gpu.processes or ()) if gpu else ():
+            owner = node.allocation.owners.get(process.pid)
+            if process.pid and not (owner and owner.infrastructure):
+                cards.setdefault(process.pid, set()).add(card)
+    suspects = set(finding.suspects if finding.kind in HELD_UP else ())
+    return tuple(
+        Diagnosis(pid, gpu=next(iter(own)) if len(own) == 1 else None, suspect=own <= suspects)
+        for pid, own in cards.items()
+    )

@@ -1,0 +1,52 @@
+"""Reads each job's CPU time and memory: from its cgroup, or else from its processes."""
+
+import math
+import time
+
+from gpumond.host.procfs import Procfs
+from gpumond.jobs.slurm.usage import cgroup_usage
+from gpumond.jobs.trees import ProcessTrees
+from gpumond.model.job import Allocation, HostUsage, RunKey
+
+# What a job uses after the last read is lost with its cgroup, and a peak between two is missed.
+SHORTEST_SECONDS, LONGEST_SECONDS = 3.5, 30.0
+CPU_SHARE = 0.0003  # of a core; reads grow rarer on a node with many processes
+
+
+class Meter:
+    def __init__(self, procfs: Procfs) -> None:
+        self._trees = ProcessTrees(procfs)
+        self._in_cgroup: dict[RunKey, tuple[bool, bool]] = {}  # its CPU time, and its memory
+        self._due, self._cost = -math.inf, 0.0
+
+    def is_due(self, allocation: Allocation, now: float) -> bool:
+        runs = set(_runs(allocation))
+        return runs != self._in_cgroup.keys() or (bool(runs) and now >= self._due)
+
+    def read(self, allocation: Allocation, now: float) -> dict[RunKey, HostUsage]:
+        start, usage, in_cgroup = time.thread_time(), {}, {}
+        for run in _runs(allocation):
+            path = allocation.cgroups.get(run[0])
+            own = usage[run] = cgroup_usage(path) if path else HostUsage()
+            # A cgroup that is being removed must not hand over to a sum that counts otherwise.
+            cpu, memory = self._in_cgroup.get(run, (False, False))
+            in_cgroup[run] = cpu or own.cpu_seconds is not None, memory or bool(own.memory_source)
+        summed = self._trees.read([run for run, found in in_cgroup.items() if not all(found)])
+        for run, total in summed.items():
+            cpu, memory = in_cgroup[run]
+            if not cpu:
+                usage[run] = usage[run]._replace(cpu_seconds=total.cpu_seconds)
+            if not memory:
+                usage[run] = usage[run]._replace(
+                    memory_bytes=total.memory_bytes, memory_source=total.memory_source
+                )
+        # The lesser of two, since the first look at the processes costs the most.
+        before, self._cost = self._cost, time.thread_time() - start
+        seconds = min(before, self._cost) / CPU_SHARE
+        self._due = now + min(max(seconds, SHORTEST_SECONDS), LONGEST_SECONDS)
+        self._in_cgroup = in_cgroup
+        return usage
+
+
+def _runs(allocation: Allocation) -> list[RunKey]:
+    return [(job.id, job.run) for job in allocation.jobs if job.holds]

@@ -1,0 +1,108 @@
+"""The CPU time and memory of a job with no cgroup: the processes under its launcher or steps."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpumond.host.procfs import Procfs, entries, read
+from gpumond.jobs.slurm.steps import job_of_stepd
+from gpumond.model.job import HostUsage, RunKey
+
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
+_RESIDENT = re.compile(r"^Rss(Anon|Shmem):\s+([0-9]+) kB", re.MULTILINE)
+
+
+class _Stat(NamedTuple):
+    name: str
+    parent: int
+    forked: bool
+    ticks: int  # of CPU, with those of the children that it has waited for
+    started: int
+
+
+@dataclass
+class _Tree:
+    members: dict[int, _Stat] = field(default_factory=dict)
+    ended_ticks: int = 0  # of processes that no member waited for, such as a finished step
+    ticks: int = 0
+
+
+class ProcessTrees:
+    def __init__(self, procfs: Procfs) -> None:
+        self._procfs = procfs
+        # Each process as it was first seen. The kernel's lists of children are by thread, and a
+        # rank has about a hundred.
+        self._seen: dict[int, _Stat] = {}
+        self._trees: dict[RunKey, _Tree] = {}
+
+    def read(self, runs: Sequence[RunKey]) -> dict[RunKey, HostUsage]:
+        """A job whose processes are hidden is absent."""
+        self._trees = {run: self._trees.get(run) or _Tree() for run in runs}
+        if not runs:
+            self._seen = {}
+            return {}
+        pids = [int(e.name) for e in entries(self._procfs.root) or () if e.name.isdecimal()]
+        self._seen = {pid: stat for pid in pids if (stat := self._seen.get(pid) or self._stat(pid))}
+        children: dict[int, list[int]] = {}
+        roots: dict[str | None, list[int]] = {}
+        for pid, stat in self._seen.items():
+            children.setdefault(stat.parent, []).append(pid)
+            if stat.name == "slurmstepd":
+                job_id = job_of_stepd(self._procfs.task(pid), self._procfs)
+                roots.setdefault(job_id, []).append(pid)
+        usage = {}
+        for run, tree in self._trees.items():
+            launcher = [int(run[0][4:])] if run[0].startswith("pid-") else []
+            if self._follow(tree, roots.get(run[0], launcher), children):
+                memory = self._memory(tree.members)
+                source = None if memory is None else "processes"
+                usage[run] = HostUsage(tree.ticks / _TICKS_A_SECOND, None, memory, None, source)
+        return usage
+
+    def _follow(self, tree: _Tree, roots: list[int], children: dict[int, list[int]]) -> bool:
+        """Reads parents first, so that a child that is reaped meanwhile does not count twice."""
+        before, members = tree.members, dict[int, _Stat]()
+        queue = [*roots, *before]  # an orphan stays a member
+        for pid in queue:
+            stat = None if pid in members else self._stat(pid)
+            if stat and stat.started == before.get(pid, stat).started:
+                members[pid] = stat
+                queue += children.get(pid, ())
+        for pid in before.keys() - members.keys():
+            heir = before[pid].parent
+            for _ in before:
+                heir = before[heir].parent if heir in before and heir not in members else heir
+            tree.ended_ticks += 0 if heir in members else before[pid].ticks
+        tree.members = members
+        tree.ticks = max(tree.ticks, tree.ended_ticks + sum(s.ticks for s in members.values()))
+        return bool(members)
+
+    def _memory(self, members: dict[int, _Stat]) -> int | None:
+        """Errs low. /proc tells other users how much is resident, but not who shares it.
+
+        A plain sum would count a rank's heap again for each of its loaders. So a forked process
+        counts by what it has beyond its parent, and shared memory by its largest user.
+        """
+        anonymous, shared = {}, 0
+        for pid in members:
+            sizes = dict(_RESIDENT.findall(read(f"{self._procfs.root}/{pid}/status") or ""))
+            if "Anon" in sizes:
+                anonymous[pid] = int(sizes["Anon"])
+                shared = max(shared, int(sizes.get("Shmem", 0)))
+        own = (
+            max(0, kib - members[pid].forked * anonymous.get(members[pid].parent, 0))
+            for pid, kib in anonymous.items()
+        )
+        return (sum(own) + shared) * 1024 if anonymous else None
+
+    def _stat(self, pid: int) -> _Stat | None:
+        head, _, tail = (read(f"{self._procfs.root}/{pid}/stat") or "").rpartition(")")
+        try:
+            values = [int(word) for word in tail.split()[1:20]]  # from the fourth field on
+            forked = bool(values[5] & _FORKED_WITHOUT_EXEC)
+            return _Stat(head.partition("(")[2], values[0], forked, sum(values[10:14]), values[18])
+        except (ValueError, IndexError):
+            return None
