@@ -74,6 +74,8 @@ def stake(report: Json, advice: Json) -> str:
 
 
 def when(report: Json, finding: Json) -> str:
+    if finding.get("source") == "flight_recorder":  # which has no place on a recording's timeline
+        return "from Flight Recorder dumps"
     end = "the end" if finding["end"] is None else span(finding["end"] - report["start"])
     node = f"on {finding['node']}, " if len(report["nodes"]) > 1 else ""
     return f"{node}from {span(max(finding['start'] - report['start'], 0))} to {end}"
