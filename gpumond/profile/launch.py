@@ -51,7 +51,7 @@ def launch(command: list[str], record: Record, variables: Mapping[str, str] = {}
     try:
         program = Program(command, {**variables, **phase_file.variables}, signals.AWAITED)
         named = _let_go_of_descriptors(keep=_named_descriptors(command))
-        witness = signals.Witness()
+        witness = signals.Witness(command)
         program.await_start()
     except OSError as error:
         if witness:

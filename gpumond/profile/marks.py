@@ -51,9 +51,8 @@ class Marks:
         own = {}
         for key, lineage in self._placed(frame.gpus, {mark.owner for mark in marks}):
             mark = next((by_owner[pid] for pid in lineage if pid in by_owner), None)
-            if mark and mark.scripted:
-                self._applied[mark.path] = mark
-            elif not mark and self._launcher not in lineage:  # as a task that srun has started
+            self._applied |= {m.path: m for m in marks if m.scripted and m.owner in lineage}
+            if not mark and self._launcher not in lineage:  # as a task that srun has started
                 mark = next((each for each in reversed(marks) if each.scripted), None)
             own[key] = _name(mark, shared)
         if own:

@@ -34,10 +34,11 @@ class Witness:
 
     Forwarding a second SIGINT or SIGTERM would interrupt its checkpoint. A signal does not say who
     else got it, so we keep a child and ask whether it got the same. That is not a fork of ours, or
-    a signal sent to gpumond by name would seem to have gone to all.
+    a signal sent to gpumond by name would seem to have gone to all. Its arguments are the
+    program's, so that one sent by command line (`pkill -f`) reaches both or neither.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, command: list[str]) -> None:
         self._pid = 0
         with suppress(OSError):  # with no witness, every signal is forwarded
             questions, self._questions = os.pipe()  # closes if we are killed, which ends it
@@ -45,7 +46,7 @@ class Witness:
             python = os.path.realpath(sys.executable)
             self._pid = os.posix_spawn(
                 python,
-                [python, "-I", "-S", "-c", _WITNESS],
+                [python, "-I", "-S", "-c", _WITNESS, *command],
                 {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, questions, 0),

@@ -54,7 +54,11 @@ class CrossNode:
             for name, job in name_jobs(node, frame.allocation)
         )
         gpus = (Gpu(cards[g.card.key], g.values, g.read_at, fault=g.fault) for g in frame.gpus)
-        return Frame(frame.time, tuple(gpus), Allocation(jobs))
+        ranks = (
+            rank._replace(node=node, gpus=tuple(cards[k].key for k in rank.gpus if k in cards))
+            for rank in frame.ranks
+        )
+        return Frame(frame.time, tuple(gpus), Allocation(jobs), ranks=tuple(ranks))
 
     def add(self, time: float, verdict: Verdict) -> None:
         """A verdict on the renumbered frames."""
@@ -158,6 +162,7 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
             *(pair for each in summaries for pair in _still_unchecked(each, holdups, hangs)),
             *((None, failure) for failure in cross_node.failures),
         ),
+        tuple(log for each in summaries for log in each.ranks),
     )
 
 

@@ -59,7 +59,7 @@ def _union(time: float, latest: Mapping[int, tuple[Frame, float]], unsent: set[i
             holds = (*jobs.get((job.id, job.run), job).holds, *job.holds)
             jobs[job.id, job.run] = job._replace(holds=tuple(dict.fromkeys(holds)))
         phase = phase if frame.phase is None else frame.phase
-    ranks = {rank.main.pid: rank for n in sorted(unsent) for rank in latest[n][0].ranks}
+    ranks = {(r.node, r.main.pid): r for n in sorted(unsent) for r in latest[n][0].ranks}
     return Frame(
         time,
         tuple(gpus.values()),

@@ -11,6 +11,7 @@ from gpumond.model.snapshot import Frame, Origin
 from gpumond.report.findings import FindingLog, Holdup, UncheckedLog
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_jobs
+from gpumond.report.ranks import RankLog
 
 MAX_PHASES, OTHER_PHASES = 100, "(other phases)"
 MAX_SPANS = 1000  # for the charts; beyond that, the longest are kept
@@ -85,6 +86,7 @@ class Summary(NamedTuple):
     holdups: tuple[Holdup, ...] = ()
     hangs: tuple[Holdup, ...] = ()
     unchecked: tuple[tuple[str | None, Unchecked], ...] = ()  # each with its node
+    ranks: tuple[RankLog, ...] = ()  # one for each node
 
 
 class Summarizer:
@@ -96,7 +98,7 @@ class Summarizer:
         self._start: float | None = None
         self._end: float | None = None
         self._gpus: dict[str, GpuSummary] = {}
-        self._phases = Phases()
+        self._phases, self._ranks = Phases(), RankLog(origin.node)
         self._findings, self._unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
         self._allocation = Allocation()
         self._jobs: dict[str, str] = {}  # by Card.key
@@ -106,6 +108,7 @@ class Summarizer:
         self._start = frame.time if self._start is None else self._start
         self._end = frame.time
         self._phases.add(frame)
+        self._ranks.add(frame)
         if not self._gpus and not frame.gpus:
             self._phases.forget(frame.time)  # no bucket will need these times
         if frame.allocation != self._allocation:
@@ -143,6 +146,7 @@ class Summarizer:
             self._findings.holdups(IMBALANCES, self._ref),
             self._findings.holdups(["hang"], self._ref),
             tuple(self._unchecked_of(keys)),
+            (self._ranks,),
         )
 
     def _reported_gpus(self) -> Collection[str]:

@@ -1,19 +1,23 @@
 """gpumond profile as a user runs it, on the stand-in NVML."""
 
+import fcntl
 import json
 import os
 import pty
 import resource
+import select
 import signal
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
 from gpumond.model.errors import UserError
+from gpumond.profile import yama
 from tests.support.daemon import GPUMOND, children, wait_for
 from tests.support.slurm import PATH, Cluster
 from tests.support.standin import DRIVER, StandIn
@@ -23,8 +27,8 @@ pytestmark = pytest.mark.system
 # Prints each signal that it gets, as it gets it.
 LISTENER = """
 import os, signal, sys
-for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
-    signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
+for name in "INT TERM HUP USR1 USR2 WINCH PIPE RTMAX".split():
+    signal.signal(signal.Signals["SIG" + name], lambda number, _: os.write(1, b"%d\\n" % number))
 os.write(1, b"%d\\n" % os.getpid())
 sys.stdin.readline()
 """
@@ -89,13 +93,86 @@ def test_streams_arguments_and_the_exit_code_pass_through(start, frames, tmp_pat
     assert not list(tmp_path.glob("gpumond-phase-*"))
 
 
-def test_the_program_inherits_what_it_would_without_us(start):
-    script = "grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c1-7,18-; ls /proc/self/fd"
+def unusual_state():
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGCHLD:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300))
+    os.umask(0o027)
+
+
+@pytest.mark.parametrize("prepare", [None, unusual_state])
+def test_the_program_inherits_what_it_would_without_us(start, prepare):
+    command = "grep", "-hE", "^(Sig[BI]|Umask|Max)", "/proc/self/status", "/proc/self/limits"
+    plain = subprocess.check_output(command, text=True, preexec_fn=prepare)
+    process = start(*command, "no-such-file", preexec_fn=prepare)
+    assert (process.communicate()[0], process.returncode) == (plain, 2)
+
+
+@pytest.mark.parametrize("locale", [{"LANG": "C"}, {"LC_CTYPE": "C"}])
+def test_the_program_gets_the_environment_that_we_were_given(start, nvml, locale):
+    given = locale | {"ODD name": "a=b\n\udcff", "EMPTY": ""}
+    output = start("env", "-0", env=given, errors="surrogateescape").communicate()[0]
+    got = dict(entry.split("=", 1) for entry in output.split("\0")[:-1])
+    documented = {"GPUMOND_PHASE_FILE", *yama.ptracer_variables()}
+    assert got.keys() == {"PATH", "TMPDIR", *nvml.variables, *given, *documented}
+    assert given.items() <= got.items()
+
+
+@pytest.mark.parametrize("closed", [[1], [0, 1, 2]])
+def test_closed_streams_stay_closed_and_the_exit_code_is_kept(start, closed):
     source, sink = os.pipe()
-    options = {"pass_fds": [sink], "preexec_fn": lambda: signal.signal(1, signal.SIG_IGN)}
-    plain = subprocess.check_output(["sh", "-c", script], text=True, **options)
-    assert start("sh", "-c", script, **options).communicate()[0] == plain
-    os.close(source), os.close(sink)
+    script = f"for n in $(seq 0 30); do [ -e /proc/$$/fd/$n ] && open+=($n); done; exec >&{sink}"
+    process = start(
+        *("bash", "-c", script + '; echo "${open[@]}"'),
+        pass_fds=[sink],
+        preexec_fn=lambda: list(map(os.close, closed)),
+    )
+    os.close(sink)
+    err = process.communicate()[1]
+    with os.fdopen(source) as pipe:
+        assert {*map(int, pipe.read().split()), sink} == {0, 1, 2, sink} - {*closed}
+    assert (process.returncode, err[:11]) == (0, "" if 2 in closed else "gpumond on ")
+
+
+def test_what_the_program_closes_is_closed_and_the_summary_still_comes(start, frames, tmp_path):
+    source, sink = os.pipe()
+    settings, writer = os.pipe()
+    os.write(writer, b'node_name = "piped"')
+    os.close(writer)
+    with (tmp_path / "flock").open("w") as lock, (tmp_path / "lockf").open("w") as kept:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = start(
+            *("bash", "-c", f"exec <&- >&- 2>&- {sink}>&- {lock.fileno()}>&- sleep 60"),
+            flags=["--config", f"/dev/fd/{settings}"],
+            pass_fds=[sink, settings, lock.fileno(), kept.fileno()],
+            preexec_fn=lambda: fcntl.lockf(kept, fcntl.LOCK_EX),
+        )
+    os.close(sink), os.close(settings)
+    wait_for(frames)
+    for pipe in source, process.stdout.fileno():
+        assert select.select([pipe], [], [], 10)[0]
+        assert os.read(pipe, 1) == b""
+    with pytest.raises(BrokenPipeError):
+        os.write(process.stdin.fileno(), b"x")
+    with (tmp_path / "flock").open("w") as lock, (tmp_path / "lockf").open("w") as kept:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(BlockingIOError):
+            fcntl.lockf(kept, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    process.terminate()
+    assert process.communicate()[1].startswith("gpumond on piped: ")
+    os.close(source)
+
+
+def test_a_script_needs_no_first_line_but_a_foreign_binary_is_refused(start, tmp_path):
+    for name, content in ("script", b'echo "$0" "$1"; exit 4'), ("binary", b"\x7fELF\0\0"):
+        (tmp_path / name).write_bytes(content)
+        (tmp_path / name).chmod(0o755)
+    path = {"PATH": f"/no/such:{tmp_path}"}
+    script, binary = start("script", "a b", env=path), start("../binary")
+    assert (script.communicate()[0], script.returncode) == (f"{tmp_path}/script a b\n", 4)
+    assert binary.communicate()[1] == "gpumond: cannot run ../binary: Exec format error\n"
+    assert binary.returncode == 126
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGSEGV])
@@ -124,6 +201,30 @@ def test_each_signal_arrives_once_whoever_else_it_was_sent_to(start, frames, sen
         wait_for(lambda count=count: len(frames()) > count)  # the recorder goes on
     assert process.communicate("\n")[0] == ""
     assert process.returncode == 0
+
+
+def test_signals_that_come_together_arrive_once_each(start):
+    process = start(sys.executable, "-c", LISTENER)
+    process.stdout.readline()
+    group, alone = os.killpg, os.kill
+
+    def by_command_line(launcher, number):
+        for pid in launcher, *children(launcher):
+            if LISTENER in Path(f"/proc/{pid}/cmdline").read_text():
+                os.kill(pid, number)
+
+    for burst in (
+        {signal.SIGUSR1: group, signal.SIGTERM: group},
+        {signal.SIGTERM: group, signal.SIGUSR1: group, signal.SIGWINCH: group},
+        {signal.SIGUSR1: alone, signal.SIGTERM: group, signal.SIGHUP: by_command_line},
+        {signal.SIGUSR2: group, signal.SIGTERM: alone, signal.SIGPIPE: alone},
+    ):
+        # We forward the lowest first, so once the last has arrived any repeat has too.
+        burst[signal.SIGRTMAX] = alone
+        for number, send in burst.items():
+            send(process.pid, number)
+        assert sorted(int(process.stdout.readline()) for _ in burst) == sorted(burst)
+    assert process.communicate("\n")[0] == ""
 
 
 def test_ctrl_c_at_a_terminal_arrives_once(start, frames):
@@ -161,6 +262,38 @@ def test_the_programs_gpus_are_recorded_at_5_hz_in_their_phases(start, frames, n
     times = [frame.time for frame in frames()]
     steps = sorted(b - a for a, b in pairwise(times))
     assert steps[len(steps) // 2] == pytest.approx(0.2, abs=0.05)
+
+
+RANKS = """
+import gpumond, os, sys
+def mark_and_wait(name):
+    with gpumond.phase(name):
+        if name == "logging" and not os.fork():
+            mark_and_wait("decode")
+        os.write(1, f"{name} {os.getpid()}\\n".encode())
+        sys.stdin.read()
+    os._exit(0)
+if not os.fork():
+    mark_and_wait("logging")
+if not os.fork():
+    mark_and_wait("backward")
+print("plain", os.getpid(), flush=True)
+sys.stdin.read()
+"""
+
+
+def test_each_gpu_is_reported_in_the_phase_of_its_own_process(start, frames, nvml, tmp_path):
+    process = start("sh", "-c", 'timeout 9 gpumond phase job; python -c "$0"', RANKS)
+    pids = dict(process.stdout.readline().split() for _ in range(4))
+    for index, name in enumerate(["backward", "plain", "logging"]):
+        nvml.set(index, pids=[int(pids[name])])
+    wait_for(lambda: sum(len(frame.gpu_phases) == 3 for frame in frames()) > 3)
+    process.communicate()
+    report = subprocess.check_output([*GPUMOND, "report", *tmp_path.glob("out/*"), "--json"])
+    for gpu, name in zip(json.loads(report)["gpus"], ["backward", "job", "logging"], strict=True):
+        assert name in [phase["name"] for phase in gpu["phases"]]
+    placed = next(frame.gpu_phases for frame in frames() if len(frame.gpu_phases) == 3)
+    assert [*placed.values()] == ["backward", "job", "logging"]
 
 
 def test_a_replay_gives_the_findings_that_were_told_live(start, frames, nvml, tmp_path):
