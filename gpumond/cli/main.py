@@ -19,6 +19,7 @@ COMMANDS = {
     "analyze": "look for findings in a recording or an nvidia-smi log",
     "check": "check the node's health; exits 0 fine, 1 warning, 2 critical, 3 unknown",
     "doctor": "say what works on this node, what does not, and the fix",
+    "why": "show where each rank of a running job is, and why the others wait",
     "profile": "run a program, record its GPUs and report",
     "report": "summarize recordings or logs, with advice",
     "phase": "mark a part of a profiled run",
@@ -26,6 +27,7 @@ COMMANDS = {
     "resume": "end a pause",
     "clear": "forget a GPU's XIDs after a reset, or a GPU that was removed",
     "epilog": "append a job's summary to its output, for Slurm's epilog",
+    "stacks": "save the stacks of hung jobs, for gpumond-stacks.service",
 }
 
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpumond.host.procfs import read
+from gpumond.host.timeout import call_with_timeout
 from gpumond.model.rank import Call, RankSample, Refusal, Stack, TaskSample
 
 SECONDS = 3.0  # a dump takes 20 ms, but waits for a process that is stuck in the driver
@@ -23,14 +25,17 @@ MAX_CALLS = 256  # the innermost; a model under torch.compile is about 100 deep
 MAX_TEXT = 512
 MAX_OUTPUT = 2**24
 PTRACE_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
+MAPS_SECONDS = 0.5
+
+_PYTHON = re.compile(r"/(lib)?python[^/\n]*$|\.cpython-", re.MULTILINE)
 
 
 def take_stack(pid: int, seconds: float = SECONDS) -> Stack | Refusal:
-    """The stack, or a word for why there is none. It returns within `seconds`."""
+    """The stack, or a word for why there is none. It gives up after `seconds`."""
     if not (program := py_spy()):
         return "no_py_spy"
     deadline = time.monotonic() + seconds
-    for _ in range(ATTEMPTS):
+    for attempt in range(ATTEMPTS):
         if (left := deadline - time.monotonic()) <= 0:
             break
         try:
@@ -45,10 +50,10 @@ def take_stack(pid: int, seconds: float = SECONDS) -> Stack | Refusal:
             break
         if done.returncode == 0 and (stack := main_stack(done.stdout, pid)):
             return stack
+        if not attempt and _lacks_python(pid):
+            return "not_python"
         if b"permission denied" in done.stderr.lower():
             return "yama" if _only_yama_forbids(pid) else "permission"
-        if b"Failed to find python version" in done.stderr:
-            return "not_python"
     return "failed"
 
 
@@ -102,6 +107,12 @@ def py_spy() -> str | None:
 
 def _call(frame: dict[str, Any]) -> Call:
     return Call(frame["name"][:MAX_TEXT], frame["filename"][-MAX_TEXT:], int(frame["line"]))
+
+
+def _lacks_python(pid: int) -> bool:
+    """By its mapped files. py-spy's error depends on what text the program has in its memory."""
+    maps = call_with_timeout(MAPS_SECONDS, lambda: read(f"/proc/{pid}/maps", MAX_OUTPUT))
+    return bool(maps) and not _PYTHON.search(maps or "")
 
 
 def _only_yama_forbids(pid: int) -> bool:

@@ -1,0 +1,85 @@
+"""Finds the user's ranks and launchers among this node's processes."""
+
+import os
+from collections.abc import Mapping
+
+from gpumond.host.procfs import Procfs, Task, entries
+from gpumond.host.programs import READ_SECONDS, SHELLS, program_of
+from gpumond.host.ranks import ranks_under
+from gpumond.host.timeout import call_with_timeout
+from gpumond.jobs.launcher import LAUNCHERS, _runs_launcher
+from gpumond.jobs.slurm.cgroups import job_in
+from gpumond.jobs.slurm.steps import job_of_ancestor
+
+OWN_MARK = "GPUMOND_WHY"  # in the environment of the step that looks
+MAX_RANKS = 2**16
+_SIZES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+}
+
+
+def environment(procfs: Procfs, pid: int) -> dict[str, str]:
+    pairs = call_with_timeout(READ_SECONDS, lambda: procfs.environment(pid)) or ()
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def world_size(variables: Mapping[str, str]) -> int | None:
+    """How many ranks the innermost launcher has started, on all nodes."""
+    text = next((variables.get(size, "") for rank, size in _SIZES.items() if rank in variables), "")
+    return int(text) if text.isdecimal() and len(text) < 6 and int(text) <= MAX_RANKS else None
+
+
+def own_launchers(procfs: Procfs) -> list[Task]:
+    """The outermost ones, such as torchrun or mpirun."""
+    found = {
+        task.pid: task
+        for task in _own_tasks(procfs)
+        if task.name in LAUNCHERS or _runs_launcher(task, procfs)
+    }
+    above = {pid: {task.pid for task in procfs.lineage(pid)[1:]} for pid in found}
+    return [task for task in found.values() if not above[task.pid] & found.keys()]
+
+
+def ranks_of_job(procfs: Procfs, job: str, node: str) -> list[int]:
+    """Those of all its steps. The caller is itself in the job, and is left out."""
+    cgroup = job_in(procfs.cgroups(os.getpid()))  # its name may not hold the job's number
+    members = {
+        task.pid: task for task in _own_tasks(procfs) if _is_in(procfs, task, job, cgroup, node)
+    }
+    tops = [task.pid for task in members.values() if task.parent not in members]
+    found = [members[pid] for top in tops for pid in ranks_under(procfs, top) if pid in members]
+    programs = {task.pid: program_of(procfs, task.pid) for task in found if task.name != "srun"}
+    shells = {task.pid for task in found if task.name in SHELLS}
+    helpers = {t.pid for t in found if t.pid in programs and programs[t.pid].is_helper(t.name)}
+    starters = {
+        above.pid for t in members.values() if t.name == "srun" for above in procfs.lineage(t.pid)
+    }
+    # A shell or a `sleep` counts only where the job has nothing else.
+    rest = programs.keys() - starters
+    tasks = {pid for pid in rest if programs[pid].marks}
+    return sorted(programs.keys() - shells - helpers or tasks - shells or tasks or rest)
+
+
+def _is_in(procfs: Procfs, task: Task, job: str, cgroup: str | None, node: str) -> bool:
+    if task.name == "slurmstepd":
+        return False
+    if cgroup:
+        return job_in(procfs.cgroups(task.pid)) == cgroup and _is_its(procfs, task, node)
+    # Without cgroups, only its environment tells of a process whose parent has exited.
+    by_parents = job_of_ancestor(procfs.lineage(task.pid), procfs)
+    its = by_parents or environment(procfs, task.pid).get("SLURM_JOB_ID")
+    return its == job and _is_its(procfs, task, node)
+
+
+def _is_its(procfs: Procfs, task: Task, node: str) -> bool:
+    """Not one that looks, nor one of another slurmd on the same machine."""
+    variables = environment(procfs, task.pid)
+    return OWN_MARK not in variables and variables.get("SLURMD_NODENAME", node) == node
+
+
+def _own_tasks(procfs: Procfs) -> list[Task]:
+    pids = (int(entry.name) for entry in entries(procfs.root) or () if entry.name.isdecimal())
+    return [task for task in map(procfs.task, pids) if task and task.uid == os.getuid()]

@@ -1,0 +1,82 @@
+"""Finds the job that the user means among Slurm's."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpumond.jobs.slurm.config import SlurmConfig
+from gpumond.jobs.slurm.controller import Controller, NoAnswer, UnknownJob
+from gpumond.jobs.slurm.hostlist import expand
+from gpumond.model.errors import UserError
+
+SECONDS = 4.0  # of the 15 that the whole command has
+MAX_CHOICES = 8
+JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
+
+
+class Row(NamedTuple):
+    """A job, a task of an array, or a part of a heterogeneous job."""
+
+    number: str  # what srun --jobid takes
+    id: str  # as squeue shows it: 4, 4_0 or 4+1
+    uid: str
+    user: str
+    state: str
+    hosts: str
+    name: str
+
+    @property
+    def job(self) -> str:
+        return self.id.partition("+")[0]
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(expand(self.hosts))
+
+
+def own_running(config: SlurmConfig) -> list[Row]:
+    return _squeue(config, "--states=R", f"--user={os.getuid()}")
+
+
+def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> list[Row]:
+    """The job's rows, or an error that says why it cannot be looked at.
+
+    One task of an array has the array's own number. `by_number` means that task.
+    """
+    rows = _squeue(config, "--states=all", f"--jobs={job}")
+    rows = [row for row in rows if not by_number or "_" not in row.id or row.number == job]
+    if not rows:
+        raise UserError(f"Slurm knows no job {job}; it may have ended a while ago")
+    first, running = rows[0], [row for row in rows if row.state == "RUNNING"]
+    if first.uid != str(os.getuid()):
+        raise UserError(f"job {job} belongs to {first.user}; run `gpumond why` as that user")
+    if not running:
+        state = first.state.lower().replace("_", " ")
+        raise UserError(
+            f"job {job} is not running (Slurm says: {state}), so it has no ranks to see"
+        )
+    if len({row.job for row in running}) > 1:
+        raise UserError(f"job {job} is an array; name one task: {listed([r.id for r in running])}")
+    return running
+
+
+def listed(choices: Sequence[str]) -> str:
+    more = len(choices) - MAX_CHOICES
+    return ", ".join(choices[:MAX_CHOICES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _squeue(config: SlurmConfig, *arguments: str) -> list[Row]:
+    mark = f"|{os.urandom(8).hex()}|"  # no job's name can imitate it
+    layout = "".join(f"{mark}%{field}" for field in "AiUuTNj")
+    try:
+        text = Controller(SECONDS).run(config, "squeue", "-ah", *arguments, f"--format={layout}")
+    except UnknownJob:
+        return []
+    except NoAnswer as error:
+        raise UserError(
+            f"cannot ask Slurm: {error}; on the job's node, `gpumond why --pid PID` needs no Slurm"
+        ) from None
+    cells = [cell.strip() for cell in text.split(mark)[1:]]
+    width = len(Row._fields)
+    return [Row(*cells[at : at + width]) for at in range(0, len(cells) - width + 1, width)]
