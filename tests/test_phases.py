@@ -1,3 +1,5 @@
+"""Marks under a profiler that makes only the shared file, as release 0.1 does."""
+
 import subprocess
 import sys
 
@@ -66,7 +68,7 @@ def test_only_a_profilers_file_is_written(tmp_path, monkeypatch, content):
 
 def test_with_no_profiler_it_does_nothing_and_imports_little():
     script = """if True:
-        import contextlib, collections.abc, os, sys
+        import contextlib, collections.abc, os, sys, time
         before = {*sys.modules}
         import gpumond
         with gpumond.phase("train"):
