@@ -5,10 +5,13 @@ import os
 
 from gpumond.model.errors import UserError
 from gpumond.profile.launch import launch
+from gpumond.profile.yama import ptracer_variables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "gpumond profile [-o PATH] [--config FILE] -- COMMAND..."
+    parser.usage = (
+        "gpumond profile [-o PATH] [--config FILE] [--on-hang COMMAND] [--no-stacks] -- COMMAND..."
+    )
     parser.add_argument(
         "-o",
         "--output",
@@ -17,6 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the recording's file or folder; nothing is overwritten (default: this folder)",
     )
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    parser.add_argument(
+        "--on-hang",
+        metavar="COMMAND",
+        help="a shell command to run at each hang, once the stacks are saved, such as "
+        "'kill $GPUMOND_HANG_PID'",
+    )
+    parser.add_argument("--no-stacks", action="store_true", help="take no Python stacks")
     parser.add_argument(
         "command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the program and its arguments"
     )
@@ -32,6 +42,6 @@ def run(args: argparse.Namespace) -> int:
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 
-        profiler.record(args, launcher, exit_pipe, phase_file)
+        profiler.record(args, launcher, program, exit_pipe, phase_file)
 
-    return launch(command, record)
+    return launch(command, record, {} if args.no_stacks else ptracer_variables())

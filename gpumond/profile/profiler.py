@@ -4,13 +4,10 @@ import argparse
 import dataclasses
 import math
 import os
-import re
 import select
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from io import FileIO
 from itertools import chain
 from pathlib import Path
 
@@ -18,18 +15,25 @@ from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.detect.detector import Detector
-from gpumond.history.recording.writer import SUFFIX, Recorder
+from gpumond.history.recording.writer import Recorder
 from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
+from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Driver, Frame, Origin, Snapshot
+from gpumond.model.snapshot import Driver, Origin, Snapshot
+from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
+from gpumond.profile.hangs import Alarm
+from gpumond.profile.hook import Hook
 from gpumond.profile.launch import print_stderr, warn
 from gpumond.profile.marks import Marks
+from gpumond.profile.sampling import Sampling
 from gpumond.profile.scope import Scope
-from gpumond.report.merge import summarize_node
-from gpumond.report.summary import Summary
+from gpumond.profile.watch import Watch
+from gpumond.report.rank_advice import refused
+from gpumond.report.summary import Summarizer, Summary
 from gpumond.report.text import brief
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
+from gpumond.wording.terminal import paragraph
 from gpumond.wording.text import printable
 
 INTERVAL = 0.2
@@ -40,84 +44,64 @@ _START_SECONDS = 4.0
 _MAX_COMMAND = 2000
 
 
-class RecordingFile:
-    """It overwrites nothing, and a write error does not stop the run."""
-
-    def __init__(self, output: str, node: str, job: str | None, pid: int) -> None:
-        """`output` is a folder, a file, or empty for the current folder."""
-        self.path: Path | None = None
-        self._file: FileIO | None = None
-        try:
-            for path in _candidates(output, node, job, pid):
-                with suppress(FileExistsError):
-                    self._file, self.path = FileIO(path, "x"), path
-                    return
-        except OSError as error:
-            warn(f"cannot write {error.filename}: {error.strerror}; there will be a summary only")
-
-    def write(self, data: bytes) -> None:
-        try:
-            while data and self._file:
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            self._file = None
-            warn(f"cannot write {self.path}: {error.strerror}; the recording ends here")
-
-
-def _candidates(output: str, node: str, job: str | None, pid: int) -> Iterator[Path]:
-    given = Path(output)
-    words = [job, node, time.strftime("%Y%m%d-%H%M%S"), str(pid)]
-    unique = re.sub(r"[^\w.-]", "_", "-".join(filter(None, words)))
-    if output.endswith(os.sep):
-        given.mkdir(parents=True, exist_ok=True)
-    if given.is_dir():
-        folder, stem = given, f"gpumond-{unique}"
-    else:
-        yield given
-        folder, stem = given.parent, f"{given.name.removesuffix(SUFFIX)}-{unique}"
-    yield folder / f"{stem}{SUFFIX}"
-    # Containers on one host may have the same name and the same pids.
-    yield folder / f"{stem}-{os.urandom(8).hex()}{SUFFIX}"
-
-
-def record(args: argparse.Namespace, launcher: int, exit_pipe: int, phase_file: int | None) -> None:
+def record(
+    args: argparse.Namespace, launcher: int, program: int, exit_pipe: int, phase_file: int | None
+) -> None:
     """`launcher` is the pid of the program's parent. The rest is as in `launch.Record`."""
-    config = _config(args)
-    pipeline = Pipeline(config, TIERS)
+    config, procfs = _config(args), Procfs("/proc")
+    pipeline = Pipeline(config, TIERS, host=False)
+    hook = Hook(args.on_hang) if args.on_hang else None
     try:
         pipeline.recall_pause()
         first = pipeline.first_snapshot(_START_SECONDS)
-        origin = Origin(first.node, shlex.join(args.command)[:_MAX_COMMAND], first.source == "demo")
-        file = RecordingFile(args.output, first.node, first.frame.allocation.own_job, launcher)
+        node, demo = first.node, first.source == "demo"
+        origin = Origin(node, shlex.join(args.command)[:_MAX_COMMAND], demo)
+        mode = SHARED if args.no_stacks else PRIVATE
+        file = RecordingFile(args.output, node, first.frame.allocation.own_job, launcher, mode)
         recorder = Recorder(file.write, origin)
-        scope = Scope(launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), Procfs("/proc"))
-        marks = Marks(phase_file, launcher, Procfs("/proc"))
-        driver = first.driver
-
-        def frames() -> Iterator[Frame]:
-            nonlocal driver
-            flushed = -math.inf
-            for snapshot in chain([first], _snapshots(pipeline, exit_pipe)):
-                driver = snapshot.driver
-                if snapshot.paused_until is not None:
-                    driver = driver._replace(problem="gpumond is paused")
-                    pipeline.recall_pause()  # `resume` may have ended it
-                frame = marks.label(scope.filter(snapshot.frame))
-                recorder.add(frame)
-                if frame.time - flushed >= FLUSH_SECONDS:
-                    recorder.flush()
-                    flushed = frame.time
-                yield frame
-            recorder.close()
-
+        scope = Scope(launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), procfs)
+        marks = Marks(phase_file, launcher, procfs)
+        sampling = Sampling(program, procfs, stacks=not args.no_stacks)
+        watch = Watch(sampling, Alarm(node, program, file.path, hook))
         # The pipeline judges the whole node. A second detector gives what `report` will.
-        summary = summarize_node(origin, frames(), Detector(config.detect))
-        lines = [f"gpumond on {printable(first.node)}: {_outcome(summary, driver)}"]
-        if file.path:
-            lines.append(printable(f"For more: gpumond report {shlex.quote(str(file.path))}"))
-        print_stderr("\n".join(lines))
+        detector, summarizer = Detector(config.detect), Summarizer(origin)
+        sampling.start()
+        flushed = -math.inf
+        for snapshot in chain([first], _snapshots(pipeline, exit_pipe)):
+            if snapshot.paused_until is not None:
+                pipeline.recall_pause()  # `resume` may have ended it
+            frame = watch.with_ranks(marks.label(scope.filter(snapshot.frame)))
+            recorder.add(frame)
+            summarizer.add_frame(frame)
+            if (verdict := detector.step(frame)).buckets:
+                summarizer.add_verdict(frame.time, verdict)
+                watch.see(verdict)
+            if (hung := watch.alarm_is_due) or frame.time - flushed >= FLUSH_SECONDS:
+                recorder.flush()
+                flushed = frame.time
+            if hung:
+                watch.sound_alarm()
+            if hook:
+                hook.reap()
+        recorder.close()
+        summarizer.add_verdict(frame.time, detector.finish())
+        _sum_up(summarizer.result(), snapshot, watch.refusal, file.path)
+        if hook:
+            hook.finish()
     finally:
         pipeline.close()
+
+
+def _sum_up(summary: Summary, last: Snapshot, refusal: Refusal | None, path: Path | None) -> None:
+    driver = last.driver
+    if last.paused_until is not None:
+        driver = driver._replace(problem="gpumond is paused")
+    lines = [f"gpumond on {printable(last.node)}: {_outcome(summary, driver)}"]
+    if refusal and "Stacks were refused" not in " ".join(lines[0].split()):
+        lines.append(paragraph(refused(refusal)))
+    if path:
+        lines.append(printable(f"For more: gpumond report {shlex.quote(str(path))}"))
+    print_stderr("\n".join(lines))
 
 
 def _outcome(summary: Summary, driver: Driver) -> str:

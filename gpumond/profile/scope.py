@@ -60,7 +60,7 @@ class Scope:
             owners = (allocation.owners.get(p.pid) for p in others if p.kind != "graphics")
             if any(not (owner and owner.infrastructure) for owner in owners):
                 self._foreign.add(key)
-        elif _in_use(gpu) and key not in self._foreign:
+        elif in_use(gpu) and key not in self._foreign:
             # In a container NVML gives the host's pids, or none.
             since = self._unexplained_since.setdefault(key, now)
             if now - since >= _UNEXPLAINED_SECONDS:
@@ -94,7 +94,7 @@ class Scope:
         return gpu._replace(links=lean) if lean else gpu
 
 
-def _in_use(gpu: Gpu) -> bool:
+def in_use(gpu: Gpu) -> bool:
     values = gpu.values
     loaded = values.get("memory_used_bytes", 0) >= CONTEXT_BYTES
     return bool(gpu.processes or values.get("utilization_ratio") or loaded)

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
-from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
+from gpumond.report import rank_advice
+from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, WORDING
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks, trace_bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_gpus
+from gpumond.report.phase_evidence import hang_phases, holdup_phases
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.text import span
@@ -30,6 +33,7 @@ class Advice(NamedTuple):
     seconds_at_stake: float  # GPU-seconds
     gpus: tuple[GpuRef, ...] = ()
     phases: tuple[str, ...] = ()
+    processes: tuple[Diagnosis, ...] = ()
 
 
 def advise(summary: Summary, trace: TraceSummary | None = None) -> list[Advice]:
@@ -65,6 +69,7 @@ class _Advisor:
     def __init__(self, summary: Summary, trace: TraceSummary | None) -> None:
         self._summary, self._trace = summary, trace
         self._explained: set[GpuRef] = set()
+        self._with_nodes = len(summary.origins) > 1
         self._run_seconds = max(gpu.total.seconds for gpu in summary.gpus)
 
     def advice(self) -> Iterator[Advice]:
@@ -80,7 +85,17 @@ class _Advisor:
         return [g for g in self._summary.gpus if g.total.observed and g.ref not in self._explained]
 
     def _names(self, refs: Iterable[GpuRef]) -> str:
-        return name_gpus(refs, with_nodes=len(self._summary.origins) > 1)
+        return name_gpus(refs, self._with_nodes)
+
+    def _with_ranks(self, advice: Advice, processes: Sequence[Diagnosis]) -> Advice:
+        return advice._replace(
+            evidence=advice.evidence + rank_advice.evidence(processes, self._with_nodes),
+            action=rank_advice.action(processes, advice.action),
+            processes=tuple(processes),
+        )
+
+    def _late(self, suspects: Sequence[GpuRef], peers: Sequence[GpuRef] = ()) -> list[Diagnosis]:
+        return [one for log in self._summary.ranks for one in log.late(suspects, peers)]
 
     def _hangs(self) -> Iterator[Advice]:
         if not (hangs := self._summary.hangs):
@@ -95,7 +110,14 @@ class _Advisor:
             whom = f"the rank on {self._names(longest.suspects)}"
         seconds = sum(hang.seconds * len(hang.refs) for hang in hangs)
         advice = _advice("hang", evidence, seconds, (p for hang in hangs for p in hang.refs))
-        yield advice._replace(action=advice.action.format(whom=whom))
+        # A log may end in the middle of a hang. A profile ends with its job.
+        profiled = any(origin.command for origin in self._summary.origins)
+        if not profiled and longest.end == self._summary.end:
+            advice = advice._replace(action=f"{HANG_GOES_ON.format(whom=whom)} {advice.action}")
+        advice = self._with_ranks(advice, longest.processes)
+        phases, where = hang_phases(self._summary, longest)
+        where = rank_advice.whereabouts(longest.processes) + where
+        yield advice._replace(evidence=advice.evidence + where, phases=phases)
         # The hang explains its GPUs' idle time, unless it was a small part of a longer run.
         went_on = (self._summary.end or 0) - max(hang.end for hang in hangs) >= PROOF_SECONDS
         if not went_on or sum(hang.seconds for hang in hangs) >= MIN_SHARE * self._run_seconds:
@@ -111,13 +133,15 @@ class _Advisor:
             waited = sum(each.waited for each in holdups)
             if not waiters or not suspects or waited <= MIN_WAIT_SHARE * self._run_seconds:
                 continue
-            cause = max(holdups, key=lambda each: each.seconds).cause
+            longest = max(holdups, key=lambda each: each.seconds)
             evidence = (
                 f"for {span(length)}, {self._names(waiters)} waited about {waited / length:.0%} "
                 "of the time"
             )
             in_all = sum(g.total.waiting for g in self._summary.gpus if g.ref in waiters)
-            yield self._slow_rank(suspects, cause, evidence, min(waited * len(waiters), in_all))
+            seconds = min(waited * len(waiters), in_all)
+            advice = self._slow_rank(suspects, waiters, longest.cause, evidence, seconds)
+            yield self._with_ranks(advice, longest.processes)
             if length >= HEAVY_WAIT_SHARE * self._run_seconds:
                 self._explained.update(suspects, waiters)
 
@@ -154,19 +178,28 @@ class _Advisor:
             stalled = all(g.total.busy < BUSY_ENOUGH * g.steady.observed for g in others)
             cause = "host_stall" if stalled else None
             suspects = [gpu.ref for gpu in others]
-            advice = self._slow_rank(suspects, cause, evidence, waited)
+            advice = self._slow_rank(suspects, refs, cause, evidence, waited)
+            if stalled:
+                advice = self._with_ranks(advice, self._late(suspects, refs))
             yield advice._replace(evidence=f"{advice.evidence} The run is too short to prove it.")
             self._explained.update(suspects)
         self._explained.update(refs)
 
     def _slow_rank(
-        self, suspects: Sequence[GpuRef], cause: str | None, waiting: str, seconds: float
+        self,
+        suspects: Sequence[GpuRef],
+        waiters: Sequence[GpuRef],
+        cause: str | None,
+        waiting: str,
+        seconds: float,
     ) -> Advice:
         because, action = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
         names = self._names(suspects)
         title = f"{names} {'holds' if len(suspects) == 1 else 'hold'} the rest up"
         advice = _advice("slow_rank", f"{waiting} for {names}{because}", seconds, suspects)
-        return advice._replace(title=title, action=action)
+        phases, where = holdup_phases(self._summary, suspects, waiters)
+        evidence = advice.evidence + where
+        return advice._replace(title=title, evidence=evidence, action=action, phases=phases)
 
     def _bottlenecks(self, gpus: Sequence[GpuSummary]) -> Iterator[Advice]:
         cases: dict[str, list[_GpuBottleneck]] = defaultdict(list)
@@ -184,7 +217,20 @@ class _Advisor:
                 phases = tuple(dict.fromkeys(c.phase for c in each if c.phase is not None))
                 worst = max(each, key=lambda case: case.seconds)
                 evidence = self._where(worst, concerned) + worst.evidence
-                yield _advice(kind, evidence, seconds, concerned)._replace(phases=phases)
+                advice = _advice(kind, evidence, seconds, concerned)._replace(phases=phases)
+                yield self._host_cause(advice, worst) if kind == "host_bound" else advice
+
+    def _host_cause(self, advice: Advice, worst: _GpuBottleneck) -> Advice:
+        """Samples are of the whole run, so they explain only a phase that is most of it."""
+        if worst.gpu.phases[worst.phase].steady().observed < worst.gpu.steady.observed / 2:
+            return advice
+        processes = self._late([worst.gpu.ref])
+        advice = self._with_ranks(advice, processes)
+        if any(one.in_loader and one.cause for one in processes):
+            return advice._replace(kind="input_pipeline", title=WORDING["input_pipeline"][0])
+        if any(one.cause == "own_code" and one.place for one in processes):
+            return advice._replace(action=HOT_LINE)
+        return advice
 
     def _cases(self, gpu: GpuSummary, alone: bool) -> Iterator[tuple[str, _GpuBottleneck]]:
         for phase, work in gpu.phases.items():

@@ -10,16 +10,15 @@ WORDING = {
     ),
     "hang": (
         "The job hung",
-        "While it hangs, take a stack of {whom} with `py-spy dump`, and rerun with "
-        "NCCL_DEBUG=INFO. Look for a collective that not all ranks call. A short timeout in "
-        "init_process_group ends the next hang sooner.",
+        "Look for a collective that not all ranks call, and rerun with NCCL_DEBUG=INFO. "
+        "`gpumond profile --on-hang`, or a short timeout in init_process_group, ends the next hang "
+        "sooner.",
     ),
     "host_bound": (
         "The host holds the GPUs up",
-        "GPU readings do not show why. Likely causes are data loading, offloading to the CPU, "
-        "Python between launches (as in token-by-token decoding), logging and checkpoints, or too "
-        "few CPUs or requests. A PyTorch profiler trace (`gpumond report --kernels`) shows "
-        "whether it is the loader, and line_profiler or py-spy shows which line takes the time.",
+        "These files do not show why. With stacks, `gpumond profile` names the cause and the "
+        "line. A PyTorch profiler trace (`gpumond report --kernels`) or line_profiler also shows "
+        "what takes the time between kernels.",
     ),
     "input_pipeline": (
         "The input pipeline starves the GPUs",
@@ -66,13 +65,21 @@ WORDING = {
     ),
 }
 
+HANG_GOES_ON = (
+    "If it still hangs, take a stack of {whom} with `gpumond why` or `py-spy dump` before it ends."
+)
+HOT_LINE = (
+    "Make that line faster or rarer, or move it to a background thread, so that the GPU has work "
+    "meanwhile."
+)
+
 # By a finding's cause: how the evidence ends, and what to do.
 HOLDUP_CAUSES: dict[str | None, tuple[str, str]] = {
     None: ("", WORDING["slow_rank"][1]),
     "host_stall": (
         ", where the host does not keep up",
-        "Look at what that rank does on the CPU and the others do not: data loading, logging, "
-        "checkpoints, evaluation, or a poor CPU binding. line_profiler shows the line.",
+        "Look at what that rank does between kernels and the others do not. With stacks, "
+        "`gpumond profile` names the cause and the line; so does line_profiler.",
     ),
     "pauses": (
         ", in pauses that look like checkpoints or evaluation",

@@ -12,8 +12,7 @@ from gpumond.model.gpu import Card, Values
 from gpumond.model.readings import LIMIT, MEMORY_USED, POWER
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report.findings import FindingLog, UncheckedLog
-from gpumond.wording.findings import finding_json
+from gpumond.report.findings import FindingLog, UncheckedLog, reported
 from gpumond.wording.unchecked import sentence
 
 MAX_FINDINGS = 10_000
@@ -91,6 +90,7 @@ def analyze(
     if findings.left_out:
         remarks.note(f"of the findings that have ended, the {MAX_FINDINGS} longest are listed")
     gpus = [total.as_json(verdict.totals[key]) for key, total in totals.items()]
+    profiled = origin.command is not None
     return {
         "schema_version": 1,
         "node": origin.node,
@@ -101,7 +101,7 @@ def analyze(
         "seconds": round(max([split.total for split in verdict.totals.values()], default=0), 3),
         "gpus": sorted(gpus, key=lambda gpu: gpu["index"]),
         "findings": [
-            finding_json(finding, origin.node, remarks.clock_offset(finding.raised))
+            reported(finding, origin.node, profiled, remarks.clock_offset(finding.raised))
             for finding in sorted(findings.findings(), key=lambda finding: finding.raised)
         ],
         "unchecked": list(map(sentence, unchecked.result())),

@@ -5,14 +5,15 @@ from typing import Any
 
 from gpumond import __version__
 from gpumond.model.readings import POWER, UTILIZATION
-from gpumond.report.advice import advise
+from gpumond.report.advice import Advice, advise
+from gpumond.report.findings import reported
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.headline import headline
 from gpumond.report.names import GpuRef, name_nodes
 from gpumond.report.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuStats, combined
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import CallStats, TraceSummary
-from gpumond.wording.findings import finding_json
+from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
 
 Json = dict[str, Any]
@@ -22,6 +23,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
     advice, gpus = advise(summary, trace), summary.gpus
     phases = dict.fromkeys(phase for gpu in gpus for phase in gpu.phases)
     marked = any(phase is not None for phase in phases)
+    profiled = any(origin.command for origin in summary.origins)
     return {
         "schema_version": 1,
         "version": __version__,
@@ -32,8 +34,8 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "start": summary.start,
         "end": summary.end,
         "verdict": headline(summary, advice)._asdict(),
-        "advice": [each._asdict() | {"gpus": [_ref(ref) for ref in each.gpus]} for each in advice],
-        "findings": [finding_json(finding, node) for node, finding in summary.findings],
+        "advice": list(map(_advice, advice)),
+        "findings": [reported(finding, node, profiled) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
         "unchecked": _unchecked(summary),
         "total": _figures(combined(gpu.total for gpu in gpus)),
@@ -55,6 +57,13 @@ def _unchecked(summary: Summary) -> list[str]:
         named = [node] if node and len(summary.origins) > 1 else []
         nodes.setdefault(sentence(unchecked), []).extend(named)
     return [f"On {name_nodes(each)}: {text}" if each else text for text, each in nodes.items()]
+
+
+def _advice(advice: Advice) -> Json:
+    return advice._asdict() | {
+        "gpus": [_ref(ref) for ref in advice.gpus],
+        "processes": [process_json(one) | {"node": one.node} for one in advice.processes],
+    }
 
 
 def _ref(ref: GpuRef) -> Json:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card
+from gpumond.model.rank import Diagnosis
 from gpumond.report.names import GpuRef
+from gpumond.wording.findings import finding_json
+from gpumond.wording.next_steps import next_step
 
 # What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
 # at a stretch, or for BRIEF_SECONDS with almost no work after it.
@@ -23,6 +26,7 @@ class Holdup(NamedTuple):
     end: float
     waiting_ratio: float
     cause: str | None
+    processes: tuple[Diagnosis, ...] = ()  # each with its node
 
     @property
     def refs(self) -> tuple[GpuRef, ...]:
@@ -36,6 +40,14 @@ class Holdup(NamedTuple):
     def waited(self) -> float:
         """Seconds, by each of the waiters."""
         return self.seconds * self.waiting_ratio
+
+
+def reported(finding: Finding, node: str | None, over: bool, offset: float = 0) -> dict[str, Any]:
+    """As JSON. If the run is `over`, the next step cannot be to look at its processes."""
+    result = finding_json(finding, node, offset)
+    if over:
+        result["advice"] = next_step(finding._replace(end=finding.raised))
+    return result
 
 
 class FindingLog:
@@ -67,6 +79,10 @@ class FindingLog:
         return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
 
     def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+        def placed(process: Diagnosis, finding: Finding) -> Diagnosis:
+            node, card = ref(process.gpu or finding.gpus[0])
+            return process._replace(node=process.node or node, gpu=process.gpu and card)
+
         return tuple(
             Holdup(
                 tuple(map(ref, finding.suspects)),
@@ -75,6 +91,7 @@ class FindingLog:
                 self.end_of(finding),
                 finding.waiting_ratio,
                 finding.cause,
+                tuple(placed(process, finding) for process in finding.processes),
             )
             for finding in self.findings()
             if finding.kind in kinds and finding.waiting_ratio

@@ -14,8 +14,8 @@ LOADER = TaskSample(
     pid=8, state="disk", cpu_seconds=1.5, queue_seconds=0.25, polling=False, stack=(READ, MAIN)
 )
 RANK = RankSample(
-    main=TaskSample(7, "sleeping", refusal="yama"), loaders=(LOADER,), rank=2, gpus=("GPU-a",),
-    cpus=(0, 1), throttled_seconds=3.0,
+    main=TaskSample(7, "sleeping", refusal="yama", reading=True), loaders=(LOADER,), rank=2,
+    gpus=("GPU-a",), cpus=(0, 1), throttled_seconds=3.0, loader_cpus=(1,), parent=6,
 )  # fmt: skip
 OTHER = RankSample(TaskSample(9, "running", stack=(Call("log", "train.py", 3), MAIN)))
 FRAMES = [
@@ -41,7 +41,7 @@ def test_ranks_and_phases_come_back_and_a_call_is_spelt_once(read):
 
 def test_every_field_of_a_sample_is_stored():
     assert schema.Task.__struct_fields__ == TaskSample._fields
-    assert schema.Rank.__struct_fields__ == RankSample._fields
+    assert (*schema.Rank.__struct_fields__, "node") == RankSample._fields
 
 
 def test_the_numbering_of_calls_starts_again(read, monkeypatch):

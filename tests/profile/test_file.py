@@ -1,4 +1,4 @@
-from gpumond.profile.profiler import RecordingFile
+from gpumond.profile.files import RecordingFile
 
 
 def test_no_file_is_ever_overwritten(tmp_path):

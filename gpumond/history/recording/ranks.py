@@ -1,4 +1,4 @@
-"""Ranks' samples in a recording. Stacks repeat, so each call is spelt out once and then numbered."""
+"""Samples of ranks in a recording. Stacks repeat, so a call is spelt once and then numbered."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -32,6 +32,8 @@ class RankWriter:
             sample.gpus,
             sample.cpus,
             _rounded(sample.throttled_seconds),
+            sample.loader_cpus,
+            sample.parent,
         )
 
     def _task(self, task: TaskSample) -> schema.Task:
@@ -44,6 +46,7 @@ class RankWriter:
             task.polling,
             None if stack is None else [numbers.setdefault(call, len(numbers)) for call in stack],
             task.refusal,
+            task.reading,
         )
 
 
@@ -65,6 +68,8 @@ class RankReader:
             rank.gpus,
             rank.cpus,
             rank.throttled_seconds,
+            rank.loader_cpus,
+            rank.parent,
         )
 
     def _task(self, task: schema.Task) -> TaskSample:
@@ -76,6 +81,7 @@ class RankReader:
             task.polling,
             None if task.stack is None else tuple(self._calls[number] for number in task.stack),
             schema.known(task.refusal, get_args(Refusal), "failed"),
+            task.reading,
         )
 
 

@@ -171,6 +171,7 @@ class Task(_Record):
     polling: bool | None = None
     stack: list[Count] | None = None  # the numbers of its calls, innermost first
     refusal: str | None = None
+    reading: bool | None = None
 
 
 class Rank(_Record):
@@ -180,6 +181,8 @@ class Rank(_Record):
     gpus: tuple[str, ...] = ()
     cpus: tuple[Count, ...] | None = None
     throttled_seconds: Number | None = None
+    loader_cpus: tuple[Count, ...] | None = None
+    parent: Count | None = None
 
 
 class Ranks(_Record):
