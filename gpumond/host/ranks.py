@@ -7,7 +7,10 @@ from gpumond.host.procfs import MAX_DEPTH, Procfs, read
 from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, Program, program_of
 
 _VLLM = re.compile(r"\S+::Worker((?:_[A-Z]{2,3}[0-9]{1,6})+)")
-_SLURM_TASK = re.compile(r"/job_[0-9]+/step_[0-9]+/(?:user/)?task_([0-9]+)$", re.MULTILINE)
+# Under v1, only cpuacct is sure to number tasks across nodes: Slurm 21.08's others count by node.
+_SLURM_TASK = re.compile(
+    r"^[0-9]+:(?:[^:]*cpuacct[^:]*)?:.*/step_[0-9]+/(?:user/)?task_([0-9]+)$", re.MULTILINE
+)
 _COLLECTIVE_THREADS = "pt_gloo", "gloo_tcp", "pt_nccl", "NCCL"
 _CUDA_THREADS = "cuda-EvtHandlr", "cuda0"
 # These start a program and are never the rank, whatever their environment says.
@@ -21,8 +24,9 @@ _WRAPPERS = {*SHELLS, "slurmstepd", "srun", "gpumond", "timeout", "time", "flock
 def rank_of(procfs: Procfs, pid: int) -> int | None:
     """None unless the process's launcher says so, in something that we may read."""
     program, stat = program_of(procfs, pid), procfs.stat(pid)
-    if title := _VLLM.match(program.command):
-        return _vllm_rank(title[1])
+    if places := _vllm_places(program):
+        siblings = procfs.all_children(stat.parent) if stat else []
+        return _vllm_rank(places, [_vllm_places(program_of(procfs, one)) for one in siblings])
     if not program.marks:
         return _slurm_task(procfs, pid)
     parent = program_of(procfs, stat.parent) if stat else Program()
@@ -31,15 +35,24 @@ def rank_of(procfs: Procfs, pid: int) -> int | None:
     return next((program.marks[name] for name in RANK_VARIABLES if name in program.marks), None)
 
 
-def _vllm_rank(title: str) -> int | None:
-    """The title has a place in each dimension, but not the sizes that would combine them."""
-    places = {name: int(place) for name, place in re.findall(r"([A-Z]+)([0-9]+)", title)}
-    experts = places.pop("EP", None)  # counts across data and tensor parallelism
-    if experts is not None and "PP" not in places:
-        return experts
-    places.pop("DCP", None)  # divides the tensor-parallel ranks, and adds none
-    inner = list(places.values())
-    return inner[-1] if inner and not any(inner[:-1]) else None
+def _vllm_places(program: Program) -> tuple[int, ...]:
+    """A worker's place in each dimension of parallelism, the outermost first."""
+    title = _VLLM.match(program.command)
+    places = dict(re.findall(r"([A-Z]+)([0-9]+)", title[1] if title else ""))
+    if "EP" in places and "PP" not in places:  # it counts across all the others
+        return (int(places["EP"]),)
+    return tuple(int(place) for name, place in places.items() if name not in ("EP", "DCP"))
+
+
+def _vllm_rank(places: tuple[int, ...], siblings: list[tuple[int, ...]]) -> int | None:
+    """Titles give no sizes. A dimension's size shows where the siblings go on past its end."""
+    alike = [other for other in siblings if len(other) == len(places)]
+    rank = 0
+    for depth, place in enumerate(places):
+        if rank and len({other[:depth] for other in alike}) < 2:
+            return None
+        rank = rank * (1 + max((other[depth] for other in alike), default=0)) + place
+    return rank
 
 
 def _slurm_task(procfs: Procfs, pid: int) -> int | None:
@@ -67,9 +80,10 @@ class _Candidate(NamedTuple):
 
 
 def ranks_under(procfs: Procfs, pid: int) -> list[int]:
-    """The ranks that a process has started, or itself if it has started none."""
+    """The ranks that a process has started, or itself. A shell or a launcher is never one."""
     found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH)]
-    return sorted(found) or [pid] * procfs.exists(pid)
+    stat = procfs.stat(pid)
+    return sorted(found) or ([pid] if stat and stat.name not in _WRAPPERS else [])
 
 
 def _search(procfs: Procfs, pid: int, depth: int) -> list[_Candidate]:

@@ -19,7 +19,7 @@ _STATES: dict[str, Literal["running", "sleeping", "disk", "stopped", "gone"]] = 
     "R": "running", "D": "disk", "T": "stopped", "t": "stopped", "Z": "gone", "X": "gone",
 }  # fmt: skip
 # Kernel functions, as wchan names them. FUSE, FIFOs and sockets sleep interruptibly.
-_POLLING = re.compile(r"poll|select|futex")
+_POLLING = re.compile(r"poll|select|futex|^(os_|_?nv[0-9_]|uvm_)")  # the last are the GPU driver's
 _READING = re.compile(
     r"pipe_read|pipe_wait|wait_for_partner|request_wait_answer|fuse_|nfs|rpc_wait|ptlrpc|cl_sync_io"
     r"|ceph|cxi|sk_wait_data|wait_woken|unix_stream_(data_wait|read)|(folio|page)_(wait|bit)"

@@ -60,6 +60,7 @@ class Place(NamedTuple):
     callee: str | None  # the library function that it called, such as all_reduce
     share: float  # of the samples
     in_loader: bool = False
+    collective: bool = False  # the callee is one
 
 
 class Diagnosis(NamedTuple):

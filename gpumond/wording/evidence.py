@@ -1,11 +1,13 @@
 """A finding's evidence as sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
+from gpumond.model.rank import Diagnosis
 from gpumond.model.xids import explain
+from gpumond.wording.ranks import capital, causes_text, places_text, rank_names, who
 from gpumond.wording.text import agree, gpu_names, printable, ranges, size, span
 
 _SHOWN_PROCESSES = 3
@@ -56,9 +58,9 @@ def describe(finding: Finding) -> str:
         case e.Imbalance():
             return _imbalance(finding, evidence)
         case e.Standstill():
-            return _standstill(evidence)
+            return _sentences(_standstill(evidence), *_hung_ranks(finding.processes))
         case e.Unused():
-            return _unused(finding, evidence)
+            return _sentences(_unused(finding, evidence), *_loaded_by(finding.processes))
         case e.Strays():
             return _strays(finding, evidence)
         case e.Slowdown():
@@ -110,12 +112,39 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
 
     waiters = [card for card in finding.gpus if card not in finding.suspects]
     percent = 5 * round(20 * (finding.waiting_ratio or 0))
-    return (
-        f"{names(waiters)} {agree(waiters, 'wait')} about {percent}% of the time for "
-        f"{names(finding.suspects)}{', in recurring pauses' * (finding.cause == 'pauses')}. "
+    late = [one for one in finding.processes if one.suspect]
+    others = [one for one in finding.processes if not one.suspect]
+    subject = f"{names(waiters)} {agree(waiters, 'wait')}"
+    if others and all(one.rank is not None for one in others):
+        subject = f"{capital(rank_names(others))} {agree({one.rank for one in others}, 'wait')}"
+    return _sentences(
+        f"{subject} about {percent}% of the time for {who(late) if late else names(finding.suspects)}"
+        f"{', in recurring pauses' * (finding.cause == 'pauses')}.",
+        causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
-        f"and {load(finding.suspects, evidence.suspects)}."
+        f"and {load(finding.suspects, evidence.suspects)}.",
     )
+
+
+def _sentences(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _hung_ranks(processes: Sequence[Diagnosis]) -> Iterator[str]:
+    late = [one for one in processes if one.suspect]
+    if late:
+        yield f"The job waits for {who(late)}."
+    yield causes_text(processes)
+    if places := places_text([one for one in processes if not one.suspect]):
+        yield f"{capital(places)}."
+
+
+def _loaded_by(processes: Sequence[Diagnosis]) -> Iterator[str]:
+    if processes:
+        yield f"The program is {who(processes)}."
+        yield causes_text(processes)
+    if places := places_text([one for one in processes if not one.cause]):
+        yield f"{capital(places)}."
 
 
 def _standstill(evidence: e.Standstill) -> str:
@@ -147,15 +176,15 @@ def _unused(finding: Finding, evidence: e.Unused) -> str:
 
 
 def _strays(finding: Finding, evidence: e.Strays) -> str:
-    who = ", ".join(
+    strays = ", ".join(
         printable(f"{name} (pid {pid}, user {user})") if name or user else f"pid {pid}"
         for pid, name, user in evidence.processes[:_SHOWN_PROCESSES]
     )
     if (more := len(evidence.processes) - _SHOWN_PROCESSES) > 0:
-        who += f" and {more} more"
+        strays += f" and {more} more"
     job = f"job {printable(finding.job_id or '')}, which does not hold it"
     whose = job if finding.cause == "wrong_gpu" else "no running job"
-    return f"{names(finding.gpus)} is used by {who}, of {whose}."
+    return f"{names(finding.gpus)} is used by {strays}, of {whose}."
 
 
 def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:

@@ -4,6 +4,8 @@ from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
 from gpumond.model.xids import explain
 from gpumond.wording.evidence import names
+from gpumond.wording.ranks import noteworthy, refusal_hint, remedy, who
+from gpumond.wording.text import printable
 
 _LINK_DOWN = (
     "Collectives over it are slow or fail. See `gpumond nvlink -s -e` and Fabric Manager's log, "
@@ -11,8 +13,7 @@ _LINK_DOWN = (
 )
 _BY_CAUSE: dict[str | None, str] = {
     "host_stall": "Look at the host side of the rank on {suspects}: data loading, logging, "
-    "checkpoints and CPU binding. line_profiler on the training loop shows which line takes the "
-    "time.",
+    "checkpoints and CPU binding.",
     "more_work": "Check how batches, sequence lengths or layers are divided, since there is more "
     "to do on {suspects}. Nsight Systems or the PyTorch profiler shows which kernels differ.",
     "slowed": "Check the cooling, power limit and clocks of {suspects}: "
@@ -71,13 +72,15 @@ _BY_RECOVERY: dict[float, str] = {
     6: "Drain the node, run `gpumond pause`, and reset the GPU's PCIe bus; a reboot does that too.",
     7: "Drain the node, and reboot the whole system: the host, if this is a virtual machine.",
 }
-_HANG = (
-    "Take a stack of {whom} with `py-spy dump`, and rerun with NCCL_DEBUG=INFO for NCCL's debug "
-    "log. A checkpoint that takes this long looks the same, so see whether files are growing."
+_CHECKPOINT = "A checkpoint that takes this long looks the same, so see whether files are growing."
+_RERUN = "If it happens again, NCCL_DEBUG=INFO gives NCCL's debug log."
+_SPLIT = (
+    "The ranks are in different collectives, and neither group is the larger. Look for a branch "
+    "on the rank or the data before those lines."
 )
 _LOADED = (
     "A process is loaded and runs nothing. See whether it has finished, waits for input or is "
-    "stuck on the host (`py-spy dump`), and end it if it is done."
+    "stuck on the host, and end it if it is done."
 )
 _UNUSED = (
     "Ask for fewer GPUs, or check that the launcher starts a process on each "
@@ -88,14 +91,15 @@ _UNUSED = (
 def next_step(finding: Finding) -> str:
     suspects = names(finding.suspects)
     match evidence := finding.evidence:
-        case e.Standstill() if finding.suspects:
-            return _HANG.format(whom=f"the rank on {suspects}")
         case e.Standstill():
-            return "No GPU here stands out: it may be another node's. " + _HANG.format(
-                whom="each rank"
-            )
+            return _with_why(finding, _remedies(finding) or _hang(finding))
+        case e.Imbalance() if finding.cause == "host_stall":
+            general = _BY_CAUSE[finding.cause].format(suspects=suspects)
+            return _with_why(finding, _remedies(finding) or general)
+        case e.Unused() if evidence.memory_bytes:
+            return _with_why(finding, _remedies(finding) or _LOADED)
         case e.Unused():
-            return _LOADED if evidence.memory_bytes else _UNUSED
+            return _UNUSED
         case e.Recalled():
             return evidence.advice
         case e.XidCount():
@@ -105,3 +109,50 @@ def next_step(finding: Finding) -> str:
         case e.FaultReading():
             return _BY_READING[evidence.name]
     return _BY_CAUSE[finding.cause].format(suspects=suspects)
+
+
+def _remedies(finding: Finding) -> str:
+    told = noteworthy(finding.processes)
+    return " ".join(dict.fromkeys(filter(None, (remedy(one, _is_over(finding)) for one in told))))
+
+
+def _hang(finding: Finding) -> str:
+    late = [one for one in finding.processes if one.suspect]
+    if (
+        not late
+        and len(
+            {one.place.callee for one in finding.processes if one.place and one.place.collective}
+        )
+        > 1
+    ):
+        return _SPLIT
+    lead = "No GPU here stands out: it may be another node's."
+    if late or finding.suspects:
+        lead = f"Look at {who(late) if late else f'the rank on {names(finding.suspects)}'} first."
+    return f"{lead} {_RERUN}" if _is_over(finding) else f"{lead} {_CHECKPOINT} {_RERUN}"
+
+
+def _is_over(finding: Finding) -> bool:
+    processes = finding.processes
+    return finding.end is not None or (bool(processes) and all(one.exited for one in processes))
+
+
+def _with_why(finding: Finding, advice: str) -> str:
+    """Adds the way to the line of code, unless the line is known or there is none."""
+    told = noteworthy(finding.processes) or finding.processes
+    if told and all(one.place or one.cause in ("gone", "stopped") for one in told):
+        return advice
+    if _is_over(finding):
+        return f"{advice} Under `gpumond profile`, the next run records each rank's line of code."
+    if refusal := next((one.refusal for one in told if one.refusal), None):
+        return f"{advice} {refusal_hint(refusal)}"
+    # Without a scheduler, a job is named after its launcher's pid.
+    job = printable(finding.job_id or "")
+    command = f"gpumond why {job.replace('pid-', '--pid ')}".strip()
+    if any(one.restricted for one in told):
+        lacking = "the cause and " * any(one.cause is None for one in told)
+        return (
+            f"{advice} This is all that another user may read: run by the job's owner, "
+            f"`{command}` adds {lacking}the line of code."
+        )
+    return f"{advice} Run by the job's owner, `{command}` shows each rank's line of code."

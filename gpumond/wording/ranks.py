@@ -112,9 +112,14 @@ def cause_text(diagnosis: Diagnosis, subject: str | None = None) -> str:
     return f"{capital(subject or 'it')} {what}{': ' * bool(where)}{where}."
 
 
+def noteworthy(processes: Sequence[Diagnosis]) -> list[Diagnosis]:
+    """The suspects, or where there is none, whatever has a cause."""
+    return [one for one in processes if one.suspect] or [one for one in processes if one.cause]
+
+
 def causes_text(processes: Sequence[Diagnosis]) -> str:
-    """On each kind of suspect, or where there is none, on whatever has a cause."""
-    told = [one for one in processes if one.suspect] or [one for one in processes if one.cause]
+    """A sentence for each group of noteworthy processes that are alike."""
+    told = noteworthy(processes)
     groups = _grouped(told)
     if len(told) == 1 and told[0].suspect:
         return cause_text(told[0])
@@ -133,9 +138,9 @@ def places_text(processes: Sequence[Diagnosis]) -> str:
     return _some([f"{rank_names(group)}: {place}" for place, group in largest], "; ")
 
 
-def remedy(diagnosis: Diagnosis) -> str:
+def remedy(diagnosis: Diagnosis, is_over: bool = False) -> str:
     """Empty without a cause."""
-    if diagnosis.cause == "stopped" and diagnosis.exited:
+    if diagnosis.cause == "stopped" and (is_over or diagnosis.exited):
         return "Find what stopped it: a signal such as Ctrl-Z's, or a debugger."
     if diagnosis.cause is None:
         return ""

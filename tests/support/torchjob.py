@@ -30,13 +30,6 @@ CAUSES = {
 }
 READ_SECONDS = 0.25
 START_SECONDS = 120
-# Twenty threads on the one core of the suspect's loader. Hashing releases the GIL.
-HOGS = """
-import hashlib, os, threading
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-for _ in range(20):
-    threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 10**8)).start()
-"""
 
 
 def location(planted):
@@ -55,7 +48,7 @@ class TorchJob:
         self.command += [str(SCRIPT), str(self.folder)]
         self.env = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         self.process, self.pids = None, []  # the pids are by rank
-        self._planted, self._hogs, self._over = "healthy", None, threading.Event()
+        self._planted, self._over = "healthy", threading.Event()
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -83,11 +76,8 @@ class TorchJob:
     def plant(self, planted):
         """In place of the cause before. It takes hold within a step or two."""
         assert planted in CAUSES
-        self._end_hogs()
         if "stopped" in (planted, self._planted):
             os.kill(self.pids[SUSPECT], signal.SIGSTOP if planted == "stopped" else signal.SIGCONT)
-        if planted == "short_of_cpu":
-            self._hogs = subprocess.Popen([sys.executable, "-c", HOGS])
         self._planted = planted
         (self.folder / "next").write_text(planted)
         (self.folder / "next").rename(self.folder / "cause")
@@ -109,7 +99,6 @@ class TorchJob:
 
     def __exit__(self, *_):
         self._over.set()
-        self._end_hogs()
         self.kill_ranks()
         if self.process:
             try:
@@ -117,12 +106,6 @@ class TorchJob:
             except subprocess.TimeoutExpired:
                 self.process.terminate()
                 self.process.wait(60)
-
-    def _end_hogs(self):
-        if self._hogs:
-            self._hogs.kill()
-            self._hogs.wait()
-            self._hogs = None
 
     def _serve_storage(self):
         while not self._over.wait(READ_SECONDS):

@@ -1,6 +1,7 @@
 """One rank of the job in `torchjob`. A comment `planted:` marks the line of each cause."""
 
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,6 +14,15 @@ STEP_SECONDS = 0.06  # stands for the GPU's work
 DECODE_SECONDS = 0.008  # of CPU for a batch, in every loader
 DELAY_SECONDS = 0.2
 ALL_CPUS = os.sched_getaffinity(0)
+# Threads that hash without the GIL, until their input ends.
+HOGS = """
+import hashlib, os, threading
+for _ in range(15):
+    threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 10**9)).start()
+os.read(0, 1)
+os._exit(0)
+"""
+hogs = []
 
 
 def cause():
@@ -30,13 +40,24 @@ def decode(seconds):
     while time.thread_time() < end: pass  # planted: short_of_cpu busy_loader  # noqa: E701  # fmt: skip
 
 
+def crowd(wanted):
+    """Pins the loader to a core that is full. The kernel may share a core out by sessions, so the
+    hogs start here, in the loader's."""
+    if wanted and not hogs:
+        os.sched_setaffinity(0, {max(ALL_CPUS)})
+        hogs.append(subprocess.Popen([sys.executable, "-IS", "-c", HOGS], stdin=subprocess.PIPE))
+    elif hogs and not wanted:
+        hogs.pop().communicate()
+        os.sched_setaffinity(0, ALL_CPUS)
+
+
 class Samples(torch.utils.data.Dataset):
     def __len__(self):
         return 10**6
 
     def __getitem__(self, index):
         planted = cause()
-        os.sched_setaffinity(0, {max(ALL_CPUS)} if planted == "short_of_cpu" else ALL_CPUS)
+        crowd(planted == "short_of_cpu")
         if planted == "storage":
             read_sample()
         decode(DELAY_SECONDS if planted == "busy_loader" else DECODE_SECONDS)

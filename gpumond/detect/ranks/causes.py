@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpumond.detect import constants as c
 from gpumond.detect.ranks.peers import Peers
+from gpumond.detect.ranks.places import WAITS
 from gpumond.detect.ranks.tally import Tally
 from gpumond.detect.ranks.track import Rank, busy
 from gpumond.model.rank import HostCause, Shortage
@@ -23,7 +24,7 @@ def cause_of(rank: Rank, peers: Peers) -> Cause:
         return Cause()
     if loader_is_behind(rank, peers):
         return _loader_cause(rank, peers)
-    main, spot = rank.main, peers.odd_spot()
+    main, spot = rank.main, peers.odd_spot
     activity = spot.activity if spot else None
     if shortage := shortage_of(rank, peers):
         return Cause("short_of_cpu", False, shortage)
@@ -31,26 +32,28 @@ def cause_of(rank: Rank, peers: Peers) -> Cause:
         return Cause("storage", activity == "loading")
     if activity == "loading":  # a loader with no workers
         return Cause("busy_loader" if _computes(main, main.doing("loading")) else "storage", True)
-    if activity == "awaiting_data":
-        return _loader_cause(rank, peers) if busy(rank.loader) >= c.RANK_GAP else Cause(None, True)
-    if activity:
-        return Cause("own_code" if activity == "other" else None)
-    return Cause("own_code" if _is_not_waiting(rank, peers) else None)
+    if activity == "idle" and rank.loader.samples:
+        has_work = busy(rank.loader) >= c.RANK_GAP or rank.loader.count("loading")
+        return _loader_cause(rank, peers) if has_work else Cause()
+    if activity in WAITS:
+        return Cause()
+    waits_less = peers.usual(lambda r: r.main.doing(*WAITS)) - main.doing(*WAITS) >= c.RANK_GAP
+    is_elsewhere = spot and (peers.excess(spot) >= c.RANK_GAP or waits_less)
+    return Cause("own_code" if is_elsewhere or _is_not_waiting(rank, peers) else None)
 
 
 def loader_is_behind(rank: Rank, peers: Peers) -> bool:
-    loader, main = rank.loader, rank.main
-    if main.stacks >= c.RANK_SAMPLES and not main.count("awaiting_data"):
-        if loader.count("loading") or loader.count("idle"):
-            return False  # it never had to wait for them
-    elif not loader.spots and not loader.cpu_seconds and peers.ranks:
-        # A child that never runs, and that no peer has, is rather an idle logger than a loader.
-        if not any(peer.loader.samples for peer in peers.ranks):
-            return False
+    loader, awaited = rank.loader, rank.main.doing("idle")
     if busy(loader) < c.SATURATED:
         return False
+    if rank.main.stacks >= c.ENOUGH_STACKS and not awaited and loader.count("loading", "idle"):
+        return False  # it only just keeps up
+    # A child that no peer has is rather a logger or a server than a loader.
+    alone = peers.ranks and not any(peer.loader.samples for peer in peers.ranks)
+    if alone and not (awaited or loader.count("loading")):
+        return False
     usual = peers.usual(lambda peer: busy(peer.loader))
-    return busy(loader) - usual >= c.RANK_GAP or main.doing("awaiting_data") >= c.RANK_GAP
+    return busy(loader) - usual >= c.RANK_GAP or awaited >= c.RANK_GAP
 
 
 def _loader_cause(rank: Rank, peers: Peers) -> Cause:
@@ -64,10 +67,7 @@ def _loader_cause(rank: Rank, peers: Peers) -> Cause:
 
 def _computes(tally: Tally, share: float) -> bool:
     """Whether most of this share of its time was not sleep."""
-    return 1 - tally.cpu - tally.queue < share / 2 or (
-        tally.cpu + tally.queue >= share / 2
-        and tally.share(tally.reading + tally.blocked) < share / 2
-    )
+    return tally.cpu + tally.queue >= share / 2 > tally.share(tally.reading + tally.blocked)
 
 
 def shortage_of(rank: Rank, peers: Peers, in_loader: bool = False) -> Shortage | None:
@@ -105,7 +105,7 @@ def shortage_of(rank: Rank, peers: Peers, in_loader: bool = False) -> Shortage |
 
 
 def _is_not_waiting(rank: Rank, peers: Peers) -> bool:
-    """Without a stack: it sleeps by its own choice, or runs while its GPU or its peers wait."""
+    """It sleeps by its own choice, or runs while its GPU or its peers wait."""
     main = rank.main
     if main.share(main.blocked) - peers.usual(lambda r: r.main.share(r.main.blocked)) >= c.RANK_GAP:
         return True

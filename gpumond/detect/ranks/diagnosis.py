@@ -35,7 +35,7 @@ def diagnose(ranks: Sequence[Rank], blamed: Sequence[bool], hung: bool) -> list[
             cause = cause_of(rank, Peers(rank, [rank]))
         else:
             cause = Cause()
-        found.append(describe(rank, suspect, cause, others.odd_spot() if suspect else None))
+        found.append(describe(rank, suspect, cause, others.odd_spot if suspect else None))
     return found
 
 
@@ -44,7 +44,7 @@ def _is_stuck(rank: Rank, peers: Peers) -> bool:
     main = rank.main
     if main.samples >= c.RANK_SAMPLES and main.share(main.reading) >= c.STILL:
         return True
-    starved = main.stacks >= c.RANK_SAMPLES and main.doing("awaiting_data") >= c.SATURATED
+    starved = main.stacks >= c.RANK_SAMPLES and main.doing("idle") >= c.SATURATED
     return starved and loader_is_behind(rank, peers)
 
 
@@ -65,11 +65,12 @@ def describe(rank: Rank, suspect: bool, cause: Cause, spot: Spot | None = None) 
 
 def _place(tally: Tally, spot: Spot | None, in_loader: bool) -> Place | None:
     """A line counts with all that it calls, and is named with what it calls most."""
-    spots = {s: n for s, n in tally.spots.items() if (s.own or s.callee) and s.activity != "idle"}
+    spots = {s: n for s, n in tally.spots.items() if s.own or s.callee}
+    spots = {s: n for s, n in spots.items() if not (in_loader and s.activity == "idle")}
 
     def at_line(one: Spot) -> int:
         return sum(n for s, n in spots.items() if s.own == one.own) if one.own else spots[one]
 
     if spot is None or spot not in spots:
         spot = max(spots, key=lambda one: (at_line(one), spots[one]), default=None)
-    return spot and Place(spot.own, spot.callee, at_line(spot) / tally.stacks, in_loader)
+    return spot and spot.place(at_line(spot) / tally.stacks, in_loader)

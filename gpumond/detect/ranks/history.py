@@ -7,11 +7,10 @@ from gpumond.detect import constants as c
 from gpumond.detect.ranks.causes import Cause
 from gpumond.detect.ranks.diagnosis import describe, diagnose
 from gpumond.detect.ranks.track import Track
+from gpumond.model.evidence import Standstill
 from gpumond.model.finding import HELD_UP, Finding
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis, RankSample
-
-_GPU_CAUSES = "slowed", "link", "more_work"  # the host only waits for such a GPU
 
 
 class RankHistory:
@@ -79,9 +78,12 @@ class RankHistory:
         suspects = {card.key for card in finding.suspects}
         blamed = [_home(track, tracks) in suspects for track in tracks]
         found = diagnose(ranks, blamed, hung)
-        if finding.cause in _GPU_CAUSES:
-            found = [one._replace(cause=None) if one.cause == "own_code" else one for one in found]
-        return _finish(tracks, found, cards)
+        return tuple(
+            one._replace(cause=None)
+            if one.cause == "own_code" and _waits_for_gpu(finding, one)
+            else one
+            for one in _finish(tracks, found, cards)
+        )
 
     def _tracks_of(self, finding: Finding) -> list[Track]:
         keys, end = {card.key for card in finding.gpus}, inf if finding.end is None else finding.end
@@ -102,6 +104,13 @@ class RankHistory:
                 if track not in ours and track.exited is not None and track.last.parent in parents
             ]
         return _without_replaced(ours)
+
+
+def _waits_for_gpu(finding: Finding, process: Diagnosis) -> bool:
+    """A host that waits for a running kernel spins, in a call that no Python stack shows."""
+    if isinstance(finding.evidence, Standstill):
+        return process.gpu in finding.evidence.spinning and process.gpu in finding.suspects
+    return finding.cause in ("slowed", "link", "more_work")
 
 
 def _until(track: Track) -> float:

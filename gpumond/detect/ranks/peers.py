@@ -1,6 +1,7 @@
 """What is usual among a job's ranks, to judge each against."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import log
 from statistics import median
 
@@ -8,14 +9,12 @@ from gpumond.detect import constants as c
 from gpumond.detect.ranks.places import Spot
 from gpumond.detect.ranks.track import Rank
 
-MOST_PEERS = 32  # a median of more is no better, and a job may have thousands
-
 
 class Peers:
     """The other ranks, as one rank sees them."""
 
     def __init__(self, rank: Rank, ranks: Sequence[Rank]) -> None:
-        spread = ranks[:: 1 + len(ranks) // MOST_PEERS]
+        spread = ranks[:: 1 + len(ranks) // c.MOST_PEERS]
         self.ranks = [other for other in spread if other is not rank and other.main.samples]
         self._job, self._rank = ranks, rank
 
@@ -43,14 +42,15 @@ class Peers:
         surprise = samples * sum(ours * log(ours / other) for ours, other in pairs if ours)
         return surprise >= log(len(self._job) / c.RANK_CHANCE)
 
+    def excess(self, spot: Spot) -> float:
+        """The share of its stacks at a line, beyond its peers'."""
+        main, others = self._rank.main, [peer.main for peer in self.ranks if peer.main.spots]
+        usual = median([other.spots.get(spot, 0) / other.stacks for other in others] or [0])
+        return main.spots[spot] / main.stacks - usual
+
+    @cached_property
     def odd_spot(self) -> Spot | None:
         """The line at which it spends the most time that its peers do not."""
-        main, others = self._rank.main, [peer.main for peer in self.ranks if peer.main.spots]
-
-        def excess(spot: Spot) -> tuple[float, int]:
-            usual = median([other.spots.get(spot, 0) / other.stacks for other in others] or [0])
-            return main.spots[spot] / main.stacks - usual, main.spots[spot]
-
-        return max(
-            (spot for spot in main.spots if spot.own or spot.callee), key=excess, default=None
-        )
+        spots = self._rank.main.spots
+        named = (spot for spot in spots if spot.own or spot.callee)
+        return max(named, key=lambda spot: (self.excess(spot), spots[spot]), default=None)

@@ -1,13 +1,16 @@
 """Where a Python stack is: the user's own line, and what it does there."""
 
 import re
+from functools import lru_cache
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from gpumond.model.rank import Call, Place, Stack
 
 # `waiting` may be for other ranks, as in a backward pass. `loading` runs a data set's code.
-Activity = Literal["collective", "waiting", "awaiting_data", "loading", "idle", "other"]
+# `idle` is at a queue: a rank waits there for a batch, and a loader for its next task.
+Activity = Literal["collective", "waiting", "loading", "idle", "other"]
+WAITS: tuple[Activity, ...] = "collective", "waiting"
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _STANDARD = re.compile(r"^<(?!string>|stdin>|ipython)|/lib(?:64)?/python[0-9.]+t?/")
@@ -19,11 +22,12 @@ _FRAMEWORKS = re.compile(
 )
 _ENTRY_POINT = re.compile(r"/bin/[^/.]+$")  # the script that pip writes for a command
 _WRAPPERS = re.compile(
-    r"_*(?:\w+_)?(?:wrapper|wrapped|inner|decorate|decorator)(?:_\w+)?|_(?:wrapped_)?call_impl|_fn"
+    r"_*(?:\w+_)?(?:wrapper|wrapped|inner|decorate|decorator)(?:_\w+)?|_(?:wrapped_)?call_impl|_fn|__call__"
 )
 _COLLECTIVES = re.compile(
     r"_?(?:all_?(?:reduce|gather|to_all)|reduce|broadcast|gather|scatter|(?:monitored_)?barrier)\w*"
 )
+_QUEUES = re.compile(r"/(?:queue|multiprocessing/(?:queues|connection))\.py$")
 _WAITS = re.compile(r"backward|_engine_run_backward|synchronize|i?send|i?recv|wait")
 
 
@@ -32,24 +36,32 @@ class Spot(NamedTuple):
     callee: str | None
     activity: Activity
 
+    def place(self, share: float, in_loader: bool) -> Place:
+        return Place(self.own, self.callee, share, in_loader, self.activity == "collective")
+
 
 def place_of(stack: Stack) -> Place:
-    own, callee, _ = spot_of(stack)
-    return Place(own, callee, 1.0)
+    return spot_of(stack).place(1.0, False)
 
 
+@lru_cache(maxsize=256)  # ranks in step have the same few stacks
 def spot_of(stack: Stack) -> Spot:
     # Beyond its start, a forked worker still has the frames that its parent had at the fork.
     stack = tuple(takewhile(lambda call: not _starts_process(call), stack))
     depth = _own_depth(stack)
     inside = stack[:depth]
-    called = (call.function for call in reversed(inside) if not _WRAPPERS.fullmatch(call.function))
+    called = (name for name in map(_name, reversed(inside)) if not _WRAPPERS.fullmatch(name))
     own = None if depth is None else stack[depth]
     return Spot(own, next(called, None), _activity(stack, inside))
 
 
+def _name(call: Call) -> str:
+    """Since Python 3.11, py-spy gives the class too."""
+    return call.function.rpartition(".")[2]
+
+
 def _starts_process(call: Call) -> bool:
-    return call.function == "_bootstrap" and call.file.endswith("multiprocessing/process.py")
+    return _name(call) == "_bootstrap" and call.file.endswith("multiprocessing/process.py")
 
 
 def _own_depth(stack: Stack) -> int | None:
@@ -65,24 +77,18 @@ def _own_depth(stack: Stack) -> int | None:
 
 
 def _activity(stack: Stack, inside: Stack) -> Activity:
-    data = {call.function for call in stack if "torch/utils/data/" in call.file}
+    data = {_name(call) for call in stack if "torch/utils/data/" in call.file}
     if "fetch" in data:
         return "loading"
-    if "_worker_loop" in data:
+    if data & {"_worker_loop", "_get_data", "_try_get_data"}:
         return "idle"
-    if data & {"_get_data", "_try_get_data"}:
-        return "awaiting_data"
     torch = [call for call in inside if "torch/" in call.file]
     distributed = [call for call in torch if "torch/distributed/" in call.file]
-    if any(_COLLECTIVES.fullmatch(call.function) for call in distributed):
+    if any(_COLLECTIVES.fullmatch(_name(call)) for call in distributed):
         return "collective"
-    if any(_WAITS.fullmatch(call.function) or "nn/parallel/" in call.file for call in torch[:1]):
+    if any(_WAITS.fullmatch(_name(call)) or "nn/parallel/" in call.file for call in torch[:1]):
         return "waiting"
-    pools = (
-        "multiprocessing/pool.py",
-        "concurrent/futures/process.py",
-        "multiprocessing/managers.py",
+    at_queue = any(
+        _name(call) in ("get", "put", "recv") and _QUEUES.search(call.file) for call in inside
     )
-    if stack and len(inside) == len(stack) and any(call.file.endswith(pools) for call in stack):
-        return "idle"
-    return "other"
+    return "idle" if at_queue else "other"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpumond.detect import constants as c
 from gpumond.detect.ranks.causes import loader_is_behind, shortage_of
 from gpumond.detect.ranks.peers import Peers
-from gpumond.detect.ranks.places import Spot
+from gpumond.detect.ranks.places import WAITS, Spot
 from gpumond.detect.ranks.track import Rank, busy
 
 
@@ -24,7 +24,7 @@ def in_other_collective(ranks: Sequence[Rank], least: int) -> list[bool] | None:
     """
     spots = [still_spot(rank, least) for rank in ranks]
     stacked = [spot for spot, rank in zip(spots, ranks, strict=True) if rank.main.spots]
-    if not all(spot and spot.activity in ("collective", "waiting") for spot in stacked):
+    if not all(spot and _waits(spot) for spot in stacked):
         return None
     by_call = len({spot.callee for spot in stacked if spot}) > 1
     keys = [spot and (spot.callee if by_call else spot.own) for spot in spots]
@@ -50,11 +50,10 @@ def late_ranks(ranks: Sequence[Rank], peers: Sequence[Peers], least: int) -> lis
 
 
 def _starves(rank: Rank, peers: Peers) -> bool:
-    return (
-        rank.loader.samples >= c.RANK_SAMPLES
-        and loader_is_behind(rank, peers)
-        and busy(rank.loader) - peers.usual(lambda peer: busy(peer.loader)) >= c.RANK_GAP
-    )
+    def counted(one: Rank) -> tuple[float, int]:
+        return busy(one.loader) * one.loader.samples, one.loader.samples
+
+    return loader_is_behind(rank, peers) and peers.exceeds(counted)
 
 
 def _standing_apart(ranks: Sequence[Rank], least: int) -> list[bool]:
@@ -76,32 +75,33 @@ def _standing_apart(ranks: Sequence[Rank], least: int) -> list[bool]:
 
 
 def _waits(spot: Spot) -> bool:
-    return spot.activity in ("collective", "waiting")
+    return spot.activity in WAITS
 
 
 def _is_elsewhere(rank: Rank, peers: Peers) -> bool:
     """Its stacks are often at a line where its peers' are not, or seldom where they wait."""
-    spot = peers.odd_spot()
+    spot = peers.odd_spot
     if spot is None or _waits(spot):
         return False
     return peers.exceeds(lambda r: (r.main.spots.get(spot, 0), r.main.stacks)) or peers.exceeds(
-        lambda r: (r.main.stacks - r.main.count("collective", "waiting"), r.main.stacks)
+        lambda r: (r.main.stacks - r.main.count(*WAITS), r.main.stacks)
     )
 
 
 def _is_held(rank: Rank, peers: Peers) -> bool:
-    """A rank that waits for others polls or spins. This one does neither."""
+    """Ranks that wait for others all poll, or all spin. This one does something else."""
     main = rank.main
     if main.samples < c.RANK_SAMPLES or not peers.ranks:
         return False
     if peers.exceeds(lambda r: (r.main.reading + r.main.blocked, r.main.samples)):
         return True
     usual = peers.usual(lambda peer: peer.main.cpu + peer.main.queue)
+    shortage = shortage_of(rank, peers)
     if usual >= c.STILL:  # they spin
-        return usual - main.cpu - main.queue >= c.RANK_GAP or bool(shortage_of(rank, peers))
-    throttled = rank.throttled - peers.usual(lambda peer: peer.throttled) >= c.QUEUED
-    return throttled or (main.cpu + main.queue - usual >= c.RANK_GAP and not _waits_most(rank))
-
-
-def _waits_most(rank: Rank) -> bool:
-    return rank.main.doing("collective", "waiting") >= c.STILL
+        return usual - main.cpu - main.queue >= c.RANK_GAP or bool(shortage)
+    # Chance gives one rank a longer queue for a while, but it gives none more work.
+    longer = main.cpu + main.queue - usual
+    more_work = main.cpu > c.MORE_CPU * peers.usual(lambda peer: peer.main.cpu)
+    if more_work and main.doing(*WAITS) < c.STILL:
+        return longer >= c.RANK_GAP
+    return bool(shortage) and (shortage != "run_queue" or longer >= 2 * c.RANK_GAP)

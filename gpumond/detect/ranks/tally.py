@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
-from operator import add
 from typing import NamedTuple
 
 from gpumond.detect import constants as c
 from gpumond.detect.ranks.places import Activity, Spot, spot_of
 from gpumond.model.rank import RankSample, TaskSample
+
+_NO_SPOTS: Mapping[Spot, int] = {}
 
 
 class Tally(NamedTuple):
@@ -24,7 +25,7 @@ class Tally(NamedTuple):
     polling: int = 0  # asleep for another process or thread
     blocked: int = 0  # asleep for something else
     hidden: int = 0  # asleep, and we may not see what for
-    spots: Mapping[Spot, int] = {}
+    spots: Mapping[Spot, int] = _NO_SPOTS
 
     @property
     def cpu(self) -> float:
@@ -77,17 +78,16 @@ def joined(records: list[Record]) -> Record:
 
 
 def total(tallies: Iterable[Tally]) -> Tally:
-    sums: Iterable[float] = Tally()[:-1]
+    *columns, seen = zip(*tallies, strict=True)
     spots: Counter[Spot] = Counter()
-    for tally in tallies:
-        sums = tuple(map(add, sums, tally[:-1]))
-        if tally.spots:
-            spots.update(tally.spots)
+    for some in seen:
+        for spot, times in some.items():
+            spots[spot] += times
     # Rare lines lose their place, and still count in the shares.
     for spot, times in spots.most_common()[c.RANK_SPOTS :]:
         del spots[spot]
         spots[Spot(None, None, spot.activity)] += times
-    return Tally._make((*sums, spots or Tally().spots))
+    return Tally._make((*map(sum, columns), spots or _NO_SPOTS))
 
 
 def _rise(before: float | None, now: float | None) -> float | None:
@@ -99,15 +99,15 @@ def _tally(before: TaskSample | None, now: TaskSample, seconds: float) -> Tally:
     queue = _rise(before.queue_seconds if before else None, now.queue_seconds)
     times = (0.0, 0.0, 0.0) if cpu is None or queue is None else (seconds, cpu, queue)
     asleep = now.state == "sleeping"
-    reading = now.state == "disk" or (asleep and bool(now.reading))
+    reading = not now.polling if now.state == "disk" else bool(now.reading)
     return Tally(
         *times,
         1,
         now.state == "running",
         now.state == "stopped",
         reading,
-        asleep and now.polling is True,
+        now.polling is True,
         asleep and now.polling is False and not reading,
         asleep and now.polling is None,
-        {spot_of(now.stack): 1} if now.stack else Tally().spots,
+        {spot_of(now.stack): 1} if now.stack else _NO_SPOTS,
     )

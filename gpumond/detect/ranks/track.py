@@ -20,13 +20,14 @@ class Rank(NamedTuple):
     @property
     def restricted(self) -> bool:
         tallies = self.main, self.loader
-        return any(t.hidden for t in tallies) and not any(t.polling or t.blocked for t in tallies)
+        hidden = sum(t.hidden for t in tallies)  # the owner too misses a thread that just woke
+        return hidden > sum(t.polling + t.blocked for t in tallies)
 
 
 def busy(loader: Tally) -> float:
     """The share of its time for which a loader is known to have had work."""
     by_state = loader.cpu + loader.queue + loader.share(loader.reading + loader.blocked)
-    if loader.stacks >= min(c.RANK_SAMPLES, loader.samples) and loader.count("loading", "idle"):
+    if loader.stacks >= min(c.ENOUGH_STACKS, loader.samples) and loader.count("loading", "idle"):
         return 1 - loader.doing("idle")  # this also sees a wait for the network, which polls
     return min(1, by_state + loader.share(loader.stopped))
 
