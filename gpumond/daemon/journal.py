@@ -22,7 +22,7 @@ class Journal:
         self._problem: str | None = None
         self._up = False
         self._paused = False
-        self._findings: set[object] = set()
+        self._findings: dict[object, set[object]] = {}  # with the causes that were logged
         self._ended_jobs: set[object] = set()
         self._mismatches: tuple[str, ...] = ()
         self._watches_logged: dict[Reason, tuple[float, tuple[Card, ...]]] = {}
@@ -99,12 +99,16 @@ class Journal:
             (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
             for finding in snapshot.verdict.findings
         }
+        before, self._findings = self._findings, {}
         for key, finding in active.items():
-            if key not in self._findings:
+            causes = {(one.gpu, one.cause) for one in finding.processes if one.cause}
+            if key not in before:
                 self._log.warning("finding raised", **finding_json(finding, node, offset))
+            elif causes - before[key]:
+                self._log.warning("finding explained", **finding_json(finding, node, offset))
+            self._findings[key] = before.get(key, set()) | causes
         for finding in snapshot.verdict.ended:
             self._log.info("finding ended", **finding_json(finding, node, offset))
-        self._findings = set(active)
 
     def _note_failures(self, snapshot: Snapshot) -> None:
         now = snapshot.frame.time

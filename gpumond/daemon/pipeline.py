@@ -29,6 +29,7 @@ from gpumond.sources.demo.scenarios import SCENARIOS
 from gpumond.sources.nvml.source import NvmlSource
 
 DEMO_PAST_TICKS = 200
+DEMO_SAMPLES = 8  # ranks are simulated only at the end of that past, which keeps the start quick
 
 
 class Pipeline:
@@ -181,10 +182,11 @@ class Pipeline:
         from gpumond.sources.demo.node import DemoNode
 
         node = DemoNode(SCENARIOS[scenario], self._node, self.clock)
-        self._source, self._scheduler, self._host = node, node, DemoHost(node.role)
+        self._source, self._scheduler, host = node, node, DemoHost(node.role)
         step = max(8.0, self._config.interval)
         for ticks_ago in range(DEMO_PAST_TICKS, 0, -1):
             self.clock.skew = -ticks_ago * step
+            self._host = host if ticks_ago < DEMO_SAMPLES or ticks_ago == DEMO_PAST_TICKS else None
             self.tick()
         self.clock.skew = 0
 

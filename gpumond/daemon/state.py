@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from gpumond.detect.xids import ACTION, ENERGY, REMAP, SeenXid
 from gpumond.jobs.ledger import Account
-from gpumond.model.evidence import Recalled
+from gpumond.model.evidence import Recalled, Strays
 from gpumond.model.finding import Finding, Kind, Severity
 from gpumond.model.gpu import Card
 from gpumond.model.job import Hold, HostUsage, Job, Usage
+from gpumond.model.rank import Diagnosis, HostCause
 from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
 from gpumond.wording.evidence import describe
@@ -221,8 +222,11 @@ def _host(f: _Fields) -> HostUsage:
 
 
 def _finding_json(finding: Finding, until: float) -> Json:
-    """Evidence is kept as its sentence, which no longer lets `hide-users` take names out."""
-    finding = finding.anonymous()
+    """Evidence is kept as sentences, so `hide-users` needs a second pair without the processes."""
+    # One that goes on is raised anew.
+    finding = finding._replace(end=finding.end or max(until, finding.raised))
+    anonymous = finding.anonymous()
+    named = anonymous if isinstance(finding.evidence, Strays) else finding
     return {
         "kind": finding.kind,
         "severity": finding.severity,
@@ -231,14 +235,40 @@ def _finding_json(finding: Finding, until: float) -> Json:
         "suspects": list(map(_card_json, finding.suspects)),
         "start": finding.start,
         "raised": finding.raised,
-        "end": finding.end or max(until, finding.raised),  # one that goes on is raised anew
+        "end": finding.end,
         "waiting_ratio": finding.waiting_ratio,
-        "evidence": describe(finding),
-        "advice": next_step(finding),
+        "evidence": describe(anonymous),
+        "advice": next_step(anonymous),
+        "processes": list(map(_process_json, finding.processes)),
+        "evidence_with_processes": describe(named),
+        "advice_with_processes": next_step(named),
     }
 
 
+def _process_json(process: Diagnosis) -> Json:
+    return {
+        "pid": process.pid,
+        "rank": process.rank,
+        "gpu": process.gpu and _card_json(process.gpu),
+        "suspect": process.suspect,
+        "cause": process.cause,
+    }
+
+
+def _process(f: _Fields) -> Diagnosis:
+    return Diagnosis(
+        pid=f.get("pid", int),
+        rank=f.maybe("rank", int),
+        gpu=_card(f.part("gpu")) if f.maybe("gpu", dict) else None,
+        suspect=f.get("suspect", bool),
+        cause=f.maybe_choice("cause", get_args(HostCause)),
+    )
+
+
 def _finding(f: _Fields, job_id: str) -> Finding:
+    anonymous = f.get("evidence", str), f.get("advice", str)
+    evidence = f.maybe("evidence_with_processes", str) or anonymous[0]
+    advice = f.maybe("advice_with_processes", str) or anonymous[1]
     return Finding(
         kind=f.choice("kind", get_args(Kind)),
         severity=f.choice("severity", get_args(Severity)),
@@ -249,6 +279,7 @@ def _finding(f: _Fields, job_id: str) -> Finding:
         raised=f.time("raised"),
         end=f.time("end"),
         waiting_ratio=f.maybe("waiting_ratio", float),
-        evidence=Recalled(f.get("evidence", str), f.get("advice", str)),
+        evidence=Recalled(evidence, advice, anonymous),
         job_id=job_id,
+        processes=tuple(map(_process, f.parts("processes") if "processes" in f.data else ())),
     )

@@ -31,14 +31,14 @@ class ProcessCheck:
 def _listed(node: Node, finding: Finding) -> tuple[Diagnosis, ...]:
     """All that is known without samples, as where /proc does not show the driver's pids."""
     cards: dict[int, set[Card]] = {}
-    for card in finding.gpus:
-        gpu = node.gpus.get(card.key)
-        for process in (gpu.gpu.processes or ()) if gpu else ():
+    for gpu in node.gpus.values():
+        for process in gpu.gpu.processes or ():
             owner = node.allocation.owners.get(process.pid)
             if process.pid and not (owner and owner.infrastructure):
-                cards.setdefault(process.pid, set()).add(card)
+                cards.setdefault(process.pid, set()).add(gpu.card)
     suspects = set(finding.suspects if finding.kind in HELD_UP else ())
     return tuple(
         Diagnosis(pid, gpu=next(iter(own)) if len(own) == 1 else None, suspect=own <= suspects)
         for pid, own in cards.items()
+        if not own.isdisjoint(finding.gpus)
     )

@@ -52,7 +52,7 @@ def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) ->
     if known := [task for task in own if task.name in LAUNCHERS]:
         return known[-1]
     for child, parent in pairwise(own):
-        if parent.pid not in on_gpu and _runs_launcher(parent, procfs):
+        if parent.pid not in on_gpu and runs_launcher(parent, procfs):
             return parent
         # A notebook's kernel or a terminal's shell leads a session; a spawned rank does not.
         if child.leads_session or parent.name in SUPERVISORS:
@@ -62,7 +62,7 @@ def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) ->
     return own[-1]
 
 
-def _runs_launcher(task: Task, procfs: Procfs) -> bool:
+def runs_launcher(task: Task, procfs: Procfs) -> bool:
     """As in `python -m torch.distributed.run` or `python /usr/bin/torchrun`."""
     if not task.name.startswith(("python", "pt_")):
         return False

@@ -57,9 +57,11 @@ class ProcessTrees:
         for run, tree in self._trees.items():
             launcher = [int(run[0][4:])] if run[0].startswith("pid-") else []
             if self._follow(tree, roots.get(run[0], launcher), children):
-                memory = self._memory(tree.members)
-                source = None if memory is None else "processes"
-                usage[run] = HostUsage(tree.ticks / _TICKS_A_SECOND, None, memory, None, source)
+                usage[run] = HostUsage(
+                    tree.ticks / _TICKS_A_SECOND,
+                    memory_bytes=(memory := self._memory(tree.members)),
+                    memory_source=None if memory is None else "processes",
+                )
         return usage
 
     def _follow(self, tree: _Tree, roots: list[int], children: dict[int, list[int]]) -> bool:

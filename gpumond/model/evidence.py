@@ -126,6 +126,7 @@ class Recalled(NamedTuple):
 
     evidence: str
     advice: str
+    anonymous: tuple[str, str] | None = None  # the two again, if they name processes
 
 
 Evidence = (

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from typing import Literal, NamedTuple
 
-from gpumond.model.evidence import Evidence, StrayProcess, Strays
+from gpumond.model.evidence import Evidence, Recalled, StrayProcess, Strays
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.model.split import Bucket, TimeSplit
@@ -67,6 +67,8 @@ class Finding(NamedTuple):
         evidence = self.evidence
         if isinstance(evidence, Strays):
             evidence = Strays(tuple(StrayProcess(process.pid) for process in evidence.processes))
+        elif isinstance(evidence, Recalled) and evidence.anonymous:
+            evidence = Recalled(*evidence.anonymous)
         return self._replace(evidence=evidence, processes=())
 
 

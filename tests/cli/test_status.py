@@ -25,8 +25,9 @@ def demo(tmp_path_factory):
 
 def test_the_table_has_jobs_and_findings_and_says_that_it_is_simulated(call, demo):
     code, out, _ = call("status", state_dir=demo.state_dir)
-    assert code == 0 and "SIMULATED" in out.split("\n")[0]
-    assert "4242 (demo1)" in out and "free" in out and "for GPU 2" in " ".join(out.split())
+    text = " ".join(out.split())
+    assert code == 0 and "SIMULATED" in out.split("\n")[0] and "blocked on storage" in text
+    assert "4242 (demo1)" in out and "free" in out and "for rank 2 (GPU 2, pid 424202)" in text
     assert "SIMULATED" in call("nvlink", state_dir=demo.state_dir).out
 
 

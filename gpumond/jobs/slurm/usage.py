@@ -1,7 +1,7 @@
 """A job's CPU time and memory, from its cgroup."""
 
-import os
 import re
+from pathlib import Path
 
 from gpumond.host.procfs import read
 from gpumond.jobs.slurm.hostlist import numbers
@@ -20,7 +20,7 @@ def cgroup_usage(path: str) -> HostUsage:
     """
     if v1 := _V1.fullmatch(path):
         cpuacct, memory, cpuset = (f"{v1[1]}/{c}/{v1[2]}" for c in ("cpuacct", "memory", "cpuset"))
-        if not os.path.isdir(cpuacct):  # systemd's link to the joint mount is missing
+        if not Path(cpuacct).is_dir():  # systemd's link to the joint mount is missing
             cpuacct = f"{v1[1]}/cpu,cpuacct/{v1[2]}"
         ticks, rate = _number(f"{cpuacct}/cpuacct.usage"), 1e9
         anonymous, shared = _fields(f"{memory}/memory.stat", "total_rss", "total_shmem")

@@ -127,6 +127,17 @@ function splitBar(split) {
   return element("div", "split", bar, element("p", "quiet", words));
 }
 
+// Of the findings' processes, a line for each that is on this GPU.
+function ranks(gpu, findings) {
+  const lines = new Map();
+  for (const { pid, rank, cause, gpu: index } of findings.flatMap((finding) => finding.processes)) {
+    if (index === gpu.index && (cause || !lines.has(pid))) {
+      lines.set(pid, joined(known(rank) && `rank ${rank}`, `pid ${pid}`, cause?.replaceAll("_", " ")));
+    }
+  }
+  return [...lines.values()].map((line) => element("p", "quiet", line));
+}
+
 function gpuCard(gpu, status, seconds) {
   const values = gpu.readings;
   const suspect = status.findings.some((finding) => finding.suspects.includes(gpu.index));
@@ -149,6 +160,7 @@ function gpuCard(gpu, status, seconds) {
       known(used) && known(total) && `${gibibytes(used)} of ${gibibytes(total)} GiB`,
       known(values.temperature_celsius) && `${Math.round(values.temperature_celsius)} °C`,
       !gpu.up && (gpu.read_at ? `last read at ${clock(gpu.read_at)}` : "not read"))),
+    ...ranks(gpu, status.findings),
     ...gpu.mig.map((part) => element("p", "quiet",
       joined(`MIG ${part.profile ?? part.gpu_instance}`, holders(part.job_ids, status.jobs)))));
 }
@@ -191,11 +203,18 @@ function conclusions(status) {
   return [element("p", `card finding ${tone}`, text)];
 }
 
+function hostMemory(job) {
+  const { host_memory_peak_bytes: peak, host_memory_limit_bytes: limit } = job;
+  const least = job.host_memory_source === "processes" ? "≥ " : "";
+  return known(peak) && `${least}${gibibytes(peak)}${limit ? ` of ${gibibytes(limit)}` : ""} GiB`;
+}
+
 function jobRow(job) {
   const cells = [
     joined(job.job_id, job.end ? "ended" : job.suspended && "suspended"),
     job.user, job.account, job.gpus.join(", "), span(job.allocated_seconds),
     ...shares(job).map(([, share]) => percent(share)), energy(job.energy_joules),
+    known(job.cpu_seconds) && span(job.cpu_seconds), hostMemory(job),
   ];
   return element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT)));
 }
