@@ -21,6 +21,7 @@ CPU_SHARE = 0.03  # of one core, for /proc and py-spy together
 SEARCH_SECONDS = 3.0  # between searches for ranks that have no GPU
 HANG_SECONDS = 10.0  # for the stacks of all processes at a hang
 _DUMP_SECONDS = 1.0
+_RETRY_SWEEPS = 20  # for a process that has refused; an exec may change that
 _MOST_CREDIT = 2 * CPU_SHARE * SWEEP_SECONDS
 
 
@@ -50,7 +51,7 @@ class Sampling:
         self._found: list[int] = []
         self._search_due = 0.0
         self._ours: dict[int, bool] = {}
-        self._refused: set[int] = set()
+        self._refused: dict[int, int] = {}  # by pid, the sweeps until it is asked again
         self._credit = 0.0  # CPU seconds
 
     def start(self) -> None:
@@ -110,7 +111,7 @@ class Sampling:
 
     def _with_some_stacks(self, samples: tuple[RankSample, ...]) -> tuple[RankSample, ...]:
         taken: dict[int, Stack | Refusal] = {}
-        self._refused &= {task.pid for one in samples for task in (one.main, *one.loaders)}
+        self._refused = {pid: left - 1 for pid, left in self._refused.items() if left}
         order = self._turns.order(samples, self.suspects, self._refused)
         until = time.monotonic() + _DUMP_SECONDS
         while self._credit > 0 and time.monotonic() < until and (pid := next(order, None)):
@@ -118,8 +119,8 @@ class Sampling:
             taken[pid] = stack = take_stack(pid, _DUMP_SECONDS)
             # Another child that ends meanwhile brings its whole life's CPU time with it.
             self._credit -= min(_cpu_seconds() - used, time.monotonic() - start)
-            refused = isinstance(stack, str) and stack != "failed"
-            (self._refused.add if refused else self._refused.discard)(pid)
+            if isinstance(stack, str) and stack != "failed":
+                self._refused[pid] = _RETRY_SWEEPS
 
         def fill(task: TaskSample) -> TaskSample:
             stack = taken.get(task.pid)

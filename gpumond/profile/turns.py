@@ -5,7 +5,6 @@ from collections.abc import Container, Iterator, Sequence
 from gpumond.model.rank import RankSample
 
 SUSPECTS_SHARE = 0.75  # the rest shows where their peers wait
-_REFUSED_SHARE = 0.05  # of its turns, for a process that refuses; an exec may change that
 
 
 class Turns:
@@ -22,9 +21,7 @@ class Turns:
         self, samples: Sequence[RankSample], suspects: Container[str], refused: Container[int]
     ) -> Iterator[int]:
         """Each pid once at most; a pid that is not asked for keeps its turn."""
-        shares = dict(_shares(samples, suspects))
-        for pid in shares:
-            shares[pid] *= _REFUSED_SHARE if pid in refused else 1
+        shares = {pid: share for pid, share in _shares(samples, suspects) if pid not in refused}
         # A process that has just become a suspect does not wait out its old stride.
         due = {
             pid: min(self._due.get(pid, self._now), self._now + 1 / share)

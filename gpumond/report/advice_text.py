@@ -16,7 +16,7 @@ WORDING = {
     ),
     "host_bound": (
         "The host holds the GPUs up",
-        "These files do not show why. With stacks, `gpumond profile` names the cause and the "
+        "GPU readings do not show why. With stacks, `gpumond profile` names the cause and the "
         "line. A PyTorch profiler trace (`gpumond report --kernels`) or line_profiler also shows "
         "what takes the time between kernels.",
     ),
