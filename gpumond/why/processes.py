@@ -7,7 +7,7 @@ from gpumond.host.procfs import Procfs, Task, entries
 from gpumond.host.programs import READ_SECONDS, SHELLS, program_of
 from gpumond.host.ranks import ranks_under
 from gpumond.host.timeout import call_with_timeout
-from gpumond.jobs.launcher import LAUNCHERS, _runs_launcher
+from gpumond.jobs.launcher import LAUNCHERS, runs_launcher
 from gpumond.jobs.slurm.cgroups import job_in
 from gpumond.jobs.slurm.steps import job_of_ancestor
 
@@ -37,7 +37,7 @@ def own_launchers(procfs: Procfs) -> list[Task]:
     found = {
         task.pid: task
         for task in _own_tasks(procfs)
-        if task.name in LAUNCHERS or _runs_launcher(task, procfs)
+        if task.name in LAUNCHERS or runs_launcher(task, procfs)
     }
     above = {pid: {task.pid for task in procfs.lineage(pid)[1:]} for pid in found}
     return [task for task in found.values() if not above[task.pid] & found.keys()]
