@@ -1,4 +1,5 @@
 import argparse
+import gc
 import json
 import re
 import time
@@ -16,7 +17,6 @@ from gpumond.why.processes import own_launchers
 from gpumond.why.step import looks_of
 from gpumond.why.text import screen
 
-NODES_SECONDS = 11.5  # of 15; the rest is for starting, and for judging a thousand ranks
 _LAUNCHER = re.compile(r"pid-([0-9]{1,10})")
 
 
@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    deadline, procfs, config = time.monotonic() + NODES_SECONDS, Procfs("/proc"), find_config()
+    gc.disable()  # it would double the time for a thousand ranks, and we end soon
+    began, procfs, config = time.monotonic(), Procfs("/proc"), find_config()
     job, inside = args.job if args.pid is None else f"pid-{args.pid}", None
     if job is None:
         job = (inside := own_job()) or _only_job(config, procfs)
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     elif queue.JOB_ID.fullmatch(job):
         parts = queue.running_parts(config, job, by_number=bool(inside))
         job = parts[0].job
-        found = answer(f"job {job}", *looks_of(config, parts, args.ras, deadline), all_nodes=True)
+        found = answer(f"job {job}", *looks_of(config, parts, args.ras, began), all_nodes=True)
     elif args.pid is not None:
         raise UserError(f"there is no process {args.pid}")
     else:

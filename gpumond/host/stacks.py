@@ -106,7 +106,9 @@ def py_spy() -> str | None:
 
 
 def _call(frame: dict[str, Any]) -> Call:
-    return Call(frame["name"][:MAX_TEXT], frame["filename"][-MAX_TEXT:], int(frame["line"]))
+    # From Python 3.11 on, py-spy qualifies a name, as in Dataset.read or log.<locals>.wrapper.
+    function = frame["name"].rpartition(".")[2]
+    return Call(function[:MAX_TEXT], frame["filename"][-MAX_TEXT:], int(frame["line"]))
 
 
 def _lacks_python(pid: int) -> bool:

@@ -50,7 +50,10 @@ def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> lis
         raise UserError(f"Slurm knows no job {job}; it may have ended a while ago")
     first, running = rows[0], [row for row in rows if row.state == "RUNNING"]
     if first.uid != str(os.getuid()):
-        raise UserError(f"job {job} belongs to {first.user}; run `gpumond why` as that user")
+        way = "only its owner can look into it"
+        if os.getuid() == 0:  # Slurm does not let even root start a step in another's job
+            way = "run this as that user, or `gpumond why --pid PID` on the job's node"
+        raise UserError(f"job {job} belongs to {first.user}; {way}")
     if not running:
         state = first.state.lower().replace("_", " ")
         raise UserError(

@@ -17,6 +17,9 @@ from gpumond.why.processes import OWN_MARK
 from gpumond.why.queue import Row
 from gpumond.why.wire import Receiver
 
+ANSWER_SECONDS = 11.5  # of the command's 15; the rest is for starting and judging
+JUDGING_SECONDS = 0.02  # more for each node, so a large job waits less
+LEAST_SECONDS = 9.0  # what a crowded node needs, however long squeue took
 END_SECONDS = 0.5
 MAX_LINE = 2**12
 
@@ -37,11 +40,13 @@ _NEEDED = "SLURM_JWT", "SLURM_CONF_SERVER", "SLURM_SACK_"
 
 
 def looks_of(
-    config: SlurmConfig, parts: Sequence[Row], ask_ras: bool, deadline: float
+    config: SlurmConfig, parts: Sequence[Row], ask_ras: bool, began: float
 ) -> tuple[list[Look], dict[str, str]]:
-    """What the nodes saw by the deadline and, for each of the others, why there is nothing."""
+    """What the nodes saw in time and, for each of the others, why there is nothing."""
     nodes = list(dict.fromkeys(node for part in parts for node in part.nodes))
-    receiver, complaints = Receiver(), []
+    receiver, complaints, silence = Receiver(), [], "srun ended without its answer"
+    deadline = began + ANSWER_SECONDS - JUDGING_SECONDS * len(nodes)
+    deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
     with contextlib.ExitStack() as stack:
         ready = stack.enter_context(selectors.DefaultSelector())
         for part in parts:
@@ -50,6 +55,7 @@ def looks_of(
             ready.register(child.stdout or 0, selectors.EVENT_READ, bytearray())
         while ready.get_map() and len(receiver.looks) + len(receiver.unread) < len(nodes):
             if (left := deadline - time.monotonic()) <= 0:
+                silence = "no answer in time"
                 break
             for key, _ in ready.select(left):
                 if not (chunk := os.read(key.fd, 2**16)):
@@ -58,17 +64,17 @@ def looks_of(
                 key.data[:] = rest[-MAX_LINE:]
                 texts = (line.decode(errors="replace").strip() for line in whole)
                 complaints += [text[:200] for text in texts if text and not receiver.take(text)]
-    why = _cause(complaints)
+    why = _cause(complaints) or silence
     missing = {n: receiver.unread.get(n, why) for n in nodes if n not in receiver.looks}
     return [receiver.looks[node] for node in nodes if node in receiver.looks], missing
 
 
-def _cause(complaints: list[str]) -> str:
+def _cause(complaints: list[str]) -> str | None:
     """The first error is the cause; srun's later ones only follow from it."""
     first = next((text for text in complaints if "error" in text.lower()), None)
     if first and "execve" in first:
         return f"gpumond must be at the same path on the nodes ({first})"
-    return first or "no answer in time"
+    return first
 
 
 def _srun(config: SlurmConfig, part: Row, ras_node: str) -> "subprocess.Popen[bytes]":

@@ -100,14 +100,14 @@ class Cluster:
     def start(self, name, *command, uid=0, env=None):
         with (self.dir / f"{name}.log").open("ab") as log:
             child = subprocess.Popen(
-                self._inside(command, uid), env=self.env | (env or {}), stdout=log, stderr=log
+                self.inside(command, uid), env=self.env | (env or {}), stdout=log, stderr=log
             )
         self._children.append(child)
         return child
 
     def attempt(self, *command, uid=0, env=None):
         return subprocess.run(
-            self._inside(command, uid),
+            self.inside(command, uid),
             env=self.env | (env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -135,7 +135,8 @@ class Cluster:
     def signal(self, name, pid_file):
         self.run("bash", "-c", f"kill -{name} {int((self.dir / pid_file).read_text())}")
 
-    def _inside(self, command, uid):
+    def inside(self, command, uid):
+        """The words that run a command in the cluster."""
         spaces = f"/proc/{self._init.pid}/ns"
         enter = [f"--mount={spaces}/mnt", f"--net={spaces}/net", f"--pid={spaces}/pid_for_children"]
         user = [f"--setuid={uid}", f"--setgid={uid}"] if uid else []
