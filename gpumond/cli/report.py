@@ -1,4 +1,4 @@
-"""gpumond report: a summary with advice, from recordings, logs and a PyTorch trace."""
+"""gpumond report: a summary with advice, from recordings, logs, traces and dumps."""
 
 import argparse
 import gc
@@ -12,15 +12,18 @@ from gpumond.model.errors import UserError
 from gpumond.report import text
 from gpumond.report.document import document
 from gpumond.report.files import check_html_path, find_copies
+from gpumond.report.flight import with_dumps
 from gpumond.report.merge import summarize
 from gpumond.report.nodes import InputFile
 from gpumond.report.summary import Summary
+from gpumond.traces.flight.folder import find_dumps
 from gpumond.traces.kernels import read_kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", metavar="FILE", nargs="*", help="recordings, or logs that `analyze` reads")
+    inputs = "recordings, logs that `analyze` reads, or Flight Recorder dumps or their folder"
+    add("files", metavar="FILE", nargs="*", help=inputs)
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", metavar="FILE", type=Path, help="also write a page that works offline")
     add("--kernels", metavar="FILE", help="add tables from a PyTorch profiler trace (or its .gz)")
@@ -30,16 +33,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.files and not args.kernels:
         raise UserError("name a recording or a log (see gpumond report --help)")
-    copies = find_copies(args.files)
+    dumps, logs = find_dumps(args.files)
+    copies = find_copies(logs)
     if args.html:
-        check_html_path(args.html, [*args.files, *filter(None, [args.kernels])])
+        check_html_path(args.html, [*logs, *dumps, *filter(None, [args.kernels])])
     trace = read_kernels(args.kernels) if args.kernels else None
     if trace and trace.skipped:
         note = f"events left out for want of a name or a duration: {trace.skipped}"
         print_notes(args.kernels, note)
     gc.set_threshold(50_000)  # millions of short-lived rows, with no reference cycles
-    summary = _summary(args, copies)
+    summary = _summary(args, logs, copies)
     report = document(summary, trace)
+    if dumps:
+        report = with_dumps(report, dumps)
     if args.html:
         from gpumond.report.html import page  # jinja2 takes a while to import
 
@@ -51,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _summary(args: argparse.Namespace, copies: dict[str, str]) -> Summary:
+def _summary(args: argparse.Namespace, logs: list[str], copies: dict[str, str]) -> Summary:
     limits = thresholds(args)
     options = log_options(args)
     for path, original in copies.items():
         print_notes(path, f"left out, as a copy of {original}")
-    remarks = {path: Remarks() for path in args.files if path not in copies}
+    remarks = {path: Remarks() for path in logs if path not in copies}
     inputs = [InputFile(path, *read_log(path, options, each)) for path, each in remarks.items()]
     summary = summarize(inputs, limits)
     for path, each in remarks.items():

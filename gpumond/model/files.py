@@ -1,4 +1,4 @@
-"""Opens a user's file as text, whatever its compression and Unicode encoding."""
+"""Opens a user's file, whatever its compression and Unicode encoding."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,10 +21,17 @@ def open_text(path: str) -> Iterator[Iterator[str]]:
     It is UTF-8 unless a byte order mark says UTF-16. A failure to open or to read raises a
     UserError, to which the caller adds the file's name.
     """
+    with open_bytes(path) as chunks:
+        yield iter_decode(chunks, "utf-8")[0]
+
+
+@contextmanager
+def open_bytes(path: str) -> Iterator[Iterator[bytes]]:
+    """The unpacked bytes in chunks. It fails as `open_text` does."""
     with _as_user_error():
         file = cast(BufferedIOBase, xopen(path, "rb", threads=0))
     with file:
-        yield iter_decode(_chunks(file), "utf-8")[0]
+        yield _chunks(file)
 
 
 def _chunks(file: BufferedIOBase) -> Iterator[bytes]:

@@ -1,0 +1,187 @@
+"""What Flight Recorder dumps show, in sentences that stay short for any number of ranks."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from gpumond.traces.flight.blame import Cause, Root
+from gpumond.traces.flight.dump import Dump, Entry
+from gpumond.traces.flight.folder import Run
+from gpumond.traces.flight.groups import Group
+from gpumond.traces.flight.stalls import Stall, Survey
+from gpumond.wording.ranks import capital
+from gpumond.wording.text import agree, count, ranges
+
+SHOWN = 3  # calls, places or files
+SHOWN_RANGES = 12
+_DETAIL = (
+    "Every rank must make the same calls in the same order, with tensors of one size and type. "
+    "Look for a branch on the rank or the data; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each call."
+)
+_GPU = "Look for an Xid in the kernel log of the suspects' nodes, and for a kernel that never ends."
+ADVICE: dict[Cause, str] = {
+    "missed": "Find what the suspects did after their last call: read their logs, or run "
+    "`gpumond why` while the job still hangs.",
+    "mismatched": _DETAIL,
+    "deadlock": _DETAIL,
+    "no_dump": "Read the suspects' logs and their nodes' kernel logs: a rank that crashes or is "
+    "killed writes no dump. Check too that their dumps were not left on another node.",
+    "not_started": _GPU,
+    "unfinished": _GPU,
+    "stuck": "If the job did hang, check the network and the GPUs: look for Xids, and run with "
+    "NCCL_DEBUG=INFO. With TORCH_NCCL_ENABLE_TIMING=1, dumps show whose GPU never started a call.",
+}
+
+
+def title(roots: Sequence[Root]) -> str:
+    root = roots[0]
+    alike = {rank for each in roots if each.cause == root.cause for rank in each.suspects}
+    call = _call(root.stall) if alike == set(root.suspects) else "calls that others wait in"
+    who = _ranks(alike)
+    titles: dict[Cause, str] = {
+        "missed": f"{who} missed {call}",
+        "mismatched": f"{who} made another call than the rest, at {call}"
+        if alike
+        else f"the ranks disagree at {call}",
+        "deadlock": f"{who} missed {call}, in a deadlock" if alike else "the ranks are deadlocked",
+        "no_dump": f"{who} left no readable dump, and may have missed {call}",
+        "not_started": f"{who} never started {call}",
+        "unfinished": f"{who} never finished {call}",
+        "stuck": f"no rank is seen to have missed {call}, but none finished it",
+    }
+    one_call = alike == set(root.suspects) and root.cause != "stuck"
+    is_last = titles[root.cause].endswith(call) and root.cause != "mismatched"
+    return capital(titles[root.cause]) + _at(root.stall.entry) * (one_call and is_last)
+
+
+def evidence(roots: Sequence[Root], stalls: Iterable[Stall], dumps: Mapping[int, Dump]) -> str:
+    sentences = [sentence for root in roots[:SHOWN] for sentence in _root(root, dumps)]
+    suspects = {rank for root in roots for rank in root.suspects}
+    if len(roots) > SHOWN:
+        in_all = f" The suspects in all are {_ranks(suspects)}." * bool(suspects)
+        sentences.append(f"--json lists {len(roots) - SHOWN} more such calls.{in_all}")
+    told = suspects.union(*(root.stall.waiting for root in roots))
+    if rest := {rank for stall in stalls for rank in stall.waiting} - told:
+        sentences.append(f"{_ranks(rest)} only {agree(rest, 'wait')} for others, in other calls.")
+    if not any(entry.call for root in roots for entry in root.stall.waiting.values()):
+        sentences.append("The dumps hold no Python stacks, so the line is not known.")
+    return " ".join(map(capital, sentences))
+
+
+def _root(root: Root, dumps: Mapping[int, Dump]) -> Iterator[str]:
+    cause, stall, suspects = root
+    if cause == "mismatched":
+        calls = _alike({r: f"{_with_tensor(e)}{_at(e)}" for r, e in stall.waiting.items()})
+        yield f"At call {stall.entry.number} of {_group(stall.group)}, the ranks differ: {calls}."
+        return
+    waiting = stall.waiting
+    verb = "gave up" if stall.entry.done else agree(waiting, "wait")
+    places = {rank: _place(entry) for rank, entry in waiting.items() if entry.call}
+    where = f" ({_alike(places)})" if len(set(places.values())) > 1 else _at(stall.entry)
+    yield f"{_ranks(waiting)} {verb} in {_call(stall)}{where}."
+    if cause == "missed":
+        lasts = {r: f"{e.operation}{_at(e)}" for r in suspects if (e := dumps[r].last)}
+        yield f"{_ranks(suspects)} never entered it, and {agree(suspects, 'wait')} in no other."
+        if lasts:
+            yield f"The last call of {_alike(lasts, ' was ', '; that of ')}."
+    elif cause == "deadlock":
+        late = stall.missing or stall.queued
+        yield f"{_ranks(late)} cannot come to it before another call ends."
+    elif cause == "no_dump":
+        yield f"Every member with a dump has entered it; {_ranks(suspects)} left none."
+    elif cause == "not_started":
+        yield f"It started on all but {_ranks(suspects)}."
+    elif cause == "unfinished":
+        yield f"{_ranks(stall.finished)} finished it."
+    else:
+        yield "All of its known members entered it, and none finished."
+
+
+def gaps(run: Run, world: range) -> Iterator[str]:
+    """What the files lack."""
+    yield from (f"Left out {problem}." for problem in run.unread[:SHOWN])
+    if len(run.unread) > SHOWN:
+        yield f"Left out {count(len(run.unread) - SHOWN, 'more dump')} that cannot be read."
+    if run.superseded:
+        yield f"There are several dumps of {_ranks(run.superseded)}. Only the latest was used."
+    if run.foreign:
+        yield f"Left out the dumps of {_ranks(run.foreign)}: by their times, of another run."
+    if absent := [rank for rank in world if rank not in run.dumps]:
+        yield (
+            f"There is no dump of {_ranks(absent)}. A rank that crashed writes none, so the cause "
+            "may be there. Gather the dumps of all nodes."
+        )
+    if not any(dump.last or dump.counters for dump in run.dumps.values()):
+        yield "The dumps hold no calls. Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 to record them."
+    elif not any(ranks for dump in run.dumps.values() for ranks in dump.members.values()):
+        yield f"The dumps do not list the job's ranks, so any past {world[-1]} would go unnoticed."
+    if any(name.startswith("#") for dump in run.dumps.values() for name in dump.progress):
+        yield "These dumps do not name their process groups, so only the default one was compared."
+
+
+def doubts(found: Survey, roots: Sequence[Root]) -> Iterator[str]:
+    """What the files leave open."""
+    if found.outdated:
+        yield (
+            f"The job went on after the dumps of {_ranks(found.outdated)} were written, so they "
+            "do not show where it stopped, if it did. Dump all ranks while the job hangs."
+        )
+    if roots:
+        yield from _stopped_short(roots, found.stalls)
+    elif open_calls := [*found.stalls, *found.brief]:
+        stall = max(open_calls, key=lambda stall: len(stall.missing))
+        late = f", which {_ranks(stall.missing)} had not entered" * bool(stall.missing)
+        yield (
+            f"{capital(_ranks(stall.waiting))} had come to {_call(stall)}{_at(stall.entry)}{late}. "
+            "The dumps may be of a job that was running. If it hangs, dump again."
+        )
+
+
+def _stopped_short(roots: Sequence[Root], stalls: Sequence[Stall]) -> Iterator[str]:
+    """Ranks that run the same code queue the same calls behind one that hangs."""
+    short = {
+        rank
+        for root in roots[:SHOWN]
+        for later in stalls
+        if later.group is root.stall.group and len(later.missing) < len(later.waiting)
+        for rank in later.missing
+        if rank in root.stall.waiting and rank not in root.stall.queued
+    }.difference(*(root.suspects for root in roots))
+    if short and roots[0].cause == "missed":
+        yield f"{capital(_ranks(short))} queued fewer calls than most, and may have stopped too."
+
+
+def _ranks(ranks: Collection[int]) -> str:
+    parts = ranges(ranks).split(", ")
+    more = f", ... ({len(ranks)} in all)" * (len(parts) > SHOWN_RANGES)
+    return f"rank{'s' * (len(ranks) != 1)} {', '.join(parts[:SHOWN_RANGES])}{more}"
+
+
+def _alike(texts: Mapping[int, str], link: str = ": ", separator: str = "; ") -> str:
+    """Ranks that have the same text share it, the fewest first."""
+    groups: dict[str, list[int]] = {}
+    for rank, text in texts.items():
+        groups.setdefault(text, []).append(rank)
+    parts = [f"{_ranks(groups[t])}{link}{t}" for t in sorted(groups, key=lambda t: len(groups[t]))]
+    more = f"; and {len(parts) - SHOWN} more" * (len(parts) > SHOWN)
+    return separator.join(parts[:SHOWN]) + more
+
+
+def _call(stall: Stall) -> str:
+    return f"{stall.entry.operation} #{stall.entry.number} of {_group(stall.group)}"
+
+
+def _group(group: Group) -> str:
+    named = group.title not in ("", "undefined")
+    return f"group {group.name[:40]}" + f" ({group.title[:60]})" * named
+
+
+def _with_tensor(entry: Entry) -> str:
+    return entry.operation + f" of {entry.tensor}" * bool(entry.tensor)
+
+
+def _at(entry: Entry) -> str:
+    return f" at {_place(entry)}" if entry.call else ""
+
+
+def _place(entry: Entry) -> str:
+    call = entry.call
+    return f"{call.file.rpartition('/')[2]}:{call.line}" if call else ""

@@ -1,0 +1,1 @@
+"""PyTorch Flight Recorder dumps: which ranks missed which collective."""

@@ -1,0 +1,131 @@
+"""Finds the dumps among a report's arguments, and reads one for each rank of one run."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from stat import S_ISDIR, S_ISREG
+from statistics import median_high
+from typing import NamedTuple
+
+from gpumond.model.errors import UserError
+from gpumond.traces.flight.dump import MAX_RANKS, Dump, Locate, digest
+from gpumond.traces.flight.load import is_a, load, looks_like_dump
+
+MAX_FILES = 20_000  # in a folder
+CLOCK_SLACK = 60  # seconds by which nodes' clocks may differ
+_NUMBERED = re.compile(r"(.*?)(\d+)((?:\.[a-z]\w*)*)", re.IGNORECASE | re.DOTALL)
+
+
+class Run(NamedTuple):
+    dumps: dict[int, Dump]  # by rank
+    unread: list[str]  # each a file's name, and what is wrong with it
+    superseded: list[int]  # ranks that have an older dump too
+    foreign: list[int]  # ranks whose dump is of another run
+
+
+def find_dumps(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The dumps, and the other files that are named. A folder stands for the dumps in it."""
+    dumps: list[str] = []
+    others: list[str] = []
+    for argument in arguments:
+        if not is_a(argument, S_ISDIR):
+            (dumps if looks_like_dump(argument) else others).append(argument)
+        elif found := _dumps_among(list(_files(argument))):
+            dumps += found
+        else:
+            raise UserError(
+                f"{argument}: this folder holds no Flight Recorder dump. Recordings and logs must "
+                "be named as files"
+            )
+    return list(dict.fromkeys(dumps + _namesakes(others, dumps))), _without(others, dumps)
+
+
+def read_run(paths: Sequence[str], locate: Locate) -> Run:
+    dumps: dict[int, Dump] = {}
+    unread, superseded = [], set()
+    for path in paths:
+        try:
+            dump = load(path, partial(digest, locate=locate))
+            rank = _rank(path)
+        except UserError as error:
+            unread.append(f"{path}: {error}")
+            continue
+        dump = dump._replace(written=Path(path).stat().st_mtime)
+        known = dumps.setdefault(rank, dump)
+        if _recency(known)[0] != _recency(dump)[0]:
+            superseded.add(rank)
+        dumps[rank] = max(known, dump, key=_recency)
+    if not dumps:
+        raise UserError(unread[0] + ("; no other dump can be read either" * (len(unread) > 1)))
+    foreign = _of_other_runs(dumps)
+    kept = {rank: dumps[rank] for rank in sorted(dumps.keys() - foreign)}
+    return Run(kept, unread, sorted(superseded), sorted(foreign))
+
+
+def _files(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        if error.filename == folder:
+            raise UserError(f"{folder}: cannot be read: {error.strerror}")
+
+    seen = 0
+    for parent, _, names in os.walk(folder, onerror=refuse):
+        if (seen := seen + len(names) + 1) > MAX_FILES:
+            raise UserError(f"{folder}: holds more than {MAX_FILES} files; name the dumps' folder")
+        yield from (str(Path(parent, name)) for name in sorted(names))
+
+
+def _dumps_among(files: list[str]) -> list[str]:
+    numbered = [path for path in files if _pattern(path)]
+    dumps = list(filter(looks_like_dump, numbered))
+    return dumps + _namesakes(numbered, dumps)
+
+
+def _namesakes(files: list[str], dumps: list[str]) -> list[str]:
+    """Files named as the dumps are. One that is empty or damaged is reported, not passed over."""
+    patterns = set(map(_pattern, dumps)) - {None}
+    return [path for path in files if _pattern(path) in patterns and is_a(path, S_ISREG)]
+
+
+def _without(files: list[str], dumps: list[str]) -> list[str]:
+    namesakes = set(_namesakes(files, dumps))
+    return [path for path in files if path not in namesakes]
+
+
+def _pattern(path: str) -> tuple[str, str] | None:
+    match = _NUMBERED.fullmatch(Path(path).name)
+    return (match[1], match[3]) if match else None
+
+
+def _rank(path: str) -> int:
+    """A dump does not say whose it is. PyTorch ends the file's name with the rank."""
+    match = _NUMBERED.fullmatch(Path(path).name)
+    if not match or int(match[2]) >= MAX_RANKS:
+        raise UserError("its name must end in its rank, as in trace_7")
+    return int(match[2])
+
+
+def _recency(dump: Dump) -> tuple[float, bool, float]:
+    last = dump.last
+    return last.time if last else 0, bool(last and last.call), dump.written
+
+
+def _of_other_runs(dumps: dict[int, Dump]) -> set[int]:
+    """A rank that writes no dump leaves that of an earlier run in place."""
+    timed = {rank: (dump.began, dump.last) for rank, dump in dumps.items() if dump.last}
+    if not timed:
+        return set()
+    end = median_high(last.time for _, last in timed.values())
+    starts = [began for began, _ in timed.values() if began is not None]
+    start = median_high(starts) if 2 * len(starts) > len(timed) else 0
+    # A run outlives a rank's silence by one timeout, and by a second one if it is waited for
+    # through another rank.
+    reach = 2 * max(last.timeout for _, last in timed.values()) + CLOCK_SLACK
+    return {
+        rank
+        for rank, (began, last) in timed.items()
+        if abs(last.time - end) > reach
+        or last.time < start - CLOCK_SLACK
+        or (began is not None and began > end + CLOCK_SLACK)
+    }
