@@ -12,24 +12,25 @@ from tests.support.standin import StandIn
 
 pytestmark = pytest.mark.system
 
-UNIT = ROOT / "systemd/gpumond.service"
+UNITS = [path for kind in ("service", "path") for path in ROOT.glob(f"systemd/*.{kind}")]
 
 
 def analyze(*words):
     return subprocess.run(["systemd-analyze", *words], capture_output=True, text=True)
 
 
-def test_systemd_accepts_the_unit(tmp_path):
-    installed = tmp_path / UNIT.name  # verify wants the program to exist
-    installed.write_text(
-        UNIT.read_text().replace("/opt/gpumond/bin", str(Path(sys.executable).parent))
-    )
-    done = analyze("verify", installed)
-    assert done.returncode == 0 and UNIT.name not in done.stderr, done.stderr
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in UNITS:  # verify wants the program to exist
+        text = unit.read_text().replace("/opt/gpumond/bin", str(Path(sys.executable).parent))
+        (tmp_path / unit.name).write_text(text)
+    done = analyze("verify", *tmp_path.iterdir())
+    assert len(UNITS) == 3 and done.returncode == 0 and "gpumond" not in done.stderr, done.stderr
 
 
-def test_its_exposure_is_2_or_less():
-    done = analyze("security", "--offline=true", "--threshold=20", UNIT)
+@pytest.mark.parametrize("name", ["gpumond", "gpumond-stacks"])
+def test_its_exposure_is_2_or_less(name):
+    unit = ROOT / f"systemd/{name}.service"
+    done = analyze("security", "--offline=true", "--threshold=20", unit)
     assert done.returncode == 0, done.stdout
 
 
