@@ -35,7 +35,7 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
     slurm = dataclasses.replace(config.slurm, lookup=False)
     # Half of the time for a GPU that hangs, and half to see that the others do not.
     with closing(
-        Pipeline(dataclasses.replace(config, slurm=slurm), patience=seconds / 2)
+        Pipeline(dataclasses.replace(config, slurm=slurm), patience=seconds / 2, host=False)
     ) as pipeline:
         unread = pipeline.recall()
         snapshot = pipeline.first_snapshot(start + seconds - time.monotonic())

@@ -89,7 +89,7 @@ class Ledger:
         sizes = [n for n in (known.peak_bytes, new.memory_bytes) if n is not None]
         return HostUsage(
             cpu,
-            new.cpus or known.cpus,
+            new.cpus or frame.allocation.cpus.get(job.id) or known.cpus,
             new.memory_bytes,
             new.limit_bytes or known.limit_bytes,
             new.memory_source or known.memory_source,

@@ -27,10 +27,10 @@ _SENTENCES: dict[Reason, str] = {
     "shared": "Jobs share {gpus}, so the readings show no one job's waiting or hang: use a whole "
     "GPU to find out.",
     "spinning": "{gpus} only spun for {time}, which a checkpoint and a hang both do: it is a hang "
-    "once it outlasts --detect.hang-after, and `py-spy dump` shows where the ranks are.",
+    "once it outlasts --detect.hang-after, and `gpumond why` shows where the ranks are.",
     "spin_or_work": "{gpus} read busy on little power, which may be a hang or very light work: "
     "memory activity (utilization.memory), the power limit (--power-limit) and the daemon's "
-    "readings of traffic help to tell, and `py-spy dump` settles it.",
+    "readings of traffic help to tell, and `gpumond why` settles it.",
     "no_suspect": "{gpus} waited, and no GPU here is proven to be the cause: it may be on another "
     "node, or the ranks take turns; watch for longer, or give `gpumond report` all nodes' files.",
     "waiting_or_lighter": "{gpus} read as busy as before on far less power, which may be waiting "

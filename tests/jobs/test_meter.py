@@ -76,9 +76,9 @@ def test_a_cgroup_gives_all_five_without_the_page_cache_and_the_totals_stay(node
 def test_what_is_unreadable_or_unlimited_is_absent(node, figures, layout):
     node.layout = layout
     node.start(7, "gpu:1(IDX:0)")
-    assert figures() == (None,) * 5
+    assert figures() == (None, 1, None, None, None)  # scontrol lists one CPU
     fill_cgroup(node, 100, GIB, cpus="", limit=None)
-    assert figures() == (100, None, 2 * GIB, 2 * GIB, None)
+    assert figures() == (100, 1, 2 * GIB, 2 * GIB, None)
 
 
 def test_a_cgroup_that_goes_away_or_starts_anew_neither_doubles_nor_loses_time(node, figures):

@@ -33,7 +33,8 @@ SECRET = "0123456789abcdef"
 )
 def test_real_output(file, job, node, positions):
     found = records((DATA / f"scontrol-show-job-d{file}.txt").read_text(), job, node, SECRET)
-    expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", tuple(positions or ()))
+    cpus = 2 if job == "1" else 1
+    expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", tuple(positions or ()), cpus)
     assert found == ([] if positions is None else [expected])
 
 

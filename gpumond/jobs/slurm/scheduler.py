@@ -58,7 +58,11 @@ class SlurmScheduler:
                 job = job._replace(suspended=local.is_suspended(job_id, run, now))
             jobs.append(job)
             complete &= known
-        allocation = Allocation(tuple(jobs), owners.by_pid, "slurm", cgroups=local.cgroup_paths)
+        records = {job.id: self._lookups.answers.get((job.id, job.run)) for job in jobs}
+        cpus = {job_id: one.cpus for job_id, one in records.items() if one and one.cpus}
+        allocation = Allocation(
+            tuple(jobs), owners.by_pid, "slurm", cgroups=local.cgroup_paths, cpus=cpus
+        )
         if not self._own_job:
             files = (f"{UNMATCHED_FILE} {name!a}" for name in sorted(unmatched)[:MAX_KEPT])
             mismatches = *self._mismatches.recent(now), *files

@@ -14,7 +14,7 @@ _USER = re.compile(r"^   UserId=(\S*)\(([0-9]{1,10})\) ", re.MULTILINE)
 _ACCOUNT = re.compile(r"^   Priority=\S+ Nice=\S+ Account=(\S*)", re.MULTILINE)
 _PARTITION = re.compile(r"^   Partition=(\S*)", re.MULTILINE)
 _BLOCK = re.compile(r"^   JOB_GRES=(.*)\n((?:     Nodes=.*\n)*)", re.MULTILINE)
-_NODES = re.compile(r"^     Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(.*)", re.MULTILINE)
+_NODES = re.compile(r"^     Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES=(.*)", re.MULTILINE)
 _GRES = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\(([^()]*)\))?")
 _SHARE = re.compile(r"([0-9]+)/[0-9]+")
 
@@ -29,6 +29,7 @@ class JobRecord(NamedTuple):
     owner: JobOwner | None  # None if the job's name or comment forges these fields
     partition: str
     gpus: tuple[int, ...] | None  # positions in slurmd's list; None if Slurm does not give them
+    cpus: int | None = None  # how many it has here
 
 
 def time_format(secret: str) -> str:
@@ -60,8 +61,9 @@ def _record(head: str, trusted: str, node: str) -> JobRecord | None:
     if len(blocks) != 1:
         return None
     total, rows = blocks[0]
-    here = [gres for nodes, gres in _NODES.findall(rows) if node in expand(nodes)]
-    if not here or (_GRES.search(total) and "   JobState=COMPLETING " in head and not here[0]):
+    here = (rest for nodes, *rest in _NODES.findall(rows) if node in expand(nodes))
+    cpu_ids, gres = next(here, (None, ""))
+    if cpu_ids is None or (_GRES.search(total) and "   JobState=COMPLETING " in head and not gres):
         return None
     users, accounts = set(_USER.findall(head)), set(_ACCOUNT.findall(head))
     owner = None
@@ -69,7 +71,8 @@ def _record(head: str, trusted: str, node: str) -> JobRecord | None:
         user, uid = users.pop()
         owner = JobOwner(user, int(uid), plain(accounts.pop()))
     partition = _PARTITION.search(trusted)
-    return JobRecord(owner, plain(partition[1]) if partition else "", _positions(here[0]))
+    cpus = len(numbers(cpu_ids)) or None
+    return JobRecord(owner, plain(partition[1]) if partition else "", _positions(gres), cpus)
 
 
 def plain(value: str) -> str:
