@@ -161,9 +161,8 @@ def _frames(
         settled = unchanged >= _MAX_MISSED_POLLS and runs[-1] == last_run and sum(times) >= 0
         if settled and rows.identities[: bounds[-1]] == [*last] * len(times):
             polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
-            yield from map(
-                Frame._make, zip(times, polls, repeat(allocation), repeat(phase), repeat(None))
-            )
+            rest = map(repeat, Frame(0, (), allocation, phase)[2:])
+            yield from map(Frame._make, zip(times, polls, *rest, strict=False))
             continue
         for time, run, start, end in zip(times, runs, bounds, bounds[1:], strict=False):
             if math.isnan(time):
