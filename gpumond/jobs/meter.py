@@ -8,8 +8,9 @@ from gpumond.jobs.slurm.usage import cgroup_usage
 from gpumond.jobs.trees import ProcessTrees
 from gpumond.model.job import Allocation, HostUsage, RunKey
 
-# What a job uses after the last read is lost with its cgroup, and a peak between two is missed.
-SHORTEST_SECONDS, LONGEST_SECONDS = 3.5, 30.0
+# What a job uses after the last read is lost with its cgroup, which matters most to a short job.
+YOUNG_SECONDS = 60.0
+YOUNG_INTERVAL, INTERVAL, LONGEST_INTERVAL = 3.5, 9.5, 30.0  # just under whole polls
 CPU_SHARE = 0.0003  # of a core; reads grow rarer on a node with many processes
 
 
@@ -17,7 +18,8 @@ class Meter:
     def __init__(self, procfs: Procfs) -> None:
         self._trees = ProcessTrees(procfs)
         self._in_cgroup: dict[RunKey, tuple[bool, bool]] = {}  # its CPU time, and its memory
-        self._due, self._cost = -math.inf, 0.0
+        self._due = self._young_until = -math.inf
+        self._cost = 0.0
 
     def is_due(self, allocation: Allocation, now: float) -> bool:
         runs = set(_runs(allocation))
@@ -43,7 +45,10 @@ class Meter:
         # The lesser of two, since the first look at the processes costs the most.
         before, self._cost = self._cost, time.thread_time() - start
         seconds = min(before, self._cost) / CPU_SHARE
-        self._due = now + min(max(seconds, SHORTEST_SECONDS), LONGEST_SECONDS)
+        if in_cgroup.keys() - self._in_cgroup.keys():
+            self._young_until = now + YOUNG_SECONDS
+        shortest = YOUNG_INTERVAL if now < self._young_until else INTERVAL
+        self._due = now + min(max(seconds, shortest), LONGEST_INTERVAL)
         self._in_cgroup = in_cgroup
         return usage
 
