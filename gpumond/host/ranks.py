@@ -74,48 +74,51 @@ class _Candidate(NamedTuple):
     communicates: bool  # it has the threads of a process group
     computes: bool  # those, or CUDA's
 
-    @property
-    def is_labelled(self) -> bool:
-        return bool(self.program.marks or _VLLM.match(self.program.command))
-
 
 def ranks_under(procfs: Procfs, pid: int) -> list[int]:
     """The ranks that a process has started, or itself. A shell or a launcher is never one."""
-    found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH)]
+    found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH, Program())]
     stat = procfs.stat(pid)
     return sorted(found) or ([pid] if stat and stat.name not in _WRAPPERS else [])
 
 
-def _search(procfs: Procfs, pid: int, depth: int) -> list[_Candidate]:
+def _search(procfs: Procfs, pid: int, depth: int, above: Program) -> list[_Candidate]:
     stat = procfs.stat(pid)
     if not stat or not depth or stat.name == LOADER:
         return []
     program = program_of(procfs, pid)
-    if program.is_helper(stat.name):
+    if program.is_helper(stat.name) and not _is_numbered(program, above):
         return []
-    below = [one for child in procfs.all_children(pid) for one in _search(procfs, child, depth - 1)]
+    children = procfs.all_children(pid)
+    below = [one for child in children for one in _search(procfs, child, depth - 1, program)]
     if stat.name in _WRAPPERS:
-        return [one for one in below if one.computes or one.is_labelled] or below
+        return _likeliest(below, program)
     threads = [read(f"{thread}/comm") or "" for thread in procfs.threads(pid)]
     communicates = any(name.startswith(_COLLECTIVE_THREADS) for name in threads)
     computes = communicates or any(name.startswith(_CUDA_THREADS) for name in threads)
     return _choose(_Candidate(pid, program, communicates, computes), below)
 
 
+def _likeliest(below: list[_Candidate], wrapper: Program) -> list[_Candidate]:
+    """A script may start a monitor or the like beside the ranks."""
+    return [one for one in below if one.computes or _is_numbered(one.program, wrapper)] or below
+
+
+def _is_numbered(program: Program, parent: Program) -> bool:
+    """Whether it has a rank that it did not inherit."""
+    if _VLLM.match(program.command):
+        return program.command != parent.command
+    return bool(program.marks) and program.marks != parent.marks
+
+
 def _choose(own: _Candidate, below: list[_Candidate]) -> list[_Candidate]:
     """Between a program and those that it has started."""
-    launched = [
-        one
-        for one in below
-        if one.communicates
-        or (one.computes and not own.computes)
-        or (one.program.marks and one.program.marks != own.program.marks)
-        or (_VLLM.match(one.program.command) and one.program != own.program)
-    ]
-    if launched:
-        return [own] * own.communicates + launched  # Lightning's rank 0 starts the others
-    if own.computes or "RANK" in own.program.marks:
-        return [own]
+    others = [one for one in below if one.communicates]
+    if own.computes:  # Lightning's rank 0 starts the others; a launcher may just have used CUDA
+        return [own] * (own.communicates or not others) + others
+    launched = [one for one in below if one.computes or _is_numbered(one.program, own.program)]
+    if launched or "RANK" in own.program.marks:
+        return launched or [own]
     # Nothing says which is which. A launcher starts several alike, and does not fork them.
     started = [one for one in below if one.program.command != own.program.command]
     alike = len({one.program.command.partition(" ")[0] for one in started}) == 1

@@ -59,6 +59,8 @@ class RankSampler:
                 if not known or known.stat.name != stat.name:
                     rank = rank_of(self._procfs, pid)
                     known = _Rank(stat, known.rank if known and rank is None else rank)
+                elif "::" in stat.name and known.sweeps % SEARCH_SWEEPS == 1:
+                    known.rank = rank_of(self._procfs, pid)  # vLLM's siblings get theirs in turn
                 known.gpus, self._known[pid] = gpus_by_pid[pid], known
                 samples.append(self._sample(known, stat, throttled))
             elif known and known.gpus:  # the driver drops a process before it has exited
@@ -71,7 +73,7 @@ class RankSampler:
         loaders = self._loaders(known)
         groups = cgroups.cpu_lineage(self._cgroup_root, self._procfs.cgroups(stat.pid))
         counts = [seconds for seconds in map(throttled, groups) if seconds is not None]
-        cpus, loader_cpus = _affinity([stat]), _affinity(loaders)
+        cpus, loader_cpus = _affinity([stat.pid]), _affinity([one.pid for one in loaders])
         return RankSample(
             self._task(stat),
             tuple(map(self._task, loaders)),
@@ -81,6 +83,7 @@ class RankSampler:
             sum(counts) if counts else None,
             None if loader_cpus == cpus else loader_cpus,
             stat.parent,
+            parent_cpus=len(_affinity([stat.parent]) or ()) or None,
         )
 
     def _task(self, stat: Stat) -> TaskSample:
@@ -100,7 +103,7 @@ class RankSampler:
             known.children = self._procfs.all_children(pid)
         known.sweeps += 1
         roles, known.roles = known.roles, {}
-        workers = []
+        workers: list[Stat] = []
         for child in self._alive(pid, [*self._procfs.children(pid), *known.children]):
             key = child.pid, child.started, child.name
             role = known.roles[key] = roles.get(key) or self._role(child)
@@ -125,8 +128,8 @@ class RankSampler:
         return "worker" if is_worker else "other"
 
 
-def _affinity(tasks: list[Stat]) -> tuple[int, ...] | None:
+def _affinity(pids: list[int]) -> tuple[int, ...] | None:
     try:
-        return tuple(sorted({cpu for t in tasks for cpu in os.sched_getaffinity(t.pid)})) or None
+        return tuple(sorted({cpu for pid in pids for cpu in os.sched_getaffinity(pid)})) or None
     except OSError:
         return None

@@ -51,6 +51,7 @@ class RankSample(NamedTuple):
     loader_cpus: tuple[int, ...] | None = None  # its loaders' affinity, where that differs
     parent: int | None = None  # the pid that started it
     node: str | None = None  # where samples of several nodes meet
+    parent_cpus: int | None = None  # how many its parent may run on
 
 
 class Place(NamedTuple):

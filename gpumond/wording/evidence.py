@@ -117,8 +117,9 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
     subject = f"{names(waiters)} {agree(waiters, 'wait')}"
     if others and all(one.rank is not None for one in others):
         subject = f"{capital(rank_names(others))} {agree({one.rank for one in others}, 'wait')}"
+    awaited = who(late) if late else names(finding.suspects)
     return _sentences(
-        f"{subject} about {percent}% of the time for {who(late) if late else names(finding.suspects)}"
+        f"{subject} about {percent}% of the time for {awaited}"
         f"{', in recurring pauses' * (finding.cause == 'pauses')}.",
         causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "

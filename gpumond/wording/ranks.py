@@ -47,7 +47,8 @@ _BY_SHORTAGE: dict[Shortage | None, str] = {
 }
 _REFUSALS: dict[Refusal, str] = {
     "yama": "The kernel lets only a process's ancestors read its stack (kernel.yama.ptrace_scope). "
-    "Start the job under `gpumond profile`, or run `gpumond why` as root.",
+    "Start the job under `gpumond profile`, or have root run `gpumond why --pid PID` on the "
+    "node.",
     "permission": "Only the job's owner or root may read its stacks. A container also needs the "
     "capability SYS_PTRACE.",
     "not_python": "It is not a Python program that py-spy can read. `eu-stack -p PID` or "

@@ -32,7 +32,7 @@ def cause_of(rank: Rank, peers: Peers) -> Cause:
         return Cause("storage", activity == "loading")
     if activity == "loading":  # a loader with no workers
         return Cause("busy_loader" if _computes(main, main.doing("loading")) else "storage", True)
-    if activity == "idle" and rank.loader.samples:
+    if activity == "idle" and rank.loader.samples and main.doing("idle") >= c.RANK_GAP:
         has_work = busy(rank.loader) >= c.RANK_GAP or rank.loader.count("loading")
         return _loader_cause(rank, peers) if has_work else Cause()
     if activity in WAITS:
@@ -90,18 +90,39 @@ def shortage_of(rank: Rank, peers: Peers, in_loader: bool = False) -> Shortage |
     if ours.queue < c.QUEUED:
         return None
     fewer_cpus = 0 < len(cpus(rank)) < peers.usual(lambda peer: len(cpus(peer)))
-    worse_off = ours.queue / (ours.queue + ours.cpu) - peers.usual(contention) >= c.CONTENDED
+    queued = ours.queue / (ours.queue + ours.cpu)
+    worse_off = queued - peers.usual(contention) >= c.CONTENDED
     later = ours.queue - peers.usual(lambda peer: thread(peer).queue) >= c.QUEUED
-    same_work = ours.cpu <= c.MORE_CPU * peers.usual(lambda peer: thread(peer).cpu)
-    if not (worse_off or (later and (fewer_cpus or same_work))):
+    if ours.cpu <= c.MORE_CPU * peers.usual(lambda peer: thread(peer).cpu):
+        is_short = later or worse_off  # it has the same work, and takes longer over it
+    else:
+        is_short = queued >= c.MOSTLY_QUEUED and (
+            worse_off or fewer_cpus or rank.throttled >= c.QUEUED
+        )
+    if not is_short:
         return None
     if rank.throttled >= c.QUEUED:
         return "quota"
-    neighbours = [cpus(other) for other in peers.neighbours()]
-    sharing = 1 + sum(bool(other) and other <= cpus(rank) for other in neighbours)
-    if sharing > len(cpus(rank)) and any(other - cpus(rank) for other in neighbours):
+    if _shares_cores(rank, peers):
         return "shared_cores"
     return "pinned" if fewer_cpus else "run_queue"
+
+
+def common_shortage(rank: Rank, peers: Peers) -> Shortage | None:
+    """One that its peers may have too. A limit that was set is a cause; a full machine is not."""
+    if rank.main.queue < c.MOSTLY_QUEUED:
+        return None
+    if rank.throttled >= c.QUEUED:
+        return "quota"
+    return "shared_cores" if _shares_cores(rank, peers) else None
+
+
+def _shares_cores(rank: Rank, peers: Peers) -> bool:
+    """More ranks than cores are pinned here, though the job has other cores."""
+    cpus = set(rank.last.cpus or ())
+    others = [set(other.last.cpus) for other in peers.neighbours() if other.last.cpus]
+    has_more = len(cpus) < (rank.last.parent_cpus or 0) or any(other - cpus for other in others)
+    return has_more and 0 < len(cpus) < 1 + sum(other <= cpus for other in others)
 
 
 def _is_not_waiting(rank: Rank, peers: Peers) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpumond.detect import constants as c
-from gpumond.detect.ranks.causes import Cause, cause_of, loader_is_behind
+from gpumond.detect.ranks.causes import Cause, cause_of, common_shortage, loader_is_behind
 from gpumond.detect.ranks.peers import Peers
 from gpumond.detect.ranks.places import Spot
 from gpumond.detect.ranks.suspects import in_other_collective, late_ranks
@@ -15,7 +15,7 @@ from gpumond.model.rank import Diagnosis, Place
 def diagnose(ranks: Sequence[Rank], blamed: Sequence[bool], hung: bool) -> list[Diagnosis]:
     """`blamed` are those whose GPUs stand out. If the job has `hung`, one stack shows enough."""
     peers = [Peers(rank, ranks) for rank in ranks]
-    least = 1 if hung else c.RANK_SAMPLES
+    least = 1 if hung else c.STILL_STACKS
     halted = [rank.stopped or rank.gone for rank in ranks]
     mismatch = None if any(halted) else in_other_collective(ranks, least)
     if any(halted) and (hung or not any(blamed)):
@@ -33,6 +33,8 @@ def diagnose(ranks: Sequence[Rank], blamed: Sequence[bool], hung: bool) -> list[
                 cause = Cause("other_collective")
         elif rank.stopped or rank.gone or (not any(suspects) and _is_stuck(rank, others)):
             cause = cause_of(rank, Peers(rank, [rank]))
+        elif not any(suspects) and (shortage := common_shortage(rank, others)):
+            cause = Cause("short_of_cpu", False, shortage)
         else:
             cause = Cause()
         found.append(describe(rank, suspect, cause, others.odd_spot if suspect else None))

@@ -50,18 +50,13 @@ def spot_of(stack: Stack) -> Spot:
     stack = tuple(takewhile(lambda call: not _starts_process(call), stack))
     depth = _own_depth(stack)
     inside = stack[:depth]
-    called = (name for name in map(_name, reversed(inside)) if not _WRAPPERS.fullmatch(name))
+    called = (call.function for call in reversed(inside) if not _WRAPPERS.fullmatch(call.function))
     own = None if depth is None else stack[depth]
     return Spot(own, next(called, None), _activity(stack, inside))
 
 
-def _name(call: Call) -> str:
-    """Since Python 3.11, py-spy gives the class too."""
-    return call.function.rpartition(".")[2]
-
-
 def _starts_process(call: Call) -> bool:
-    return _name(call) == "_bootstrap" and call.file.endswith("multiprocessing/process.py")
+    return call.function == "_bootstrap" and call.file.endswith("multiprocessing/process.py")
 
 
 def _own_depth(stack: Stack) -> int | None:
@@ -77,18 +72,18 @@ def _own_depth(stack: Stack) -> int | None:
 
 
 def _activity(stack: Stack, inside: Stack) -> Activity:
-    data = {_name(call) for call in stack if "torch/utils/data/" in call.file}
+    data = {call.function for call in stack if "torch/utils/data/" in call.file}
     if "fetch" in data:
         return "loading"
     if data & {"_worker_loop", "_get_data", "_try_get_data"}:
         return "idle"
     torch = [call for call in inside if "torch/" in call.file]
     distributed = [call for call in torch if "torch/distributed/" in call.file]
-    if any(_COLLECTIVES.fullmatch(_name(call)) for call in distributed):
+    if any(_COLLECTIVES.fullmatch(call.function) for call in distributed):
         return "collective"
-    if any(_WAITS.fullmatch(_name(call)) or "nn/parallel/" in call.file for call in torch[:1]):
+    if any(_WAITS.fullmatch(call.function) or "nn/parallel/" in call.file for call in torch[:1]):
         return "waiting"
     at_queue = any(
-        _name(call) in ("get", "put", "recv") and _QUEUES.search(call.file) for call in inside
+        call.function in ("get", "put", "recv") and _QUEUES.search(call.file) for call in inside
     )
     return "idle" if at_queue else "other"

@@ -1,7 +1,7 @@
 """Which ranks hold the others up, by the host's evidence alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpumond.detect import constants as c
 from gpumond.detect.ranks.causes import loader_is_behind, shortage_of
@@ -14,7 +14,8 @@ def still_spot(rank: Rank, least: int) -> Spot | None:
     """The line that it does not leave."""
     main = rank.main
     stays = (spot for spot, times in main.spots.items() if times >= c.STILL * main.stacks)
-    return next(stays, None) if main.stacks >= least else None
+    is_asleep = main.seconds > 0 and main.cpu < c.ASLEEP  # it cannot have moved between stacks
+    return next(stays, None) if main.stacks >= least or (is_asleep and main.stacks > 1) else None
 
 
 def in_other_collective(ranks: Sequence[Rank], least: int) -> list[bool] | None:
@@ -38,15 +39,14 @@ def in_other_collective(ranks: Sequence[Rank], least: int) -> list[bool] | None:
 def late_ranks(ranks: Sequence[Rank], peers: Sequence[Peers], least: int) -> list[bool]:
     """The plainest evidence goes first. What marks every rank marks none."""
     pairs = list(zip(ranks, peers, strict=True))
-    for marks in (
-        lambda: [_starves(*pair) for pair in pairs],
-        lambda: _standing_apart(ranks, least),
-        lambda: [_is_elsewhere(*pair) for pair in pairs],
-        lambda: [_is_held(*pair) for pair in pairs],
-    ):
-        if any(late := marks()) and not all(late):
-            return late
-    return [False] * len(ranks)
+
+    def marks() -> Iterator[list[bool]]:
+        yield [_starves(*pair) for pair in pairs]
+        yield _standing_apart(ranks, least)
+        yield [_is_elsewhere(*pair) for pair in pairs]
+        yield [_is_held(*pair) for pair in pairs]
+
+    return next((late for late in marks() if any(late) and not all(late)), [False] * len(ranks))
 
 
 def _starves(rank: Rank, peers: Peers) -> bool:

@@ -40,6 +40,13 @@ class Track:
         self.refusal: Refusal | None = None
         self._records: list[Record] = []
 
+    @property
+    def until(self) -> float:
+        return self.seen if self.exited is None else self.exited
+
+    def is_outlived(self, time: float) -> bool:
+        return self.exited is not None and time - self.exited >= c.OUTLIVED_SECONDS
+
     def add(self, time: float, sample: RankSample) -> None:
         if sample.main.state == "gone":
             self.exited = time if self.exited is None else self.exited
@@ -57,7 +64,7 @@ class Track:
             )
             records[at : at + 2] = [joined(records[at : at + 2])]
 
-    def between(self, start: float, end: float, gone: bool) -> Rank:
+    def between(self, start: float, end: float, gone: bool = False) -> Rank:
         records = [one for one in self._records if start <= (one.start + one.end) / 2 <= end]
         records = records or [one for one in self._records if start <= one.end <= end]
         if gone or not records:
