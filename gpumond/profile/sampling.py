@@ -52,7 +52,7 @@ class Sampling:
         self._search_due = 0.0
         self._ours: dict[int, bool] = {}
         self._refused: dict[int, int] = {}  # by pid, the sweeps until it is asked again
-        self._credit = 0.0  # CPU seconds
+        self._credit = self._read_seconds = 0.0  # of CPU; the second is what /proc last took
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="ranks", daemon=True).start()
@@ -66,12 +66,14 @@ class Sampling:
 
     def sweep(self, seconds: float) -> Sweep:
         """Spends the CPU time that these seconds have earned. A debt costs whole sweeps."""
-        self._credit = min(self._credit + CPU_SHARE * seconds, _MOST_CREDIT)
-        if self._credit <= 0:
+        needed = 2 * self._read_seconds  # so that half is left for stacks
+        self._credit = min(self._credit + CPU_SHARE * seconds, needed + _MOST_CREDIT)
+        if self._credit <= needed:
             return Sweep()
         start = time.thread_time()
         samples = self._sample()
-        self._credit -= time.thread_time() - start
+        self._read_seconds = time.thread_time() - start
+        self._credit -= self._read_seconds
         return Sweep(self._with_some_stacks(samples) if self._stacks else samples)
 
     def _run(self) -> None:

@@ -22,6 +22,10 @@ class Turns:
     ) -> Iterator[int]:
         """Each pid once at most; a pid that is not asked for keeps its turn."""
         shares = {pid: share for pid, share in _shares(samples, suspects) if pid not in refused}
+        # New loaders, as at each epoch, queue up behind one another and not before their rank.
+        for sample in samples:
+            for place, pid in enumerate(t.pid for t in sample.loaders if t.pid in shares):
+                self._due.setdefault(pid, self._now + place / len(sample.loaders) / shares[pid])
         # A process that has just become a suspect does not wait out its old stride.
         due = {
             pid: min(self._due.get(pid, self._now), self._now + 1 / share)

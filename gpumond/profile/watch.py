@@ -30,8 +30,7 @@ class Watch:
     @property
     def refusal(self) -> Refusal | None:
         """Why there was never a stack, if the user can mend it."""
-        mendable = self._refusal in ("yama", "permission", "no_py_spy")
-        return self._refusal if mendable and not self._stacked else None
+        return None if self._stacked else self._refusal
 
     def with_ranks(self, frame: Frame) -> Frame:
         self._job_id = frame.allocation.own_job
@@ -42,7 +41,7 @@ class Watch:
             self._whole = samples
         for sample in samples:
             self._stacked |= bool(sample.main.stack)
-            if sample.gpus and sample.main.refusal not in (None, "failed"):
+            if sample.main.refusal in ("yama", "permission", "no_py_spy"):
                 self._refusal = sample.main.refusal
         return frame._replace(ranks=samples)
 

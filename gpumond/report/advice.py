@@ -222,9 +222,11 @@ class _Advisor:
 
     def _host_cause(self, advice: Advice, worst: _GpuBottleneck) -> Advice:
         """Samples are of the whole run, so they explain only a phase that is most of it."""
-        if worst.gpu.phases[worst.phase].steady().observed < worst.gpu.steady.observed / 2:
+        seconds = worst.gpu.phases[worst.phase].steady().observed
+        if seconds < worst.gpu.steady.observed / 2:
             return advice
-        processes = self._late([worst.gpu.ref])
+        idle = worst.seconds / seconds
+        processes = [p for p in self._late([worst.gpu.ref]) if rank_advice.explains(p, idle)]
         advice = self._with_ranks(advice, processes)
         if any(one.in_loader and one.cause for one in processes):
             return advice._replace(kind="input_pipeline", title=WORDING["input_pipeline"][0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpumond.detect.constants import RANK_GAP
 from gpumond.model.rank import Diagnosis, Refusal
 from gpumond.wording.ranks import (
     capital,
@@ -26,6 +27,18 @@ def culprits(processes: Sequence[Diagnosis]) -> list[Diagnosis]:
     return sorted(noteworthy(processes), key=lambda one: one.cause is None)
 
 
+def explains(diagnosis: Diagnosis, idle: float) -> bool:
+    """Whether it tells why a GPU with no peer to compare is idle for this share of its time.
+
+    A line that takes far longer is where the host waits for the GPU, and a far shorter one is
+    only the commonest of many.
+    """
+    if diagnosis.cause not in (None, "own_code") or diagnosis.refusal:
+        return True
+    place = diagnosis.place
+    return place is not None and idle / 2 <= place.share <= idle + RANK_GAP
+
+
 def name(diagnosis: Diagnosis, with_node: bool) -> str:
     return who([diagnosis]) + (f" on {diagnosis.node}" if with_node else "")
 
@@ -42,7 +55,7 @@ def evidence(processes: Sequence[Diagnosis], with_nodes: bool) -> str:
 
 
 def whereabouts(processes: Sequence[Diagnosis]) -> str:
-    places = places_text(processes)
+    places = places_text([one for one in processes if not one.suspect])
     return f" {capital(places)}." if places else ""
 
 

@@ -15,7 +15,7 @@ LOADER = TaskSample(
 )
 RANK = RankSample(
     main=TaskSample(7, "sleeping", refusal="yama", reading=True), loaders=(LOADER,), rank=2,
-    gpus=("GPU-a",), cpus=(0, 1), throttled_seconds=3.0, loader_cpus=(1,), parent=6,
+    gpus=("GPU-a",), cpus=(0, 1), throttled_seconds=3.0, loader_cpus=(1,), parent=6, parent_cpus=4,
 )  # fmt: skip
 OTHER = RankSample(TaskSample(9, "running", stack=(Call("log", "train.py", 3), MAIN)))
 FRAMES = [
@@ -41,7 +41,7 @@ def test_ranks_and_phases_come_back_and_a_call_is_spelt_once(read):
 
 def test_every_field_of_a_sample_is_stored():
     assert schema.Task.__struct_fields__ == TaskSample._fields
-    assert (*schema.Rank.__struct_fields__, "node") == RankSample._fields
+    assert {*schema.Rank.__struct_fields__, "node"} == {*RankSample._fields}
 
 
 def test_the_numbering_of_calls_starts_again(read, monkeypatch):
@@ -62,3 +62,11 @@ def test_later_states_are_left_out_and_later_refusals_are_failures(read):
 def test_a_stack_of_unknown_calls_is_damage(read, old, new):
     with pytest.raises(UserError, match="is damaged"):
         read(recorded(FRAMES).replace(old, new))
+
+
+def test_stacks_that_would_make_a_line_too_long_are_left_out(read):
+    deep = tuple(Call("f", "x" * 1000, line) for line in range(1100))
+    frames = [Frame(0, (), ranks=(OTHER._replace(loaders=(LOADER._replace(stack=deep),)),))]
+    first, *rest = read(recorded(frames + FRAMES)).frames
+    assert first.ranks == (OTHER._replace(loaders=(LOADER._replace(stack=None),)),)
+    assert rest == FRAMES

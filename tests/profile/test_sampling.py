@@ -47,21 +47,25 @@ def test_a_new_suspect_goes_first_and_its_peers_are_not_forgotten():
 
 @pytest.fixture
 def run(monkeypatch):
-    """Sweeps once a second, on a clock that only py-spy moves."""
+    """Sweeps once a second, on a clock that only /proc and py-spy move."""
 
-    def run(samples, seconds, cost=0.01, answer=STACK, stacks=True):
+    def run(samples, seconds, cost=0.01, answer=STACK, stacks=True, reading=0):
         now = [0.0]
 
         def take_stack(pid, seconds):
             now[0] += cost
             return answer
 
-        clock = SimpleNamespace(monotonic=lambda: now[0], thread_time=lambda: 0)
+        def sample():
+            now[0] += reading
+            return samples
+
+        clock = SimpleNamespace(monotonic=lambda: now[0], thread_time=lambda: now[0])
         monkeypatch.setattr(sampling, "time", clock)
         monkeypatch.setattr(sampling, "_cpu_seconds", clock.monotonic)
         monkeypatch.setattr(sampling, "take_stack", take_stack)
         sampler = sampling.Sampling(os.getpid(), Procfs("/proc"), stacks)
-        monkeypatch.setattr(sampler, "_sample", lambda: samples)
+        monkeypatch.setattr(sampler, "_sample", sample)
         return [sampler.sweep(1).samples for _ in range(seconds)], now[0]
 
     return run
@@ -71,6 +75,17 @@ def run(monkeypatch):
 def test_stacks_keep_to_their_share_of_a_core(run, ranks, loaders, cost):
     _, spent = run(job(ranks, loaders), 30, cost)
     assert spent == pytest.approx(30 * sampling.CPU_SHARE, abs=2 * cost)
+
+
+def test_stacks_are_still_taken_where_reading_proc_is_dear(run):
+    sweeps, spent = run(job(4, 0), 60, cost=0.03, reading=0.1)
+    assert sum(bool(one.main.stack) for sweep in sweeps for one in sweep) > 20
+    assert spent < 60 * sampling.CPU_SHARE + 0.1
+
+
+def test_new_loaders_do_not_crowd_out_their_ranks():
+    taken = turns_of(job(4, 32), 8)
+    assert min(taken[pid] for pid in (100, 200, 300, 400)) >= 2
 
 
 def test_a_program_that_is_not_python_is_left_alone(run):

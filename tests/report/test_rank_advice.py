@@ -28,8 +28,9 @@ def starves(_):
     )
 
 
-def logs(_):
-    return TaskSample(7, "sleeping", 1, 0, False, (Call("log", "/code/train.py", 5), LOOP)), ()
+def logs(seconds):
+    stack = (Call("log", "/code/train.py", 5), LOOP) if round(seconds) % 3 else (LOOP,)
+    return TaskSample(7, "sleeping", 1, 0, False, stack), ()
 
 
 def refuses(_):
@@ -64,7 +65,7 @@ def test_the_late_rank_of_another_node_is_named_though_the_pids_are_equal():
 
 
 def test_a_lone_gpu_is_told_what_starves_it():
-    readings = play("gpt-stalled-1", 40)
+    readings = play("gpt-stalled-3", 40)
     loader, own, unknown = (report((readings, t))["advice"][0] for t in (starves, logs, refuses))
     assert (loader["kind"], own["kind"], unknown["kind"]) == ("input_pipeline", *["host_bound"] * 2)
     assert "read_sample, data.py:88" in loader["evidence"]
@@ -72,3 +73,8 @@ def test_a_lone_gpu_is_told_what_starves_it():
     assert "Stacks were refused" in unknown["action"]
     for advice in own, unknown:
         assert not any(word in advice["action"] for word in ("load", "storage", "CPU"))
+
+
+def test_a_line_that_takes_far_longer_than_the_gpu_is_idle_is_not_blamed():
+    (advice,) = report((play("gpt-stalled-1", 40), lambda _: logs(1)))["advice"]
+    assert (advice["kind"], advice["processes"]) == ("host_bound", [])

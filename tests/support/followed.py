@@ -28,7 +28,7 @@ class FollowedJob(TorchJob):
 
     def launch(self):
         """Without waiting for the ranks, so that several jobs can start at once."""
-        self._nvml = StandIn(self.folder, RANKS, links=0, sm_activity=-1, memory_mib=0)
+        self._nvml = StandIn(self.folder, RANKS, links=0, sm_activity=-1, encoder=0, decoder=0)
         (self.folder / "doing").write_bytes(bytes([IDLE] * RANKS))
         self._show([bytes([IDLE] * RANKS)])
         threading.Thread(target=self._follow, daemon=True).start()

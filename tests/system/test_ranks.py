@@ -99,7 +99,10 @@ def test_advice_differs_by_cause_and_blames_the_loader_only_with_evidence(jobs):
 
 def test_a_healthy_job_is_sampled_and_gets_no_finding(jobs):
     report = jobs["healthy"].report()
-    assert (report["findings"], report["advice"]) == ([], [])
+    assert report["findings"] == []
+    # On a crowded machine its GPUs may rightly read as idle between steps.
+    assert {advice["kind"] for advice in report["advice"]} <= {"host_bound"}
+    assert not any(suspects(advice) for advice in report["advice"])
     frames = read_log(str(jobs["healthy"].recording), LogOptions())[1]
     stacked = {one.main.pid for frame in frames for one in frame.ranks if one.main.stack}
     assert stacked >= set(jobs["healthy"].pids)

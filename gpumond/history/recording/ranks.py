@@ -1,13 +1,19 @@
 """Samples of ranks in a recording. Stacks repeat, so a call is spelt once and then numbered."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import get_args, get_type_hints
 
+from msgspec import to_builtins
+
+from gpumond.history.lines import MAX_LINE
 from gpumond.history.recording import schema
 from gpumond.model.rank import Call, RankSample, Refusal, TaskSample
 
 MAX_CALLS = 20_000  # then the numbering starts again, so that memory does not grow with the run
+MAX_RANKS = 512  # of a node, in one line
+_MAX_CHARACTERS = MAX_LINE * 3 // 4  # the rest is for the GPUs
 _DIGITS = 3  # of seconds; the rest is noise, which does not compress
 _STATES = get_args(get_type_hints(TaskSample)["state"])
 
@@ -16,7 +22,15 @@ class RankWriter:
     def __init__(self) -> None:
         self._numbers: dict[Call, int] = {}
 
-    def write(self, samples: Sequence[RankSample]) -> schema.Ranks:
+    def write(self, samples: Sequence[RankSample]) -> schema.Ranks | None:
+        """As much as fits in a line. One that is too long would make the whole file unreadable."""
+        for part in _ever_less(samples[:MAX_RANKS]):
+            if len(json.dumps(to_builtins(ranks := self._numbered(part)))) <= _MAX_CHARACTERS:
+                return ranks
+            self._numbers.clear()
+        return None
+
+    def _numbered(self, samples: Sequence[RankSample]) -> schema.Ranks:
         if len(self._numbers) > MAX_CALLS:
             self._numbers.clear()
         kept = len(self._numbers)
@@ -34,6 +48,7 @@ class RankWriter:
             _rounded(sample.throttled_seconds),
             sample.loader_cpus,
             sample.parent,
+            sample.parent_cpus,
         )
 
     def _task(self, task: TaskSample) -> schema.Task:
@@ -55,7 +70,7 @@ class RankReader:
         self._calls: list[Call] = []
 
     def read(self, ranks: schema.Ranks) -> tuple[RankSample, ...]:
-        if ranks.kept_calls > len(self._calls):
+        if ranks.kept_calls > len(self._calls) or len(ranks.samples) > MAX_RANKS:
             raise ValueError(ranks.kept_calls)
         self._calls[ranks.kept_calls :] = map(Call._make, ranks.new_calls)
         return tuple(self._rank(rank) for rank in ranks.samples if rank.main.state in _STATES)
@@ -70,6 +85,7 @@ class RankReader:
             rank.throttled_seconds,
             rank.loader_cpus,
             rank.parent,
+            parent_cpus=rank.parent_cpus,
         )
 
     def _task(self, task: schema.Task) -> TaskSample:
@@ -83,6 +99,12 @@ class RankReader:
             schema.known(task.refusal, get_args(Refusal), "failed"),
             task.reading,
         )
+
+
+def _ever_less(samples: Sequence[RankSample]) -> Iterator[Sequence[RankSample]]:
+    yield samples
+    yield [s._replace(loaders=tuple(t._replace(stack=None) for t in s.loaders)) for s in samples]
+    yield [s._replace(main=s.main._replace(stack=None), loaders=()) for s in samples]
 
 
 def _rounded(seconds: float | None) -> float | None:

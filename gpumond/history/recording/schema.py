@@ -183,6 +183,7 @@ class Rank(_Record):
     throttled_seconds: Number | None = None
     loader_cpus: tuple[Count, ...] | None = None
     parent: Count | None = None
+    parent_cpus: Count | None = None
 
 
 class Ranks(_Record):
