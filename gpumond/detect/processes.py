@@ -1,31 +1,43 @@
 """Gives findings the processes on their GPUs, and what the samples of those show."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpumond.detect.node import Node
-from gpumond.detect.ranks import RankHistory
 from gpumond.model.finding import HELD_UP, Finding
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis, RankSample
+
+if TYPE_CHECKING:
+    from gpumond.detect.ranks import RankHistory
 
 
 class ProcessCheck:
     def __init__(self) -> None:
         self.pending: list[tuple[float, tuple[RankSample, ...]]] = []  # since the last verdict
-        self._history = RankHistory()
+        self._history: RankHistory | None = None  # a log has no ranks, and is spared the import
         self._listed: dict[object, tuple[Diagnosis, ...]] = {}  # by finding, at the last verdict
 
     def explain(self, node: Node, findings: list[Finding]) -> Iterator[Finding]:
         pending, self.pending = self.pending, []
         for time, samples in pending:
+            self._history = self._history or _new_history()
             self._history.add(time, samples, (gpu.card for gpu in node.gpus.values()))
         before, self._listed = self._listed, {}
-        for finding in map(self._history.explain, findings):
+        for finding in map(self._history.explain, findings) if self._history else findings:
             key = finding.kind, finding.raised, finding.job_id, finding.gpus[:1]
             if finding.end is None:  # afterwards its GPUs may have another job
                 self._listed[key] = _listed(node, finding)
             listed = self._listed.get(key) or before.get(key, ())
-            yield finding._replace(processes=finding.processes or listed)
+            yield (
+                finding._replace(processes=listed) if listed and not finding.processes else finding
+            )
+
+
+def _new_history() -> "RankHistory":
+    from gpumond.detect.ranks import RankHistory
+
+    return RankHistory()
 
 
 def _listed(node: Node, finding: Finding) -> tuple[Diagnosis, ...]:

@@ -10,7 +10,7 @@ from gpumond.model.job import Allocation, HostUsage, RunKey
 
 # What a job uses after the last read is lost with its cgroup, which matters most to a short job.
 YOUNG_SECONDS = 60.0
-YOUNG_INTERVAL, INTERVAL, LONGEST_INTERVAL = 3.5, 9.5, 30.0  # just under whole polls
+YOUNG_INTERVAL, INTERVAL, LONGEST_INTERVAL = 4.0, 10.0, 30.0
 CPU_SHARE = 0.0003  # of a core; reads grow rarer on a node with many processes
 
 
@@ -48,7 +48,9 @@ class Meter:
         if in_cgroup.keys() - self._in_cgroup.keys():
             self._young_until = now + YOUNG_SECONDS
         shortest = YOUNG_INTERVAL if now < self._young_until else INTERVAL
-        self._due = now + min(max(seconds, shortest), LONGEST_INTERVAL)
+        # In step with the detector's buckets, so that one write of the state file holds both.
+        steps = max(1, min(seconds, LONGEST_INTERVAL) // shortest)
+        self._due = (now // shortest + steps) * shortest
         self._in_cgroup = in_cgroup
         return usage
 

@@ -24,6 +24,7 @@ from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Card, Gpu, Process
 from gpumond.model.job import Allocation, Owner
+from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame
 from tests.support.pipeline import Rig
 
@@ -88,7 +89,8 @@ def test_without_samples_a_finding_has_the_drivers_pids():
 
 def test_a_failure_to_explain_leaves_the_finding(monkeypatch):
     monkeypatch.setattr(RankHistory, "explain", lambda *_: 1 / 0)
-    verdict = Detector(Thresholds()).step(frame(0, 7, fault="lost"))
+    ranks = (RankSample(TaskSample(7, "running")),)
+    verdict = Detector(Thresholds()).step(frame(0, 7, fault="lost")._replace(ranks=ranks))
     assert [finding.kind for finding in verdict.findings] == ["gpu_fault"]
     assert verdict.failures["processes"] == 1
 
