@@ -7,7 +7,7 @@ from gpumond.host.procfs import MAX_DEPTH, Procfs, read
 from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, Program, program_of
 
 _VLLM = re.compile(r"\S+::Worker((?:_[A-Z]{2,3}[0-9]{1,6})+)")
-# Under v1, only cpuacct is sure to number tasks across nodes: Slurm 21.08's others count by node.
+# Under v1, only cpuacct is sure to number tasks across nodes: before 23.11.1, others do not.
 _SLURM_TASK = re.compile(
     r"^[0-9]+:(?:[^:]*cpuacct[^:]*)?:.*/step_[0-9]+/(?:user/)?task_([0-9]+)$", re.MULTILINE
 )

@@ -32,7 +32,8 @@ _REMEDIES: dict[HostCause, str] = {
     "busy_loader": "Give its loader more workers and cores, or do less for each sample: "
     "preprocess once beforehand, or decode on the GPU. See whether its samples are larger.",
     "own_code": "Look for what this rank alone does in a step, such as logging, evaluation or "
-    "saving. Do that less often, or in a background thread.",
+    "saving. If it is slow, do it less often or in a background thread; if it never returns, find "
+    "what it waits for.",
     "other_collective": "Every rank must call the same collectives in the same order. Look for a "
     "branch on the rank or the data before that line; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each "
     "call.",

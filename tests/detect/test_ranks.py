@@ -186,6 +186,16 @@ def test_ranks_at_different_lines_by_chance_are_healthy(ranks, sweeps):
 
 
 @pytest.mark.parametrize(
+    ("stacks_away", "late"), [([0, 5, 3, 0], set()), ([0, 4, 15, 0], {2}), ([0, 12, 12, 0], {1, 2})]
+)
+def test_a_few_stacks_at_a_rare_line_single_nobody_out(stacks_away, late):
+    def sample(rank, time):
+        return spinning(rank, time, LOG if time < stacks_away[rank] else ALL_REDUCE)
+
+    assert set(named(watched(sample, sweeps=16).diagnose())) == late
+
+
+@pytest.mark.parametrize(
     ("odd", "fields", "shortage"),
     [
         ({2}, lambda time: {}, "run_queue"),
@@ -205,6 +215,11 @@ def test_why_a_rank_is_short_of_cpu(odd, fields, shortage):
     processes = watched(sample).diagnose()
     assert named(processes) == dict.fromkeys(odd if shortage else (), "short_of_cpu")
     assert {processes[rank].shortage for rank in odd} == {shortage}
+
+
+def test_storage_that_fails_all_ranks_is_a_cause_with_no_suspect():
+    history = watched(lambda rank, time: spinning(rank, time, cpu=0, state="disk"), sweeps=5)
+    assert [(one.suspect, one.cause) for one in history.diagnose()] == [(False, "storage")] * 4
 
 
 def test_a_gpu_with_more_work_is_not_blamed_on_its_host():

@@ -33,7 +33,7 @@ def cause_of(rank: Rank, peers: Peers) -> Cause:
     if activity == "loading":  # a loader with no workers
         return Cause("busy_loader" if _computes(main, main.doing("loading")) else "storage", True)
     if activity == "idle" and rank.loader.samples and main.doing("idle") >= c.RANK_GAP:
-        has_work = busy(rank.loader) >= c.RANK_GAP or rank.loader.count("loading")
+        has_work = max(busy(rank.loader), rank.loader.doing("loading")) >= c.RANK_GAP
         return _loader_cause(rank, peers) if has_work else Cause()
     if activity in WAITS:
         return Cause()

@@ -24,21 +24,37 @@ def diagnose(ranks: Sequence[Rank], blamed: Sequence[bool], hung: bool) -> list[
         suspects = mismatch
     else:
         suspects = list(blamed) if any(blamed) else late_ranks(ranks, peers, least)
-    found = []
-    for rank, others, suspect in zip(ranks, peers, suspects, strict=True):
-        if suspect:
-            cause = Cause("other_collective") if mismatch else cause_of(rank, others)
-            # Under NCCL its peers have left their collective's call, and spin further on.
-            if not cause.name and rank.main.doing("collective") >= c.STILL:
-                cause = Cause("other_collective")
-        elif rank.stopped or rank.gone or (not any(suspects) and _is_stuck(rank, others)):
-            cause = cause_of(rank, Peers(rank, [rank]))
-        elif not any(suspects) and (shortage := common_shortage(rank, others)):
-            cause = Cause("short_of_cpu", False, shortage)
+    if any(suspects):
+        causes = [
+            _late_cause(rank, others, bool(mismatch)) if suspect or halt else Cause()
+            for rank, others, suspect, halt in zip(ranks, peers, suspects, halted, strict=True)
+        ]
+    else:
+        causes = _common_causes(ranks, peers)
+    return [
+        describe(rank, suspect, cause, others.odd_spot if suspect else None)
+        for rank, others, suspect, cause in zip(ranks, peers, suspects, causes, strict=True)
+    ]
+
+
+def _late_cause(rank: Rank, peers: Peers, mismatch: bool) -> Cause:
+    cause = Cause() if mismatch else cause_of(rank, peers)
+    # Under NCCL its peers have left their collective's call, and spin further on.
+    in_collective = mismatch or rank.main.doing("collective") >= c.STILL
+    return Cause("other_collective") if in_collective and not cause.name else cause
+
+
+def _common_causes(ranks: Sequence[Rank], peers: Sequence[Peers]) -> list[Cause]:
+    """Where no rank stands out. Peers that are all as badly off are no measure."""
+    stuck = [r.stopped or r.gone or _is_stuck(r, p) for r, p in zip(ranks, peers, strict=True)]
+    alike, causes = all(stuck), []
+    for rank, others, is_stuck in zip(ranks, peers, stuck, strict=True):
+        if is_stuck:
+            causes.append(cause_of(rank, Peers(rank, [rank]) if alike else others))
         else:
-            cause = Cause()
-        found.append(describe(rank, suspect, cause, others.odd_spot if suspect else None))
-    return found
+            shortage = common_shortage(rank, others)
+            causes.append(Cause("short_of_cpu", False, shortage) if shortage else Cause())
+    return causes
 
 
 def _is_stuck(rank: Rank, peers: Peers) -> bool:

@@ -35,12 +35,13 @@ class Peers:
         share, usual = hits / samples, median(hit / of for hit, of in theirs)
         if share - usual < c.RANK_GAP:
             return False
-        # Chernoff's bound, from a share that their few samples cannot make 0 or 1.
-        pooled = sum(of for _, of in theirs)
-        usual = (usual * pooled + 0.5) / (pooled + 1)
-        pairs = (share, usual), (1 - share, 1 - usual)
-        surprise = samples * sum(ours * log(ours / other) for ours, other in pairs if ours)
-        return surprise >= log(len(self._job) / c.RANK_CHANCE)
+        # A likelihood ratio, against the peers that do not stand out themselves.
+        their_hits, of = map(
+            sum, zip(*(p for p in theirs if p[0] / p[1] - usual < c.RANK_GAP), strict=True)
+        )
+        apart = _log_likelihood(hits, samples) + _log_likelihood(their_hits, of)
+        alike = _log_likelihood(hits + their_hits, samples + of)
+        return apart - alike >= log(len(self._job) / c.RANK_CHANCE)
 
     def excess(self, spot: Spot) -> float:
         """The share of its stacks at a line, beyond its peers'."""
@@ -54,3 +55,7 @@ class Peers:
         spots = self._rank.main.spots
         named = (spot for spot in spots if spot.own or spot.callee)
         return max(named, key=lambda spot: (self.excess(spot), spots[spot]), default=None)
+
+
+def _log_likelihood(hits: float, samples: float) -> float:
+    return sum(part * log(part / samples) for part in (hits, samples - hits) if part > 0)

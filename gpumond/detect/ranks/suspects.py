@@ -91,7 +91,7 @@ def _is_elsewhere(rank: Rank, peers: Peers) -> bool:
 def _is_held(rank: Rank, peers: Peers) -> bool:
     """Ranks that wait for others all poll, or all spin. This one does something else."""
     main = rank.main
-    if main.samples < c.RANK_SAMPLES or not peers.ranks:
+    if main.samples < c.STILL_STACKS or not peers.ranks:
         return False
     if peers.exceeds(lambda r: (r.main.reading + r.main.blocked, r.main.samples)):
         return True
