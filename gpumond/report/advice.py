@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
 from gpumond.report import rank_advice
-from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, WORDING
+from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, NO_HOT_LINE, WORDING
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks, trace_bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
@@ -179,9 +179,9 @@ class _Advisor:
             cause = "host_stall" if stalled else None
             suspects = [gpu.ref for gpu in others]
             advice = self._slow_rank(suspects, refs, cause, evidence, waited)
-            if stalled:
-                advice = self._with_ranks(advice, self._late(suspects, refs))
-            yield advice._replace(evidence=f"{advice.evidence} The run is too short to prove it.")
+            evidence = f"{advice.evidence} The run is too short to prove it."
+            advice = advice._replace(evidence=evidence)
+            yield self._with_ranks(advice, self._late(suspects, refs) if stalled else ())
             self._explained.update(suspects)
         self._explained.update(refs)
 
@@ -226,7 +226,10 @@ class _Advisor:
         if seconds < worst.gpu.steady.observed / 2:
             return advice
         idle = worst.seconds / seconds
-        processes = [p for p in self._late([worst.gpu.ref]) if rank_advice.explains(p, idle)]
+        sampled = self._late([worst.gpu.ref])
+        processes = [one for one in sampled if rank_advice.explains(one, idle)]
+        if not processes and any(one.place for one in sampled):
+            return advice._replace(action=NO_HOT_LINE)
         advice = self._with_ranks(advice, processes)
         if any(one.in_loader and one.cause for one in processes):
             return advice._replace(kind="input_pipeline", title=WORDING["input_pipeline"][0])

@@ -72,6 +72,10 @@ HOT_LINE = (
     "Make that line faster or rarer, or move it to a background thread, so that the GPU has work "
     "meanwhile."
 )
+NO_HOT_LINE = (
+    "No single line in the stacks explains it. A PyTorch profiler trace "
+    "(`gpumond report --kernels`) or line_profiler shows what takes the time between kernels."
+)
 
 # By a finding's cause: how the evidence ends, and what to do.
 HOLDUP_CAUSES: dict[str | None, tuple[str, str]] = {

@@ -35,6 +35,7 @@ def job(tmp_path_factory):
     command += ["--master-addr=127.0.0.1", f"--master-port={port}", SCRIPT, folder]
     command += [os.environ.get("GPUMOND_TEST_DEVICE", "cuda")]
     env = os.environ | {"GPUMOND_DETECT_HANG_AFTER": "10s"}
+    env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for a mere checkout
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
     marks, pids = [folder / "0", folder / "1"], []
@@ -52,7 +53,8 @@ def job(tmp_path_factory):
         with suppress(subprocess.TimeoutExpired):
             process.wait(15)
         said = (folder / "log").read_text()
-        print(said[:3000], "...", said[said.rfind("gpumond on ") :][:3000], sep="\n")
+        before_the_end = said.partition("death signal")[0]
+        print(before_the_end[:3000], said[said.rfind("gpumond on ") :][:2000], sep="\n...\n")
 
 
 def test_why_names_the_late_ranks_line(job):

@@ -1,6 +1,7 @@
 """Real torchrun jobs under `gpumond profile`: from the GPU to the rank to the line of code."""
 
 import json
+import os
 import stat
 import time
 from contextlib import ExitStack
@@ -9,14 +10,14 @@ import pytest
 
 from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
-from tests.support.daemon import gpumond, wait_for
+from tests.support.daemon import children, gpumond, wait_for
 from tests.support.followed import SETTINGS, FollowedJob
 from tests.support.torchjob import CAUSES, RANKS, SUSPECT, location
 
 pytestmark = pytest.mark.system
 
 SLOW = "storage", "slow_logging", "short_of_cpu"
-HEALTHY_SECONDS, SLOW_SECONDS = 4, 42
+HEALTHY_SECONDS, SLOW_SECONDS = 4, 35  # no finding comes sooner
 # It fails at the first hang, and ends the job at the second.
 ON_HANG = """
 n=$GPUMOND_HANG_NUMBER
@@ -44,6 +45,21 @@ def hang_twice(job):
     job.process.wait(60)
 
 
+def starve(job):
+    job.plant("short_of_cpu")
+    (loader,) = children(job.pids[SUSPECT])
+    wait_for(lambda: children(loader))
+    os.setpriority(os.PRIO_PROCESS, loader, 4)  # below its rivals, for a finding in half the time
+
+
+def finish_with_finding(job):
+    """Reads the recording as it grows. If nothing comes, the job's own test says so."""
+    deadline = time.monotonic() + 40
+    while not job.report()["findings"] and time.monotonic() < deadline:
+        time.sleep(3)
+    assert job.finish() == 0
+
+
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     """All have ended. They mostly sleep, so all run together but the one that fills a core."""
@@ -57,12 +73,13 @@ def jobs(tmp_path_factory):
             jobs[name].plant(name)
         hang_twice(jobs["hung"])
         time.sleep(max(0, end - time.monotonic()))
-        for name in "storage", "slow_logging", "healthy":
-            assert jobs[name].finish() == 0
+        for name in "storage", "slow_logging":
+            finish_with_finding(jobs[name])
+        assert jobs["healthy"].finish() == 0
         start(stack, [last := jobs["short_of_cpu"]])
-        last.plant("short_of_cpu")
+        starve(last)
         time.sleep(SLOW_SECONDS)
-        assert last.finish() == 0
+        finish_with_finding(last)
     return jobs
 
 
@@ -85,7 +102,7 @@ def test_a_slow_rank_is_named_with_its_cause_and_line(jobs, planted, tmp_path):
     assert (advice["kind"], suspects(advice)) == ("slow_rank", suspects(finding))
     text = gpumond("report", job.recording, "--html", tmp_path / "page.html").stdout
     for view in job.said, " ".join(text.split()), (tmp_path / "page.html").read_text():
-        assert f"rank 2 (GPU 2, pid {pid})" in view
+        assert f"rank 2 (gpu 2, pid {pid})" in view.lower()
         assert short(planted) in view
 
 
