@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gpumond.detect.constants import STILL
 from gpumond.why.look import Look
 from gpumond.why.queue import listed
 from gpumond.why.seen import Seen, Task, ranks_seen
@@ -140,9 +141,11 @@ def _verdict(
         yield f"{capital(who(odd[:NAMED]))} on {nodes}{more} {verb} of {len(ranks)}."
         yield causes_text(odd[:NAMED])
         return
-    # It did not move, in all the time that it was watched.
-    still = all(one.main.place and one.main.place.share == 1 for one in ranks)
-    if still and len(groups) > 1 and not any(one.program for one in ranks):
+    least = min(one.main.place.share if one.main.place else 0 for one in ranks)
+    apart = len({group.where for group in groups}) > 1 and not any(one.program for one in ranks)
+    if all(one.main.state == "gone" for one in ranks):
+        yield "The ranks exited while they were being looked at."
+    elif least >= STILL and apart:
         yield "The ranks stand still in different places, and it is not clear which one is late."
     elif len(ranks) == 1:
         yield "There is one process, so it has no peers to stand out from."
@@ -150,7 +153,7 @@ def _verdict(
         yield "No odd rank shows in what could be read, but that was not all."
     elif not lost:
         yield "No odd rank: none stands out from its peers."
-    if still and len(groups) == 1:
+    if least == 1 and len(groups) == 1:
         yield f"Every sample was at one line: {groups[0].where}."
     yield causes_text([one.diagnosis for one in ranks if one.diagnosis.cause][:NAMED])
 

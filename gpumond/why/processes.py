@@ -46,8 +46,13 @@ def own_launchers(procfs: Procfs) -> list[Task]:
 def ranks_of_job(procfs: Procfs, job: str, node: str) -> list[int]:
     """Those of all its steps. The caller is itself in the job, and is left out."""
     cgroup = job_in(procfs.cgroups(os.getpid()))  # its name may not hold the job's number
+    in_job = {task.pid: task for task in _own_tasks(procfs) if _is_in(procfs, task, job, cgroup)}
+    foreign = {pid for pid in in_job if _is_foreign(environment(procfs, pid), node)}
+    # A child may have no environment of its own to tell by, as py-spy has none.
     members = {
-        task.pid: task for task in _own_tasks(procfs) if _is_in(procfs, task, job, cgroup, node)
+        pid: task
+        for pid, task in in_job.items()
+        if (lineage := procfs.lineage(pid)) and not any(one.pid in foreign for one in lineage)
     }
     tops = [task.pid for task in members.values() if task.parent not in members]
     found = [members[pid] for top in tops for pid in ranks_under(procfs, top) if pid in members]
@@ -63,21 +68,19 @@ def ranks_of_job(procfs: Procfs, job: str, node: str) -> list[int]:
     return sorted(programs.keys() - shells - helpers or tasks - shells or tasks or rest)
 
 
-def _is_in(procfs: Procfs, task: Task, job: str, cgroup: str | None, node: str) -> bool:
+def _is_in(procfs: Procfs, task: Task, job: str, cgroup: str | None) -> bool:
     if task.name == "slurmstepd":
         return False
     if cgroup:
-        return job_in(procfs.cgroups(task.pid)) == cgroup and _is_its(procfs, task, node)
+        return job_in(procfs.cgroups(task.pid)) == cgroup
     # Without cgroups, only its environment tells of a process whose parent has exited.
     by_parents = job_of_ancestor(procfs.lineage(task.pid), procfs)
-    its = by_parents or environment(procfs, task.pid).get("SLURM_JOB_ID")
-    return its == job and _is_its(procfs, task, node)
+    return job == (by_parents or environment(procfs, task.pid).get("SLURM_JOB_ID"))
 
 
-def _is_its(procfs: Procfs, task: Task, node: str) -> bool:
-    """Not one that looks, nor one of another slurmd on the same machine."""
-    variables = environment(procfs, task.pid)
-    return OWN_MARK not in variables and variables.get("SLURMD_NODENAME", node) == node
+def _is_foreign(variables: Mapping[str, str], node: str) -> bool:
+    """One of our own, or one of another slurmd on the same machine."""
+    return OWN_MARK in variables or variables.get("SLURMD_NODENAME", node) != node
 
 
 def _own_tasks(procfs: Procfs) -> list[Task]:

@@ -1,6 +1,5 @@
 """Each rank of a job as the nodes saw it, with its diagnosis."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,8 +8,6 @@ from gpumond.detect.ranks import RankHistory
 from gpumond.detect.ranks.places import spot_of
 from gpumond.model.rank import Diagnosis, Place, RankSample, Stack, TaskSample
 from gpumond.why.look import Look
-
-_spot_of = functools.lru_cache(2**14)(spot_of)
 
 
 class Task(NamedTuple):
@@ -91,7 +88,8 @@ def _seen(diagnosis: Diagnosis, series: _Series, program: str) -> Seen:
     place = diagnosis.place
     main = _task(tasks.pop(diagnosis.pid), place if place and not place.in_loader else None, False)
     loaders = tuple(_task(its, None, True) for its in tasks.values())
-    diagnosis = diagnosis._replace(gpu=series.look.cards.get(diagnosis.pid))
+    refusal = None if diagnosis.exited else diagnosis.refusal
+    diagnosis = diagnosis._replace(gpu=series.look.cards.get(diagnosis.pid), refusal=refusal)
     return Seen(diagnosis, main, loaders, program, series.look.sizes.get(diagnosis.pid))
 
 
@@ -102,15 +100,21 @@ def _task(timed: list[tuple[float, TaskSample]], place: Place | None, in_loader:
     state = "gone" if last.state == "gone" else states.most_common(1)[0][0]
     used = [(time, task.cpu_seconds) for time, task in timed if task.cpu_seconds is not None]
     cpu = (used[-1][1] - used[0][1]) / (used[-1][0] - used[0][0]) if len(used) > 1 else None
-    stacks = [(_spot_of(task.stack), task.stack) for _, task in timed if task.stack]
+    stacks = [(spot_of(task.stack), task.stack) for _, task in timed if task.stack]
     if not stacks or state == "gone":
-        return Task(last.pid, state, cpu, len(stacks))
+        return Task(last.pid, state, None if state == "gone" else cpu, 0)
     spots = Counter(spot for spot, _ in stacks).most_common()
     there = (pair for pair in spots if place and pair[0][:2] == (place.own, place.callee))
     spot, times = next(there, spots[0])
-    place = place or Place(spot.own, spot.callee, times / len(stacks), in_loader)
+    place = place or spot.place(times / len(stacks), in_loader)
     return Task(
-        last.pid, state, cpu, len(stacks), dict(stacks)[spot], place, spot.activity == "idle"
+        last.pid,
+        state,
+        cpu,
+        len(stacks),
+        dict(stacks)[spot],
+        place,
+        in_loader and spot.activity == "idle",
     )
 
 

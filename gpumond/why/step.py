@@ -85,11 +85,17 @@ def _srun(config: SlurmConfig, part: Row, ras_node: str) -> "subprocess.Popen[by
         for name, value in os.environ.items()
         if not name.startswith(_INHERITED) or name.startswith(_NEEDED)
     }
+    leader, _, component = part.id.partition("+")
+    job = (
+        (f"--jobid={leader}", f"--het-group={component}")
+        if component
+        else (f"--jobid={part.number}",)
+    )
     size = len(part.nodes)
     task = sys.executable, "-c", _LAUNCH, str(Path(gpumond.__file__).parents[1])
     return subprocess.Popen(
         [
-            *(srun, f"--jobid={part.number}", f"--nodes={size}", f"--ntasks={size}", *_OPTIONS),
+            *(srun, *job, f"--nodes={size}", f"--ntasks={size}", *_OPTIONS),
             *(*task, part.number, ras_node),
         ],
         stdin=subprocess.DEVNULL,

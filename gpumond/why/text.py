@@ -20,18 +20,21 @@ def screen(answer: Answer) -> str:
     verdict = _wrapped(answer.verdict, 4)
     advice = _wrapped(f"Next: {answer.advice}", 2) if answer.advice else []
     gaps = _section("Could not judge:", answer.unchecked, NOTE_LINES)
-    nccl = _section("NCCL says:", [line for look in answer.looks for line in look.nccl], 3)
     if not answer.ranks:
         return "\n".join([*verdict, *gaps])
     nodes = len({one.diagnosis.node for one in answer.ranks})
     extent = f"{count(len(answer.ranks), 'rank')} on {count(nodes, 'node')}"
     head = [*verdict, "", f"{capital(answer.subject)}, {extent}, over {answer.seconds:.0f} s:"]
-    room = HEIGHT - len(head) - len(nccl) - len(gaps) - len(advice) - 1
-    loaders = _lines(answer.loader_groups, _loaders, max(1, min(LOADER_LINES, room - 5)))
+    room = HEIGHT - len(head) - len(gaps) - len(advice) - 1
+    said = [line for look in answer.looks for line in look.nccl]
+    nccl = _section("NCCL says:", said, max(2, room - FEWEST_GROUPS - LOADER_LINES - 2))
+    room -= len(nccl)
+    for_loaders = max(1, min(LOADER_LINES, room - FEWEST_GROUPS - 1))
+    loaders = _lines(answer.loader_groups, _loaders, for_loaders)
     loaders = ["Loader workers:", *loaders] if loaders else []
     groups = _lines(answer.groups, _ranks, max(FEWEST_GROUPS, room - len(loaders)))
     tail = [*nccl, *gaps, *advice]
-    return "\n".join([*head, *groups, *loaders, *[""] * bool(tail), *tail][:HEIGHT])
+    return "\n".join([*head, *groups, *loaders, *[""] * bool(tail), *tail])
 
 
 def _lines(groups: Sequence[Group], describe: Callable[[Group], str], room: int) -> list[str]:

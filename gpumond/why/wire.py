@@ -11,7 +11,7 @@ import msgspec
 from gpumond.model.rank import Stack, TaskSample
 from gpumond.why.look import Look
 
-VERSION = 1
+VERSION = 1  # of Look and all that it holds
 MARK = "gpumond-why"
 END = "."
 PART = 700  # srun keeps a line whole only up to 1,024 bytes

@@ -14,7 +14,7 @@ from tests.support.torchjob import SUSPECT, TorchJob, location
 
 pytestmark = pytest.mark.system
 
-OTHER_USER = 2
+OTHER_USER, THIRD_USER = 2, 1
 PROGRAM = """\
 import os, pathlib, time
 rank = os.environ["SLURM_PROCID"]
@@ -98,14 +98,17 @@ def test_a_job_on_two_nodes(cluster):
     wait_for(lambda: all(file.exists() and file.read_text() for file in files))
     pids = [int(file.read_text()) for file in files]
     array = cluster.submit("--array=0-1", "--mem=1G", script="srun sleep 600", uid=OTHER_USER)
-    wait_for(lambda: cluster.run("squeue", "-hs", "-u", OTHER_USER).count("sleep") == 2)
+    parts = "--mem=1G", "-w", "gpu001", ":", "--mem=1G", "-w", "gpu002"
+    cluster.run("sbatch", *parts, "--wrap=srun sleep 600 : sleep 600", uid=THIRD_USER)
+    wait_for(lambda: cluster.run("ps", "-e", "-o", "comm=").split().count("sleep") == 4)
 
     confusing = {"SLURM_NTASKS": "64", "SLURM_CPUS_PER_TASK": "99", "SRUN_CPUS_PER_TASK": "99"}
     inside = "srun", f"--jobid={job}", "--overlap", "-N1", "-n1"
-    by_name, from_inside, sleeper = together(
+    by_name, from_inside, sleeper, mixed = together(
         lambda: why(cluster, job, "--json", env=confusing),
         lambda: cluster.run(*inside, *GPUMOND, "why", uid=NOBODY),
         lambda: why(cluster, f"{array}_1", uid=OTHER_USER),
+        lambda: why(cluster, "--json", uid=THIRD_USER),
     )
     found = json.loads(by_name.stdout)
     script = cluster.home / "train.py"
@@ -122,6 +125,9 @@ def test_a_job_on_two_nodes(cluster):
     assert (by_name.returncode, found["unchecked"]) == (0, [])
     assert from_inside.startswith(f"Rank 3 (pid {pids[3]}) on gpu002 is the odd one of 4.")
     assert "rank 0: asleep, 0% of a CPU" in sleeper.stdout and "not a Python" in sleeper.stdout
+
+    found = json.loads(mixed.stdout)["processes"]
+    assert [(p["rank"], p["node"]) for p in found] == [(0, "gpu001"), (1, "gpu002")]
 
     held = cluster.run("sbatch", "--parsable", "--hold", "--wrap=true", uid=NOBODY).strip()
     assert "pending" in refusal(why(cluster, held))

@@ -74,6 +74,19 @@ def test_only_a_whole_look_at_ranks_that_agree_is_all_clear(looks, unanswered, s
     assert answer("job 7", looks, unanswered, all_nodes=True).verdict.startswith(start)
 
 
+def test_a_rank_that_waits_for_data_is_shown_at_its_line_with_its_loader():
+    data = "/venv/lib/python3.12/site-packages/torch/utils/data/"
+    starved = (Call("_get_data", f"{data}dataloader.py", 1), *at(20))
+    reading = (Call("read_sample", "/home/u/data.py", 88), Call("fetch", f"{data}fetch.py", 1))
+    node = look({0: WAITING, 1: WAITING, 2: starved})
+    *peers, late = node.rounds[0].samples
+    late = late._replace(loaders=(TaskSample(7, "disk", stack=reading),))
+    rounds = tuple(one._replace(samples=(*peers, late)) for one in node.rounds)
+    lines = screen(answer("job 7", [node._replace(rounds=rounds)])).splitlines()
+    assert lines[4] == "  rank 2: _get_data, train.py:20  <- odd: n1 pid 102"
+    assert lines[7] == "  1 worker of rank 2: read_sample, data.py:88"
+
+
 def test_the_ranks_of_separate_steps_are_not_compared():
     training = look({0: WAITING, 1: WAITING, 2: WAITING}, steps=dict.fromkeys(range(100, 103), "0"))
     found = answer("job 7", [training, look({0: at(5)}, "n2", steps={100: "1"})])
