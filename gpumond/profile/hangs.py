@@ -12,7 +12,8 @@ from gpumond.profile.hook import Hook
 from gpumond.profile.launch import print_stderr
 from gpumond.report.rank_advice import refused
 from gpumond.wording.findings import finding_json
-from gpumond.wording.terminal import describe_finding, paragraph
+from gpumond.wording.ranks import refusal_hint
+from gpumond.wording.terminal import describe_finding
 from gpumond.wording.text import printable
 
 HEADER = "gpumond-stacks 1"
@@ -26,7 +27,12 @@ class Alarm:
     def sound(self, hang: Finding, samples: Sequence[RankSample], job_id: str | None) -> None:
         """The stacks come first, since whoever reads the message may end the job."""
         self._count += 1
-        text = describe_finding(finding_json(hang, self._node))
+        finding = finding_json(hang, self._node)
+        for refusal in {one.main.refusal for one in samples if one.main.refusal}:
+            # The usual hint is for a job that does not yet run under `profile`.
+            advice = finding["advice"].replace(f" {refusal_hint(refusal)}", "")
+            finding["advice"] = f"{advice} {refused(refusal)}"
+        text = describe_finding(finding)
         lines = [f"gpumond on {printable(self._node)}: The job hangs.", text]
         tasks = [task for sample in samples for task in (sample.main, *sample.loaders)]
         path = None
@@ -34,8 +40,6 @@ class Alarm:
             path = save_stacks(self._recording, self._count, self._file(text, samples))
         if path:
             lines.append(printable(f"  Every rank's stack: {shlex.quote(str(path))}"))
-        hints = {refused(one.main.refusal) for one in samples if one.main.refusal}
-        lines += map(paragraph, sorted(hints))
         print_stderr("\n".join(lines))
         if self._hook:
             self._hook.run(self._facts(hang, path, job_id))

@@ -15,6 +15,10 @@ from gpumond.wording.ranks import (
 )
 
 _SHOWN = 3  # suspects; the findings have the rest
+_PAST: dict[Refusal, str] = {  # the usual hints are for a process that still lives
+    "not_python": "There are no stacks, as it was not a Python program that py-spy can read.",
+    "failed": "There are no stacks, as py-spy could not read one in time.",
+}
 _YAMA = (
     "The kernel lets only a process's ancestors read its stack (kernel.yama.ptrace_scope). At "
     "scope 1, `gpumond profile` gets leave through PYTHONPATH, so add to that variable and do not "
@@ -64,7 +68,7 @@ def action(processes: Sequence[Diagnosis], otherwise: str) -> str:
     found = culprits(processes)
     remedies = dict.fromkeys(remedy(one, is_over=True) for one in found if one.cause)
     refusal = next((one.refusal for one in found or processes if one.refusal), None)
-    hint = [refused(refusal)] if refusal else []
+    hint = [_PAST.get(refusal) or refused(refusal)] if refusal else []
     return " ".join([*(list(remedies)[:_SHOWN] or [otherwise]), *hint])
 
 
