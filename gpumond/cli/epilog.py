@@ -66,7 +66,7 @@ def _in_summary(stacks: Saved, node: str, output: Path, beside: Path) -> str:
     except OSError as error:
         why = f"others can read this file, and {beside.name} cannot be written: {error.strerror}"
         return saved.no_stacks(why)
-    return paragraph(f"Others can read this file, so the stacks are beside it in {beside.name}.")
+    return f"Stacks of the hang: in {beside.name} beside this file, as others can read this one."
 
 
 def _titled(stacks: Saved, node: str) -> str:

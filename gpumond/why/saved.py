@@ -51,7 +51,7 @@ def stacks_of(status: Json, job_id: str) -> Saved | None:
 
 
 def no_stacks(reason: str) -> str:
-    return paragraph(f"No stacks of the hang: {reason}.")
+    return paragraph(f"No stacks of the hang: {reason}.").lstrip()
 
 
 def exists(job_id: str) -> bool:

@@ -23,7 +23,7 @@ from gpumond.why.saved import Saved, no_stacks
 MAX_JOBS = 64  # a node has 56 MIG instances at most
 MAX_RANKS = 64
 MAX_BYTES = 2**16  # of a job's text; a screen has 5,000
-CHILD_SECONDS = 60.0  # it needs about 3, but loads Python on a node that may be swapping
+CHILD_SECONDS = 150.0  # it looks for 2 to 75 s, but loads Python on a node that may be swapping
 NO_STACKS = 3  # the child's exit code when its text only says why
 
 Gpus = Mapping[int, int]  # a GPU's index by pid

@@ -19,8 +19,11 @@ from tests.support.vm.machine import QEMU, SECONDS, Machine
 pytestmark = pytest.mark.system
 
 CONFIG = "/etc/gpumond/config.toml"
+HEALTH_CHECK = "/etc/slurm/gpumond-healthcheck"
 UNCONTAINED_ECC = 95  # an XID that calls for a reset
 ERROR, WARNING, INFO = 3, 4, 6
+MIB = 2**20
+TRAIN = "usr/local/share/train.py"
 
 
 class Node(Machine):
@@ -57,6 +60,9 @@ class Node(Machine):
     def finish(self, user, job_id):
         self.run(f"touch ~{user}/{job_id}.stop")
         self.until(lambda: self.job(job_id)["end"])
+
+    def as_user(self, user, command):
+        return self.attempt(f"cd ~{user}; sudo -u {user} {command}")[1]
 
     def raise_xid(self, gpu):
         self.run(f"gpuset {gpu} xid={UNCONTAINED_ECC} xids=1")
@@ -103,9 +109,26 @@ def node(started):
     print(journal(started))  # pytest shows it if the test has failed
 
 
+def assert_host_usage(node, job):
+    """`hog` holds 64 MiB, and has written a file of twice that size."""
+
+    def value(name):
+        found = node.samples(f"gpumond_job_{name}")
+        return next((one.value for one in found if one.labels["job_id"] == job), 0)
+
+    spent = float(node.wait(f"grep . ~alice/{job}.cpu"))
+    node.until(lambda: value("cpu_seconds_total") >= spent)
+    node.until(lambda: value("host_memory_used_bytes") >= 64 * MIB)
+    usage = node.job(job)
+    assert usage["host_memory_source"] == "cgroup"
+    assert usage["host_memory_used_bytes"] <= usage["host_memory_peak_bytes"] < 128 * MIB
+    assert value("host_memory_limit_bytes") == 300 * MIB and value("cpus") == 1
+    assert usage["cpu_seconds"] <= node.status()["time"] - usage["start"] + 30  # seen a bit late
+
+
 def assert_attribution(node, cgroup):
     """Each job holds GPUs that it never opens, and sees only its own."""
-    alice = node.submit("alice", 1)
+    alice = node.submit("alice", 1, "hog & burn", "--mem 300")
     node.until(lambda: node.job(alice))
     bob = node.submit("bob", 2, "burn & gpumond status --json >~/seen.json; wait")
 
@@ -137,7 +160,11 @@ def assert_attribution(node, cgroup):
     seen = json.loads(node.run(f"{inside} gpumond status --json --state-dir /nowhere 2>/dev/null"))
     assert [gpu["uuid"] for gpu in seen["gpus"]] == [uuid(1), uuid(2)]
 
+    assert_host_usage(node, alice)
     node.finish("alice", alice)
+    ended = node.job(alice)
+    assert ended["cpu_seconds"] and ended["host_memory_peak_bytes"] >= 64 * MIB
+    assert ended["host_memory_used_bytes"] is None
     node.finish("bob", bob)
     node.run("rm ~bob/seen.json")
     node.until(lambda: all(gpu["free"] for gpu in node.status()["gpus"]))
@@ -167,6 +194,101 @@ def test_the_epilog_appends_the_summary(node):
     path = f"~alice/out-{int(job):05}"
     node.wait(f"grep 'GPU time' {path}")
     assert f"gpumond: job {job} on gpu01, GPUs 0, 1," in node.run(f"cat {path}")
+
+
+def line_of(comment):
+    lines = (disk.HERE / "root" / TRAIN).read_text().splitlines()
+    [number] = (n for n, line in enumerate(lines, 1) if line.endswith(f"# the {comment} line"))
+    return f"train.py:{number}"
+
+
+def assert_stacks(text):
+    assert f"rank 2: barrier, {line_of('odd')}" in text, text
+    assert f"ranks 0, 1: all_reduce, {line_of('common')}" in text, text
+    assert f"read_sample, {line_of('loader')}" in text, text
+
+
+def assert_no_stacks(text):
+    assert not any(word in text for word in ("train.py", "secret_step", "read_sample")), text
+
+
+@pytest.fixture(scope="class")
+def hung(started):
+    """Under Yama, two jobs hang. Alice's home is shut and holds her Python; Bob's is open."""
+    node = started
+    node.run(f"""
+        {disk.enable_stacks()}
+        printf '[detect]\\nhang_after = "10s"\\n' >>{CONFIG}; systemctl reload gpumond
+        mount --bind /bin/true {HEALTH_CHECK}  # under emulation it takes much of the CPU
+        sysctl kernel.yama.ptrace_scope=1
+        chmod 700 ~alice; chmod 755 ~bob
+        install -o alice /usr/bin/python3 /{TRAIN} ~alice; install -o bob /{TRAIN} ~bob""")
+    profile = 'GPUMOND_DETECT_HANG_AFTER=10s gpumond profile -o run.jsonl.gz --on-hang "touch hung"'
+    alice = node.submit("alice", 3, "./python3 train.py", "--cpus-per-task 2")
+    bob = node.submit("bob", 1, f"{profile} -- python3 train.py >/dev/null 2>&1")
+    yield alice, bob
+    node.run(f"""
+        touch ~alice/{alice}.stop ~bob/{bob}.stop; umount --lazy {HEALTH_CHECK}
+        cp systemd/config.toml {CONFIG}; systemctl reload gpumond""")
+    node.until(lambda: all(gpu["free"] for gpu in node.status()["gpus"]))
+
+
+class TestHungJobs:
+    """The steps of one story, in their order."""
+
+    def test_profile_gets_stacks_under_yama(self, node, hung):
+        node.wait("test -e ~bob/hung")
+        stacks = node.run("cat ~bob/run-stacks-1.txt")
+        assert line_of("odd") in stacks and line_of("loader") in stacks, stacks
+        assert node.run("stat -c %a ~bob/run-stacks-1.txt ~bob/run.jsonl.gz") == "600\n600"
+
+    def test_only_the_owner_and_root_see_the_units_stacks(self, node, hung):
+        alice, bob = hung
+        file = f"/run/gpumond-stacks/{alice}.json"
+        node.wait(f"test -e {file} -a -e /run/gpumond-stacks/{bob}.json")
+        assert_stacks(node.as_user("alice", f"gpumond status --job {alice}"))
+        assert_stacks(node.run(f"cat {file}"))
+        seen = node.as_user("bob", f"gpumond status --job {alice}")
+        assert "hang" in seen and "owner and root alone" in seen
+        assert_no_stacks(seen)
+        for user, command in ("bob", "cat"), ("gpumond", "cat"), ("alice", "tee"):
+            assert "Permission denied" in node.attempt(f"sudo -u {user} {command} {file}")[1]
+        for path in "/metrics", "/api/v1/status":  # the page is drawn from the latter
+            assert_no_stacks(node.get(path))
+        assert_no_stacks(node.run("cat /run/gpumond/state.json; journalctl -u 'gpumond*'"))
+
+    def test_why_gives_host_evidence_under_yama_and_stacks_without(self, node, hung):
+        why = f"gpumond why --timeout 90s {hung[0]}"  # Python takes 5 s to start here
+        text = node.as_user("alice", why)
+        assert "3 ranks" in text and "ptrace_scope" in text and "gpumond profile" in text, text
+        assert_no_stacks(text)
+        node.run("sysctl kernel.yama.ptrace_scope=0")
+        assert_stacks(node.as_user("alice", why))
+        assert_no_stacks(node.as_user("bob", why))
+
+    def test_the_daemon_names_a_stopped_rank(self, node, hung):
+        pid = int(node.run(f"cat ~alice/{hung[0]}.rank2"))
+        node.run(f"kill -STOP {pid}")
+
+        def causes():
+            findings = (one for one in node.job(hung[0])["findings"] if one["kind"] == "hang")
+            return [(p["pid"], p["cause"]) for f in findings for p in f["processes"] if p["cause"]]
+
+        assert node.until(causes) == [(pid, "stopped")]
+
+    def test_the_epilog_puts_stacks_where_only_the_owner_reads_them(self, node, hung):
+        alice, bob = hung
+        node.run(f"touch ~alice/{alice}.stop ~bob/{bob}.stop")
+        node.wait('test -z "$(ls /run/gpumond-stacks)"')
+        assert_stacks(node.run(f"cat ~alice/slurm-{alice}.out"))
+
+        name = f"gpumond-stacks-{bob}.txt"
+        output = node.as_user("alice", f"cat ~bob/slurm-{bob}.out")
+        assert "hang" in output and name in output
+        assert_no_stacks(output)
+        assert "Permission denied" in node.as_user("alice", f"cat ~bob/{name}")
+        assert f"rank 0: barrier, {line_of('odd')}" in node.as_user("bob", f"cat {name}")
+        node.wait("! pgrep -u gpumond-stacks")
 
 
 def test_a_reload_is_applied_or_else_refused_aloud(node):

@@ -21,10 +21,19 @@ def run(*command, **options):
 
 def manual():
     """The manual's commands: to pack, to install the files, and to start the service."""
-    section = (ROOT / "docs/install.md").read_text().split("## The service")[1]
-    pack, install = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
+    pack, install = _commands("## The service")[:2]
     files, word, start = install.partition("systemctl ")
     return pack, files, word + start
+
+
+def enable_stacks():
+    """The manual's command."""
+    return _commands("## Stacks of unattended hangs")[0]
+
+
+def _commands(heading):
+    section = (ROOT / "docs/install.md").read_text().split(heading)[1]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 
 def build(folder):
