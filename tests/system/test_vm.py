@@ -258,13 +258,20 @@ class TestHungJobs:
         assert_no_stacks(node.run("cat /run/gpumond/state.json; journalctl -u 'gpumond*'"))
 
     def test_why_gives_host_evidence_under_yama_and_stacks_without(self, node, hung):
-        why = f"gpumond why --timeout 90s {hung[0]}"  # Python takes 5 s to start here
-        text = node.as_user("alice", why)
-        assert "3 ranks" in text and "ptrace_scope" in text and "gpumond profile" in text, text
+        why = f"gpumond why {hung[0]}"
+
+        def answer_with(words):
+            """Under emulation `why` barely meets its deadline, so it may need another try."""
+            return node.wait(f"cd ~alice; sudo -u alice {why} | grep -z '{words}'")
+
+        text = " ".join(answer_with("ptrace_scope").split())
+        assert "ranks 0-2: asleep" in text and "gpumond profile" in text, text
         assert_no_stacks(text)
         node.run("sysctl kernel.yama.ptrace_scope=0")
-        assert_stacks(node.as_user("alice", why))
-        assert_no_stacks(node.as_user("bob", why))
+        assert_stacks(answer_with("2: barrier.*0, 1: all_reduce.*read_sample"))
+        refusal = node.as_user("bob", why)
+        assert "belongs to alice" in refusal
+        assert_no_stacks(refusal)
 
     def test_the_daemon_names_a_stopped_rank(self, node, hung):
         pid = int(node.run(f"cat ~alice/{hung[0]}.rank2"))
