@@ -161,6 +161,17 @@ def test_a_hang_where_no_gpu_stands_out(stacks, expected):
     assert named(once.explain(hang()).processes) == expected
 
 
+def test_of_two_ranks_the_one_that_spins_waits_for_the_one_that_sleeps():
+    """As in a real NCCL hang, where the waiting rank has left its collective's call."""
+
+    def sample(rank, time):
+        return spinning(1, time, LOG, cpu=0, state="sleeping") if rank else spinning(0, time, ITEM)
+
+    history = watched(sample, 2)
+    assert named(history.diagnose()) == {1: "own_code"}
+    assert named(history.explain(hang()).processes) == {1: "own_code"}
+
+
 def test_the_steps_just_before_a_hang_do_not_hide_a_mismatch():
     stuck = [ALL_REDUCE, ALL_REDUCE, BARRIER, ALL_REDUCE]
     history = watched(lambda rank, time: spinning(rank, time, stuck[rank] if time > 4 else LOG))

@@ -67,6 +67,7 @@ def test_why_names_the_late_ranks_line(job):
         before, found, _ = done.stdout.partition(line_of(comment))
         assert found, f"{comment} is not named"
         assert re.findall(r"\branks? (\d+)", before, re.IGNORECASE)[-1] == rank
+    assert done.stdout.startswith(f"Rank 1 (GPU 0, pid {job.late})")
     assert seconds < 15
 
 

@@ -71,7 +71,12 @@ def _standing_apart(ranks: Sequence[Rank], least: int) -> list[bool]:
         return [spot not in (usual, None) for spot in spots]
     if any(_waits(spot) for spot in groups):
         return [bool(spot and not _waits(spot)) for spot in spots]
-    return [2 * most > sum(groups.values()) and spot not in (usual, None) for spot in spots]
+    if 2 * most > sum(groups.values()):
+        return [spot not in (usual, None) for spot in spots]
+    # With no majority, as in a job of two ranks, those that spin wait for those that sleep.
+    asleep = [rank.main.cpu + rank.main.queue < c.ASLEEP for rank in ranks]
+    spinning = [rank.main.cpu + rank.main.queue >= c.STILL for rank in ranks]
+    return asleep if sum(asleep) + sum(spinning) == len(ranks) else []
 
 
 def _waits(spot: Spot) -> bool:
