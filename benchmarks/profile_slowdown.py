@@ -2,7 +2,7 @@
 
     python -m benchmarks.profile_slowdown [--seconds N] [--device cpu]
 
-The job stops and continues its own recorder in rounds of half a second, so drift cancels out. What
+The job stops and continues its own recorder in rounds of 20 ms, so drift cancels out. What
 falls due while the recorder is stopped is done once it runs, so the result errs on the slow side.
 """
 
@@ -21,7 +21,8 @@ from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
 from tests.support.daemon import GPUMOND, children
 
-ROUND_SECONDS, WARM_SECONDS = 0.5, 4
+ROUND_SECONDS, WARM_SECONDS = 0.02, 4
+LAUNCHES = 50  # in a step
 
 
 def rate(step, seconds=ROUND_SECONDS):
@@ -38,28 +39,29 @@ def job(device, seconds):
     small = torch.zeros(64, device=device)
 
     def launches():
-        for _ in range(200):
+        for _ in range(LAUNCHES):
             small.add_(1)
         small[0].item()
 
     rate(launches, WARM_SECONDS)
     # The recorder leads a session, with NVML's process and py-spy in its process group.
     (recorder,) = (pid for pid in children(os.getppid()) if os.getsid(pid) == pid)
-    logs = []
+    pairs = []
     try:
         for pair in range(round(seconds / 2 / ROUND_SECONDS)):
             rates = {}
             for order in (signal.SIGSTOP, signal.SIGCONT)[:: 1 if pair % 2 else -1]:
                 os.killpg(recorder, order)
                 rates[order] = rate(launches)
-            logs.append(math.log(rates[signal.SIGCONT] / rates[signal.SIGSTOP]))
+            pairs.append((rates[signal.SIGCONT], rates[signal.SIGSTOP]))
     finally:
         os.killpg(recorder, signal.SIGCONT)
-    margin = 2 * statistics.stdev(logs) / math.sqrt(len(logs))
+    alone = statistics.mean(stopped for _, stopped in pairs)
+    changes = [(running - stopped) / alone for running, stopped in pairs]
+    margin = 2 * statistics.stdev(changes) / math.sqrt(len(changes))
     print(
-        f"speed x{math.exp(statistics.mean(logs)):.4f} ± {margin:.4f} (95%), "
-        f"median x{math.exp(statistics.median(logs)):.4f}, {len(logs)} pairs, "
-        f"{200 * rates[signal.SIGSTOP]:.0f} launches a second"
+        f"speed x{1 + statistics.mean(changes):.4f} ± {margin:.4f} (95%), "
+        f"{len(pairs)} pairs, {LAUNCHES * alone:.0f} launches a second"
     )
 
 
