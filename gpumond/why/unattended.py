@@ -30,7 +30,7 @@ Gpus = Mapping[int, int]  # a GPU's index by pid
 
 
 def save_hung_jobs(state_dir: str | None) -> None:
-    """Once for each hang."""
+    """Once for each hang; where that gave no stacks, again at the next start."""
     status = tell_daemon(state_dir, "status")
     hung = [(job, raised) for job in status["jobs"] if (raised := saved.last_hang(job)) is not None]
     hung = sorted(hung, key=lambda pair: -pair[1])[:MAX_JOBS]
@@ -41,12 +41,13 @@ def save_hung_jobs(state_dir: str | None) -> None:
         if lasts and job["end"] is None and not _is_saved(job_id, raised):
             result, owner = _take(job_id, _gpus_by_pid(status, job_id))
             saved.store(job_id, result, owner)
-            print(f"job {job_id}: {'saved the' if result.private else 'got no'} stacks", flush=True)
+            print(f"job {job_id}: {'saved the stacks' if result.private else 'got no stacks'}")
 
 
 def _is_saved(job_id: str, since: float) -> bool:
     with suppress(OSError, ValueError):
-        return saved.load(job_id).time >= since
+        found = saved.load(job_id)
+        return found.private and found.time >= since
     return False
 
 

@@ -245,7 +245,9 @@ class TestHungJobs:
     def test_only_the_owner_and_root_see_the_units_stacks(self, node, hung):
         alice, bob = hung
         file = f"/run/gpumond-stacks/{alice}.json"
-        node.wait(f"test -e {file} -a -e /run/gpumond-stacks/{bob}.json")
+        for job in alice, bob:
+            print(node.wait(f"cat /run/gpumond-stacks/{job}.json"))
+            node.wait(f"grep 'private.: true' /run/gpumond-stacks/{job}.json")
         assert_stacks(node.as_user("alice", f"gpumond status --job {alice}"))
         assert_stacks(node.run(f"cat {file}"))
         seen = node.as_user("bob", f"gpumond status --job {alice}")
@@ -291,7 +293,7 @@ class TestHungJobs:
 
         name = f"gpumond-stacks-{bob}.txt"
         output = node.as_user("alice", f"cat ~bob/slurm-{bob}.out")
-        assert "hang" in output and name in output
+        assert "hang" in output and name in output, output
         assert_no_stacks(output)
         assert "Permission denied" in node.as_user("alice", f"cat ~bob/{name}")
         assert f"rank 0: barrier, {line_of('odd')}" in node.as_user("bob", f"cat {name}")
