@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gpumond.export.family import Family, Labelled, gpu_labels
-from gpumond.export.metrics import daemon, jobs, nvlink, readings, verdicts
+from gpumond.export.metrics import daemon, findings, jobs, nvlink, readings, verdicts
 from gpumond.export.settings import MetricsSettings
 from gpumond.model.snapshot import Snapshot
 
@@ -12,6 +12,7 @@ SUBJECTS: list[tuple[str | None, Callable[[Snapshot, Labelled], Iterator[Family]
     (None, readings.identity),
     (None, readings.table),
     (None, verdicts.verdicts),
+    (None, findings.findings),
     (None, jobs.holders),
     ("accounting", jobs.accounts),
     ("clocks", readings.clock_reasons),

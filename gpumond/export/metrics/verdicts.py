@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from gpumond.export.family import GPU, Family, Labelled, gpu_labels
-from gpumond.model.finding import Severity, State
+from gpumond.export.family import GPU, Family, Labelled
+from gpumond.model.finding import State
 from gpumond.model.snapshot import Snapshot
 
 _STATES: tuple[str, ...] = get_args(State)
-_SEVERITIES: tuple[str, ...] = get_args(Severity)
 
 
 def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    states, findings = snapshot.verdict.states, snapshot.verdict.findings
+    states = snapshot.verdict.states
     yield Family(
         "gpumond_gpu_time_seconds_total",
         "The GPU's time, split into working, waiting, idle and unknown. The four add up.",
@@ -39,22 +38,6 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "Estimated share of the recent time in which the GPU read busy but waited.",
         GPU,
         [(labels, r) for labels, gpu in gpus if (r := snapshot.waiting_ratio(gpu)) is not None],
-    )
-    worst = {
-        (
-            *gpu_labels(card),
-            finding.kind,
-            finding.job_id or "",
-            "suspect" if card in finding.suspects else "affected",
-        ): finding.severity
-        for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-        for card in (*finding.gpus, *finding.suspects)
-    }
-    yield Family(
-        "gpumond_finding",
-        "1 while a finding lasts, for each GPU that is its suspect or is affected.",
-        (*GPU, "kind", "job_id", "role", "severity"),
-        [((*labels, severity), 1) for labels, severity in worst.items()],
     )
     yield Family(
         "gpumond_check_failures_total",
