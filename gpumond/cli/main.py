@@ -22,6 +22,8 @@ COMMANDS = {
     "why": "show where each rank of a running job is, and why the others wait",
     "profile": "run a program, record its GPUs and report",
     "report": "summarize recordings or logs, with advice",
+    "job": "report on a running or finished job, from Prometheus",
+    "fleet": "show who used the GPUs, what was wasted and which cards are slow, from Prometheus",
     "phase": "mark a part of a profiled run",
     "pause": "make the daemon let go of the driver, for a reset or a MIG change",
     "resume": "end a pause",

@@ -11,6 +11,20 @@ from gpumond.sources.demo.scenarios import SCENARIOS
 
 
 @dataclass(frozen=True)
+class PrometheusSettings:
+    """For `job` and `fleet`. The daemon accepts them so that a site needs only one file."""
+
+    url: str = setting("", str.strip, "the Prometheus that `job` and `fleet` read")
+    username: str = setting("", str.strip, "the user name for its basic auth")
+    password_file: Path | None = setting("", optional_path, "a file with that user's password")
+    token_file: Path | None = setting("", optional_path, "a file with a bearer token for it")
+    ca_file: Path | None = setting(
+        "", optional_path, "the authority that signed its certificate; without it, the system's"
+    )
+    timeout: float = setting("30s", duration("1s", "1h"), "how long to wait for each answer")
+
+
+@dataclass(frozen=True)
 class Config:
     interval: float = setting(
         "2s", duration("200ms", "1h"), "how often to read a GPU that is allocated or in use"
@@ -39,3 +53,4 @@ class Config:
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     detect: Thresholds = field(default_factory=Thresholds)
+    prometheus: PrometheusSettings = field(default_factory=PrometheusSettings)

@@ -28,6 +28,7 @@ class Job(NamedTuple):
     source: Literal["scontrol", "file", "process", "launcher", "log"] = "log"
     suspended: bool = False
     run: str = ""  # tells apart the runs of a requeued job
+    alias: str = ""  # as users type an array's task, 4_0, or a heterogeneous job's part, 4+1
 
     @property
     def scheduled(self) -> bool:

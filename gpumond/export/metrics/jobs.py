@@ -38,6 +38,19 @@ def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         (*GPU, *_JOB, "partition", "gpu_instance", "mig_uuid"),
         [(labels, 1) for labels in dict.fromkeys(series)],
     )
+    runs, offset = snapshot.usage, snapshot.clock_offset
+    yield Family(
+        "gpumond_job_start_timestamp_seconds",
+        "When this run of the job was first seen here. alias is an array task's name, such as 4_0.",
+        ("job_id", "alias"),
+        [((run.job.id, run.job.alias), round(run.start + offset)) for run in runs],
+    )
+    yield Family(
+        "gpumond_job_end_timestamp_seconds",
+        "When this run of the job ended here. It is served for two minutes.",
+        ("job_id",),
+        [((run.job.id,), round(run.end + offset)) for run in runs if run.end is not None],
+    )
 
 
 def accounts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:

@@ -175,6 +175,7 @@ class SlurmScheduler:
         user, uid, account = owner or (self._owners.user_names.get(uid), uid, "")
         partition = record.partition if record else ""
         job = Job(job_id, (), user, account, partition, uid, source="process", run=run.token)
+        job = job._replace(alias=record.alias) if record else job
 
         waits = self._can_look_up(job_id) and key not in answers and not self._lookups.failing
         if waits and now - run.first_seen < LOOKUP_WAIT_SECONDS:

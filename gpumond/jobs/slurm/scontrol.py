@@ -16,6 +16,9 @@ _PARTITION = re.compile(r"^   Partition=(\S*)", re.MULTILINE)
 _BLOCK = re.compile(r"^   JOB_GRES=(.*)\n((?:     Nodes=.*\n)*)", re.MULTILINE)
 _NODES = re.compile(r"^     Nodes=(\S+) CPU_IDs=(\S*) Mem=\S* GRES=(.*)", re.MULTILINE)
 _GRES = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|shard|mps)(?=[:=(,]|$)[^(,]*(?:\(([^()]*)\))?")
+# These come before the job's name, which is the first free text.
+_ARRAY = re.compile(r"JobId=[0-9]+ ArrayJobId=([0-9]{1,10}) ArrayTaskId=([0-9]{1,10}) ")
+_HETEROGENEOUS = re.compile(r"JobId=[0-9]+ HetJobId=([0-9]{1,10}) HetJobOffset=([0-9]{1,10}) ")
 _SHARE = re.compile(r"([0-9]+)/[0-9]+")
 
 
@@ -30,6 +33,7 @@ class JobRecord(NamedTuple):
     partition: str
     gpus: tuple[int, ...] | None  # positions in slurmd's list; None if Slurm does not give them
     cpus: int | None = None  # how many it has here
+    alias: str = ""  # 4_0 or 4+1
 
 
 def time_format(secret: str) -> str:
@@ -72,7 +76,14 @@ def _record(head: str, trusted: str, node: str) -> JobRecord | None:
         owner = JobOwner(user, int(uid), plain(accounts.pop()))
     partition = _PARTITION.search(trusted)
     cpus = len(numbers(cpu_ids)) or None
-    return JobRecord(owner, plain(partition[1]) if partition else "", _positions(gres), cpus)
+    name = plain(partition[1]) if partition else ""
+    return JobRecord(owner, name, _positions(gres), cpus, _alias(head))
+
+
+def _alias(head: str) -> str:
+    if task := _ARRAY.match(head):
+        return "_".join(task.groups())
+    return "+".join(part.groups()) if (part := _HETEROGENEOUS.match(head)) else ""
 
 
 def plain(value: str) -> str:

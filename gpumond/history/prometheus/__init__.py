@@ -1,0 +1,1 @@
+"""The past as Prometheus keeps it, read through its HTTP API."""
