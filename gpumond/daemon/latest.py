@@ -7,6 +7,8 @@ from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
 from gpumond.model.poll import TierResult
 from gpumond.model.readings import LIMIT, MEAN_POWER, Tier, most_watts
+from gpumond.model.snapshot import RecentXid
+from gpumond.model.xids import explain
 
 MIN_STALE_SECONDS = 15.0
 WINDOW_SECONDS = 60.0
@@ -24,6 +26,7 @@ class LatestReadings:
         self.read_at: float | None = None
         self.xid_counts: Mapping[int, int] = {}
         self.last_xid: int | None = None
+        self.application_xids: dict[int, RecentXid] = {}  # the detector keeps the others
 
     def take(self, result: TierResult, now: float) -> None:
         if result.links:
@@ -49,6 +52,13 @@ class LatestReadings:
         self._new_xids += xids
         self.xid_counts = Counter(self.xid_counts) + Counter(xid.code for xid in xids)
         self.last_xid = xids[-1].code
+        for code, time in xids:
+            if explain(code).origin == "application":
+                known = self.application_xids.get(code)
+                self.application_xids[code] = RecentXid(code, known.times + 1 if known else 1, time)
+
+    def expire_xids(self, before: float) -> None:
+        self.application_xids = {c: x for c, x in self.application_xids.items() if x.last > before}
 
     def take_xids(self) -> tuple[Xid, ...]:
         xids, self._new_xids = tuple(self._new_xids), []

@@ -19,12 +19,13 @@ from gpumond.daemon.state import State
 from gpumond.daemon.unwatched import unwatched
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import AutoScheduler, Scheduler
-from gpumond.model.finding import Unchecked, Verdict
+from gpumond.model.evidence import XidCount
+from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.poll import PollResult, Source
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Driver, Frame, Json, Snapshot
+from gpumond.model.snapshot import HARDWARE_KINDS, Driver, Frame, Json, RecentXid, Snapshot
 from gpumond.sources.demo.scenarios import SCENARIOS
 from gpumond.sources.nvml.source import NvmlSource
 
@@ -53,6 +54,7 @@ class Pipeline:
         self._errors: Counter[str] = Counter()
         self._nvml_seconds = 0.0
         self._paused_until: float | None = None
+        self._faults_at_pause: list[Finding] = []
         self._roster = Roster()
         self._verdict = Verdict()
         self._host: Host | None = None
@@ -109,6 +111,9 @@ class Pipeline:
 
     def pause(self, seconds: float) -> bool:
         """Says whether the driver has been let go."""
+        if self._paused_until is None:  # XIDs need no readings to stand
+            faults = (one for one in self._verdict.findings if one.kind in HARDWARE_KINDS)
+            self._faults_at_pause = [f for f in faults if not isinstance(f.evidence, XidCount)]
         self._paused_until = self.clock() + seconds
         last = self._last_poll
         identities = tuple(Gpu(gpu.card, instances=gpu.instances) for gpu in last.gpus)
@@ -116,7 +121,7 @@ class Pipeline:
         return self._source.release(timeout=2)
 
     def resume(self) -> None:
-        self._paused_until = None
+        self._paused_until, self._faults_at_pause = None, []
 
     def clear(self, word: str) -> Json:
         """Forgets the XIDs of the GPU that `word` names, and the GPU itself if it is gone."""
@@ -126,6 +131,10 @@ class Pipeline:
         card = choose(word, cards, faulty)
         self._roster.cards.pop(card.key, None)
         self._source.forget(card.key)
+        self._latest[card.key].application_xids.clear()
+        self._faults_at_pause = [
+            one for one in self._faults_at_pause if card.key not in (c.key for c in one.gpus)
+        ]
         self.poll()
         gpu = next((gpu for gpu in self._gpus if gpu.card.key == card.key), None)
         self._accounting.clear(card.key, gone=gpu is None)
@@ -243,6 +252,8 @@ class Pipeline:
         missed = *unwatched(gpus, watches), *(self._host.failures.values() if self._host else ())
         self._verdict = verdict = verdict._replace(unchecked=(*verdict.unchecked, *missed))
         errors = dict(self._errors)
+        lasting = {(one.kind, one.cause, one.gpus) for one in verdict.findings}
+        unseen = [f for f in self._faults_at_pause if (f.kind, f.cause, f.gpus) not in lasting]
         return Snapshot(
             frame,
             self._node,
@@ -258,7 +269,15 @@ class Pipeline:
             xid_watches=watches,
             paused_until=self._paused_until,
             clock_offset=self.clock.offset(),
+            recent_xids={key: self._recent_xids(key, frame.time) for key in seen},
+            faults_before_pause=tuple(unseen),
         )
+
+    def _recent_xids(self, key: str, now: float) -> tuple[RecentXid, ...]:
+        memory, latest = self._accounting.xids, self._latest[key]
+        latest.expire_xids(now - memory.seconds)
+        own = (xid for xid in memory.seen.values() if xid.card.key == key)
+        return *(RecentXid(x.code, x.times, x.last) for x in own), *latest.application_xids.values()
 
 
 def _cards_and_pids(gpus: Sequence[Gpu]) -> list[object]:

@@ -88,5 +88,6 @@ def _without_names(snapshot: Snapshot) -> Snapshot:
     return snapshot._replace(
         frame=snapshot.frame._replace(allocation=allocation),
         verdict=redacted(snapshot.verdict),
+        faults_before_pause=tuple(one.anonymous() for one in snapshot.faults_before_pause),
         usage=tuple(redacted(usage)._replace(job=anonymous(usage.job)) for usage in snapshot.usage),
     )

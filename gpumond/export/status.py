@@ -1,12 +1,15 @@
 """A snapshot as the JSON of /api/v1/status and `gpumond status --json`."""
 
+from collections.abc import Iterable
+
 from gpumond import __version__
-from gpumond.model.finding import Verdict
+from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
 from gpumond.model.poll import XidWatch
-from gpumond.model.snapshot import Json, Snapshot
+from gpumond.model.snapshot import Json, RecentXid, Snapshot
 from gpumond.model.split import TimeSplit
+from gpumond.model.xids import explain
 from gpumond.wording.findings import finding_json
 from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
@@ -29,16 +32,21 @@ def status(snapshot: Snapshot) -> Json:
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
         **_conclusions(snapshot, snapshot.verdict),
+        "faults_before_pause": _findings(snapshot, snapshot.faults_before_pause),
         "failing_checks": list(snapshot.failing_checks()),
     }
 
 
 def _conclusions(snapshot: Snapshot, judged: Verdict | Usage) -> Json:
-    node, offset = snapshot.node, snapshot.clock_offset
     return {
-        "findings": gravest_first(finding_json(one, node, offset) for one in judged.findings),
+        "findings": _findings(snapshot, judged.findings),
         "unchecked": list(map(sentence, judged.unchecked)),
     }
+
+
+def _findings(snapshot: Snapshot, findings: Iterable[Finding]) -> list[Json]:
+    node, offset = snapshot.node, snapshot.clock_offset
+    return gravest_first(finding_json(one, node, offset) for one in findings)
 
 
 def _wall(snapshot: Snapshot, time: float | None) -> float | None:
@@ -68,6 +76,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,
         "xids": {str(code): count for code, count in snapshot.xid_counts.get(key, {}).items()},
+        "recent_xids": [_xid(snapshot, xid) for xid in snapshot.recent_xids.get(key, ())],
         "xids_watched": watch.watched,
         "xids_supported": watch.supported,
         "xid_gap_seconds": watch.recent_gap,
@@ -84,6 +93,18 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
             }
             for instance in gpu.instances
         ],
+    }
+
+
+def _xid(snapshot: Snapshot, xid: RecentXid) -> Json:
+    meaning = explain(xid.code)
+    return {
+        "code": xid.code,
+        "count": xid.times,
+        "last_at": _wall(snapshot, xid.last),
+        "meaning": meaning.meaning,
+        "origin": meaning.origin,
+        "needs_reset": meaning.needs_reset,
     }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from gpumond.model.finding import Verdict
+from gpumond.model.finding import Finding, Kind, Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, HostUsage, RunKey, Usage
 from gpumond.model.poll import XidWatch
@@ -11,6 +11,7 @@ from gpumond.model.rank import RankSample
 from gpumond.model.split import TimeSplit
 
 Json = dict[str, Any]  # a snapshot, or a part of one, as /api/v1/status gives it
+HARDWARE_KINDS: tuple[Kind, ...] = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault"
 
 
 class Frame(NamedTuple):
@@ -46,6 +47,14 @@ class Driver(NamedTuple):
     errors: Mapping[str, int] = {}  # failed or impossible reads, by reading
 
 
+class RecentXid(NamedTuple):
+    """An XID that still matters."""
+
+    code: int
+    times: int
+    last: float
+
+
 class Snapshot(NamedTuple):
     frame: Frame
     node: str
@@ -63,6 +72,8 @@ class Snapshot(NamedTuple):
     clock_offset: float = 0  # add it to any time in here for the wall clock, which may have stepped
     reload_problem: str | None = None  # why the last reload was refused
     state_problem: str | None = None  # why the state file cannot be written
+    recent_xids: Mapping[str, tuple[RecentXid, ...]] = {}  # by Card.key
+    faults_before_pause: tuple[Finding, ...] = ()  # which have ended only for want of readings
 
     def recent_split(self, gpu: Gpu) -> TimeSplit:
         """Of about the last minute. Nothing is said of a GPU that does not answer."""

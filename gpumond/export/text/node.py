@@ -25,6 +25,10 @@ def overview(status: Json) -> str:
         describe_symptoms(group, lambda one: f"for {span(status['time'] - one['start'])}")
         for group in by_gpu(status["findings"])
     ]
+    findings += [
+        describe_symptoms(group, lambda _: "before the pause")
+        for group in by_gpu(status.get("faults_before_pause", ()))  # an older daemon has none
+    ]
     header = "GPU", "Model", "State", "Util", "Mem act", "Power", "Memory", "Temp", "Job"
     users = {job["job_id"]: job["user"] for job in status["jobs"]}
     sections = [

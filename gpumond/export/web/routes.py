@@ -16,7 +16,10 @@ STATUS_SECONDS = 0.1  # however many pages are open, the JSON is built no more o
 _STATIC = {
     "/": ("page.html", "text/html; charset=utf-8"),
     "/static/page.css": ("page.css", "text/css; charset=utf-8"),
-    "/static/page.js": ("page.js", "text/javascript; charset=utf-8"),
+    **{
+        f"/static/{name}.js": (f"{name}.js", "text/javascript; charset=utf-8")
+        for name in ("page", "chart", "dom", "findings", "gpu", "words")
+    },
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
