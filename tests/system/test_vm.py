@@ -157,7 +157,8 @@ def assert_attribution(node, cgroup):
     # With no daemon to ask, the driver itself shows a job only the GPUs that its cgroup allows.
     inside = f"sudo -u bob srun --chdir /tmp --jobid {bob} --overlap"
     assert "not permitted" in node.attempt(f"{inside} cat /dev/nvidia0")[1]
-    seen = json.loads(node.run(f"{inside} gpumond status --json --state-dir /nowhere 2>/dev/null"))
+    # Under emulation on a busy machine, the driver can take longer to open than `status` waits.
+    seen = json.loads(node.wait(f"{inside} gpumond status --json --state-dir /nowhere 2>/dev/null"))
     assert [gpu["uuid"] for gpu in seen["gpus"]] == [uuid(1), uuid(2)]
 
     assert_host_usage(node, alice)
