@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,9 @@ from hypothesis import HealthCheck, settings
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from gpumond.host.procfs import Procfs
+
+sys.dont_write_bytecode = False  # or pytest rewrites every assertion on each run
+gc.set_threshold(20_000)  # by default it keeps scanning frames, which hold no cycles
 
 settings.register_profile(
     "seeded",

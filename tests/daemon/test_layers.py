@@ -63,7 +63,7 @@ def test_a_mistake_is_named(load, content, message):
         load(content)
 
 
-@given(st.sampled_from(NAMES), st.text(max_size=30) | st.from_regex(r"[-0-9.e:\[\]ms]{1,30}"))
+@given(st.sampled_from(NAMES), st.text(max_size=30) | st.text("-0123456789.e:[]ms", max_size=30))
 def test_any_value_is_taken_or_refused_by_name(load, name, text):
     try:
         load("", **{name.replace("state-dir", "state_dir"): text})

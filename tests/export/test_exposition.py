@@ -1,3 +1,6 @@
+import copy
+from functools import cache
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -5,12 +8,26 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 from prometheus_client.parser import text_string_to_metric_families as parse
 
 from gpumond.daemon.config import Config
+from gpumond.daemon.store import SnapshotStore
 from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.settings import GROUPS, MetricsSettings
 from gpumond.model.evidence import StrayProcess, Strays
 from gpumond.model.finding import Finding, Verdict
 from tests.support.pipeline import Rig
+
+
+@cache
+def started(scenario):
+    return Rig(Config(demo=scenario))
+
+
+def demo(scenario, **settings):
+    """A store of its own over a shared snapshot, since a demo's past is slow to simulate."""
+    rig = copy.copy(started(scenario))
+    snapshot, config = rig.store.snapshot, Config(demo=scenario, **settings)
+    rig.store = SnapshotStore(snapshot, config, lambda: snapshot.frame.time)
+    return rig
 
 
 @given(st.text(min_size=1), st.floats(0, 1e18), st.booleans())
@@ -38,7 +55,7 @@ def test_a_name_stays_a_label_when_only_the_numbers_change(name, value, openmetr
     }.items(),
 )
 def test_the_demo_is_marked_and_has_its_finding_at_once(scenario, expected):
-    rig = Rig(Config(demo=scenario))
+    rig = demo(scenario)
     assert rig.findings() == expected
     assert rig.value("gpumond_info", source="demo") == 1
     assert all(s.labels["uuid"].startswith("GPU-demo-") for s in rig.samples("gpumond_gpu_up"))
@@ -48,7 +65,7 @@ def test_the_demo_is_marked_and_has_its_finding_at_once(scenario, expected):
 
 @pytest.mark.parametrize("scenario", ["shared", "faults"])
 def test_both_formats_say_the_same_and_no_series_is_doubled(scenario):
-    rig = Rig(Config(demo=scenario, metrics=MetricsSettings(link_detail=True)))
+    rig = demo(scenario, metrics=MetricsSettings(link_detail=True))
     plain, strict = (
         [(s.name, *sorted(s.labels.items())) for family in families for s in family.samples]
         for families in (parse(rig.text()), parse_open(rig.text(openmetrics=True)))
@@ -58,7 +75,7 @@ def test_both_formats_say_the_same_and_no_series_is_doubled(scenario):
 
 def test_groups_and_names_can_be_left_out():
     settings = MetricsSettings(drop=frozenset(GROUPS), hide_users=True)
-    rig = Rig(Config(demo="shared", compat=frozenset({"dcgm", "jobstats"}), metrics=settings))
+    rig = demo("shared", compat=frozenset({"dcgm", "jobstats"}), metrics=settings)
     ours = {s.name for s in rig.samples() if s.name.startswith("gpumond_")}
     assert not [name for name in ours if "nvlink" in name or "_mig_" in name or "window" in name]
     assert "gpumond_gpu_job_info" in ours
@@ -67,7 +84,7 @@ def test_groups_and_names_can_be_left_out():
 
 
 def test_hidden_names_stay_out_of_a_findings_evidence():
-    rig = Rig(Config(demo="healthy", metrics=MetricsSettings(hide_users=True)))
+    rig = demo("healthy", metrics=MetricsSettings(hide_users=True))
     snapshot = rig.store.snapshot
     cards = (snapshot.frame.gpus[0].card,)
     evidence = Strays((StrayProcess(77, "secret.py", "demo9"),))
