@@ -1,7 +1,8 @@
 """Made-up history of many nodes and jobs, in a real Prometheus and a real VictoriaMetrics.
 
     nodes = [Node(f"gpu{n:02}") for n in range(4)]
-    job = Job("4242", now - 3600, now - 600, nodes, findings=[Finding("straggler", [(nodes[1], 2)])])
+    straggler = Finding("straggler", [(nodes[1], 2)], cause="more_work")
+    job = Job("4242", now - 3600, now - 600, nodes, findings=[straggler])
     series = list(history(nodes, [job], now - 7200, now))
     with prometheus(folder, series) as url: ...
 
@@ -19,11 +20,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpumond.jobs.ledger import LINGER_SECONDS
+from gpumond.model.finding import HELD_UP
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import wait_for
 from tests.support.prometheus import fetch, running
 
 WATTS = TimeSplit(working=600, waiting=150, idle=70)
+USUAL = TimeSplit(working=0.7, waiting=0.2, idle=0.1)
 GIB = 2**30
 
 
@@ -84,17 +87,17 @@ class Job:
     user: str = "ada"
     account: str = "physics"
     gpus: tuple | None = None  # the indices on each node; all by default
-    split: TimeSplit = TimeSplit(0.7, 0.2, 0.1)  # shares of each GPU's time
+    split: TimeSplit = USUAL  # shares of each GPU's time
     findings: list = ()
     resets: tuple = ()  # when the daemons lost their state, and counted from 0 again
-    array_id: str = ""  # as users type it: 4_0
+    alias: str = ""  # as users type it: 4_0
 
     def indices(self, node):
         return range(node.gpus) if self.gpus is None else self.gpus
 
 
 def history(nodes, jobs, start, end, interval=60, only=lambda name: True):
-    """The series that scrapes every `interval` seconds would give, of the names that `only` takes."""
+    """What scrapes every `interval` seconds would give, of the names that `only` takes."""
     on_node = {node: [] for node in nodes}
     for job in sorted(jobs, key=lambda job: job.start):
         for node in job.nodes:
@@ -176,6 +179,15 @@ def _accounts(node, job):
         held = node.gpu_labels(index) | about | {"partition": "gpu"}
         yield "gpumond_gpu_job_info", held, job.start, job.end, _always(1)
 
+    run = node.labels | {"job_id": job.id}
+    yield (
+        "gpumond_job_start_timestamp_seconds",
+        run | {"alias": job.alias},
+        *shown,
+        _always(job.start),
+    )
+    yield "gpumond_job_end_timestamp_seconds", run, job.end, shown[1], _always(job.end)
+
     def counter(rate):
         def value(t):
             t = min(t, job.end)
@@ -202,11 +214,20 @@ def _findings(node, job, finding):
     suspects = [index for where, index in finding.suspects if where is node]
     if finding.suspects and not suspects:
         return
-    lasts = finding.start or job.start, finding.end or job.end
+    start, end = finding.start or job.start, finding.end or job.end
+    gone = min(end + 2 * LINGER_SECONDS, job.end + LINGER_SECONDS)
     about = {"kind": finding.kind, "job_id": job.id, "severity": finding.severity}
     for index in job.indices(node):
         role = "suspect" if index in suspects else "affected"
-        yield "gpumond_finding", node.gpu_labels(index) | about | {"role": role}, *lasts, _always(1)
+        labels = node.gpu_labels(index) | about | {"role": role}
+        yield "gpumond_finding", labels, start, end, _always(1)
+        labels = labels | {"cause": finding.cause}
+        if index in suspects:
+            labels |= {"host_cause": finding.host_cause, "rank": finding.rank}
+        yield "gpumond_finding_start_timestamp_seconds", labels, start, gone, _always(start)
+        yield "gpumond_finding_end_timestamp_seconds", labels, end, gone, _always(end)
+        if finding.kind in HELD_UP:
+            yield "gpumond_finding_waiting_ratio", labels, start, gone, _always(job.split.waiting)
 
 
 @contextlib.contextmanager

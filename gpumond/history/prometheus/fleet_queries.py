@@ -1,0 +1,111 @@
+"""The fleet's queries. They use only functions that every server computes alike."""
+
+from collections.abc import Collection, Mapping
+
+from gpumond.history.prometheus.client import Client, Sample, Series
+from gpumond.history.prometheus.fleet_model import Place, Step
+from gpumond.history.prometheus.promql import any_of, quote, window
+from gpumond.model.split import TimeSplit
+
+COUNTERS = "allocated", *TimeSplit._fields
+FINE_SECONDS = 15  # the usual scrape interval
+COVERAGE_STEPS = 672  # a quarter of an hour each, in a week
+LEAST_COVERAGE_STEP = 120  # the longest scrape interval that Prometheus's staleness allows
+STEPS_AT_ONCE = 96
+PLACE_STEPS = 2000  # 5 minutes each, in a week; moving a card takes longer
+UUIDS_AT_ONCE = 100
+
+_TARGET = "cluster, instance"
+_JOB = f"{_TARGET}, job_id, user, account"
+_FINDING = f"{_TARGET}, job_id, kind, severity"
+_SUSPECT = 'role="suspect"'
+
+
+class Queries:
+    def __init__(self, client: Client, cluster: str | None) -> None:
+        self._client = client
+        self._scope = [] if cluster is None else [f"cluster={quote(cluster)}"]
+
+    def slice(self, start: float, end: float) -> dict[str, list[Sample]]:
+        def over(function: str, name: str, by: str, *matchers: str, join: str = "max") -> str:
+            return f"{join} by ({by}) ({function}({self._select(name, *matchers)}{length}))"
+
+        length, allocated, of_job = window(end - start), _counter("allocated"), 'job_id!=""'
+        began, causes = "gpumond_finding_start_timestamp_seconds", f"{_FINDING}, cause, host_cause"
+        count, last, gpu = "count_over_time", "last_over_time", "gpu, uuid"
+        queries = {name: over(last, _counter(name), _JOB) for name in COUNTERS} | {
+            "first": over("min_over_time", allocated, _JOB, join="min"),
+            "resets": over("resets", allocated, _JOB) + " > 0",
+            "nodes": over(count, "gpumond_info", f"{_TARGET}, job, node, source"),
+            "aliases": over(
+                last, "gpumond_job_start_timestamp_seconds", f"{_JOB}, alias", 'alias!=""'
+            ),
+            "holds": over(count, "gpumond_gpu_job_info", f"{_JOB}, {gpu}"),
+            "findings": over(count, "gpumond_finding", _FINDING, of_job),
+            "suspects": over(count, "gpumond_finding", f"{_FINDING}, {gpu}", of_job, _SUSPECT),
+            "causes": over(last, began, causes, of_job),
+            "suspects' causes": over(last, began, f"{causes}, {gpu}", of_job, _SUSPECT),
+            "rules": over(count, "job_gpu:gpumond_suspect:info", f"{_TARGET}, job_id, {gpu}"),
+        }
+        return self._at(queries, end)
+
+    def counters(
+        self, start: float, end: float, job_ids: Collection[str]
+    ) -> dict[str, list[Series]]:
+        """Scrape by scrape."""
+        step, ids = FINE_SECONDS, f"job_id=~{any_of(job_ids)}"
+        samples = {name: self._select(_counter(name), ids) + window(step) for name in COUNTERS}
+        queries = {name: f"max by ({_JOB}) (last_over_time({of}))" for name, of in samples.items()}
+        return self._client.ranges(queries, end - (end - start - 1) // step * step, end, step)
+
+    def coverage(self, start: float, end: float) -> list[Step]:
+        step = min(max((end - start) // COVERAGE_STEPS, LEAST_COVERAGE_STEP), end - start)
+        steps = int((end - start) // step)
+        seen = f"count_over_time({self._select('gpumond_info')}{window(step)})"
+        nodes = [0] * steps
+        times = [end - step * n for n in reversed(range(steps))]
+        for n in range(0, steps, STEPS_AT_ONCE):
+            last = times[min(n + STEPS_AT_ONCE, steps) - 1]
+            query = f"count(count by (cluster, node) ({seen}))"
+            for series in self._client.range(query, times[n], last, step):
+                for time, value in series.points:
+                    nodes[round((time - times[0]) / step)] = int(value)
+        return [Step((end - start) / steps, number) for number in nodes]
+
+    def places(self, uuids: list[str], start: float, end: float) -> dict[str, Place]:
+        """Where each card was last seen, and its serial number."""
+        step, places = max((end - start) // PLACE_STEPS, FINE_SECONDS), {}
+        for n in range(0, len(uuids), UUIDS_AT_ONCE):
+            these = f"uuid=~{any_of(uuids[n : n + UUIDS_AT_ONCE])}"
+            cards = f"timestamp({self._select('gpumond_gpu_info', these)})"
+            serials = self._select("gpumond_gpu_serial_info", these)
+            queries = {
+                "seen": f"max_over_time({cards}[{end - start:.0f}s:{step:.0f}s])",
+                "serials": f"last_over_time({serials}{window(end - start)})",
+            }
+            found = self._at(queries, end)
+            serial = {one["uuid"]: one.get("serial", "") for one, _ in found["serials"]}
+            for one, _ in sorted(found["seen"], key=lambda sample: sample.value):
+                where = (one.get(name, "") for name in ("cluster", "instance", "gpu"))
+                places[one["uuid"]] = Place(*where)._replace(serial=serial.get(one["uuid"], ""))
+        return places
+
+    def clusters(self, start: float, end: float) -> list[str]:
+        query = f"count by (cluster) (count_over_time(gpumond_info{window(end - start)}))"
+        found = self._client.instant(query, end)
+        return sorted(one["cluster"] for one, _ in found if "cluster" in one)
+
+    def _select(self, name: str, *matchers: str) -> str:
+        return f"{name}{{{','.join([*self._scope, *matchers])}}}"
+
+    def _at(self, queries: Mapping[str, str], time: float) -> dict[str, list[Sample]]:
+        """A range of one point, since VictoriaMetrics moves a recent instant query back by 30 s."""
+        found = self._client.ranges(queries, time, time, 30)
+        return {
+            name: [Sample(one.labels, one.points[0][1]) for one in series]
+            for name, series in found.items()
+        }
+
+
+def _counter(name: str) -> str:
+    return f"gpumond_job_gpu_{name}_seconds_total"
