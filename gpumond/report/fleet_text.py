@@ -97,7 +97,7 @@ def _suspects(report: Json, top: int) -> str:
                 lines.append(paragraph(gpu["reason"]))
         lines[-1] += _more(suspects, len(shown), "GPU")
     if once:
-        lines.append(f"Left out: {count(once, 'GPU')} that only one job waited for.")
+        lines.append(f"Left out: {count(once, 'GPU')} named by one job only.")
     return "\n".join(lines)
 
 

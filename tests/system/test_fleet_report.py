@@ -10,6 +10,8 @@ from unittest import mock
 import pytest
 
 from gpumond.cli.main import main
+from gpumond.history.prometheus.client import TooMuch
+from gpumond.history.prometheus.fleet_queries import Queries
 from gpumond.model.split import TimeSplit
 from tests.support import backfill
 from tests.support.backfill import Finding, Job, Node, Series
@@ -92,9 +94,10 @@ def week():
 
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory):
+    """Prometheus's limit is too low to read a slice scrape by scrape in one query."""
     folder, series = tmp_path_factory.mktemp("fleet"), list(week())
     with (
-        backfill.prometheus(folder / "p", series) as first,
+        backfill.prometheus(folder / "p", series, "--query.max-samples=1000") as first,
         backfill.victoria_metrics(folder / "v", series) as second,
     ):
         yield first, second
@@ -117,6 +120,16 @@ def report(urls):
 
 
 def test_both_servers_give_the_same_report(urls, report):
+    assert fleet(urls[1], "--json") == report
+
+
+def test_a_refused_slice_is_halved(urls, report, monkeypatch):
+    def short_only(self, start, end, ask=Queries.slice):
+        if end - start > 4 * HOUR:
+            raise TooMuch("too many samples")
+        return ask(self, start, end)
+
+    monkeypatch.setattr(Queries, "slice", short_only)
     assert fleet(urls[1], "--json") == report
 
 
@@ -173,6 +186,6 @@ def test_missing_data_is_said(urls, server):
     url = urls[server]
     text = fleet(url, "--cluster=other", "--since=4d")
     assert "covers only about 2 days of the 4 days" in text.replace("48 h", "2 days")
-    assert "its clusters are: main, other" in fleet(url, '--cluster=x"', code=2)
+    assert "it now has: main, other" in fleet(url, '--cluster=x"', code=2)
     assert "has no data from gpumond" in fleet(url, now=START - 30 * DAY, code=2)
     assert "waste cannot be judged" in fleet(url, "--cluster=other", "--since=1h")

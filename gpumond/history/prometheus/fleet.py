@@ -27,6 +27,7 @@ class FleetReader:
         self._client, self._start, self._end, self._cluster = client, start, end, cluster
         self._queries, self._nodes, self._runs = Queries(client, cluster), Nodes(), Runs()
         self._holding: set[Node] = set()
+        self._slices: list[tuple[float, float]] = []
 
     def read(self) -> Fleet:
         coverage = self._queries.coverage(self._start, self._end)
@@ -46,6 +47,7 @@ class FleetReader:
                     raise
                 continue
             self._take(found, start, end)
+            self._slices.append((start, end))
             start = end
         nodes, accounted = self._nodes, {key.node for key in self._runs.of}
         return Fleet(
@@ -54,18 +56,21 @@ class FleetReader:
         )  # fmt: skip
 
     def places(self, uuids: list[str]) -> dict[str, Place]:
-        return {
-            uuid: place._replace(node=self._nodes.names.get(place[:2], place.node))
-            for uuid, place in self._queries.places(uuids, self._start, self._end).items()
-        }
+        """Where each card was last seen. Most are found in the latest slice."""
+        places: dict[str, Place] = {}
+        for start, end in reversed(self._slices):
+            missing = [uuid for uuid in uuids if uuid not in places]
+            for uuid, place in self._queries.places(missing, start, end).items():
+                places[uuid] = place._replace(node=self._nodes.names.get(place[:2], place.node))
+        return places
 
     def _nothing(self) -> str:
         problem = f"{self._client.url} has no data from gpumond"
         when = f"in the last {span(self._end - self._start)}"
         if self._cluster is None:
             return f"{problem} {when}; does it scrape the nodes?"
-        others = ", ".join(self._queries.clusters(self._start, self._end)) or "none"
-        return f"{problem} for cluster {self._cluster} {when}; its clusters are: {others}"
+        others = ", ".join(self._queries.clusters(self._end - LOOKBACK_SECONDS, self._end))
+        return f"{problem} for cluster {self._cluster} {when}; it now has: {others or 'none'}"
 
     def _take(self, found: Found, start: float, end: float) -> None:
         self._nodes.learn(found["nodes"], found["holds"])

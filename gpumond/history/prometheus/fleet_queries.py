@@ -11,8 +11,8 @@ COUNTERS = "allocated", *TimeSplit._fields
 FINE_SECONDS = 15  # the usual scrape interval
 COVERAGE_STEPS = 672  # a quarter of an hour each, in a week
 LEAST_COVERAGE_STEP = 120  # the longest scrape interval that Prometheus's staleness allows
-STEPS_AT_ONCE = 96
-PLACE_STEPS = 2000  # 5 minutes each, in a week; moving a card takes longer
+STEPS_AT_ONCE = 24
+PLACE_STEPS = 72  # 5 minutes each, in a whole slice; moving a card takes longer
 UUIDS_AT_ONCE = 100
 
 _TARGET = "cluster, instance"
@@ -33,6 +33,7 @@ class Queries:
         length, allocated, of_job = window(end - start), _counter("allocated"), 'job_id!=""'
         began, causes = "gpumond_finding_start_timestamp_seconds", f"{_FINDING}, cause, host_cause"
         count, last, gpu = "count_over_time", "last_over_time", "gpu, uuid"
+        held = f"{_TARGET}, job_id, {gpu}"
         queries = {name: over(last, _counter(name), _JOB) for name in COUNTERS} | {
             "first": over("min_over_time", allocated, _JOB, join="min"),
             "resets": over("resets", allocated, _JOB) + " > 0",
@@ -45,7 +46,12 @@ class Queries:
             "suspects": over(count, "gpumond_finding", f"{_FINDING}, {gpu}", of_job, _SUSPECT),
             "causes": over(last, began, causes, of_job),
             "suspects' causes": over(last, began, f"{causes}, {gpu}", of_job, _SUSPECT),
-            "rules": over(count, "job_gpu:gpumond_suspect:info", f"{_TARGET}, job_id, {gpu}"),
+            # Older rules have only the second, which gives no cause.
+            "rules": over(
+                count, "job_gpu:gpumond_holdup:info", f"{held}, cause", 'severity!="info"'
+            )
+            + f" or on ({held}) "
+            + over(count, "job_gpu:gpumond_suspect:info", held),
         }
         return self._at(queries, end)
 
@@ -73,8 +79,8 @@ class Queries:
         return [Step((end - start) / steps, number) for number in nodes]
 
     def places(self, uuids: list[str], start: float, end: float) -> dict[str, Place]:
-        """Where each card was last seen, and its serial number."""
-        step, places = max((end - start) // PLACE_STEPS, FINE_SECONDS), {}
+        """Where each of these cards was last seen in a slice, and its serial number."""
+        step, places = max((end - start) // PLACE_STEPS, 1), {}
         for n in range(0, len(uuids), UUIDS_AT_ONCE):
             these = f"uuid=~{any_of(uuids[n : n + UUIDS_AT_ONCE])}"
             cards = f"timestamp({self._select('gpumond_gpu_info', these)})"
