@@ -33,7 +33,11 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --web.listen-address=127.0.0.1:9090
+      - --web.external-url=http://127.0.0.1:9090
+      - --web.user-assets=/usr/share/doc/gpumond  # the alerts' runbooks
+      - --storage.tsdb.retention.time=90d
     volumes:
+      - ../../docs:/usr/share/doc/gpumond:ro
       - ../prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
 

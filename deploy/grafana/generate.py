@@ -15,6 +15,8 @@ CLUSTER = 'cluster=~"$cluster"'
 JOB = f'{CLUSTER},job_id="$job"'
 STATES = "working", "waiting", "idle", "unknown"
 SPLIT = "gpu:gpumond_time:ratio_rate5m"
+START, END = (f"gpumond_finding_{edge}_timestamp_seconds" for edge in ("start", "end"))
+CAUSE = "cause", "xid", "rank", "host_cause"
 
 
 def panel(kind, title, queries, unit="short", height=8, about="", instant=False, **defaults):
@@ -77,22 +79,51 @@ def override(column, key, value):
     return {"matcher": matcher, "properties": [{"id": key, "value": value}]}
 
 
+def by_suspects(series):
+    """A finding is shown by its suspects, or by all its GPUs where it has none."""
+    suspects = series(',role="suspect"')
+    return f"({suspects}) or on (cluster, instance, kind, job_id) ({series('')})"
+
+
 def findings(selector):
-    columns = ["severity", "kind", "node", "gpu", "job_id", "role"]
-    series = f"gpu:gpumond_finding:info{{{selector}}}"
-    # A finding is shown by its suspects, or by all its GPUs where it has none.
-    expr = (
-        f'gpu:gpumond_finding:info{{{selector},role="suspect"}}'
-        f" or on (cluster, instance, kind, job_id) {series}"
-    )
+    """Those that last. A node that runs 0.1 gives no cause."""
+
+    def series(role):
+        start, end = (f"{name}{{{CLUSTER}{role}}}" for name in (START, END))
+        return (
+            f"({start} unless {end}) * on (cluster, instance) group_left (node)"
+            f" node:gpumond_active:info{{{selector}}} or on (cluster, instance, gpu, kind, job_id)"
+            f" gpu:gpumond_finding:info{{{selector}{role}}}"
+        )
+
+    columns = ["severity", "kind", *CAUSE, "node", "gpu", "job_id", "role"]
     about = "For the evidence and the next step, open the node's own page or run gpumond status."
-    return table("Findings", f"group by ({', '.join(columns)}) ({expr})", columns, about=about)
+    expr = f"group by ({', '.join(columns)}) ({by_suspects(series)})"
+    return table("Findings", expr, columns, about=about)
 
 
-def suspects(title, selector):
-    expr = f"group by (job_id, node, gpu) (job_gpu:gpumond_suspect:info{{{selector}}})"
-    about = "As of the last two minutes, so a checkpoint can show here briefly."
-    return table(title, expr, ["job_id", "node", "gpu"], about=about)
+def past_findings(nodes):
+    """All of the job's in the range shown. On a node that runs 0.1, each began when first seen."""
+
+    def series(role):
+        return (
+            f"min_over_time({START}{{{JOB}{role}}}[$__range]) * {nodes}"
+            " or on (cluster, instance, gpu, kind)"
+            f" min_over_time(timestamp(gpu:gpumond_finding:info{{{JOB}{role}}})[$__range:])"
+        )
+
+    columns = ["severity", "kind", *CAUSE, "node", "gpu", "role"]
+    expr = f"1000 * min by ({', '.join(columns)}) ({by_suspects(series)})"
+    about = "In the range shown. gpumond job gives the advice."
+    shown = table("Findings", expr, columns, "Began", about)
+    shown["fieldConfig"]["overrides"].append(override("Began", "unit", "dateTimeAsIso"))
+    return shown
+
+
+def suspects(selector):
+    """Also those that only a comparison of nodes shows."""
+    series = f'job_gpu:gpumond_holdup:info{{{selector},severity!="info"}}'
+    return f"group by (job_id, user, node, gpu, kind, cause) ({series})"
 
 
 def wasted_hours(labels, selector):
@@ -155,11 +186,13 @@ def fleet():
         expr = f"topk(20, {wasted_hours(labels, CLUSTER)})"
         return table(title, expr, labels, "GPU-hours", "Idle or waiting, in the range shown.")
 
+    waited_for = ["job_id", "user", "node", "gpu", "kind", "cause"]
     states = f"sum by (state) ({SPLIT}{{{CLUSTER}}})"
     links = f"sum by (state) (gpumond_gpu_nvlink_links{{{CLUSTER}}})"
     utilization = f"avg(gpumond_gpu_utilization_ratio{{{CLUSTER}}})"
     rows = [
-        [findings(CLUSTER), suspects("GPUs that their job waits for", CLUSTER)],
+        [findings(CLUSTER)],
+        [table("GPUs that their job waits for", suspects(CLUSTER), waited_for)],
         [
             stat("Nodes that answer", f'sum(up{{{CLUSTER},job="gpumond"}})'),
             stat("Nodes that do not", f'sum(1 - up{{{CLUSTER},job="gpumond"}})'),
@@ -192,36 +225,61 @@ def node():
 
     columns = ["gpu", "job_id", "user", "account", "partition"]
     jobs = f"group by ({', '.join(columns)}) ({of('gpumond_gpu_job_info')})"
-    rows = [[findings(here), table("Jobs", jobs, columns)], *gpu_rows(of, "GPU {{gpu}}")]
+    rows = [[findings(here)], [table("Jobs", jobs, columns)], *gpu_rows(of, "GPU {{gpu}}")]
     chosen = variable("node", f"gpumond_info{{{CLUSTER}}}", "node")
     return dashboard("node", rows, chosen, instances(f"gpumond_info{{{here}}}"))
 
 
 def job():
-    held = (
-        f"(group by (cluster, instance, uuid, gpu) (gpumond_gpu_job_info{{{JOB}}})"
-        " * on (cluster, instance) group_left (node) topk by (cluster, instance) (1, gpumond_info))"
-    )
+    def nodes(info):
+        return f"on (cluster, instance) group_left (node) topk by (cluster, instance) (1, {info})"
+
+    info = f'gpumond_info{{{CLUSTER},instance=~"$instance"}}'
+    holds = f"gpumond_gpu_job_info{{{JOB}}}"
+    held = f"(group by (cluster, instance, uuid, gpu) ({holds}) * {nodes(info)})"
 
     def of(expr):
-        return f"{held} * on (cluster, instance, uuid) group_left () {expr}"
+        gpu = "(cluster, instance, uuid)"  # max, in case two scrape jobs read the node
+        return f"{held} * on {gpu} group_left () max by {gpu} ({expr})"
+
+    def own(name):
+        return f"gpumond_job_{name}{{{JOB}}}"
+
+    def by_node(expr):
+        return f"max by (node) ({expr} * {nodes(info)})"
 
     def total(name):
-        return f"sum(increase(gpumond_job_{name}_total{{{JOB}}}[$__range]))"
+        return f"sum(increase({own(f'{name}_total')}[$__range]))"
 
     def hours(state):
         return stat(f"GPU-hours {state}", f"{total(f'gpu_{state}_seconds')} / 3600", about=in_range)
 
     in_range = "In the range shown."
+    waited_for = "{{node}} GPU {{gpu}}: {{kind}} {{cause}}"
+    cpus = {
+        "{{node}} used": by_node(f"rate({own('cpu_seconds_total')}[$__rate_interval])"),
+        "{{node}} allocated": by_node(own("cpus")),
+    }
+    memory = {
+        "{{node}} used": by_node(own("host_memory_used_bytes")),
+        "{{node}} limit": by_node(own("host_memory_limit_bytes")),
+    }
+    peak = f"max(max_over_time({own('host_memory_peak_bytes')}[$__range]))"
     rows = [
-        [findings(JOB), suspects("GPUs that the job waits for", JOB)],
+        [past_findings(nodes(f"last_over_time({info}[$__range])"))],
+        [lines("GPUs that the job waits for", {waited_for: suspects(JOB)})],
         [
-            stat("GPUs", f"count({held})"),
+            stat("GPUs", f"count(group by (uuid) (last_over_time({holds}[$__range])))"),
             stat("GPU-hours", f"{total('gpu_allocated_seconds')} / 3600", about=in_range),
             stat("GPU-hours idle or waiting", wasted_hours([], JOB), about=in_range),
             stat("Energy", f"{total('energy_joules')} / 3600", "watth", in_range),
         ],
         [hours(state) for state in STATES],
+        [
+            stat("CPU-hours used", f"{total('cpu_seconds')} / 3600", about=in_range),
+            stat("Peak host memory", peak, "bytes", "On any one node."),
+        ],
+        [lines("CPUs", cpus), lines("Host memory", memory, "bytes", "Without the page cache.")],
         *gpu_rows(of, "{{node}} GPU {{gpu}}"),
     ]
     chosen = variable("job", f"gpumond_gpu_job_info{{{CLUSTER}}}", "job_id")

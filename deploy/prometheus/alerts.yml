@@ -1,5 +1,7 @@
 # These need recording.yml. `audience` is what Alertmanager routes by.
 # A finding has already lasted before a node reports it, so most wait only briefly here.
+# Causes are in the annotations: as labels, each change of cause would start a new alert.
+# Runbooks are under the external label gpumond_docs, or else Prometheus's own --web.user-assets.
 groups:
   - name: gpumond-hardware
     rules:
@@ -17,8 +19,19 @@ groups:
               $labels.instance $labels.uuid | query }} in job
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
+            {{- $of := printf "{cluster=%q,instance=%q,uuid=%q,kind=%q}"
+              $labels.cluster $labels.instance $labels.uuid $labels.kind }}
+            {{- range $n, $why := printf `group by (cause, xid) (gpumond_finding_start_timestamp_seconds%s
+              unless gpumond_finding_end_timestamp_seconds%s)` $of $of
+              | query | sortByLabel "cause" | sortByLabel "xid" }}
+            {{- if $n }},{{ else }}:{{ end }}
+            {{- with .Labels.xid }} XID {{ . }} ({{ $why.Labels.cause }})
+            {{- else }} {{ .Labels.cause }}{{ end }}
+            {{- end }}
           description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
-          runbook: docs/findings.md#gpu_fault
+          runbook: &of_kind >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}findings.md#{{ $labels.kind }}
 
       - alert: GpuErrors
         expr: |
@@ -29,7 +42,7 @@ groups:
         annotations:
           summary: *on_gpu
           description: The GPU still works, but has reported a hardware error.
-          runbook: docs/findings.md#gpu_fault
+          runbook: *of_kind
 
       - alert: GpuNvlinkDegraded
         expr: |
@@ -41,7 +54,7 @@ groups:
         annotations:
           summary: *on_gpu
           description: A link is down or missing, or its errors climb.
-          runbook: docs/findings.md#nvlink_degraded
+          runbook: *of_kind
 
       - alert: GpuThrottled
         expr: |
@@ -53,7 +66,7 @@ groups:
         annotations:
           summary: *on_gpu
           description: Heat, a power brake or a lowered cap slows the GPU.
-          runbook: docs/findings.md#throttled
+          runbook: *of_kind
 
       - alert: GpuSensorFault
         expr: |
@@ -65,7 +78,7 @@ groups:
         annotations:
           summary: *on_gpu
           description: The GPU keeps giving a reading that cannot be true.
-          runbook: docs/findings.md#sensor_fault
+          runbook: *of_kind
 
       - alert: GpuStrayProcess
         expr: |
@@ -77,10 +90,13 @@ groups:
         annotations:
           summary: *on_gpu
           description: A process uses this GPU, though its own job does not hold it.
-          runbook: docs/findings.md#stray_process
+          runbook: *of_kind
 
   - name: gpumond-inefficiency
     rules:
+      # Each of these takes user and account from one of the job's series, even if a scrape failed.
+      # What follows `or` there has neither, and lets the alert fire where no owner is known.
+
       # One alert for each node. It has a gpu label where that node has a single suspect.
       - alert: GpuHoldsUpJob
         expr: |
@@ -91,24 +107,60 @@ groups:
             or on (cluster, instance, job_id)
             count by (cluster, instance, node, job_id) (job_gpu:gpumond_suspect:info)
           )
+          * on (cluster, instance, job_id) group_left (user, account)
+          topk by (cluster, instance, job_id) (1,
+            last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
+          )
           unless on (cluster, job_id) job:gpumond_hung_nodes:count
           unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
         for: 4m  # a single pause of 2 minutes colours the averages for less than this
         labels: {severity: warning, audience: job}
         annotations:
           summary: >-
+            {{ $job := printf "cluster=%q,instance=%q,job_id=%q"
+              $labels.cluster $labels.instance $labels.job_id -}}
             Job {{ $labels.job_id }} waits for GPU
-            {{- range printf "job_gpu:gpumond_suspect:info{instance=%q,job_id=%q}"
-              $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
+            {{- range printf "job_gpu:gpumond_suspect:info{%s}" $job
+              | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
             {{- end }} of {{ $labels.node }}
+            {{- $of := printf "{%s,kind=~'power_util_mismatch|straggler',role='suspect',cause!=''}" $job }}
+            {{- range $n, $why := printf `group by (cause, rank, host_cause) (
+              gpumond_finding_start_timestamp_seconds%s unless gpumond_finding_end_timestamp_seconds%s
+              or on (uuid) job_gpu:gpumond_holdup:info{%s,cause!='',severity!='info'})` $of $of $job
+              | query | sortByLabel "cause" | sortByLabel "rank" }}
+            {{- if $n }},{{ else }}:{{ end }} {{ .Labels.cause }}
+            {{- with .Labels.rank }} in rank {{ . }}{{ end }}
+            {{- with .Labels.host_cause }} ({{ . }}){{ end }}
+            {{- end }}
           description: The job's other GPUs read busy, but spend much of their time waiting.
-          runbook: docs/fleet.md#gpuholdsupjob
+          command: &report >-
+            {{ if match "^pid-" $labels.job_id -}}
+            gpumond why --pid {{ reReplaceAll "^pid-" "" $labels.job_id }}  # on {{ $labels.node }}
+            {{- else -}}
+            gpumond job {{ $labels.job_id }}{{ with $labels.cluster }} --cluster {{ . }}{{ end }}
+            {{- end }}
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpuholdsupjob
 
       - alert: GpuJobHung
         expr: |
           job:gpumond_hung_nodes:count
+          * on (cluster, job_id) group_left (user, account)
+          topk by (cluster, job_id) (1,
+            last_over_time(gpumond_gpu_job_info{account!=""}[2m])
+            or on (cluster, job_id) last_over_time(gpumond_gpu_job_info{account="", user!=""}[2m])
+            or on (cluster, job_id) group by (cluster, job_id) (job:gpumond_hung_nodes:count)
+          )
           or
-          group by (cluster, node, job_id) (gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"})
+          group by (cluster, node, job_id, user, account) (
+            gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
+            * on (cluster, instance, job_id) group_left (user, account)
+            topk by (cluster, instance, job_id) (1,
+              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
+              or on (cluster, instance, job_id) gpumond_finding{kind="hang"}
+            )
+          )
         for: 2m
         labels: {severity: critical, audience: job}
         annotations:
@@ -126,13 +178,31 @@ groups:
             {{- if lt $n 8 }} {{ .Labels.node }}{{ else if eq $n 8 }} and more{{ end }}
             {{- end }}
             {{- end }}
+            {{- $of := printf "{cluster=%q,job_id=%q,kind='hang',host_cause!=''}"
+              $labels.cluster $labels.job_id }}
+            {{- range $n, $why := printf `group by (rank, host_cause) (
+              (gpumond_finding_start_timestamp_seconds%s unless gpumond_finding_end_timestamp_seconds%s)
+              and on (instance) gpu:gpumond_finding:info{kind='hang',%s})` $of $of $job
+              | query | sortByLabel "host_cause" | sortByLabel "rank" }}
+            {{- if lt $n 8 }}{{ if $n }},{{ else }}:{{ end }} {{ .Labels.host_cause }}
+            {{- with .Labels.rank }} in rank {{ . }}{{ end }}{{ end }}
+            {{- end }}
           description: No GPU of the job has done real work for minutes, though some read busy.
-          runbook: docs/findings.md#hang
+          command: >-
+            gpumond why {{ reReplaceAll "^pid-" "--pid " $labels.job_id }}
+            {{- with $labels.node }}  # on {{ . }}{{ end }}
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}findings.md#hang
 
       - alert: GpuAllocationIdle
         expr: |
           count by (cluster, instance, node, job_id) (
             gpu:gpumond_finding:info{kind="idle_allocation", role="suspect"}
+          )
+          * on (cluster, instance, job_id) group_left (user, account)
+          topk by (cluster, instance, job_id) (1,
+            last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
           )
           unless on (cluster, job_id) job:gpumond_hung_nodes:count
         for: 10m
@@ -140,11 +210,15 @@ groups:
         annotations:
           summary: >-
             Job {{ $labels.job_id }} does not use GPU
-            {{- range printf "gpumond_finding{kind='idle_allocation',role='suspect',instance=%q,job_id=%q}"
+            {{- range printf `group by (gpu) (
+              gpumond_finding{kind='idle_allocation',role='suspect',instance=%q,job_id=%q})`
               $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
             {{- end }} of {{ $labels.node }}
           description: The job holds GPUs that others could use.
-          runbook: docs/findings.md#idle_allocation
+          command: *report
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}findings.md#idle_allocation
 
   - name: gpumond-itself
     rules:
@@ -154,7 +228,9 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: No node, GPU or job is watched, because Prometheus has no gpumond target
-          runbook: docs/fleet.md#gpumondmissing
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondmissing
 
       - alert: GpumondDown
         expr: label_replace(up{job="gpumond"} == 0, "node", "$1", "instance", "(.*?)(:[0-9]+)?")
@@ -162,7 +238,9 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: No GPU or job on {{ $labels.node }} is watched, because gpumond does not answer
-          runbook: docs/fleet.md#gpumonddown
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumonddown
 
       - alert: GpumondDriverDown
         expr: |
@@ -171,7 +249,9 @@ groups:
         labels: {severity: critical, audience: operators}
         annotations:
           summary: No GPU or job on {{ $labels.node }} is watched, because the driver does not answer
-          runbook: docs/fleet.md#gpumonddriverdown
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumonddriverdown
 
       # By Prometheus's clock too, which catches a daemon that serves the same page for ever.
       - alert: GpumondReadingsStale
@@ -194,7 +274,9 @@ groups:
               $labels.instance $labels.uuid | query }} in job
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
-          runbook: docs/fleet.md#gpumondreadingsstale
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondreadingsstale
 
       # A GPU that does not answer has its own alert.
       - alert: GpumondXidsUnwatched
@@ -209,7 +291,9 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: XIDs of GPU {{ $labels.gpu }} of {{ $labels.node }} are not watched
-          runbook: docs/fleet.md#gpumondxidsunwatched
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondxidsunwatched
 
       - alert: GpumondReloadRefused
         expr: |
@@ -219,7 +303,9 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: gpumond on {{ $labels.node }} refused its new configuration, and keeps the old one
-          runbook: docs/fleet.md#gpumondreloadrefused
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondreloadrefused
 
       - alert: GpumondCheckFailing
         expr: |
@@ -229,4 +315,6 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: The check {{ $labels.check }} fails on {{ $labels.node }}, so its findings are missing
-          runbook: docs/fleet.md#gpumondcheckfailing
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondcheckfailing

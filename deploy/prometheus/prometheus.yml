@@ -1,6 +1,10 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 30s
+  # Where your copy of gpumond's docs/ is on the web. Alerts link to their runbooks under it.
+  # Without it they link to this Prometheus, which serves the folder given as --web.user-assets.
+  # external_labels:
+  #   gpumond_docs: https://git.example.org/hpc/gpumond/blob/main/docs
 
 rule_files:
   - recording.yml

@@ -27,8 +27,15 @@ def test_the_committed_dashboards_are_current():
 def test_an_alert_has_a_route_and_a_runbook(alert):
     assert alert["labels"]["severity"] in ("info", "warning", "critical")
     assert alert["labels"]["audience"] in ("operators", "job")
-    page, anchor = alert["annotations"]["runbook"].split("#")
-    headings = re.findall(r"^#+ `?(\w+)`?$", (ROOT / page).read_text(), re.MULTILINE)
+    runbook = alert["annotations"]["runbook"]
+    if "{{ $labels.kind }}" in runbook:
+        runbook = runbook.replace(
+            "{{ $labels.kind }}", re.search(r'kind="(\w+)"', alert["expr"])[1]
+        )
+    base, page, anchor = re.fullmatch(r"({{.*}})(\w+\.md)#(\w+)", runbook, re.DOTALL).groups()
+    assert "gpumond_docs" in base and ALERTS[0]["annotations"]["runbook"].startswith(base)
+    assert ("command" in alert["annotations"]) == (alert["labels"]["audience"] == "job")
+    headings = re.findall(r"^#+ `?(\w+)`?$", (ROOT / "docs" / page).read_text(), re.MULTILINE)
     assert anchor in map(str.lower, headings)
 
 

@@ -69,7 +69,7 @@ def prometheus(folder, targets, alertmanager=None, hurry=True):
     for name, content in files.items():
         (folder / name).write_text(yaml.safe_dump(content))
     flags = f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"
-    with running("prometheus", folder, *flags) as address:
+    with running("prometheus", folder, *flags, f"--web.user-assets={ROOT}/docs") as address:
         yield Prometheus(address)
 
 

@@ -7,12 +7,14 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
 from tests.support.daemon import Daemon, wait_for
-from tests.support.prometheus import DEPLOY, load, prometheus, running
+from tests.support.mail import mail_server
+from tests.support.prometheus import DEPLOY, fetch, load, prometheus, running
 
 pytestmark = pytest.mark.system
 
@@ -21,6 +23,7 @@ CLUSTERS = {  # each has its own job 4242
     "two": {"m1": "waiting", "m2": "slow"},
     "shared": {"s1": "shared"},
     "broken": {"f1": "faults"},
+    "hidden": {"h1": "hang"},
 }
 PANELS = [
     pytest.param(board, panel, id=f"{board['uid']}: {panel['title']}")
@@ -44,12 +47,13 @@ def webhook(notices):
         server.shutdown()
 
 
-def alertmanager(folder, hook):
+def alertmanager(folder, hook, smarthost):
     config = load("alertmanager/alertmanager.yml")
     for route in config["route"], *config["route"]["routes"]:
         route |= {"group_wait": "2s", "group_interval": "2s"}
     path = folder / "alertmanager.yml"
-    path.write_text(yaml.safe_dump(config).replace("127.0.0.1:5001", hook))
+    text = yaml.safe_dump(config)
+    path.write_text(text.replace("127.0.0.1:5001", hook).replace("127.0.0.1:5025", smarthost))
     flags = f"--config.file={path}", f"--storage.path={folder}/state", "--cluster.listen-address="
     return running("alertmanager", folder, *flags)
 
@@ -57,13 +61,16 @@ def alertmanager(folder, hook):
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     folder, notices, targets = tmp_path_factory.mktemp("fleet"), [], []
+    mails, daemons = [], {}
     with contextlib.ExitStack() as stack:
         for cluster, nodes in CLUSTERS.items():
             for name, scenario in nodes.items():
                 flags = "--demo", scenario, "--node-name", name, "--compat", "dcgm,jobstats"
-                daemon = stack.enter_context(Daemon(folder / name, *flags))
+                flags += ("--metrics.hide-users",) * (cluster == "hidden")
+                daemon = daemons[name] = stack.enter_context(Daemon(folder / name, *flags))
                 targets.append({"targets": [daemon.address], "labels": {"cluster": cluster}})
-        manager = stack.enter_context(alertmanager(folder, stack.enter_context(webhook(notices))))
+        hook, smarthost = map(stack.enter_context, (webhook(notices), mail_server(mails)))
+        manager = stack.enter_context(alertmanager(folder, hook, smarthost))
         server = stack.enter_context(prometheus(folder, targets, manager))
 
         def delivered(cluster, receiver):
@@ -76,19 +83,22 @@ def fleet(tmp_path_factory):
         wait_for(
             lambda: all(delivered(name, "job-owners") for name in ("one", "two", "shared")), 300
         )
-        yield SimpleNamespace(prometheus=server, delivered=delivered)
+        yield SimpleNamespace(prometheus=server, delivered=delivered, mails=mails, daemons=daemons)
 
 
 def test_one_notice_names_the_straggler_among_four_nodes(fleet):
     [[alert]] = fleet.delivered("one", "job-owners")
-    assert alert["annotations"]["summary"] == "Job 4242 waits for GPU 5 of n3"
+    assert alert["annotations"]["summary"] == "Job 4242 waits for GPU 5 of n3: more_work in rank 5"
+    assert (alert["labels"]["user"], alert["labels"]["account"]) == ("demo1", "language")
     assert alert["labels"].items() >= {"node": "n3", "gpu": "5", "job_id": "4242"}.items()
     assert not fleet.delivered("one", "operators")
 
 
 def test_a_slow_node_is_named_though_no_node_sees_it(fleet):
     [[alert]] = fleet.delivered("two", "job-owners")
-    assert alert["annotations"]["summary"] == "Job 4242 waits for GPU 0 1 2 3 4 5 6 7 of m2"
+    assert (
+        alert["annotations"]["summary"] == "Job 4242 waits for GPU 0 1 2 3 4 5 6 7 of m2: more_work"
+    )
     assert not fleet.prometheus.query('gpumond_finding{cluster="two",role="suspect"}')
 
 
@@ -97,7 +107,32 @@ def test_a_lost_gpu_goes_to_the_operators(fleet):
         notices = fleet.delivered("broken", "operators")
         return [alert["annotations"]["summary"] for alerts in notices for alert in alerts]
 
-    wait_for(lambda: "gpu_fault on GPU 7 of f1, in no job" in summaries(), 120)
+    wait_for(lambda: "gpu_fault on GPU 7 of f1, in no job: lost" in summaries(), 120)
+    wait_for(lambda: any("XID 48" in text for text in summaries() if "GPU 6 of f1" in text), 120)
+
+
+def test_the_owner_gets_one_mail_with_the_cause_the_command_and_the_runbook(fleet):
+    def about_s1():
+        return [(to, mail) for to, mail in fleet.mails if " of s1" in mail["Subject"]]
+
+    wait_for(about_s1)
+    [(recipients, mail)] = about_s1()
+    assert recipients == ["demo1@example.org"]
+    assert mail["Subject"] == "Job 4242 waits for GPU 2 of s1: host_stall in rank 2 (storage)"
+    text = mail.get_body(["plain"]).get_content()
+    assert "gpumond job 4242 --cluster shared" in text
+    link = urlsplit(re.search(r"http://\S+", text)[0])
+    assert link.fragment == "gpuholdsupjob"
+    assert "### `GpuHoldsUpJob`" in fetch(fleet.prometheus.url + link.path)
+
+
+def test_a_hidden_users_hang_is_still_told(fleet):
+    wait_for(lambda: fleet.delivered("hidden", "owner-unknown"), 120)
+    [[alert]] = fleet.delivered("hidden", "owner-unknown")
+    assert alert["annotations"]["command"] == "gpumond why 4242"
+    assert not alert["labels"].keys() & {"user", "account"}
+    assert not fleet.prometheus.query('{cluster="hidden",rank!=""} or {cluster="hidden",user!=""}')
+    assert not [mail for _, mail in fleet.mails if "h1" in mail["Subject"]]
 
 
 def test_every_rule_evaluates_and_waste_is_counted(fleet):
@@ -158,3 +193,20 @@ def test_what_jobstats_asks_for(fleet, name):
     by_join = f"(nvidia_gpu_{name}{{cluster='shared'}} and nvidia_gpu_jobId == 4242)"
     for expr in f"max_over_time({by_label}[60s])", f"max_over_time({by_join}[60s:])":
         assert len({labels["minor_number"] for labels, _ in fleet.prometheus.query(expr)}) == 4
+
+
+def test_the_dashboard_of_a_job_that_is_gone_keeps_its_findings(fleet):
+    """Last, since it stops a node."""
+    server = fleet.prometheus
+    fleet.daemons["s1"].process.terminate()
+    wait_for(lambda: not server.query('{cluster="shared",__name__=~".*gpumond_(finding:)?info"}'))
+    values = {"cluster": "shared", "job": "4242", "instance": ".*", "__range": "1h"}
+    answers = {
+        panel["title"]: server.query(filled(target["expr"], values))
+        for board, panel in (one.values for one in PANELS)
+        for target in panel["targets"]
+        if board["uid"] == "gpumond-job" and target["instant"]
+    }
+    assert all(answers.values()), answers
+    shown = [[of.get(k) for k in ("node", "gpu", "cause")] for of, _ in answers["Findings"]]
+    assert shown and all(row == ["s1", "2", "host_stall"] for row in shown)

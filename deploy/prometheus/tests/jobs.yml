@@ -3,33 +3,36 @@ rule_files: [../recording.yml, ../alerts.yml]
 group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-itself]
 
 tests:
-  - name: one GPU a node; from minute 10, a waits for b, whose GPU a second job shares
+  - name: a launcher's job has no account; its cause changes at minute 3, and two jobs scrape b
     interval: 1m
+    external_labels: &site {gpumond_docs: "https://example.org/gpumond/"}
     input_series:
       - &a {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - &b {series: 'gpumond_info{instance="b:9466",node="b"}', values: 1x30}
       - &a_held {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
       - &b_held {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="7"}', values: 1x30}
-      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="8"}', values: 1x30}
-      - {series: 'gpumond_gpu_utilization_ratio{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
-      - {series: 'gpumond_gpu_utilization_ratio{instance="b:9466",gpu="0",uuid="B0"}', values: 1x30}
-      - {series: 'gpumond_gpu_power_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 560x9 247x20}
-      - {series: 'gpumond_gpu_power_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 572x30}
-      - {series: 'gpumond_gpu_power_limit_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 700x30}
-      - {series: 'gpumond_gpu_power_limit_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 700x30}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="pid-9",user="v"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="pid-9",user="u"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="pid-9",user="u",job="again"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9",job="again"}', values: 1x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9",cause="more_work"}', values: 0x2 stale}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9",cause="slowed"}', values: _x3 0x27}
     alert_rule_test:
-      - {eval_time: 12m, alertname: GpuHoldsUpJob}
-      - eval_time: 16m
+      - {eval_time: 3m, alertname: GpuHoldsUpJob}
+      - eval_time: 4m
         alertname: GpuHoldsUpJob
         exp_alerts:
-          - exp_labels: {instance: "b:9466", node: b, gpu: "0", uuid: B0, job_id: "7", severity: warning, audience: job}
+          - exp_labels: {instance: "b:9466", node: b, gpu: "0", uuid: B0, job_id: pid-9, user: u, severity: warning, audience: job}
             exp_annotations:
-              summary: Job 7 waits for GPU 0 of b
+              summary: "Job pid-9 waits for GPU 0 of b: slowed"
               description: &holds_up The job's other GPUs read busy, but spend much of their time waiting.
-              runbook: docs/fleet.md#gpuholdsupjob
+              command: "gpumond why --pid 9  # on b"
+              runbook: https://example.org/gpumond/fleet.md#gpuholdsupjob
 
   - name: a node's own suspects make one alert; checkpoints make none
     interval: 1m
+    external_labels: *site
     input_series:
       - *b
       - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="7"}', values: 1x30}
@@ -44,15 +47,18 @@ tests:
             exp_annotations:
               summary: Job 7 waits for GPU 0 1 of b
               description: *holds_up
-              runbook: docs/fleet.md#gpuholdsupjob
+              command: gpumond job 7
+              runbook: https://example.org/gpumond/fleet.md#gpuholdsupjob
 
   - name: a hangs while b works, and from minute 10 both hang
     interval: 1m
+    external_labels: *site
     input_series:
       - *a
       - *b
       - *a_held
-      - *b_held
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="7",user="u",account="x"}', values: 1x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="hang",job_id="7",rank="1",host_cause="stopped"}', values: _x10 0x20}
       - &a_hangs {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="hang",role="affected",severity="critical",job_id="7"}', values: 1x30}
       - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="hang",role="affected",severity="critical",job_id="7"}', values: _x10 1x20}
     alert_rule_test:
@@ -60,28 +66,25 @@ tests:
       - eval_time: 12m
         alertname: GpuJobHung
         exp_alerts:
-          - exp_labels: {job_id: "7", severity: critical, audience: job}
+          - exp_labels: {job_id: "7", user: u, account: x, severity: critical, audience: job}
             exp_annotations:
-              summary: Job 7 hangs on all its GPUs, on a b
+              summary: "Job 7 hangs on all its GPUs, on a b: stopped in rank 1"
               description: &hung No GPU of the job has done real work for minutes, though some read busy.
-              runbook: docs/findings.md#hang
+              command: gpumond why 7
+              runbook: https://example.org/gpumond/findings.md#hang
 
   - name: a spins while b sleeps, which is one alert and not three
     interval: 1m
+    external_labels: *site
     input_series:
       - *a
       - *b
       - *a_held
       - *b_held
       - *a_hangs
+      - {series: 'gpumond_gpu_state{instance="a:9466",gpu="0",uuid="A0",state="waiting"}', values: 1x30}
       - {series: 'gpumond_gpu_state{instance="b:9466",gpu="0",uuid="B0",state="idle"}', values: 1x30}
       - &b_idle {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="idle_allocation",role="suspect",severity="info",job_id="7"}', values: 1x30}
-      - {series: 'gpumond_gpu_utilization_ratio{instance="a:9466",gpu="0",uuid="A0"}', values: 1x30}
-      - {series: 'gpumond_gpu_utilization_ratio{instance="b:9466",gpu="0",uuid="B0"}', values: 0x30}
-      - {series: 'gpumond_gpu_power_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 132x30}
-      - {series: 'gpumond_gpu_power_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 124x30}
-      - {series: 'gpumond_gpu_power_limit_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 700x30}
-      - {series: 'gpumond_gpu_power_limit_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 700x30}
     alert_rule_test:
       - eval_time: 15m
         alertname: GpuJobHung
@@ -90,12 +93,14 @@ tests:
             exp_annotations:
               summary: Job 7 hangs on all its GPUs; look first at GPU 0 of b
               description: *hung
-              runbook: docs/findings.md#hang
+              command: gpumond why 7
+              runbook: https://example.org/gpumond/findings.md#hang
       - {eval_time: 15m, alertname: GpuHoldsUpJob}
       - {eval_time: 15m, alertname: GpuAllocationIdle}
 
   - name: with no scheduler, the same id on two nodes is two jobs
     interval: 1m
+    external_labels: *site
     input_series:
       - *a
       - *b
@@ -110,11 +115,13 @@ tests:
             exp_annotations:
               summary: Job pid-9 hangs on all its GPUs; look first at GPU 0 of a
               description: *hung
-              runbook: docs/findings.md#hang
+              command: 'gpumond why --pid 9  # on a'
+              runbook: https://example.org/gpumond/findings.md#hang
       - {eval_time: 5m, alertname: GpuHoldsUpJob}
 
   - name: an idle allocation
     interval: 1m
+    external_labels: *site
     input_series: [*b, *b_held, *b_idle]
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuAllocationIdle}
@@ -125,10 +132,12 @@ tests:
             exp_annotations:
               summary: Job 7 does not use GPU 0 of b
               description: The job holds GPUs that others could use.
-              runbook: docs/findings.md#idle_allocation
+              command: gpumond job 7
+              runbook: https://example.org/gpumond/findings.md#idle_allocation
 
   - name: job 7 wastes 2 of its 8 GPUs over two nodes; job 8 its only one, and has no energy reading
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_job_gpu_allocated_seconds_total{instance="a",job_id="7",user="u",account="x"}', values: 0+240x60}
       - {series: 'gpumond_job_gpu_allocated_seconds_total{instance="b",job_id="7",user="u",account="x"}', values: 0+240x60}

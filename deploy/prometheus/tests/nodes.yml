@@ -5,6 +5,7 @@ group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-ineffi
 tests:
   - name: findings on a GPU that two jobs share, from minute 5 until a pause at minute 20
     interval: 1m
+    external_labels: &site {gpumond_docs: "https://example.org/gpumond"}
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a",version="1"}', values: 1x30}
       - {series: 'gpumond_info{instance="a:9466",node="a",version="2"}', values: 1x30}
@@ -33,7 +34,7 @@ tests:
             exp_annotations:
               summary: gpu_fault on GPU 0 of a, in job 7 8
               description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
-              runbook: docs/findings.md#gpu_fault
+              runbook: https://example.org/gpumond/findings.md#gpu_fault
       - eval_time: 5m
         alertname: GpuErrors
         exp_alerts:
@@ -41,7 +42,7 @@ tests:
             exp_annotations:
               summary: gpu_fault on GPU 1 of a, in no job
               description: The GPU still works, but has reported a hardware error.
-              runbook: docs/findings.md#gpu_fault
+              runbook: https://example.org/gpumond/findings.md#gpu_fault
       - eval_time: 6m
         alertname: GpuNvlinkDegraded
         exp_alerts:
@@ -49,7 +50,7 @@ tests:
             exp_annotations:
               summary: nvlink_degraded on GPU 0 of a, in job 7 8
               description: A link is down or missing, or its errors climb.
-              runbook: docs/findings.md#nvlink_degraded
+              runbook: https://example.org/gpumond/findings.md#nvlink_degraded
       - eval_time: 10m
         alertname: GpuThrottled
         exp_alerts:
@@ -57,7 +58,7 @@ tests:
             exp_annotations:
               summary: throttled on GPU 0 of a, in job 7 8
               description: Heat, a power brake or a lowered cap slows the GPU.
-              runbook: docs/findings.md#throttled
+              runbook: https://example.org/gpumond/findings.md#throttled
       - eval_time: 10m
         alertname: GpuSensorFault
         exp_alerts:
@@ -65,7 +66,7 @@ tests:
             exp_annotations:
               summary: sensor_fault on GPU 0 of a, in job 7 8
               description: The GPU keeps giving a reading that cannot be true.
-              runbook: docs/findings.md#sensor_fault
+              runbook: https://example.org/gpumond/findings.md#sensor_fault
       - eval_time: 10m
         alertname: GpuStrayProcess
         exp_alerts:
@@ -73,13 +74,14 @@ tests:
             exp_annotations:
               summary: stray_process on GPU 0 of a, in job 7 8
               description: A process uses this GPU, though its own job does not hold it.
-              runbook: docs/findings.md#stray_process
+              runbook: https://example.org/gpumond/findings.md#stray_process
       - {eval_time: 20m, alertname: GpuFault}
       - {eval_time: 20m, alertname: GpuErrors}
       - {eval_time: 20m, alertname: GpuThrottled}
 
   - name: the one target appears at minute 10 and stops answering at minute 20
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'up{job="gpumond",instance="a:9466"}', values: _x10 1x9 0x10}
       - {series: 'up{job="node",instance="a:9100"}', values: 0x30}
@@ -90,7 +92,7 @@ tests:
           - exp_labels: {job: gpumond, severity: warning, audience: operators}
             exp_annotations:
               summary: No node, GPU or job is watched, because Prometheus has no gpumond target
-              runbook: docs/fleet.md#gpumondmissing
+              runbook: https://example.org/gpumond/fleet.md#gpumondmissing
       - {eval_time: 10m, alertname: GpumondMissing}
       - {eval_time: 24m, alertname: GpumondDown}
       - eval_time: 25m
@@ -99,10 +101,11 @@ tests:
           - exp_labels: {job: gpumond, instance: "a:9466", node: a, severity: warning, audience: operators}
             exp_annotations:
               summary: No GPU or job on a is watched, because gpumond does not answer
-              runbook: docs/fleet.md#gpumonddown
+              runbook: https://example.org/gpumond/fleet.md#gpumonddown
 
   - name: no driver, which is no news during the first 10 minutes' pause
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_paused{instance="a:9466"}', values: 1x9 0x20}
@@ -117,11 +120,12 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, severity: critical, audience: operators}
             exp_annotations:
               summary: No GPU or job on a is watched, because the driver does not answer
-              runbook: docs/fleet.md#gpumonddriverdown
+              runbook: https://example.org/gpumond/fleet.md#gpumonddriverdown
       - {eval_time: 20m, alertname: GpumondReadingsStale}
 
   - name: GPU 0's readings stand still; GPU 1 is read only hourly; GPU 2 has its own alert
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
@@ -139,10 +143,11 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, severity: warning, audience: operators}
             exp_annotations:
               summary: No fresh readings from GPU 0 of a, in job 7
-              runbook: docs/fleet.md#gpumondreadingsstale
+              runbook: https://example.org/gpumond/fleet.md#gpumondreadingsstale
 
   - name: a reload is refused at minute 5, and another succeeds at minute 15
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_config_last_reload_successful{instance="a:9466"}', values: 1x4 0x9 1x15}
@@ -154,11 +159,12 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, severity: warning, audience: operators}
             exp_annotations:
               summary: gpumond on a refused its new configuration, and keeps the old one
-              runbook: docs/fleet.md#gpumondreloadrefused
+              runbook: https://example.org/gpumond/fleet.md#gpumondreloadrefused
       - {eval_time: 16m, alertname: GpumondReloadRefused}
 
   - name: GPU 0 refuses XIDs from minute 5 to a pause at 20; 1 has no events, 2 is down, 3 is well
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_paused{instance="a:9466"}', values: 0x19 1x10}
@@ -182,11 +188,12 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, severity: warning, audience: operators}
             exp_annotations:
               summary: XIDs of GPU 0 of a are not watched
-              runbook: docs/fleet.md#gpumondxidsunwatched
+              runbook: https://example.org/gpumond/fleet.md#gpumondxidsunwatched
       - {eval_time: 22m, alertname: GpumondXidsUnwatched}
 
   - name: one check fails from minute 5 to minute 10
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_check_failures_total{instance="a:9466",check="hang"}', values: 0x4 6+6x5 36x20}
@@ -199,11 +206,12 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, check: hang, severity: warning, audience: operators}
             exp_annotations:
               summary: The check hang fails on a, so its findings are missing
-              runbook: docs/fleet.md#gpumondcheckfailing
+              runbook: https://example.org/gpumond/fleet.md#gpumondcheckfailing
       - {eval_time: 25m, alertname: GpumondCheckFailing}
 
   - name: GPU 0 is busy half of the time; GPU 1's counters stand still
     interval: 1m
+    external_labels: *site
     input_series:
       - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A0",state="working"}', values: 0+30x10}
       - {series: 'gpumond_gpu_time_seconds_total{instance="a",uuid="A0",state="idle"}', values: 0+30x10}
