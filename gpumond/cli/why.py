@@ -9,6 +9,7 @@ from gpumond.host.ranks import ranks_under
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.settings import duration, parsed
 from gpumond.why import queue
 from gpumond.why.answer import Answer, answer
 from gpumond.why.document import document
@@ -32,11 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also ask NCCL's RAS port, once; a query can crash some releases of NCCL",
     )
+    parser.add_argument(
+        "--timeout",
+        metavar="TIME",
+        default="15s",
+        help="answer within this time; give more where Python starts slowly (default: 15s)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     gc.disable()  # it would double the time for a thousand ranks, and we end soon
-    began, procfs, config = time.monotonic(), Procfs("/proc"), find_config()
+    due = time.monotonic() + parsed(duration("15s", "10m"), args.timeout, "--timeout")
+    procfs, config = Procfs("/proc"), find_config()
     job, inside = args.job if args.pid is None else f"pid-{args.pid}", None
     if job is None:
         job = (inside := own_job()) or _only_job(config, procfs)
@@ -45,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     elif queue.JOB_ID.fullmatch(job):
         parts = queue.running_parts(config, job, by_number=bool(inside))
         job = parts[0].job
-        found = answer(f"job {job}", *looks_of(config, parts, args.ras, began), all_nodes=True)
+        found = answer(f"job {job}", *looks_of(config, parts, args.ras, due), all_nodes=True)
     elif args.pid is not None:
         raise UserError(f"there is no process {args.pid}")
     else:

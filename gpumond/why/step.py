@@ -17,7 +17,7 @@ from gpumond.why.processes import OWN_MARK
 from gpumond.why.queue import Row
 from gpumond.why.wire import Receiver
 
-ANSWER_SECONDS = 11.5  # of the command's 15; the rest is for starting and judging
+OWN_SECONDS = 3.5  # of the command's time, for starting and judging
 JUDGING_SECONDS = 0.02  # more for each node, so a large job waits less
 LEAST_SECONDS = 9.0  # what a crowded node needs, however long squeue took
 END_SECONDS = 0.5
@@ -40,12 +40,12 @@ _NEEDED = "SLURM_JWT", "SLURM_CONF_SERVER", "SLURM_SACK_"
 
 
 def looks_of(
-    config: SlurmConfig, parts: Sequence[Row], ask_ras: bool, began: float
+    config: SlurmConfig, parts: Sequence[Row], ask_ras: bool, due: float
 ) -> tuple[list[Look], dict[str, str]]:
     """What the nodes saw in time and, for each of the others, why there is nothing."""
     nodes = list(dict.fromkeys(node for part in parts for node in part.nodes))
     receiver, complaints, silence = Receiver(), [], "srun ended without its answer"
-    deadline = began + ANSWER_SECONDS - JUDGING_SECONDS * len(nodes)
+    deadline = due - OWN_SECONDS - JUDGING_SECONDS * len(nodes)
     deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
     with contextlib.ExitStack() as stack:
         ready = stack.enter_context(selectors.DefaultSelector())

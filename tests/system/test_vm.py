@@ -261,10 +261,10 @@ class TestHungJobs:
         assert_no_stacks(node.run("cat /run/gpumond/state.json; journalctl -u 'gpumond*'"))
 
     def test_why_gives_host_evidence_under_yama_and_stacks_without(self, node, hung):
-        why = f"gpumond why {hung[0]}"
+        why = f"gpumond why {hung[0]} --timeout 2m"
 
         def answer_with(words):
-            """Under emulation `why` barely meets its deadline, so it may need another try."""
+            """Under emulation py-spy can run out of time, so it may need another try."""
             return node.wait(f"cd ~alice; sudo -u alice {why} | grep -z '{words}'")
 
         text = " ".join(answer_with("ptrace_scope").split())
