@@ -10,7 +10,7 @@ from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.model.errors import UserError
 from gpumond.report import text
-from gpumond.report.document import document
+from gpumond.report.document import Json, document
 from gpumond.report.files import check_html_path, find_copies
 from gpumond.report.flight import with_dumps
 from gpumond.report.merge import summarize
@@ -46,6 +46,10 @@ def run(args: argparse.Namespace) -> int:
     report = document(summary, trace)
     if dumps:
         report = with_dumps(report, dumps)
+    return show(summary, report, args)
+
+
+def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
     if args.html:
         from gpumond.report.html import page  # jinja2 takes a while to import
 

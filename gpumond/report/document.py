@@ -37,7 +37,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "advice": list(map(_advice, advice)),
         "findings": [reported(finding, node, profiled) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
-        "unchecked": _unchecked(summary),
+        "unchecked": [*_unchecked(summary), *summary.unseen],
         "total": _figures(combined(gpu.total for gpu in gpus)),
         "phases": [
             {"name": phase}

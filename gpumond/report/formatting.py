@@ -13,6 +13,7 @@ FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak 
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
+OTHER_RUNS = 5  # the latest; the JSON lists all
 UNMARKED = "(no phase)"
 SIMULATED = "Simulated readings, not from a real GPU"
 
@@ -29,6 +30,30 @@ def scope(report: Json) -> str:
         if report["dated"]:
             text += f" from {datetime.fromtimestamp(start).astimezone():%Y-%m-%d %H:%M %Z}"
     return text
+
+
+def job_lines(report: Json) -> list[str]:
+    """Of a report from Prometheus: whose job it is, its CPU and memory, and the id's other runs."""
+    if not (job := report.get("job")):
+        return []
+    owner = [f"{key} {job[key]}" for key in ("user", "account", "cluster") if job[key]]
+    lines = [", ".join([f"Job {job['name']}", *owner, job["state"]]) + "."]
+    if job["cpu_seconds"] is not None:
+        allocated = f", with {count(round(job['cpus']), 'CPU')} allocated" if job["cpus"] else ""
+        lines.append(f"CPU time: {span(job['cpu_seconds'])}{allocated}.")
+    if (peak := job["host_memory_peak_bytes"]) is not None:
+        limit = job["host_memory_limit_bytes"]
+        lines.append(
+            f"Peak host memory on a node: {size(peak)}{f' of {size(limit)}' if limit else ''}."
+        )
+    for run in job["other_runs"][-OTHER_RUNS:]:
+        when = f"{datetime.fromtimestamp(run['first_seen']).astimezone():%Y-%m-%d %H:%M}"
+        whose = f" of {run['user']}" if run["user"] else ""
+        choice = f"--cluster {run['cluster']} " * (run["cluster"] != job["cluster"])
+        lines.append(
+            f"This id also had a run{whose} at {when}: {choice}--run {run['run']} shows it."
+        )
+    return lines
 
 
 def gpu_label(report: Json, gpu: Json) -> str:

@@ -55,7 +55,7 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
     if (longest := max(part.observed for part in per_phase)) < MIN_SECONDS:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
     steady = combined(per_phase)
-    if summary.unchecked:
+    if summary.unchecked or summary.unseen:
         return Headline("unknown", "No verdict: the readings leave questions open")
     share = steady.split.working / steady.observed
     worked = f"once started, the GPU{'s' * (len(summary.gpus) > 1)} worked {share:.0%} of the time"
@@ -76,7 +76,7 @@ def _without_work(summary: Summary) -> Headline:
     if not total.observed:
         lack = "utilization, as under MIG" if "no_utilization" in lacks else "readings"
         return Headline("unknown", f"No verdict: the GPUs gave no {lack}")
-    if lacks & {"gaps", "no_utilization", "check_failed"}:
+    if summary.unseen or lacks & {"gaps", "no_utilization", "check_failed"}:
         return Headline("unknown", "No kernel was seen, but not all of the GPU time was observed")
     reasons = LOADED_REASONS if (total.peak_memory or 0) >= CONTEXT_BYTES else UNUSED_REASONS
     return Headline("unused", "The run never used a GPU: no kernel was seen", reasons)

@@ -40,6 +40,13 @@ class SteadyWork:
             self._idle, self._idle_slices = GpuStats(), 0
         self._append(stats)
 
+    def add_means(self, means: dict[str, float], peak_memory: float | None) -> None:
+        """Readings that are known only for the whole time."""
+        for part in self.total, *self._bins:
+            if seconds := part.seconds:
+                part.sums |= {name: [mean * seconds, seconds] for name, mean in means.items()}
+            part.peak_memory = peak_memory
+
     def steady(self) -> GpuStats:
         return combined(self._steady_bins())
 

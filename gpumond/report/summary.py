@@ -87,6 +87,7 @@ class Summary(NamedTuple):
     hangs: tuple[Holdup, ...] = ()
     unchecked: tuple[tuple[str | None, Unchecked], ...] = ()  # each with its node
     ranks: tuple[RankLog, ...] = ()  # one for each node
+    unseen: tuple[str, ...] = ()  # what the source of the history lacks, in sentences
 
 
 class Summarizer:

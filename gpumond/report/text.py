@@ -50,6 +50,7 @@ def _head(report: Json) -> Iterator[str]:
             facts.append(f"peak memory {size(total['peak_memory_bytes'])}")
         if facts:
             yield paragraph(", ".join(facts))
+    yield from map(paragraph, formatting.job_lines(report))
 
 
 def _advice(report: Json, limit: int | None = None) -> Iterator[str]:

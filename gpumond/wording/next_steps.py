@@ -111,6 +111,11 @@ def next_step(finding: Finding) -> str:
     return _BY_CAUSE[finding.cause].format(suspects=suspects)
 
 
+def by_cause(cause: str | None, suspects: str) -> str | None:
+    """For a finding of which only the cause is known."""
+    return _BY_CAUSE[cause].format(suspects=suspects) if cause in _BY_CAUSE else None
+
+
 def _remedies(finding: Finding) -> str:
     told = noteworthy(finding.processes)
     return " ".join(dict.fromkeys(filter(None, (remedy(one, _is_over(finding)) for one in told))))

@@ -35,7 +35,8 @@ def test_real_output(file, job, node, positions):
     found = records((DATA / f"scontrol-show-job-d{file}.txt").read_text(), job, node, SECRET)
     cpus = 2 if job == "1" else 1
     expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", tuple(positions or ()), cpus)
-    assert found == ([] if positions is None else [expected])
+    alias = {("", "6"): "4_1", ("-het", "4"): "4+0", ("-het", "5"): "4+1"}.get((file, job), "")
+    assert found == ([] if positions is None else [expected._replace(alias=alias)])
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class SlurmConfig(NamedTuple):
     has_extern_step: bool = False  # PrologFlags=Contain: a job has a step on each of its nodes
     hides_jobs: bool = False  # PrivateData=jobs
     constrains_devices: bool = False
+    cluster: str = ""
 
 
 def find_program(name: str) -> str | None:
@@ -66,6 +67,7 @@ def find_config(node_name: str = "", hint: str = "") -> SlurmConfig:
         hides_jobs=any(word in options.get("privatedata", "").lower() for word in ("job", "all")),
         constrains_devices="cgroup" in options.get("taskplugin", "").lower()
         and cgroup.get("constraindevices", "").lower() in ("yes", "true", "1"),
+        cluster=options.get("clustername", "").lower(),
     )
 
 

@@ -1,0 +1,81 @@
+"""gpumond job: the report on a running or finished job, from Prometheus."""
+
+import argparse
+import gc
+import time
+from pathlib import Path
+
+from gpumond.cli.prometheus_options import (
+    add_prometheus_arguments,
+    connect,
+    since_seconds,
+    site_config,
+)
+from gpumond.cli.report import show
+from gpumond.history.prometheus.job_history import read_run
+from gpumond.history.prometheus.job_runs import Run, find_runs
+from gpumond.jobs.slurm.config import find_config
+from gpumond.model.errors import UserError
+from gpumond.report.files import check_html_path
+from gpumond.report.job import job_report
+
+MAX_ID_LENGTH = 128
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("job", metavar="JOB", help="its id, such as 4242, or 4_0 for a task of an array")
+    add("--json", action="store_true", help="print JSON in place of text")
+    add("--html", metavar="FILE", type=Path, help="also write a page that works offline")
+    runs = "which run of a requeued job or a reused id, from 1 (default: the latest)"
+    add("--run", dest="number", metavar="N", type=int, help=runs)
+    add_prometheus_arguments(parser, since="730d")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not 0 < len(job := args.job.strip()) <= MAX_ID_LENGTH:
+        raise UserError("expected a job's id, such as 4242 or 4_0")
+    if args.html:
+        check_html_path(args.html, [])
+    since, client, now = since_seconds(args), connect(args), int(time.time()) + 1
+    gc.set_threshold(50_000)  # a million points, with no reference cycles
+    runs = find_runs(client, job, since, now)
+    if not runs:
+        hint = "; nodes with gpumond 0.1 know an array's task only by its JobIDRaw" * ("_" in job)
+        raise UserError(
+            f"{client.url} has no job {job} in the last {args.since}: it held no GPU, has not "
+            f"started, or is past the retention{hint}"
+        )
+    chosen = _choose(runs, args)
+    history = read_run(client, chosen)
+    if not history.nodes:
+        raise UserError(f"{client.url} has too little of job {job} yet: ask again in a minute")
+    summary, report = job_report(history, site_config(args).detect, list(client.warnings), now)
+
+    def number(run: Run) -> int:
+        return [each for each in runs if each.cluster == run.cluster].index(run) + 1
+
+    others = [
+        {"run": number(r), "cluster": r.cluster or None, "user": r.user or None}
+        | {"first_seen": r.first, "last_seen": r.last}
+        for r in runs
+        if r is not chosen
+    ]
+    report["job"] |= {"name": job, "run": number(chosen), "other_runs": others}
+    return show(summary, report, args)
+
+
+def _choose(runs: list[Run], args: argparse.Namespace) -> Run:
+    """Without --cluster, this machine's own if the id ran there, and else the latest run's."""
+    clusters = {run.cluster.lower(): run.cluster for run in runs}
+    cluster = args.cluster
+    if cluster is None:
+        own = find_config().cluster if len(clusters) > 1 else ""
+        cluster = clusters[own] if own and own in clusters else runs[-1].cluster
+    there = [run for run in runs if run.cluster == cluster]
+    if not there:
+        known = ", ".join(name or "one with no name" for name in clusters.values())
+        raise UserError(f"cluster {cluster} has no job {args.job}, but these have: {known}")
+    if args.number is not None and not 1 <= args.number <= len(there):
+        raise UserError(f"--run: expected 1 to {len(there)} for job {args.job}")
+    return there[(args.number or 0) - 1]

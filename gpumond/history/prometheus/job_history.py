@@ -1,0 +1,176 @@
+"""What Prometheus holds of one run, by node. It relies on no function that servers differ in."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpumond.history.prometheus.client import Client, Labels, Series
+from gpumond.history.prometheus.job_runs import Run, counted
+from gpumond.history.prometheus.promql import any_of, window
+from gpumond.model import readings as r
+from gpumond.model.gpu import Card
+from gpumond.model.split import TimeSplit
+
+STEPS, COUNTER_STEPS = 120, 400  # a reset loses one step of a counter at most
+LEAST_STEP = 2
+LOOKBACK_SECONDS = 60  # for the readings of a job that only one scrape saw
+WAITING = "waiting_ratio"
+COUNTERS = {
+    **{state: f"gpu_{state}_seconds" for state in ("allocated", *TimeSplit._fields)},
+    "energy": "energy_joules",
+    "cpu": "cpu_seconds",
+}
+PEAKS = "peak_memory_bytes", "cpus", "host_memory_peak_bytes", "host_memory_limit_bytes"
+CURVES = r.UTILIZATION, r.POWER, WAITING
+MEANS = (
+    r.LIMIT, r.MEMORY_ACTIVITY, "memory_total_bytes", "sm_clock_hertz", "sm_activity_ratio",
+    "tensor_activity_ratio", "dram_activity_ratio", "pcie_transmit_bytes_per_second",
+    "pcie_receive_bytes_per_second",
+)  # fmt: skip
+
+
+@dataclass
+class GpuHistory:
+    card: Card
+    curves: dict[str, dict[float, float]] = field(default_factory=dict)  # by the end of each step
+    means: dict[str, float] = field(default_factory=dict)
+    peak_memory: float | None = None
+
+
+@dataclass
+class NodeHistory:
+    name: str
+    simulated: bool = False
+    gpus: dict[str, GpuHistory] = field(default_factory=dict)  # by the label `gpu`
+    figures: dict[str, float] = field(default_factory=dict)  # by the names in COUNTERS and PEAKS
+    scrapes: list[float] = field(default_factory=list)  # the steps in which it held the GPUs
+    start: float = 0
+    served_until: float = 0  # its counters, which stay for a while after the job's end
+    events: dict[str, list[Series]] = field(default_factory=lambda: defaultdict(list))
+
+
+class JobHistory(NamedTuple):
+    run: Run
+    nodes: list[NodeHistory]
+    step: float
+    compared: bool  # the recording rules ran
+
+
+def read_run(client: Client, run: Run) -> JobHistory:
+    length = run.last - run.after
+    step, own, there = max(length // STEPS + 1, LEAST_STEP), run.own, run.on_nodes()
+    whole = window(max(length, LOOKBACK_SECONDS))
+    facts = client.instants(
+        {
+            "held": f"count_over_time(gpumond_gpu_job_info{own}{window(length)})",
+            "info": f"count_over_time(gpumond_info{there}{whole})",
+            "cards": f"count_over_time(gpumond_gpu_info{there}{whole})",
+            "rules": f"count(count_over_time(node:gpumond_active:info{there}{whole}))",
+            "memory": f"max_over_time(gpumond_gpu_{r.MEMORY_USED}{there}{window(length)})",
+            **{name: f"avg_over_time(gpumond_gpu_{name}{there}{window(length)})" for name in MEANS},
+        },
+        run.last,
+    )
+    nodes = _nodes(*([s.labels for s in facts[key]] for key in ("held", "info", "cards")))
+
+    def gpu_of(labels: Labels) -> GpuHistory:
+        node, nowhere = nodes.get(labels.get("instance", "")), GpuHistory(Card(0))
+        return node.gpus.get(labels.get("gpu", ""), nowhere) if node else nowhere
+
+    for name in MEANS:
+        for labels, value in facts[name]:
+            gpu_of(labels).means[name] = value
+    for labels, value in facts["memory"]:
+        gpu_of(labels).peak_memory = value
+    first = run.last - (length - 1) // step * step
+    curves = {name: f"avg_over_time(gpumond_gpu_{name}{there}{window(step)})" for name in CURVES}
+    for name, found in client.ranges(curves, first, run.last, step).items():
+        for labels, points in found:
+            gpu_of(labels).curves.setdefault(name, {}).update(points)
+
+    _read_peaks(client, run, nodes)
+    _read_counters(client, run, nodes)
+    _read_events(client, run, nodes, first, step)
+    distinct = {node.name: node for node in nodes.values()}
+    ordered = [distinct[name] for name in sorted(distinct, key=lambda name: (len(name), name))]
+    return JobHistory(run, ordered, step, bool(facts["rules"]))
+
+
+def _nodes(held: list[Labels], info: list[Labels], cards: list[Labels]) -> dict[str, NodeHistory]:
+    """By instance. Targets that show the same GPU are one node, scraped twice."""
+    about = {labels.get("instance", ""): labels for labels in info}
+    models = {labels.get("uuid"): labels.get("model") for labels in cards}
+    nodes: dict[str, NodeHistory] = {}
+    by_uuid: dict[str | None, NodeHistory] = {}
+    for labels in sorted(held, key=lambda labels: labels.get("instance", "")):
+        instance, uuid, index = labels.get("instance", ""), labels.get("uuid"), labels["gpu"]
+        node = nodes.get(instance) or (by_uuid.get(uuid) if uuid else None)
+        if not node:
+            known = about.get(instance, {})
+            name = known.get("exported_node") or known.get("node") or instance
+            taken = any(name == other.name for other in nodes.values())
+            node = NodeHistory(instance if taken else name, known.get("source") == "demo")
+        nodes[instance] = by_uuid[uuid] = node
+        node.gpus.setdefault(index, GpuHistory(Card(int(index), uuid, models.get(uuid))))
+    return nodes
+
+
+def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
+    """A job's counters start at zero, so their values include what no scrape saw."""
+    step = (run.before - run.after) // COUNTER_STEPS + 1
+    names = {key: f"gpumond_job_{name}_total" for key, name in COUNTERS.items()}
+    queries = {
+        key: f"max by (instance) (max_over_time({name}{run.own}{window(step)}))"
+        for key, name in (names | {"held": "gpumond_gpu_job_info"}).items()
+    }
+    first = run.before - (run.before - run.after - step) // step * step
+    found = client.ranges(queries, first, run.before, step)
+    for node in {node.name: node for node in nodes.values()}.values():
+        points = {}
+        for key, each in found.items():
+            own = [s.points for s in each if nodes.get(s.labels.get("instance", "")) is node]
+            points[key] = max(own, key=len, default=[])  # of two targets, the fuller
+        node.scrapes = [time for time, _ in points.pop("held")] or [run.last]
+        allocated, gpus = points["allocated"], len(node.gpus)
+        # After a reset it holds no more than the time since. A smaller fall is a second scraper's.
+        resets = [
+            time
+            for (earlier, before), (time, value) in pairwise(allocated)
+            if value < before and value <= max(gpus * (time - earlier + step), before / 2)
+        ]
+        node.figures |= {key: counted(each, resets) for key, each in points.items() if each}
+        node.start, node.served_until = node.scrapes[0], (allocated or [(0, 0)])[-1][0]
+        if early := [t - value / gpus for t, value in allocated if t <= node.scrapes[-1]]:
+            node.start = min(node.start, *early)
+        node.start = min(node.start, node.figures.get("start_timestamp_seconds", node.start))
+
+
+def _read_peaks(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
+    own, lingering = run.own, window(run.before - run.after)
+    gauges = (*PEAKS, "start_timestamp_seconds", "end_timestamp_seconds")
+    peaks = {name: f"max_over_time(gpumond_job_{name}{own}{lingering})" for name in gauges}
+    for name, samples in client.instants(peaks, run.before).items():
+        for labels, value in samples:
+            if node := nodes.get(labels.get("instance", "")):
+                node.figures[name] = max(value, node.figures.get(name, value))
+
+
+def _read_events(
+    client: Client, run: Run, nodes: dict[str, NodeHistory], first: float, step: float
+) -> None:
+    concerning = run.on_nodes(f"job_id=~{any_of(['', run.job_id])}")
+    events = {
+        "lasting": f"gpumond_finding{concerning}",
+        "start": f"gpumond_finding_start_timestamp_seconds{concerning}",
+        "end": f"gpumond_finding_end_timestamp_seconds{concerning}",
+        "ratio": f"gpumond_finding_waiting_ratio{concerning}",
+        "holdup": f"job_gpu:gpumond_holdup:info{run.own}",
+        "waited_for": f"job_gpu:gpumond_waited_for:ratio{run.own}",
+    }
+    events = {key: f"last_over_time({name}{window(step)})" for key, name in events.items()}
+    for key, found in client.ranges(events, first, run.before, step).items():
+        for series in found:
+            node = nodes.get(series.labels.get("instance", ""))
+            if node and series.labels.get("gpu") in node.gpus:
+                node.events[key].append(series)

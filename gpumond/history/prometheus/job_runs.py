@@ -1,0 +1,142 @@
+"""Finds the runs that a job id has had: in which clusters, on which nodes, and when."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from gpumond.history.prometheus.client import Client, Labels, Point
+from gpumond.history.prometheus.promql import any_of, quote, window
+from gpumond.jobs.ledger import LINGER_SECONDS
+
+SEARCH_STEPS, LEAST_SEARCH_STEP = 4000, 600
+RUN_STEPS = 1000  # a requeue is placed to within a thousandth of the time that the runs span
+ABSENT_SECONDS = 100  # Slurm holds a requeued job back for two minutes
+OTHER_JOB_SECONDS = 3600  # a counter that restarts after a gap this long counts another run
+ALLOCATED = "gpumond_job_gpu_allocated_seconds_total"
+
+
+@dataclass
+class Run:
+    job_id: str
+    cluster: str
+    first: float  # the first and last scrape that saw it hold a GPU
+    last: float
+    instances: set[str] = field(default_factory=set)
+    user: str = ""
+    account: str = ""
+    after: float = 0  # its samples lie between these two
+    before: float = 0
+
+    def on_nodes(self, *more: str) -> str:
+        own = f"cluster={quote(self.cluster)}", f"instance=~{any_of(self.instances)}"
+        return "{" + ",".join([*own, *more]) + "}"
+
+    @property
+    def own(self) -> str:
+        return self.on_nodes(f"job_id={quote(self.job_id)}")
+
+
+class _Sighting(NamedTuple):
+    time: float
+    instance: str
+    user: str
+    account: str
+
+
+def find_runs(client: Client, job: str, since: float, now: float) -> list[Run]:
+    """Oldest first. A coarse search finds the hours, and only those are looked at closely."""
+    step = max(since // SEARCH_STEPS, min(LEAST_SEARCH_STEP, since))
+    start = now - (since - 1) // step * step
+    ids = {job}
+    if "_" in job or "+" in job:
+        named = f"gpumond_job_start_timestamp_seconds{{alias={quote(job)}}}{window(step)}"
+        found = client.range(f"count by (job_id) (count_over_time({named}))", start, now, step)
+        ids |= {series.labels["job_id"] for series in found}
+    held = f"count_over_time(gpumond_gpu_job_info{{job_id=~{any_of(ids)}}}{window(step)})"
+    runs = []
+    for labels, points in client.range(f"count by (cluster, job_id) ({held})", start, now, step):
+        for _, group in groupby(enumerate(points), lambda p: round((p[1][0] - now) / step) - p[0]):
+            times = [time for _, (time, _) in group]
+            runs += _stretches(client, labels, times[0] - step, times[-1])
+    runs = _joined(client, sorted(runs, key=lambda run: run.first))
+    if "_" in job or "+" in job:  # the number may have been another job's, too
+        runs = [run for run in runs if run.job_id == job or _is_named(client, run, job)]
+    for run in runs:
+        same = [r for r in runs if (r.cluster, r.job_id) == (run.cluster, run.job_id)]
+        ends = [min(r.last + LINGER_SECONDS, run.first - 1) for r in same if r.first < run.first]
+        run.after = max([run.first - 1, *ends])
+        starts = [r.first - 1 for r in same if r.first > run.first]
+        run.before = min([run.last + LINGER_SECONDS, now, *starts])
+    return runs
+
+
+def _stretches(client: Client, labels: Labels, start: float, end: float) -> list[Run]:
+    """Times in which the job was seen without a break, and with one owner."""
+    job_id, cluster = labels["job_id"], labels.get("cluster", "")
+    step = (end - start) // RUN_STEPS + 1
+    held = f"gpumond_gpu_job_info{{job_id={quote(job_id)},cluster={quote(cluster)}}}{window(step)}"
+    query = f"count by (instance, user, account) (count_over_time({held}))"
+    seen = sorted(
+        _Sighting(time, of.get("instance", ""), of.get("user", ""), of.get("account", ""))
+        for of, points in client.range(query, end - (end - start) // step * step, end, step)
+        for time, _ in points
+    )
+    runs: list[Run] = []
+    for time, instance, user, account in seen:
+        if not runs or time - runs[-1].last > max(ABSENT_SECONDS, step) or _differ(runs[-1], user):
+            runs.append(Run(job_id, cluster, time - step + 1, time))
+        run = runs[-1]
+        run.last, run.user, run.account = time, user or run.user, account or run.account
+        run.instances.add(instance)
+    return runs
+
+
+def _differ(run: Run, user: str) -> bool:
+    return bool(user and run.user) and user != run.user
+
+
+def _joined(client: Client, stretches: list[Run]) -> list[Run]:
+    runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for each in stretches:
+        own = runs[each.cluster, each.job_id]
+        if own and _goes_on(client, own[-1], each):
+            own[-1].last = each.last
+            own[-1].instances |= each.instances
+        else:
+            own.append(each)
+    return sorted((run for own in runs.values() for run in own), key=lambda run: run.first)
+
+
+def _goes_on(client: Client, run: Run, later: Run) -> bool:
+    """Whether what lies between the two is a gap in the scrapes, and not the end of a run."""
+    if _differ(run, later.user) or not run.instances & later.instances:
+        return False
+    gap = later.first - run.last
+
+    def peak(name: str, selector: str, since: float, until: float) -> float | None:
+        query = f"max(max_over_time({name}{selector}{window(until - since)}))"
+        return next((sample.value for sample in client.instant(query, until)), None)
+
+    soon = min(later.first + ABSENT_SECONDS, later.last) + 1
+    before = peak(ALLOCATED, run.own, run.first - 1, run.last)
+    again = client.instant(
+        f"max(min_over_time({ALLOCATED}{run.own}{window(soon - later.first + 1)}))", soon
+    )
+    if before and again and again[0].value > before and gap > 2 * LINGER_SECONDS:
+        return True  # the nodes counted on
+    watched = peak("gpumond_info", run.on_nodes(), run.last + 1, later.first - 2)
+    return watched is None and gap < OTHER_JOB_SECONDS
+
+
+def _is_named(client: Client, run: Run, alias: str) -> bool:
+    named = run.on_nodes(f"job_id={quote(run.job_id)}", f"alias={quote(alias)}")
+    span = window(run.last - run.first + 1)
+    query = f"count(count_over_time(gpumond_job_start_timestamp_seconds{named}{span}))"
+    return bool(client.instant(query, run.last))
+
+
+def counted(points: list[Point], resets: list[float]) -> float:
+    """A counter's total: the sum of what it reached before each reset, and at the end."""
+    parts = groupby(points, lambda point: sum(reset <= point[0] for reset in resets))
+    return sum(max(value for _, value in part) for _, part in parts)

@@ -1,0 +1,76 @@
+"""A node's GPUs in a job. Their readings divide what the node's own counters say."""
+
+import math
+from itertools import pairwise
+from statistics import fmean
+
+from gpumond.history.prometheus.job_history import WAITING, GpuHistory, NodeHistory
+from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.split import TimeSplit
+from gpumond.report.gpu_summary import GpuSummary
+from gpumond.report.names import GpuRef
+from gpumond.report.stats import GpuStats
+
+FITTING_ROUNDS = 30
+_TRACE = 1e-3  # of every state on every GPU, for time that no scrape showed
+
+
+def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSummary]:
+    """`seconds` is how long the node was in the job. What it did not count of that is unknown."""
+    ordered = sorted(node.gpus.values(), key=lambda gpu: gpu.card.index)
+    gpus = [_from_readings(node.name, gpu, step) for gpu in ordered]
+    figures, watts = node.figures, [gpu.total.mean(POWER) or 0 for gpu in gpus]
+    if "allocated" not in figures:  # the group `accounting` is dropped
+        for gpu, power in zip(gpus, watts, strict=True):
+            seen = gpu.total.split
+            scale = min(seconds / seen.total, 1) if seen.total else 0
+            unknown = TimeSplit(unknown=seconds - seen.total * scale)
+            gpu.total.split = unknown.plus(seen, scale)
+            gpu.total.joules = power * seen.total * scale or None
+        return gpus
+    total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
+    splits = _fitted([gpu.total.split for gpu in gpus], total)
+    for gpu, split, power in zip(gpus, splits, watts, strict=True):
+        gpu.total.split = split.plus(TimeSplit(unknown=max(seconds - split.total, 0)))
+        if "energy" in figures:
+            gpu.total.joules = figures["energy"] * (
+                power / sum(watts) if all(watts) else 1 / len(gpus)
+            )
+    if peak := figures.get("peak_memory_bytes"):  # the job's own, also between two scrapes
+        for gpu in gpus:
+            gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
+        max(gpus, key=lambda gpu: gpu.total.peak_memory or 0).total.peak_memory = peak
+    return gpus
+
+
+def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
+    gpu = GpuSummary(GpuRef(node, history.card))
+    gpu.memory_total = history.means.get("memory_total_bytes")
+    busy, power, waiting = (history.curves.get(name, {}) for name in (UTILIZATION, POWER, WAITING))
+    times = sorted(busy.keys() | power.keys())
+    # Each stands for the time until the next scrape, and for no gap.
+    gaps = sorted(b - a for a, b in pairwise(times))
+    span = gaps[len(gaps) // 2] if gaps else step
+    for name, curve in (UTILIZATION, busy), (POWER, power):
+        gpu.timelines[name].width = 2 ** math.ceil(math.log2(span))
+        for time, value in sorted(curve.items()):
+            gpu.timelines[name].add(time - span, time, value)
+    constant = history.means | ({POWER: fmean(power.values())} if power else {})
+    for time in times:
+        utilization = busy.get(time)
+        share = min(waiting.get(time, 0) / utilization, 1) if utilization else 0
+        sums = {} if utilization is None else {UTILIZATION: [utilization * span, span]}
+        gpu.phases[None].add(GpuStats(TimeSplit.of(span, utilization, share), sums=sums))
+    work = gpu.phases[None]
+    work.add_means(constant, history.peak_memory)
+    return gpu.finish(None)
+
+
+def _fitted(seen: list[TimeSplit], total: TimeSplit) -> list[TimeSplit]:
+    """Scales rows and columns in turn, until the GPUs have equal times and add up to `total`."""
+    rows = [[part / (split.total or 1) + _TRACE for part in split] for split in seen]
+    for _ in range(FITTING_ROUNDS):
+        rows = [[part / (sum(row) or 1) for part in row] for row in rows]
+        scales = [want / (sum(column) or 1) for want, *column in zip(total, *rows, strict=True)]
+        rows = [[part * scale for part, scale in zip(row, scales, strict=True)] for row in rows]
+    return [TimeSplit(*row) for row in rows]
