@@ -52,10 +52,10 @@ def raised(node: NodeHistory, step: float, start: float, end: float) -> list[Rai
     for labels, points in node.events["end"]:
         ends[_identity(labels)] += points
     found = []
-    for (began, *identity), sightings in seen.items():
+    for (value, *identity), sightings in seen.items():
         last = max(time for time, _ in sightings)
         ended = next((value for time, value in ends[tuple(identity)] if time == last), last)
-        found.append((cast(float, began), ended, [labels for t, labels in sightings if t == last]))
+        found.append((cast(float, value), ended, [labels for t, labels in sightings if t == last]))
     if not seen:  # gpumond 0.1 tells only that a finding lasts
         lasting = defaultdict(list)
         for labels, points in node.events["lasting"]:

@@ -35,8 +35,22 @@ def holdups(
     if len(history.nodes) > 1:
         for found in _recorded(history, gpus, share), _by_split(history, gpus, share):
             known = [*waits, *hangs]
-            waits += [one for one in found if not any(_overlap(one, other) for other in known)]
+            new = (one for one in found if not any(_overlap(one, other) for other in known))
+            waits += [_backdated(one, history) for one in new]
     return waits, _joined(hangs, gpus)
+
+
+def _backdated(one: Holdup, history: JobHistory) -> Holdup:
+    """One that the first scrapes saw began as long before as its waiters' counters say."""
+    if one.start > history.run.first + c.RECENT_SECONDS:
+        return one
+    waiting = {ref.node for ref in one.waiters}
+    starts = [
+        max(n.start, history.run.last - n.figures["waiting"] / len(n.gpus) / one.waiting_ratio)
+        for n in history.nodes
+        if n.name in waiting and "waiting" in n.figures
+    ]
+    return one._replace(start=min([one.start, *starts]))
 
 
 def _overlap(a: Holdup, b: Holdup) -> bool:

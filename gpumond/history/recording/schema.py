@@ -131,7 +131,8 @@ class Allocation(_Record):
 
     @classmethod
     def of(cls, a: job.Allocation) -> "Allocation":
-        jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:]) for j in a.jobs)
+        # Without the alias, which only the metrics need.
+        jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:-1]) for j in a.jobs)
         owners = {pid: Owner(*owner) for pid, owner in a.owners.items()}
         scope = None if a.scope is None else sorted(a.scope)
         return cls(jobs or (), owners, intern(a.scheduler), a.complete, a.own_job, scope)
