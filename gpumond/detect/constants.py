@@ -13,6 +13,7 @@ LONGEST_INTERVAL = 600  # twice the longest that pacing stretches to
 LAPSE_SECONDS = 60  # a gap this long could hold a whole spell of work, so the history restarts
 RECENT_SECONDS, RECENT_SAMPLES = 60, 24  # the mean of 24 readings of a stall is good to 9 points
 LONG_SECONDS, LONG_SAMPLES = 600, 100  # holds two checkpoints of a job that loses much to them
+ACROSS_SECONDS = 120  # nodes are scraped seconds apart, and a stall's mean is good to 6 points
 HISTORY_BUCKETS = 400  # holds the long window, also in a job's first minute
 SETTLED_SECONDS = 30  # longer than start-up bursts, and than two reads of the activity tier
 

@@ -20,6 +20,7 @@ from gpumond.detect.links import LinkCheck
 from gpumond.detect.node import Node
 from gpumond.detect.pcie import PcieCheck
 from gpumond.detect.processes import ProcessCheck
+from gpumond.detect.standing import standings
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import open_questions, set_aside_training, state
@@ -28,6 +29,7 @@ from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket
+from gpumond.model.standing import Standing
 
 T = TypeVar("T")
 
@@ -62,8 +64,8 @@ class Detector:
             "stray_process": stray_processes,
         }
         self._tracker = FindingTracker(thresholds.clear_after)
-        names = "time_split", "hang", "imbalance", "unchecked", "processes", *self._checks
-        self._failures = dict.fromkeys(names, 0)
+        names = "time_split", "hang", "imbalance", "standing", "unchecked", "processes"
+        self._failures = dict.fromkeys([*names, *self._checks], 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
         self._verdict = Verdict()
         self._ended: list[Finding] = []
@@ -167,10 +169,12 @@ class Detector:
         conditions, unchecked = set_aside_training(node, now, conditions)
         self._ended += self._tracker.update(now, conditions)
         findings = []
+        across: dict[str, Standing] = {}
         threshold = self._thresholds.waiting_share
         for group in node.groups.values():
             findings += [] if group.shared else self._judge(group, now, conditions)
             unchecked += self._guarded("unchecked", open_questions, group, threshold)
+            across.update(self._guarded("standing", standings, group, self._thresholds))
         states = {key: state(gpu, threshold) for key, gpu in node.gpus.items()}
         recent = {key: gpu.recent_split for key, gpu in node.gpus.items()}
         totals = {key: gpu.total for key, gpu in node.gpus.items()}
@@ -180,7 +184,7 @@ class Detector:
             both = self._guarded("processes", self._processes.explain, node, both) or both
             findings, self._ended = both[: len(findings)], both[len(findings) :]
         unchecked += self._failed.values()
-        lasting = states, recent, totals, tuple(findings), tuple(unchecked), self._failures
+        lasting = states, recent, totals, tuple(findings), tuple(unchecked), self._failures, across
         self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))
         self._ended, self._buckets, self._failed = [], [], {}
         return Verdict(*lasting, *once)

@@ -49,6 +49,8 @@ class GpuState:
         self._has_history = False  # so that the history restarts
         self.has_worked = False
         self.pauses: deque[tuple[float, float]] = deque(maxlen=c.LONG_SAMPLES)  # start and end
+        # The same, with what only a peer on another node could show to be a pause.
+        self.lulls: deque[tuple[float, float]] = deque(maxlen=c.LONG_SAMPLES)
         self.longest_pause_samples = 0
 
     def _reset_history(self) -> None:
@@ -115,8 +117,9 @@ class GpuState:
         self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
-            going_on = self.pauses and self.pauses[-1][1] == start
-            self.pauses.append((self.pauses.pop()[0] if going_on else start, end))
+            _extend(self.pauses, start, end)
+        if mode in ("spinning", "moving", "unclear"):
+            _extend(self.lulls, start, end)
         if mode != self.mode:
             if self.mode == "spinning":
                 self.longest_pause_samples = max(self.longest_pause_samples, self.mode_samples)
@@ -145,6 +148,11 @@ class GpuState:
         parts = [(max(began, start), min(ended, end)) for began, ended in self.pauses]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
+
+
+def _extend(spans: deque[tuple[float, float]], start: float, end: float) -> None:
+    going_on = spans and spans[-1][1] == start
+    spans.append((spans.pop()[0] if going_on else start, end))
 
 
 def cards(gpus: Iterable[GpuState]) -> tuple[Card, ...]:

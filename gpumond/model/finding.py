@@ -7,6 +7,7 @@ from gpumond.model.evidence import Evidence, Recalled, StrayProcess, Strays
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.model.split import Bucket, TimeSplit
+from gpumond.model.standing import Standing
 
 Kind = Literal[
     "power_util_mismatch",
@@ -94,6 +95,7 @@ class Verdict(NamedTuple):
     findings: tuple[Finding, ...] = ()  # those that last
     unchecked: tuple[Unchecked, ...] = ()
     failures: Mapping[str, int] = {}  # how often each check has raised, by its name
+    standings: Mapping[str, Standing] = {}
     # These two are given once, with the frame that brought them.
     ended: tuple[Finding, ...] = ()
     buckets: tuple[Bucket, ...] = ()

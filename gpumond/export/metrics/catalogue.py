@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gpumond.export.family import Family, Labelled, gpu_labels
-from gpumond.export.metrics import daemon, findings, jobs, nvlink, readings, verdicts
+from gpumond.export.metrics import daemon, findings, jobs, nvlink, peers, readings, verdicts
 from gpumond.export.settings import MetricsSettings
 from gpumond.model.snapshot import Snapshot
 
@@ -14,6 +14,7 @@ SUBJECTS: list[tuple[str | None, Callable[[Snapshot, Labelled], Iterator[Family]
     (None, verdicts.verdicts),
     (None, findings.findings),
     (None, jobs.holders),
+    (None, peers.peers),
     ("accounting", jobs.accounts),
     ("clocks", readings.clock_reasons),
     ("window", readings.last_minute),
