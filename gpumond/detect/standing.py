@@ -25,7 +25,7 @@ def standings(group: Group, thresholds: Thresholds) -> Iterator[tuple[str, Stand
         if not window or window.seconds < c.RECENT_SECONDS or window.samples < c.RECENT_SAMPLES:
             continue
         most = window.busy - least_work(Rank(gpu, window)) if window.busy >= c.BUSY else 0
-        doubt: tuple[float | None, ...] = None, None, None
+        doubt: tuple[float | None, float | None, float | None] = None, None, None
         if most >= least:
             doubt = most, gpu.floor, sum(_pauses(gpu, window, thresholds)) / window.seconds
         recurring = _recurring_share(gpu, thresholds) if len(gpu.lulls) > 1 else 0
