@@ -31,9 +31,10 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
     total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
     splits = _fitted([gpu.total.split for gpu in gpus], total)
     for gpu, split, power in zip(gpus, splits, watts, strict=True):
-        if split.observed and gpu.total.observed:  # traffic is estimated for the time not scraped
+        if split.observed and gpu.total.observed:  # the scraped time stands for all of it
             scale = split.observed / gpu.total.observed
             gpu.total.sums = {k: [n * scale for n in pair] for k, pair in gpu.total.sums.items()}
+            gpu.steady.split = TimeSplit().plus(gpu.steady.split, scale)
         gpu.total.split = split.plus(TimeSplit(unknown=max(seconds - split.total, 0)))
         if "energy" in figures:
             gpu.total.joules = figures["energy"] * (
