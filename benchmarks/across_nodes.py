@@ -20,6 +20,7 @@ from tests.support.prometheus import DEPLOY
 from tests.support.spread import RULE_SECONDS, evaluate, exported
 
 LONGEST = 2400  # the day of healthy work is cut to this, since promtool holds all in memory
+JOBS_AT_ONCE = 40  # promtool lets a query load 10,000 samples
 SETTLING = 240  # after a change: two minutes' means, `clear-after`, a scrape and an evaluation
 # Rules that have no verdict with a cause still have their suspects.
 VERDICT = """
@@ -110,11 +111,13 @@ def score(name, only, rule_sets, rows):
         ("one node", "the detector"): {str(n): on_one_node(f) for n, (_, f) in jobs.items()}
     }
     for layout, most in ("2 GPUs a node", 2), ("1 GPU a node", 1):
-        series = {}
-        for number, (scenario, frames) in jobs.items():
-            series |= exported(frames, most if scenario.gpus in (4, 8) else 1, str(number))
-        for label, rules in rule_sets.items():
-            verdicts[layout, label] = by_rules(rules, series)
+        for first in range(0, len(jobs), JOBS_AT_ONCE):
+            series = {}
+            for number, (scenario, frames) in list(jobs.items())[first : first + JOBS_AT_ONCE]:
+                series |= exported(frames, most if scenario.gpus in (4, 8) else 1, str(number))
+            for label, rules in rule_sets.items():
+                said = verdicts.setdefault((layout, label), defaultdict(dict))
+                said |= by_rules(rules, series)
     for key, said in verdicts.items():
         for number, (scenario, _) in jobs.items():
             within = {t: one for t, one in said[str(number)].items() if t < scenario.seconds}
