@@ -1,8 +1,8 @@
 """Labels and table cells that the text and the HTML report share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpumond.wording.split import STATES, shares
 from gpumond.wording.text import count, energy, size, span
@@ -16,6 +16,19 @@ TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
 OTHER_RUNS = 5  # the latest; the JSON lists all
 UNMARKED = "(no phase)"
 SIMULATED = "Simulated readings, not from a real GPU"
+
+
+class Table(NamedTuple):
+    """Cells as people read them. None is a figure that is not known."""
+
+    key: str  # its id on the page
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | None]]
+    note: str = ""  # goes below it; may hold `commands`
+    names: int = 0  # the column that names each row; the page puts it first
+    shares: Sequence[Mapping[str, float]] = ()  # for a bar in each row of the page
+    marked: Sequence[int] = ()  # the rows that stand out on the page
 
 
 def scope(report: Json) -> str:
