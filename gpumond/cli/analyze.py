@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
+from gpumond.cli.progress import progress
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.report.analysis import analyze
@@ -21,7 +22,7 @@ _HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle U
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="nvidia-smi's CSV or dmon, or a recording; - is standard input"
+        "file", metavar="FILE", help="a GPU log or a recording; - is standard input"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_log_arguments(parser)
@@ -31,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
     limits = thresholds(args)
     remarks = Remarks()
     gc.set_threshold(50_000)  # rows make no reference cycles, so collections only cost time
-    result = analyze(*read_log(args.file, log_options(args), remarks), limits, remarks)
+    with progress([args.file]):
+        result = analyze(*read_log(args.file, log_options(args), remarks), limits, remarks)
     print_notes(args.file, *remarks.notes())
     print(json.dumps(result, indent=2) if args.json else _text(result))
     return 0

@@ -3,72 +3,119 @@
 import argparse
 import gc
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
+from gpumond.cli.inputs import Inputs, sort_inputs
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
-from gpumond.history.options import Remarks
-from gpumond.history.reader import read_log
+from gpumond.cli.reading import Reader
 from gpumond.model.errors import UserError
-from gpumond.report import text
-from gpumond.report.document import Json, document
-from gpumond.report.files import check_html_path, find_copies
-from gpumond.report.flight import with_dumps
-from gpumond.report.merge import summarize
-from gpumond.report.nodes import InputFile
+from gpumond.report import compare_text, several, text
+from gpumond.report.compare import comparison
+from gpumond.report.document import Json
+from gpumond.report.files import check_html_path
+from gpumond.report.several import Reported
 from gpumond.report.summary import Summary
-from gpumond.traces.flight.folder import find_dumps
-from gpumond.traces.kernels import read_kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    inputs = "recordings, logs that `analyze` reads, or Flight Recorder dumps or their folder"
+    inputs = "recordings, logs that `analyze` reads, traces, Flight Recorder dumps, or their folder"
     add("files", metavar="FILE", nargs="*", help=inputs)
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", metavar="FILE", type=Path, help="also write a page that works offline")
-    add("--kernels", metavar="FILE", help="add tables from a PyTorch profiler trace (or its .gz)")
+    trace = "a trace, even from a pipe; may be repeated"
+    add("--kernels", metavar="FILE", action="append", default=[], help=trace)
+    add("--launches", action="store_true", help="list the traces' launches in order")
+    add("--compare", action="store_true", help="show what changed: --compare BEFORE AFTER")
+    add("--merge", action="store_true", help="take all files for one run, even if they seem not")
     add_log_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.files and not args.kernels:
-        raise UserError("name a recording or a log (see gpumond report --help)")
-    dumps, logs = find_dumps(args.files)
-    copies = find_copies(logs)
-    if args.html:
-        check_html_path(args.html, [*logs, *dumps, *filter(None, [args.kernels])])
-    trace = read_kernels(args.kernels) if args.kernels else None
-    if trace and trace.skipped:
-        note = f"events left out for want of a name or a duration: {trace.skipped}"
-        print_notes(args.kernels, note)
+        raise UserError("name a recording, a log, a trace or a folder (see gpumond report --help)")
+    options = log_options(args)
+    reader = Reader(options, thresholds(args), args.merge, args.launches)
+    sides = [sort_inputs(files, traces, options) for files, traces in _sides(args)]
+    _check(args, sides)
     gc.set_threshold(50_000)  # millions of short-lived rows, with no reference cycles
-    summary = _summary(args, logs, copies)
-    report = document(summary, trace)
-    if dumps:
-        report = with_dumps(report, dumps)
-    return show(summary, report, args)
+    found = [reader.runs(side) for side in sides]
+    for note in reader.notes:
+        print_notes(*note)
+    if args.compare:
+        return _show_comparison(*_two_runs(found), args)
+    (runs,) = found
+    return _show_several(runs, args) if runs[1:] else show(runs[0].summary, runs[0].report, args)
+
+
+def _sides(args: argparse.Namespace) -> list[tuple[list[str], list[str]]]:
+    """Files and traces: of BEFORE and of AFTER where the two are named, and else all together."""
+    files, traces = args.files, args.kernels
+    if not args.compare or len(files or traces) != 2:
+        return [(files, traces)]
+    if len(traces) not in (0, 2):
+        raise UserError("with --compare, give --kernels twice: for BEFORE, and then for AFTER")
+    return [(files[n : n + 1], traces[n : n + 1]) for n in (0, 1)]
+
+
+def _check(args: argparse.Namespace, sides: Sequence[Inputs]) -> None:
+    if args.html:
+        check_html_path(args.html, [path for side in sides for path in side.paths()])
+    if args.launches and not any(side.traces or any(side.logs.values()) for side in sides):
+        raise UserError("--launches needs a trace, such as `gpumond profile --trace` leaves")
+
+
+def _two_runs(found: Sequence[Sequence[Reported]]) -> tuple[Reported, Reported]:
+    runs = [run for side in found for run in side]
+    if len(runs) == 2:
+        return runs[0], runs[1]
+    if len(found) == 1:
+        raise UserError(
+            f"--compare needs two runs, and these files hold {len(runs)}; name BEFORE and AFTER, "
+            "each a file or a folder"
+        )
+    name, side = ("BEFORE", found[0]) if found[0][1:] else ("AFTER", found[1])
+    raise UserError(
+        f"{name} holds {len(side)} separate runs, such as {side[0].files[0]} and "
+        f"{side[1].files[0]}; name one run's file, or a folder that holds only its files"
+    )
 
 
 def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
     if args.html:
         from gpumond.report.html import page  # jinja2 takes a while to import
 
-        try:
-            args.html.write_text(page(summary, report), encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"cannot write {args.html}: {error.strerror}") from None
+        _write(args.html, page(summary, report))
     print(json.dumps(report, indent=2) if args.json else text.full(report))
     return 0
 
 
-def _summary(args: argparse.Namespace, logs: list[str], copies: dict[str, str]) -> Summary:
-    limits = thresholds(args)
-    options = log_options(args)
-    for path, original in copies.items():
-        print_notes(path, f"left out, as a copy of {original}")
-    remarks = {path: Remarks() for path in logs if path not in copies}
-    inputs = [InputFile(path, *read_log(path, options, each)) for path, each in remarks.items()]
-    summary = summarize(inputs, limits)
-    for path, each in remarks.items():
-        print_notes(path, *each.notes())
-    return summary
+def _show_several(runs: Sequence[Reported], args: argparse.Namespace) -> int:
+    if args.html:
+        from gpumond.report.html import page_of_runs
+
+        named = [(f"Run {n}", run.summary, run.report) for n, run in enumerate(runs, 1)]
+        title, overview = several.title(runs), several.overview(runs)
+        _write(args.html, page_of_runs(named, title, [several.HINT], [overview]))
+    print(json.dumps(several.document(runs), indent=2) if args.json else several.full(runs))
+    return 0
+
+
+def _show_comparison(before: Reported, after: Reported, args: argparse.Namespace) -> int:
+    result = comparison(before.json(), after.json())
+    if args.html:
+        from gpumond.report.html import page_of_runs
+
+        named = [("Before", before.summary, before.report), ("After", after.summary, after.report)]
+        sentences, tables = compare_text.sentences(result), compare_text.tables(result)
+        _write(args.html, page_of_runs(named, compare_text.title(result), sentences, tables))
+    print(json.dumps(result, indent=2) if args.json else compare_text.full(result))
+    return 0
+
+
+def _write(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None

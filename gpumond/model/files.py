@@ -1,10 +1,12 @@
 """Opens a user's file, whatever its compression and Unicode encoding."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
-from io import BufferedIOBase
-from typing import cast
+from io import BufferedIOBase, BufferedReader, FileIO
+from pathlib import Path
+from typing import Any, cast
 
 from webencodings import iter_decode
 from xopen import xopen
@@ -12,6 +14,15 @@ from xopen import xopen
 from gpumond.model.errors import UserError
 
 _CHUNK_BYTES = 2**16
+_READ_AHEAD_BYTES = 2**13
+
+on_read: ContextVar[Callable[[int], None] | None] = ContextVar("on_read", default=None)
+
+
+def report_read(stored_bytes: int) -> None:
+    """Tells the progress bar, if there is one. Files that are opened here do so themselves."""
+    if listener := on_read.get():
+        listener(stored_bytes)
 
 
 @contextmanager
@@ -28,10 +39,32 @@ def open_text(path: str) -> Iterator[Iterator[str]]:
 @contextmanager
 def open_bytes(path: str) -> Iterator[Iterator[bytes]]:
     """The unpacked bytes in chunks. It fails as `open_text` does."""
-    with _as_user_error():
-        file = cast(BufferedIOBase, xopen(path, "rb", threads=0))
-    with file:
-        yield _chunks(file)
+    with ExitStack() as stack:
+        with _as_user_error():
+            metered = on_read.get() and path != "-" and Path(path).is_file()
+            source = stack.enter_context(_Metered(FileIO(path))) if metered else path
+            file = stack.enter_context(cast(BufferedIOBase, xopen(source, "rb", threads=0)))
+        yield _reported(file, source) if on_read.get() else _chunks(file)
+
+
+class _Metered(BufferedReader):
+    """Keeps a decompressor from reading far ahead, so that the position tells the progress."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, _READ_AHEAD_BYTES))
+
+    def readinto(self, buffer: Any, /) -> int:
+        return super().readinto(memoryview(buffer)[:_READ_AHEAD_BYTES])
+
+
+def _reported(file: BufferedIOBase, source: _Metered | str) -> Iterator[bytes]:
+    """A file counts as it is stored, since its unpacked size is not known beforehand."""
+    done = 0
+    for chunk in _chunks(file):
+        position = done + len(chunk) if isinstance(source, str) else max(source.tell(), done)
+        report_read(position - done)
+        done = position
+        yield chunk
 
 
 def _chunks(file: BufferedIOBase) -> Iterator[bytes]:

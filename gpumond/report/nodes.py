@@ -8,6 +8,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
 from gpumond.model.job import Hold
 from gpumond.model.snapshot import Frame, Origin
+from gpumond.report.names import short_names
 from gpumond.report.overlay import overlay
 
 
@@ -24,11 +25,12 @@ def by_node(inputs: Sequence[InputFile]) -> list[tuple[Origin, Iterator[Frame]]]
         raise UserError(f"{undated[0]} has no dates, so it cannot be laid beside the other files")
     nodes: dict[str, list[InputFile]] = {}
     node_of_uuid: dict[str, str] = {}  # containers on one node each have their own host name
+    short = short_names(each.name for each in inputs)
     for file in sorted(map(_peek, inputs), key=lambda file: file.origin.node is None):
         uuids = [gpu.card.uuid for gpu in file.first.gpus if gpu.card.uuid]
         node = next((node_of_uuid[uuid] for uuid in uuids if uuid in node_of_uuid), None)
         if not node or file.first.allocation.own_job:  # in a job, the name is Slurm's and is right
-            node = file.origin.node or file.name
+            node = file.origin.node or short[file.name]
         node_of_uuid.update(dict.fromkeys(uuids, node))
         nodes.setdefault(node, []).append(file)
     return [

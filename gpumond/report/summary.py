@@ -1,7 +1,7 @@
 """Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -88,6 +88,7 @@ class Summary(NamedTuple):
     unchecked: tuple[tuple[str | None, Unchecked], ...] = ()  # each with its node
     ranks: tuple[RankLog, ...] = ()  # one for each node
     unseen: tuple[str, ...] = ()  # what the source of the history lacks, in sentences
+    clock_offsets: tuple[Callable[[float], float], ...] = ()  # each file's Remarks.clock_offset
 
 
 class Summarizer:

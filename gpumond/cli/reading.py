@@ -1,0 +1,130 @@
+"""Reads a report's inputs, and makes one report for each run that they hold."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from stat import S_ISREG
+from typing import IO
+
+from gpumond.cli.inputs import Inputs, Note
+from gpumond.cli.progress import progress
+from gpumond.detect.thresholds import Thresholds
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.reader import read_log
+from gpumond.model.snapshot import Frame
+from gpumond.report.document import Json, document
+from gpumond.report.files import find_copies
+from gpumond.report.flight import with_dumps
+from gpumond.report.merge import summarize
+from gpumond.report.nodes import InputFile
+from gpumond.report.runs import Extent, split_runs
+from gpumond.report.several import Reported
+from gpumond.report.summary import Summary
+from gpumond.traces.flight.load import is_a
+from gpumond.traces.formats import read_traces
+
+
+class Reader:
+    def __init__(
+        self, options: LogOptions, limits: Thresholds, merge: bool, launches: bool
+    ) -> None:
+        self._launches = launches
+        self._remarks: dict[str, Remarks] = {}
+        self._options, self._limits, self._merge = options, limits, merge
+        self.notes: list[Note] = []
+
+    def runs(self, inputs: Inputs) -> list[Reported]:
+        """Among several runs, traces and dumps that belong to no recording come last, apart."""
+        copies = find_copies(list(inputs.logs))
+        self.notes += inputs.notes
+        self.notes += [(path, f"left out, as a copy of {first}") for path, first in copies.items()]
+        runs = self._summaries([path for path in inputs.logs if path not in copies])
+        if not runs or (len(runs) > 1 and (inputs.traces or inputs.dumps)):
+            runs.append(([], summarize([], self._limits)))
+        reports = []
+        for number, (files, summary) in enumerate(runs, 1):
+            traces = [trace for file in files for trace in inputs.logs[file.name]]
+            offsets = tuple(self._remarks[file.name].clock_offset for file in files)
+            summary = summary._replace(clock_offsets=offsets)
+            dumps: list[str] = []
+            if number == len(runs):
+                traces, dumps = traces + inputs.traces, inputs.dumps
+            with progress([*traces, *dumps]):
+                report = self._document(summary, traces)
+                report = with_dumps(report, dumps) if dumps else report
+            job = next((file.job for file in files if file.job), None)
+            names = [*(file.name for file in files), *traces, *dumps]
+            reports.append(Reported(names, job, summary, report))
+        return reports
+
+    def _document(self, summary: Summary, traces: Sequence[str]) -> Json:
+        trace = read_traces(traces, launches=self._launches) if traces else None
+        if trace and trace.skipped:
+            note = f"events left out for want of a name or a duration: {trace.skipped}"
+            self.notes.append((traces[0], note))
+        return document(summary, trace)
+
+    def _summaries(self, paths: Sequence[str]) -> list[tuple[list[Extent], Summary]]:
+        """A file's end is known only once it is read. So the files are read as one run, which
+        they mostly are, and again if they turn out to be several."""
+        if not paths:
+            return []
+        with ExitStack() as stack:
+            pipes = [p for p in paths if len(paths) > 1 and (p == "-" or not is_a(p, S_ISREG))]
+            kept = {path: stack.enter_context(tempfile.TemporaryFile()) for path in pipes}
+            with progress(paths):
+                extents, whole = self._as_one_run(paths, kept)
+            runs = [extents] if self._merge else split_runs(extents)
+            self._note_guesses(runs)
+            if whole and len(runs) == 1:
+                return [(extents, whole)]
+            with progress(paths, f"Reading {len(runs)} runs apart"):
+                return [
+                    (run, summarize([self._again(file, kept) for file in run], self._limits))
+                    for run in runs
+                ]
+
+    def _as_one_run(
+        self, paths: Sequence[str], kept: Mapping[str, IO[bytes]]
+    ) -> tuple[list[Extent], Summary | None]:
+        remarks = self._remarks = {path: Remarks() for path in paths}
+        extents, files = [], []
+        for path in paths:
+            origin, frames = read_log(path, self._options, remarks[path])
+            extents.append(extent := Extent(path, origin))
+            frames = _keep(frames, kept[path]) if path in kept else frames
+            files.append(InputFile(path, origin, extent.watch(frames)))
+        whole = None
+        if self._merge or len({file.origin.dated for file in files}) == 1:
+            whole = summarize(files, self._limits)
+        for file in files:
+            for _ in file.frames:  # those that the summary has not taken
+                pass
+        self.notes += [(path, note) for path, each in remarks.items() for note in each.notes()]
+        return extents, whole
+
+    def _again(self, file: Extent, kept: Mapping[str, IO[bytes]]) -> InputFile:
+        if file.name in kept:
+            return InputFile(file.name, file.origin, _replay(kept[file.name]))
+        return InputFile(file.name, *read_log(file.name, self._options))
+
+    def _note_guesses(self, runs: Sequence[Sequence[Extent]]) -> None:
+        for first, *others in runs:
+            if others and not (first.has_clock or self._merge):
+                note = "has no clock times, and is taken to have started with the other such logs"
+                self.notes.append((first.name, f"{note}; if they are two runs, use --compare"))
+
+
+def _keep(frames: Iterator[Frame], file: IO[bytes]) -> Iterator[Frame]:
+    for frame in frames:
+        pickle.dump(frame, file)
+        yield frame
+
+
+def _replay(file: IO[bytes]) -> Iterator[Frame]:
+    """The file has no name, and holds only what `_keep` wrote."""
+    file.seek(0)
+    with suppress(EOFError):
+        while True:
+            yield pickle.load(file)
