@@ -23,7 +23,8 @@ _SENTENCES: dict[Reason, str] = {
     "longer, or read more often.",
     "no_utilization": "{gpus} gave no utilization, as under MIG, so work cannot be told from "
     "waiting: use a whole GPU to find out.",
-    "no_power": "{gpus} gave no power, so work cannot be told from waiting: log power.draw too.",
+    "no_power": "{gpus} gave no power, so work cannot be told from waiting: log power.draw too "
+    "(-P in gpustat, field 155 in DCGM).",
     "shared": "Jobs share {gpus}, so the readings show no one job's waiting or hang: use a whole "
     "GPU to find out.",
     "spinning": "{gpus} only spun for {time}, which a checkpoint and a hang both do: it is a hang "

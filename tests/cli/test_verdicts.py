@@ -43,15 +43,21 @@ def holds(words, run):
             return all(seconds(finding) <= float(most) for finding in hangs)
         case ["unchecked"]:
             return result["unchecked"]
-    return holds_of_report(words, result, run("report"))
+    return holds_of_gpus(words, result, run)
 
 
-def holds_of_report(words, result, report):
+def holds_of_gpus(words, result, run):
     match words:
+        case ["gpus", count]:
+            return len(result["gpus"]) == int(count)
+        case ["idle", gpu]:
+            idle = [one for one in result["findings"] if one["kind"] == "idle_allocation"]
+            return [one["suspects"] for one in idle] == [[int(gpu)]]
         case ["same-split"]:
+            report = run("report")
             return split_of(result) == pytest.approx(split_of(report), abs=0.01 * result["seconds"])
         case ["verdict-not", *text]:
-            return " ".join(text) not in report["verdict"]["text"]
+            return " ".join(text) not in run("report")["verdict"]["text"]
     raise ValueError(words)
 
 
@@ -68,6 +74,12 @@ def test_a_log_gets_its_result(capsys, name, flags, expected, shows):
         assert main([command, str(FOLDER / name), "--json", *flags.split()]) == 0
         return json.loads(capsys.readouterr().out)
 
+    if word := expected.partition("refused ")[2]:
+        assert main(["analyze", str(FOLDER / name)]) == 2
+        message = capsys.readouterr().err.partition(name)[2]
+        assert word in message
+        assert "--columns" not in message
+        return
     for one in expected.split(";"):
         assert any(holds(either.split(), run) for either in one.split("|")), (
             f"{shows}: not {one.strip()}, with {run('analyze')['findings']}"

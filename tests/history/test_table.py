@@ -97,7 +97,7 @@ def test_columns_replace_a_header_that_is_not_understood(read):
     assert log.frames == read(LOG).frames
 
 
-@pytest.mark.parametrize("title", ["timestamp", "utilization.gpu", "power.draw"])
+@pytest.mark.parametrize("title", ["timestamp", "utilization.gpu"])
 def test_a_needed_column_that_is_missing_is_named(read, title):
     place = [cell.split()[0] for cell in cells(HEADER)].index(title)
     with pytest.raises(UserError, match=f"line 1: the header has no column {title}"):

@@ -12,8 +12,8 @@ Problem = Literal["absent", "impossible", "lost", "unreadable"]
 
 _SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
-    r"\[.*\]|#.*|-*|[\u2013\u2014?]|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?|unknown( error)?"
-    r"|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
+    r"\[.*\]|#.*|-*|[\u2013\u2014]|\?+|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?"
+    r"|unknown( error)?|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
     re.IGNORECASE,
 )
 _WORDS = {"active": 1, "not active": 0, "yes": 1, "no": 0, "true": 1, "false": 0}
@@ -81,3 +81,13 @@ def _parse(text: str, column: Column, decimal_comma: bool) -> float | None:
         return number * (column.units[unit] if unit else column.scale)
     except (ValueError, KeyError):
         return None
+
+
+def is_cut(last: str, above: str) -> bool:
+    """Whether a file's last cell has lost the unit or the decimals that the one above has."""
+    last, above = clean(last), clean(above)
+    if not above[:1].isdigit() or not (last[:1].isdigit() or not last):
+        return False
+    if not last or last.lstrip("0123456789., ") != above.lstrip("0123456789., "):
+        return True
+    return "." in above and "." not in last and len(last) < above.index(".")

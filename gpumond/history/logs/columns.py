@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpumond.model.readings import KIB, LIMIT, MIB, POWER, UTILIZATION, ClockReason, highest
 
-REQUIRED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
+GRAPHICS = "graphics_activity_ratio"
 
 # The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
 RATIO_OR_PERCENT = "0 to 1"
@@ -51,7 +51,8 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
         "mem util, mem copy util, mem bw util, mem bandwidth util, mem controller util, memutil",
     ),
     POWER: (_WATTS, "power draw, power, power used, draw, power draw instant, power instant"),
-    LIMIT: (_WATTS, "enforced power limit, power limit, power cap, limit, plimit"),
+    LIMIT: (_WATTS, "enforced power limit, power limit, power cap, limit, plimit,"
+                    "power mgmt limit, power management limit"),
     "memory_used_bytes": (_BYTES, "mem used, used, mem, memused"),
     "memory_total_bytes": (_BYTES, "mem total, total, memtotal"),
     "sm_clock_hertz": (_HERTZ, "clock sm, pclk, clock graphics, clock gr, clock core, clock, sm,"
@@ -61,7 +62,7 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     "memory_temperature_celsius": (_CELSIUS, "temp mem, mtemp"),
     "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
     "decoder_utilization_ratio": (_SHARE, "util decoder, dec util, dec"),
-    "graphics_activity_ratio": (_SHARE, "gr engine active, graphics active, gract"),
+    GRAPHICS: (_SHARE, "gr engine active, graphics active, gract"),
     "sm_activity_ratio": (_SHARE, "sm active, smact, smutil"),
     "sm_occupancy_ratio": (_SHARE, "sm occupancy"),
     "tensor_activity_ratio": (_SHARE, "pipe tensor active, tensor active, tenso, mmaact"),

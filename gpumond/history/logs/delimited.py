@@ -6,38 +6,50 @@ from itertools import islice, takewhile
 from statistics import mode
 
 from gpumond.history.lines import BLOCK_SIZE, Block
-from gpumond.history.logs.cells import clean, is_absent
+from gpumond.history.logs import refusal
+from gpumond.history.logs.cells import is_absent, is_cut
 from gpumond.history.logs.columns import recognize
 from gpumond.history.logs.header import VALUE, Header, find_header, has_values, parse_header, split
+from gpumond.history.logs.records import leave_out
 from gpumond.history.logs.table import Table
 from gpumond.history.logs.times import is_time
 from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.readings import UTILIZATION
 
 _HEADER_LINES = 200
 _SAMPLE_LINES = 600
 _MAX_HEADERS = 1000
 _NUMBER = re.compile(r" *[0-9]")
 _UNIX_TIME = re.compile(r"\s*1[0-9]{9}(\.?[0-9]+)?\s*")
-_POWER_WORD = re.compile(r"(?i)pow|pwr|watt|draw")
+_TITLE_WORD = re.compile(r"(?i)pow|pwr|watt|draw|util")
 # `date -Ins` and Python's logging put a comma before the fraction of a second.
 _FRACTION = re.compile(r"(:\d\d),(?=\d{6,9}[-+Z,]|\d{3},)")
+
+
+def matches(head: str) -> bool:
+    """Whether a header with utilization has rows under it. A job's message may have its words."""
+    lines = list(islice(Block(1, head).lines(), _HEADER_LINES))
+    line, header = find_header(lines, ()) or (0, None)
+    if not header or header.utilization is None:
+        return False
+    return any(header.fits(text) for _, text in lines[line : line + 3])
 
 
 def read(
     blocks: Iterator[Block],
     options: LogOptions,
     remarks: Remarks,
-    hint: str = "--columns can name it",
+    hint: str = "",
 ) -> Iterator[Table]:
     block = next(blocks)
-    line, header = find_header(list(islice(block.lines(), _HEADER_LINES)), options.columns)
-    if header.missing:
+    lines = list(islice(block.lines(), _HEADER_LINES))
+    if not (found := find_header(lines, options.columns)):
+        raise UserError(refusal.no_header(lines))
+    line, header = found
+    if header.utilization is None:
         raise UserError(
-            f"{f'line {line}: the header' if line else '--columns'} has no column "
-            f"{' and no column '.join(header.missing)} "
-            f"among {', '.join(header.titles)[:200]}; {hint}"
+            f"{f'line {line}: the header' if line else '--columns'} has no column utilization.gpu "
+            f"among {', '.join(header.titles)[:200]}; {hint or refusal.hint(header, lines[line:])}"
         )
     for _ in range(_MAX_HEADERS):  # an appended run may log other columns
         text = "".join(text for number, text in block.lines() if number > line)
@@ -63,7 +75,7 @@ class _Splitter:
         self._line, self._header, self._remarks = line, header, remarks
         self._titles, self._carries_time = self._align(sample)
         # A number in this column tells a row from a header or other text.
-        self._probe = header.meanings.index(UTILIZATION) + len(self._titles) - len(header.titles)
+        self._probe = (header.utilization or 0) + len(self._titles) - len(header.titles)
         self._section, self._last_row = 0, [""]
         self.next_header: tuple[int, Header] | None = None
 
@@ -109,7 +121,7 @@ class _Splitter:
             cells.insert(0, self._last_row[0])
         fits = len(cells) == len(self._titles) and text[0] != "#"
         if fits and (VALUE.match(cells[self._probe]) or is_absent(cells[self._probe])):
-            if text[-1] == "\n" or not _is_cut(cells[-1], self._last_row[-1]):
+            if text[-1] == "\n" or not is_cut(cells[-1], self._last_row[-1]):
                 return cells
         elif header := self._other_header(text):
             self.next_header = number, header
@@ -117,10 +129,7 @@ class _Splitter:
         elif text[0] == "#" or parse_header(text):
             self._section += 1
             return []
-        if text[-1] == "\n":
-            self._remarks.count("row", f"line {number} is left out: {text.strip()[:80]!r}")
-        else:
-            self._remarks.note(f"line {number}, the last, is cut off and left out")
+        leave_out((number, text), self._remarks)
         return []
 
     def _align(self, sample: Block) -> tuple[tuple[str, ...], bool]:
@@ -161,8 +170,8 @@ class _Splitter:
         return text.count(self._header.delimiter or ",") < 2 and _is_time(text)
 
     def _other_header(self, text: str) -> Header | None:
-        own, new = self._header, self._line and _POWER_WORD.search(text) and parse_header(text)
-        if not new or new == own or new.missing:
+        own, new = self._header, self._line and _TITLE_WORD.search(text) and parse_header(text)
+        if not new or new == own or new.utilization is None:
             return None
         same = [*map(recognize, new.titles)] == [*map(recognize, own.titles)]
         return None if same and new.delimiter == own.delimiter else new
@@ -174,13 +183,3 @@ def _is_blank(text: str) -> bool:
 
 def _is_time(text: str) -> bool:
     return is_time(text) or _UNIX_TIME.fullmatch(text) is not None
-
-
-def _is_cut(last: str, above: str) -> bool:
-    """Whether a file's last cell has lost the unit or the decimals that the one above has."""
-    last, above = clean(last), clean(above)
-    if not above[:1].isdigit() or not (last[:1].isdigit() or not last):
-        return False
-    if not last or last.lstrip("0123456789., ") != above.lstrip("0123456789., "):
-        return True
-    return "." in above and "." not in last and len(last) < above.index(".")

@@ -2,18 +2,20 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from gpumond.history.lines import Line
-from gpumond.history.logs.cells import clean
-from gpumond.history.logs.columns import REQUIRED, recognize
-from gpumond.model.errors import UserError
+from gpumond.history.logs.cells import clean, is_cut
+from gpumond.history.logs.columns import GRAPHICS, recognize
+from gpumond.history.logs.records import Record, leave_out
+from gpumond.history.options import Remarks
+from gpumond.model.readings import POWER, UTILIZATION
 
 Delimiter = str | None  # None is any run of blanks
 
-_DELIMITERS = (",", ";", "\t", "|", None)
+DELIMITERS = (",", ";", "\t", "|", None)
 _MAX_COLUMNS = 4096
 VALUE = re.compile(r"""[\s"'=]*[-0-9\[]""")
 _INVISIBLE = re.compile(r"[\0\ufeff]|\x1b\[[0-9;?]{0,20}[A-Za-z]")
@@ -32,8 +34,10 @@ class Header(NamedTuple):
         return len({*self.meanings} - {None})
 
     @property
-    def missing(self) -> list[str]:
-        return [title for meaning, title in REQUIRED.items() if meaning not in self.meanings]
+    def utilization(self) -> int | None:
+        """The place of the one column that a log must have."""
+        meanings = self.meanings
+        return next((meanings.index(m) for m in (UTILIZATION, GRAPHICS) if m in meanings), None)
 
     def fits(self, text: str) -> bool:
         cells = split(text, self.delimiter, len(self.titles))
@@ -59,20 +63,28 @@ def has_values(cells: Sequence[str]) -> bool:
 
 @lru_cache(16)
 def parse_header(text: str) -> Header | None:
-    """The line as a header, if it names at least two known columns."""
+    """The line as a header, if it names two known columns, or is nvidia-smi's for utilization."""
     text = _INVISIBLE.sub("", text).lstrip("#")
+    if re.fullmatch(r"utilization\.gpu( \[%\])?\s*", text):
+        return Header((text.strip(),), ",")
     headers = (
         Header(tuple(clean(cell)[:100] for cell in split(text, mark, 1)[:_MAX_COLUMNS]), mark)
-        for mark in _DELIMITERS
+        for mark in DELIMITERS
         if (mark in text if mark else not re.search("[,;|]", text))
     )
-    return max((h for h in headers if h.score > 1), key=lambda h: h.score, default=None)
+    # A row or a job's message may have such words too, but among numbers.
+    named = (h for h in headers if h.score > 1 and sum(map(_is_number, h.titles)) < 2)
+    return max(named, key=lambda header: header.score, default=None)
 
 
-def find_header(lines: Sequence[Line], columns: tuple[str, ...]) -> tuple[int, Header]:
-    """The best header, which may lack required columns, and its line: 0 if `columns` is given."""
+def _is_number(text: str) -> bool:
+    return text.rstrip("%").replace(".", "", 1).isdigit()
+
+
+def find_header(lines: Sequence[Line], columns: tuple[str, ...]) -> tuple[int, Header] | None:
+    """The best header, which may lack utilization, and its line: 0 if `columns` is given."""
     if columns:
-        fits = {d: sum(len(split(t, d)) == len(columns) for _, t in lines) for d in _DELIMITERS}
+        fits = {d: sum(len(split(t, d)) == len(columns) for _, t in lines) for d in DELIMITERS}
         return 0, Header(columns, max(fits, key=fits.__getitem__))
     found: tuple[int, Header] | None = None
     partial = []
@@ -80,23 +92,26 @@ def find_header(lines: Sequence[Line], columns: tuple[str, ...]) -> tuple[int, H
         # A title may have the words of a header, so the last one above the rows counts.
         if found and found[1].fits(text):
             break
-        if (header := parse_header(text)) and header.missing:
+        if (header := parse_header(text)) and header.utilization is None:
             partial.append((number, header))
-        elif header:
+        elif header and not (found and POWER in {*found[1].meanings} - {*header.meanings}):
             found = number, header
-    if found:
-        return found
-    if any(re.search(r"\| NVIDIA-SMI \d|=NVSMI LOG=|<nvidia_smi_log>", t) for _, t in lines):
-        raise UserError(
-            "line 1: this is nvidia-smi's display, not a table; log with nvidia-smi -l 1 "
-            "--format=csv --query-gpu=timestamp,index,utilization.gpu,utilization.memory,power.draw"
-        )
-    if partial:
-        return max(partial, key=lambda candidate: candidate[1].score)
-    number, text = next((line for line in lines if line[1].strip()), lines[0])
-    if "\0" in text or "\3\4" in text:
-        raise UserError("this is not UTF-8 or UTF-16 text; save the sheet as CSV, or unpack it")
-    raise UserError(
-        f"line {number} is no header: {text.strip()[:60]!r}; name the columns, as in "
-        "--columns timestamp,index,utilization.gpu,power.draw"
-    )
+    return found or max(partial, key=lambda candidate: candidate[1].score, default=None)
+
+
+def named_rows(
+    lines: Iterator[Line], is_header: Callable[[str], bool], remarks: Remarks
+) -> Iterator[Record]:
+    """The rows under the first header, for a table that its reader must rearrange."""
+    header = next((text for _, text in lines if is_header(text)), "")
+    mark = max(DELIMITERS, key=lambda mark: header.count(mark) if mark else 0.5)
+    titles, above = [*map(clean, split(header, mark, 1))], ""
+    for number, text in lines:
+        cells = [*map(clean, split(text, mark, len(titles)))]
+        if cells == titles or not any(cells):
+            continue
+        if len(cells) != len(titles) or (text[-1] != "\n" and is_cut(cells[-1], above)):
+            leave_out((number, text), remarks)
+        else:
+            above = cells[-1]
+            yield number, dict(zip(titles, cells, strict=True))

@@ -6,12 +6,12 @@ from statistics import median_high
 from typing import NamedTuple
 
 from gpumond.history.logs.cells import clean, is_absent, parse_cells, split_number
-from gpumond.history.logs.columns import CLOCK_REASONS, MAXIMA, REQUIRED, Column, recognize
+from gpumond.history.logs.columns import CLOCK_REASONS, GRAPHICS, MAXIMA, Column, recognize
 from gpumond.history.logs.table import Table
 from gpumond.history.logs.times import is_time
 from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, MEMORY_USED, POWER
+from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, MEMORY_USED, POWER, UTILIZATION
 
 Fields = dict[str, tuple[int, Column]]  # a column's position and description, by its meaning
 
@@ -19,6 +19,7 @@ GPU_INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia|card|device)?[-_: ]?([0-9]{1,6})
 
 _SAMPLE_ROWS = 300
 _MAX_LISTED = 12
+_CHECKED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
 
 
 class Layout(NamedTuple):
@@ -49,15 +50,8 @@ def find_layout(table: Table, remarks: Remarks) -> Layout:
                 explained.add(place)
             else:
                 fields[column.meaning] = place, _infer_unit(column, title, cells, remarks)
-    gpus = sorted(g for g, fields in readings.items() if g is not None and {*fields} >= {*REQUIRED})
-    readings = {gpu: readings[gpu] for gpu in gpus} or {None: readings.get(None, {})}
-    for meaning, wanted in REQUIRED.items():
-        if any(meaning not in fields for fields in readings.values()):
-            place = next(place for place in columns if columns[place].meaning == meaning)
-            raise UserError(
-                f"line {table.lines[0]}: the column {titles[place]} should hold {wanted}, "
-                f"but has {clean(sample[place][0])[:40]!r}; --columns can name them anew"
-            )
+    readings = _with_utilization(readings, remarks)
+    _check_fit(table, columns, readings)
     used = {(c.meaning, c.gpu) for f in (labels, *readings.values()) for _, c in f.values()}
     explained |= {place for place, c in columns.items() if (c.meaning, c.gpu) in used}
     if unused := [t for p, t in enumerate(titles) if t and texts[p] and p not in explained]:
@@ -67,6 +61,35 @@ def find_layout(table: Table, remarks: Remarks) -> Layout:
         _drop_occupancy(fields, titles, sample, remarks)
     has_commas = any("," in "".join(texts[place]) for place in columns)
     return Layout(labels, readings, has_commas and not table.comma_separated)
+
+
+def _with_utilization(
+    readings: dict[int | None, Fields], remarks: Remarks
+) -> dict[int | None, Fields]:
+    for fields in readings.values():
+        if UTILIZATION not in fields and GRAPHICS in fields:
+            fields[UTILIZATION] = fields[GRAPHICS]  # the time in which a kernel ran, as well
+            remarks.note("the graphics engine's activity is taken as utilization")
+    gpus = sorted(g for g, fields in readings.items() if g is not None and UTILIZATION in fields)
+    if {UTILIZATION, POWER} <= {*readings.get(None, {})}:
+        gpus = [gpu for gpu in gpus if POWER in readings[gpu]]
+    return {gpu: readings[gpu] for gpu in gpus} or {None: readings.get(None, {})}
+
+
+def _check_fit(
+    table: Table, columns: dict[int, Column], readings: dict[int | None, Fields]
+) -> None:
+    """A log may have no power, but text in its column shows that the header does not fit."""
+    for gpu, fields in readings.items():
+        for place, column in columns.items():
+            wanted = _CHECKED.get(column.meaning)
+            unusable = UTILIZATION not in fields and column.meaning in (UTILIZATION, GRAPHICS)
+            if unusable or (wanted and column.gpu == gpu and column.meaning not in fields):
+                raise UserError(
+                    f"line {table.lines[0]}: the column {table.titles[place]} should hold "
+                    f"{wanted or 'a share'}, but has {clean(table.columns[place][0])[:40]!r}; "
+                    "--columns can name them anew"
+                )
 
 
 def _recognize_all(table: Table) -> dict[int, Column]:

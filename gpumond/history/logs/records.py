@@ -1,0 +1,91 @@
+"""What the readers share that pick readings out of a tool's display, among any other output."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+
+from gpumond.history.lines import Block, Line
+from gpumond.history.logs.table import Table
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.model.errors import UserError
+
+TIME = "timestamp"
+Record = tuple[int, dict[str, str]]  # a line's number, and one GPU's cells by their titles
+
+_TABLE_ROWS = 1000
+_MAX_WIDTH = 4096  # no tool's row is wider, and patterns are slow on a huge line
+_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,20}[A-Za-z]|\(B|[78=>])|[\0\x0f\ufeff]")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+# As ctime, `date` and its usual formats write a time.
+_STAMP = re.compile(
+    r"[A-Z][a-z]{2},? (?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2} \d{4})"
+    rf" {_CLOCK}(?: [AP]M)?(?: (?!GPU)[A-Z]{{3,5}}\b| [-+]\d{{2,4}})?(?: \d{{4}}\b)?"
+    rf"|\b(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}[ T_-])?{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
+    r"|\b1\d{9}(?:\d{3}|\.\d+)?\b"
+)
+_LABEL = re.compile(r"(?i)[\W\d_]*(?:(?:current )?(?:time|date|timestamp)[\W_]*)?")
+
+
+def plain(text: str) -> str:
+    """Without a terminal's colours and cursor movements."""
+    return _ESCAPE.sub("", text)
+
+
+def plain_lines(blocks: Iterable[Block]) -> Iterator[Line]:
+    for block in blocks:
+        for number, text in Block(block.start, plain(block.text)).lines():
+            yield number, text[-_MAX_WIDTH:]
+
+
+def find_time(text: str) -> re.Match[str] | None:
+    return _STAMP.search(text)
+
+
+def time_in(text: str) -> str:
+    return match[0] if text and (match := find_time(text)) else ""
+
+
+def time_line(text: str) -> str:
+    """The time on a line that says nothing else. A job's own dated messages say more."""
+    match = find_time(text) if len(text) < 100 else None
+    alone = match and _LABEL.fullmatch(text, 0, match.start())
+    return match[0] if match and alone and not re.search(r"\w", text[match.end() :]) else ""
+
+
+def leave_out(line: Line, remarks: Remarks) -> None:
+    number, text = line
+    if text.endswith("\n"):
+        remarks.count("row", f"line {number} is left out: {text.strip()[:80]!r}")
+    else:
+        remarks.note(f"line {number}, the last, is cut off and left out")
+
+
+def as_tables(
+    records: Iterator[Record], options: LogOptions, default_interval: float | None = None
+) -> Iterator[Table]:
+    """Each record has a TIME, which is empty where it is not known."""
+    batch = list(islice(records, _TABLE_ROWS))
+    if not options.interval:
+        # A log that starts in mid-poll has lost the time of its first rows.
+        if first := next((n for n, (_, cells) in enumerate(batch, 1) if cells[TIME]), None):
+            del batch[: first - 1]
+        elif batch and not default_interval:
+            raise UserError(
+                "the log has no times; say how often the GPUs were read, as in --interval 1s"
+            )
+    while batch:
+        for titles, alike in groupby(batch, lambda record: tuple(record[1])):
+            lines, rows = zip(*alike, strict=True)
+            columns = list(zip(*map(dict.values, rows), strict=True))
+            sections = [0] * len(lines)
+            yield Table(lines[0], titles, columns, lines, sections, False, default_interval)
+        batch = list(islice(records, _TABLE_ROWS))
+
+
+def choose(names: Iterable[str], kind: str, options: LogOptions) -> str:
+    """The one node or run to read, of those that a file holds."""
+    known = sorted(names)
+    if options.node in known or len(known) == 1:
+        return options.node if options.node in known else known[0]
+    listed = ", ".join(name[:60] for name in known[:12]) + ", ..." * (len(known) > 12)
+    raise UserError(f"the log holds {len(known)} {kind}s: {listed}; choose one with --node")

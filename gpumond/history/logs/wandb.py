@@ -1,0 +1,80 @@
+"""Reads Weights & Biases' system metrics: a panel's CSV export, or history as CSV or JSON lines."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+
+from gpumond.history.lines import Block
+from gpumond.history.logs import records
+from gpumond.history.logs.cells import is_absent
+from gpumond.history.logs.header import named_rows
+from gpumond.history.logs.records import TIME, Record
+from gpumond.history.logs.table import Table
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.model.errors import UserError
+
+# An export puts the run's name first, and adds columns that end in __MIN and __MAX.
+# gpu.process.N repeats gpu.N for the GPUs that the process uses.
+_METRIC = re.compile(r"(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-zA-Z]+)")
+_MARK = re.compile(r"gpu\.(?:process\.)?\d+\.(?:gpu|memory|power[WP]|temp\b)")
+_PAIR = re.compile(r'"([^"]{1,200})": *([-+\w.]+)(?=[,}\s])')
+_TIMES = "_timestamp", "Wall Time", "_runtime", "Relative Time (Process)", "Relative Time (Wall)"
+_TITLES = {
+    "gpu": "utilization.gpu [%]",
+    "memory": "utilization.memory [%]",  # memoryAllocated is how full it is
+    "memoryAllocatedBytes": "memory.used [bytes]",
+    "powerWatts": "power.draw [W]",
+    "enforcedPowerLimitWatts": "enforced.power.limit [W]",
+    "temp": "temperature.gpu",
+    "smClock": "clocks.sm",
+    "memoryClock": "clocks.mem",
+    "smActive": "sm_active [%]",
+    "smOccupancy": "sm_occupancy [%]",
+    "dramActive": "dram_active [%]",
+    "pipeTensorActive": "tensor_active [%]",
+}
+
+
+def matches(head: str) -> bool:
+    return _MARK.search(head) is not None
+
+
+def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
+    first = next(blocks)
+    lines = chain.from_iterable(map(Block.lines, chain([first], blocks)))
+    rows: Iterable[Record]
+    if first.text.lstrip().startswith("{"):
+        rows = ((number, dict(_PAIR.findall(text))) for number, text in lines)
+    else:
+        rows = named_rows(lines, matches, remarks)
+    return records.as_tables(_records(rows, options), options)
+
+
+def _records(rows: Iterable[Record], options: LogOptions) -> Iterator[Record]:
+    names, found = set[str](), False
+    for number, row in rows:
+        time = next((row[title] for title in _TIMES if title in row), "")
+        gpus: dict[int, dict[str, str]] = {}
+        for key, index, name in _metrics(tuple(row), options):
+            names.add(name)
+            # The host's metrics, and other runs, have rows of their own.
+            if name in _TITLES and row[key] and not is_absent(row[key]):
+                gpus.setdefault(index, {}).setdefault(name, row[key])
+        for index, values in sorted(gpus.items()) if "gpu" in names else ():
+            cells = {title: values.get(name, "") for name, title in _TITLES.items()}
+            found = True
+            yield number, {TIME: time, "index": str(index), **cells}
+    if names and not found:
+        raise UserError(
+            f"the GPU metrics ({', '.join(sorted(names))[:200]}) hold no utilization "
+            '(gpu.N.gpu); save all of them with run.history(stream="system").to_csv(FILE)'
+        )
+
+
+@lru_cache(8)
+def _metrics(keys: tuple[str, ...], options: LogOptions) -> list[tuple[str, int, str]]:
+    """The key, GPU and name of each metric of the run to read."""
+    found = [match for key in keys if (match := _METRIC.fullmatch(key))]
+    run = found and records.choose({match[1] or "" for match in found}, "run", options)
+    return [(match[0], int(match[2]), match[3]) for match in found if (match[1] or "") == run]
