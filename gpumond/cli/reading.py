@@ -12,6 +12,7 @@ from gpumond.cli.progress import progress
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.reader import read_log
+from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Frame
 from gpumond.report.document import Json, document
 from gpumond.report.files import find_copies
@@ -47,11 +48,17 @@ class Reader:
             traces = [trace for file in files for trace in inputs.logs[file.name]]
             offsets = tuple(self._remarks[file.name].clock_offset for file in files)
             summary = summary._replace(clock_offsets=offsets)
-            dumps: list[str] = []
-            if number == len(runs):
-                traces, dumps = traces + inputs.traces, inputs.dumps
+            loose, dumps = (inputs.traces, inputs.dumps) if number == len(runs) else ([], [])
+            traces += loose
             with progress([*traces, *dumps]):
-                report = self._document(summary, traces)
+                try:
+                    report = self._document(summary, traces)
+                except UserError as error:
+                    if loose or not traces:
+                        raise
+                    # A job that was killed may leave half a trace beside a sound recording.
+                    self.notes.append((files[0].name, f"its traces are left out: {error}"))
+                    report = document(summary)
                 report = with_dumps(report, dumps) if dumps else report
             job = next((file.job for file in files if file.job), None)
             names = [*(file.name for file in files), *traces, *dumps]

@@ -1,5 +1,6 @@
 """Folders, separate runs and --compare."""
 
+import gzip
 import json
 import os
 import threading
@@ -65,9 +66,9 @@ def save(path, part, seconds, **options):
 def folder(tmp_path):
     save(tmp_path / "slow.jsonl.gz", "gpt-stalled-3", 21)
     save(tmp_path / "fast.jsonl.gz", "gpt-stalled-3", 11, start=START + 500, job="8")
-    Path(write_trace(tmp_path, event("kernel", BF16, 5, 9))).rename(
-        tmp_path / "fast-trace-0.json.gz"
-    )
+    trace = Path(write_trace(tmp_path, event("kernel", BF16, 5, 9)))
+    (tmp_path / "fast-trace-0.json.gz").write_bytes(gzip.compress(trace.read_bytes()))
+    trace.unlink()
     (tmp_path / "slow-stacks-1.txt").write_text("rank 0\n")
     (tmp_path / "notes.md").write_text("try a larger batch\n")
     return tmp_path
@@ -97,6 +98,12 @@ def test_a_pipe_among_separate_runs(capsys, folder):
     threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
     runs = report(capsys, pipe, folder / "fast.jsonl.gz")["runs"]
     assert [run["total"]["seconds"] for run in runs] == [20, 10]
+
+
+def test_a_damaged_trace_beside_a_recording_costs_only_the_tables(capsys, folder):
+    (folder / "fast-trace-0.json.gz").write_bytes(b"")
+    assert main(["report", str(folder / "fast.jsonl.gz")]) == 0
+    assert "its traces are left out" in capsys.readouterr().err
 
 
 def test_compare_as_text(capsys, folder):
