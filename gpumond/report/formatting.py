@@ -73,6 +73,16 @@ def gpu_label(report: Json, gpu: Json) -> str:
     return f"{gpu['node']}:{gpu['index']}" if len(report["nodes"]) > 1 else str(gpu["index"])
 
 
+def gpu_rows(report: Json) -> list[tuple[str, Json]]:
+    """Each GPU's figures, and then their sum."""
+    rows = [(gpu_label(report, gpu), gpu) for gpu in report["gpus"]]
+    return [*rows, ("all", report["total"])] if len(rows) > 1 else rows
+
+
+def phase_sums(report: Json) -> list[tuple[str, Json]]:
+    return [(phase_label(phase), phase) for phase in report["phases"]]
+
+
 def phase_label(phase: Json) -> str:
     return UNMARKED if phase["name"] is None else str(phase["name"])
 

@@ -56,7 +56,7 @@ def short_names(paths: Iterable[str]) -> dict[str, str]:
     for names in _ever_shorter(distinct):
         if len(set(names)) == len(distinct) and all(0 < len(n) <= MAX_FILE_NAME for n in names):
             return dict(zip(distinct, names, strict=True))
-    return {path: f"…{path[6 - MAX_FILE_NAME :]} #{n}" for n, path in enumerate(distinct, 1)}
+    return {path: f"…{path[7 - MAX_FILE_NAME :]} #{n}" for n, path in enumerate(distinct, 1)}
 
 
 def _ever_shorter(paths: Sequence[str]) -> Iterator[Sequence[str]]:

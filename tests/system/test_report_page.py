@@ -1,13 +1,20 @@
 """The HTML report in Chromium."""
 
+import re
+import time
+
 import pytest
 
+from gpumond.cli.main import main
 from gpumond.model.snapshot import Origin
 from gpumond.report import html
 from gpumond.report.document import document
+from gpumond.report.formatting import Table
 from gpumond.report.nodes import InputFile
-from gpumond.traces.kernels import read_kernels
+from gpumond.traces.formats import read_traces
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.dumps import Job
+from tests.support.logs import smi_log
 from tests.support.runs import START, frames, play, source, summary_of
 from tests.support.traces import event, write_trace
 
@@ -15,10 +22,12 @@ from tests.support.traces import event, write_trace
 pytestmark = pytest.mark.system
 
 HOSTILE = '</script><img src=x onerror="document.title=1">{{ 7*7 }}<!--'
+PHONE = {"width": 360, "height": 700}
 SHADED = """time => {
     const area = plot.querySelector(".nsewdrag");
     const [x, y] = ["x", "y"].map(name => Number(area.getAttribute(name)));
-    const point = new DOMPoint(x + time / run.length * area.getAttribute("width"), y + 50);
+    const share = time / plot.layout.xaxis.range[1];
+    const point = new DOMPoint(x + share * area.getAttribute("width"), y + 50);
     const shapes = [...plot.querySelectorAll(".shapelayer path")];
     return shapes.filter(shape => shape.isPointInFill(point)).map(shape => shape.style.fill);
 }"""
@@ -36,12 +45,51 @@ def show(page, tmp_path):
     def show(summary, trace=None):
         path = tmp_path / "report.html"
         path.write_text(html.page(summary, document(summary, trace)), encoding="utf-8")
-        page.goto(path.as_uri())
-        if page.locator("#plot").count():
-            page.wait_for_selector("#range:not(:empty)")
-        return path
+        return visit(page, path)
 
     return show
+
+
+@pytest.fixture
+def report(page, tmp_path):
+    """Shows the page that the command writes."""
+
+    def report(*arguments):
+        path = tmp_path / "report.html"
+        assert main(["report", *map(str, arguments), "--html", str(path)]) == 0
+        visit(page, path)
+
+    return report
+
+
+@pytest.fixture
+def berlin(monkeypatch):
+    """Where the report is made. The browser stays in this machine's zone."""
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def visit(page, path):
+    page.goto(path.as_uri())
+    if page.locator(".plot").count():
+        page.locator(".moment:empty").last.wait_for(state="detached")
+    return path
+
+
+def place(page, second):
+    """Where a time lies in the window."""
+    area = page.locator(".draglayer .xy .nsewdrag")
+    area.scroll_into_view_if_needed()
+    box, (start, end) = area.bounding_box(), time_range(page)
+    return box["x"] + box["width"] * (second - start) / (end - start), box["y"] + 80
+
+
+def moment_at(page, second):
+    page.mouse.move(*place(page, second))
+    return page.inner_text("#moment")
 
 
 def time_range(page):
@@ -94,9 +142,153 @@ def test_the_legend_hides_a_gpu(page, show, mismatch):
     assert page.evaluate("plot.data.map(line => +line.visible)") == [1, 1, 0, 0, 1, 1]
 
 
+def test_the_keys_that_the_page_names_zoom_pan_and_read_values(page, show, mismatch):
+    show(mismatch)
+    assert {"+", "\N{MINUS SIGN}", "←", "→", "0", "Shift"} == {
+        *page.locator("kbd").all_inner_texts()
+    }
+    page.keyboard.press("Tab")  # the first button that can do anything
+    views = {"+": (100, 300), "ArrowRight": (150, 350), "=": (200, 300), "ArrowLeft": (175, 275)}
+    for key, view in (*views.items(), ("Control+-", (175, 275)), ("-", (125, 325))):
+        page.keyboard.press(key)
+        assert time_range(page) == pytest.approx(view, abs=1), key
+    for _ in range(4):
+        page.keyboard.press("Shift+ArrowRight")
+    assert re.match("At 3:4[6-9], ", page.inner_text("#moment"))
+    page.keyboard.press("0")
+    assert time_range(page) == pytest.approx([0, 400], abs=1)
+
+
+def test_fingers_zoom_pan_read_values_and_still_scroll_the_page(browser, tmp_path, mismatch):
+    with browser.new_context(viewport=PHONE, has_touch=True, is_mobile=True) as phone:
+        page, errors, path = phone.new_page(), [], tmp_path / "report.html"
+        page.on("pageerror", errors.append)
+        path.write_text(html.page(mismatch, document(mismatch)), encoding="utf-8")
+        visit(page, path)
+        screen = phone.new_cdp_session(page)
+
+        def swipe(*fingers):
+            """Each finger goes from one place to another."""
+            for step in range(5):
+                points = [
+                    {"id": n, "x": x + (to_x - x) * step / 4, "y": y + (to_y - y) * step / 4}
+                    for n, ((x, y), (to_x, to_y)) in enumerate(fingers)
+                ]
+                kind = "touchMove" if step else "touchStart"
+                screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+        swipe((place(page, 150), place(page, 100)), (place(page, 250), place(page, 300)))
+        assert time_range(page) == pytest.approx([100, 300], abs=3)
+        swipe((place(page, 250), place(page, 170)))
+        assert (view := time_range(page)) == pytest.approx([180, 380], abs=3)
+        page.touchscreen.tap(*place(page, 305))
+        assert re.match("At 5:0[4-6], ", page.inner_text("#moment"))
+        (x, y), scrolled = place(page, 300), page.evaluate("scrollY")
+        swipe(((x, y), (x + 4, y - 120)))
+        assert page.evaluate("scrollY") > scrolled + 50
+        assert (time_range(page), page.evaluate("visualViewport.scale"), errors) == (view, 1, [])
+
+
+def test_the_pointer_and_the_findings_give_the_same_times(page, show, mismatch, berlin):
+    show(mismatch)
+    # START is 08:53:20 UTC.
+    assert moment_at(page, 100.3).startswith("At 1:40, 2025-10-09 10:55:00 CEST")
+    [elapsed] = re.findall(r"from (\S+) to the end", page.inner_text("#findings .tag"))
+    start, end = page.locator("#findings time").all_inner_texts()
+    assert end == "2025-10-09 10:59:59 CEST"
+    assert re.fullmatch(r"2:\d\d", elapsed)
+    assert "2:00" in page.locator(".xtick").all_text_contents()
+    page.click("text=Show on the timeline")
+    assert page.inner_text("#moment").startswith(f"At {elapsed}, {start}")
+
+
+def test_the_clock_follows_the_end_of_summer_time(page, show, berlin):
+    show(summary_of(source(play("gemm", 60), start=1761440400 - 30)))
+    assert "At 0:20, 2025-10-26 02:59:50 CEST" in moment_at(page, 20.3)
+    assert "At 0:40, 2025-10-26 02:00:10 CET" in moment_at(page, 40.3)
+
+
+def test_the_clock_is_the_logs_own_after_its_time_goes_back(page, report, tmp_path):
+    log = tmp_path / "twice.csv"
+    log.write_text(smi_log(seconds=900, step=10) * 2)
+    report(log)
+    hour = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
+    end = time_range(page)[1]
+    assert hour.findall(moment_at(page, end - 400)) == hour.findall(moment_at(page, 400)) != []
+
+
+def test_a_log_with_no_dates_gets_no_clock(page, show):
+    waiter, staller = (play(part, 200) for part in ("gpt-waiting-1", "gpt-stalled-1"))
+    run = frames(waiter, waiter, staller, start=9 * 3600, every=5)
+    show(summary_of(InputFile("log", Origin(dated=False), run)))
+    assert moment_at(page, 65.2) == "At 1:05:"
+    assert "from 0:0" in page.inner_text("#findings .tag")
+    assert not re.search("1970|UTC", page.inner_text("main"))
+
+
+def test_files_with_long_paths_get_short_names(page, report, tmp_path):
+    logs = [tmp_path / "a-long-name-of-a-project" / node / "logs/gpu.csv" for node in ("n1", "n2")]
+    for seconds, log in enumerate(logs, 10):
+        log.parent.mkdir(parents=True)
+        log.write_text(smi_log(seconds=seconds))
+    report(*logs)
+    gpus = [(f"{node}/gpu.csv", index) for node in ("n1", "n2") for index in (0, 1)]
+    assert page.locator("#legend b").all_inner_texts() == [f"GPU {i} on {n}" for n, i in gpus]
+    assert page.locator("#gpus .gpu").all_text_contents()[:4] == [f"{n}:{i}" for n, i in gpus]
+    assert "a-long-name" not in page.inner_text("main")
+
+
+def test_commands_are_code_and_a_backtick_in_a_name_is_text(page, show):
+    waiter, staller = (play(part, 200) for part in ("gpt-waiting-1", "gpt-stalled-1"))
+    name = "a `b` c"
+    show(summary_of(source(waiter, waiter, staller, phases=[(name, 0)], every=5)))
+    assert name in page.inner_text("#advice")
+    assert "`" not in page.inner_text("main").replace(name, "")
+    commands = {*page.locator("article code").all_inner_texts()}
+    assert commands == {"gpumond profile", "gpumond why 7"}
+
+
+def test_dumps_need_no_chart(page, report, tmp_path):
+    job = Job(4)
+    job.call(range(4), done=True)
+    job.call([0, 1, 3])
+    job.write(tmp_path / "dumps")
+    report(tmp_path / "dumps")
+    assert "ank 2" in page.inner_text("h1")
+    assert "from Flight Recorder dumps" in page.inner_text("#findings .tag")
+    assert "`" not in page.inner_text("main")
+
+
+def test_each_run_on_a_page_has_its_own_charts(page, tmp_path):
+    summaries = [summary_of(source(play("gemm", seconds))) for seconds in (20, 40)]
+    runs = [(f"{HOSTILE} {n}", each, document(each)) for n, each in enumerate(summaries)]
+    table = Table("changed", "Changed", ["Figure", "Before"], [[HOSTILE, None]])
+    path = tmp_path / "report.html"
+    path.write_text(html.page_of_runs(runs, "Two runs", [HOSTILE], [table]), encoding="utf-8")
+    visit(page, path)
+    page.press("#plot-2", "+")
+    assert page.inner_text("#range-1") == "Showing 0:00 to 0:20."
+    assert page.inner_text("#range-2") == "Showing 0:10 to 0:30."
+    assert page.locator("img").count() == 0
+    assert page.locator("#changed tbody tr > *").all_text_contents() == [HOSTILE, "\N{EN DASH}"]
+
+
+def test_a_table_that_scrolls_sideways_says_so_and_takes_keys(page, show, mismatch):
+    show(mismatch)
+    hint, area = page.locator("#gpus .hint"), page.locator("#gpus .scroll")
+    assert hint.is_hidden()
+    page.set_viewport_size(PHONE)
+    hint.wait_for()
+    page.press("#findings button", "Tab")
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("area => area.scrollLeft >= 30", arg=area.element_handle())
+    assert page.locator("#gpus tbody th").first.bounding_box()["x"] == area.bounding_box()["x"]
+
+
 def test_a_narrow_dark_window(page, show, mismatch):
     page.emulate_media(color_scheme="dark")
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size(PHONE)
     show(mismatch)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 26)"
@@ -105,7 +297,7 @@ def test_a_narrow_dark_window(page, show, mismatch):
 def test_other_peoples_text_stays_text(page, show, tmp_path):
     gpu = play("gpt-stalled-1", 10)
     run = InputFile("file", Origin(HOSTILE, HOSTILE), frames(gpu, phases=[(HOSTILE, 0)]))
-    trace = read_kernels(write_trace(tmp_path, event("kernel", HOSTILE + "\ud800", 0, 50)))
+    trace = read_traces([write_trace(tmp_path, event("kernel", HOSTILE + "\ud800", 0, 50))])
     show(summary_of(run, source(gpu, node="n2")), trace)
     assert page.locator("img").count() == 0
     for part in "header", "#advice", "#legend", "#gpus", "#phases", "#kernels":
@@ -136,9 +328,18 @@ def test_a_week_makes_a_small_page(page, show):
     assert "to 6d 23:58" in page.inner_text("#range")
 
 
-def test_many_gpus_are_drawn_by_node(page, show):
-    show(summary_of(*(source(*[play("gemm", 6)] * 8, node=node) for node in "abc")))
-    assert page.locator("#legend b").all_inner_texts() == [f"{n} (mean of 8)" for n in "abc"]
+def test_64_gpus_are_drawn_by_node_and_each_keeps_its_number(page, show):
+    page.set_viewport_size(PHONE)
+    nodes = [f"{'long-' * 10}{n}" for n in range(8)]
+    show(summary_of(*(source(*[play("gemm", 3)] * 8, node=node) for node in nodes)))
+    drawn, others = (page.locator(f"#legend [aria-pressed={on}] b") for on in ("true", "false"))
+    assert drawn.all_inner_texts() == [f"Mean of GPUs 0-7 on {node}" for node in nodes]
+    assert others.all_inner_texts() == [f"GPU {i} on {node}" for node in nodes for i in range(8)]
+    others.last.click()
+    assert page.evaluate("plot.data.filter(line => line.visible).length") == 2 * 9
+    cut = "names => names.filter(name => name.scrollWidth > name.clientWidth).length"
+    assert [page.locator(name).evaluate_all(cut) for name in (".gpu > span", ".gpu")] == [64, 0]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 @pytest.mark.parametrize("gpus", [[play("idle-no-process", 3)], []], ids=["idle", "none"])
