@@ -40,6 +40,11 @@ def run(args: argparse.Namespace) -> int:
     since, client, now = since_seconds(args), connect(args), int(time.time()) + 1
     gc.set_threshold(50_000)  # a million points, with no reference cycles
     runs = find_runs(client, job, since, now)
+    if not runs and client.warnings:
+        raise UserError(
+            f"{client.url} gave a partial answer without job {job} "
+            f"({next(iter(client.warnings))}): ask again later"
+        )
     if not runs:
         hint = "; nodes with gpumond 0.1 know an array's task only by its JobIDRaw" * ("_" in job)
         raise UserError(

@@ -7,12 +7,12 @@ from gpumond.detect.constants import BUSY, LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
-from gpumond.model.finding import Finding
+from gpumond.model.finding import Finding, Verdict
 from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
 from gpumond.report.advice_text import HOLDUP_CAUSES
 from gpumond.report.document import Json, document
-from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, Holdup
+from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, FindingLog, Holdup
 from gpumond.report.job_findings import BREAK_SECONDS, Raised, host_sentence, raised
 from gpumond.report.job_gpus import gpu_summaries
 from gpumond.report.job_holdups import holdups
@@ -31,10 +31,13 @@ def job_report(
     start = min(node.start for node in nodes)
     end = max(node.figures.get("end_timestamp_seconds", node.scrapes[-1]) for node in nodes)
     found = [(node.name, one) for node in nodes for one in raised(node, step, start, end)]
-    findings: list[tuple[str | None, Finding]] = [(node, one.finding) for node, one in found]
-    waits, hangs = holdups(history, findings, end, limits.waiting_share)
-    own = {(node, finding.start) for node, finding in findings}
-    wide = (one for one in waits if one.suspects and (one.suspects[0].node, one.start) not in own)
+    log = FindingLog(len(found))  # leaves out an imbalance that is only a part of a hang
+    log.add(end, Verdict(findings=tuple(one.finding for _, one in found)))
+    kept = set(map(id, log.findings()))
+    findings: list[tuple[str | None, Finding]] = [
+        (node, one.finding) for node, one in found if id(one.finding) in kept
+    ]
+    waits, wide, hangs = holdups(history, findings, end, limits.waiting_share)
     findings += [pair for one in wide for pair in _across_nodes(one, history.run.job_id, end)]
     findings.sort(key=lambda pair: pair[1].start - (pair[1].end or end))
     summary = Summary(
@@ -44,7 +47,7 @@ def job_report(
         tuple(gpu for n in nodes for gpu in gpu_summaries(n, step, _seconds(n, step, end))),
         findings=tuple(sorted(findings[:MAX_FINDINGS], key=lambda pair: pair[1].start)),
         findings_left_out=len(findings[MAX_FINDINGS:]),
-        holdups=tuple(waits),
+        holdups=(*waits, *wide),
         hangs=tuple(hangs),
     )
     summary = summary._replace(unseen=tuple(_unseen(history, summary, limits, warnings)))
@@ -121,10 +124,11 @@ def _unseen(
         "the scrapes stopped before the job's end, so the rest of the time is unknown: see whether "
         "the node or its daemon went down.",
     )
+    uncounted = [node.name for node in nodes if "allocated" not in node.figures]
     unknown = [
         gpu
         for gpu in summary.gpus
-        if gpu.ref.node not in missing
+        if gpu.ref.node not in (*missing, *uncounted)
         and gpu.total.split.unknown > max(BRIEF_SECONDS, UNREAD_SHARE / 10 * gpu.total.seconds)
     ]
     yield from on(
@@ -133,14 +137,18 @@ def _unseen(
         "time is unknown: look for a daemon that was stopped or paused, or a suspended job.",
     )
     yield from on(
-        [node.name for node in nodes if _unscraped(node, step) > max(BREAK_SECONDS, 2 * step)],
+        [
+            node.name
+            for node in nodes
+            if node.name not in uncounted and _unscraped(node, step) > max(BREAK_SECONDS, 2 * step)
+        ],
         "part of the run was never scraped. The totals include what the node counted then, but "
         "the charts do not, and findings of that time may be missing.",
     )
     yield from on(
-        [node.name for node in nodes if "allocated" not in node.figures],
-        "the job's counters are missing, so its totals are estimated from readings and it has no "
-        "CPU or memory: take `accounting` out of metrics.drop.",
+        uncounted,
+        "the job's counters are missing, so its totals are estimated from readings, time with no "
+        "scrape is unknown, and it has no CPU or memory: take `accounting` out of metrics.drop.",
     )
     yield from on(
         [n.name for n in nodes if not any(gpu.curves.get(UTILIZATION) for gpu in n.gpus.values())],

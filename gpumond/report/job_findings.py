@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args
 
-from gpumond.history.prometheus.client import Labels, Point
+from gpumond.detect.constants import LAPSE_SECONDS
+from gpumond.history.prometheus.client import Labels, Series
 from gpumond.history.prometheus.job_history import NodeHistory
 from gpumond.model.evidence import Recalled
 from gpumond.model.finding import IMBALANCES, Finding, Kind, Severity
@@ -25,12 +26,21 @@ _WHAT = {
     "gpu_fault": "had a fault",
     "sensor_fault": "gave readings that cannot be true",
 }
+_NO_NAME = {"__name__": ""}
 _NEXT = {"hang": WORDING["hang"][1], "idle_allocation": WORDING["fewer_gpus"][1]}
 
 
 class Raised(NamedTuple):
     finding: Finding
     host: Diagnosis | None  # of the suspect's rank; Prometheus has no pid
+
+
+class _Seen(NamedTuple):
+    start: float
+    end: float
+    lasts: bool  # until the run's end
+    labels: list[Labels]  # for each GPU
+    ratio: float | None
 
 
 def spells(times: list[float], step: float) -> Iterator[tuple[float, float]]:
@@ -44,29 +54,44 @@ def spells(times: list[float], step: float) -> Iterator[tuple[float, float]]:
 
 def raised(node: NodeHistory, step: float, start: float, end: float) -> list[Raised]:
     """Those that overlap the run."""
-    seen: dict[tuple[object, ...], list[tuple[float, Labels]]] = defaultdict(list)
+    seen: dict[tuple[float, object], list[tuple[float, Labels]]] = defaultdict(list)
     for labels, points in node.events["start"]:
         for began, time in {value: time for time, value in points}.items():
-            seen[(began, *_identity(labels))].append((time, labels))
-    ends: dict[tuple[object, ...], list[Point]] = defaultdict(list)
-    for labels, points in node.events["end"]:
-        ends[_identity(labels)] += points
+            seen[began, _identity(labels)].append((time, labels))
     found = []
-    for (value, *identity), sightings in seen.items():
+    for (began, _), sightings in seen.items():
         last = max(time for time, _ in sightings)
-        ended = next((value for time, value in ends[tuple(identity)] if time == last), last)
-        found.append((cast(float, value), ended, [labels for t, labels in sightings if t == last]))
-    if not seen:  # gpumond 0.1 tells only that a finding lasts
-        lasting = defaultdict(list)
-        for labels, points in node.events["lasting"]:
-            for spell in spells([time for time, _ in points], step):
-                lasting[(*spell, labels["kind"], labels.get("job_id"))].append(labels)
-        found = [(key[0], key[1], each) for key, each in lasting.items()]
+        each = [labels for time, labels in sightings if time == last]
+        ended, ratio = (_value(node.events[key], each, last) for key in ("end", "ratio"))
+        lasts = ended >= end - LAPSE_SECONDS if ended else last >= end - step
+        found.append(_Seen(began, ended or last, lasts, each, ratio))
+    if not seen:
+        found = list(_lasting(node.events["lasting"], step, end))
     return [
-        _rebuilt(node, each, max(began, start), min(ended, end), ended >= end - step)
-        for began, ended, each in found
-        if ended > start and began < end and each[0]["kind"] in get_args(Kind)
+        _rebuilt(node, one._replace(start=max(one.start, start), end=min(one.end, end)))
+        for one in found
+        if one.end > start and one.start < end and one.labels[0]["kind"] in get_args(Kind)
     ]
+
+
+def _value(series: list[Series], each: list[Labels], at: float) -> float | None:
+    """Of a finding's other series, which have the same labels."""
+    known = [labels | _NO_NAME for labels in each]
+    own = (points for labels, points in series if labels | _NO_NAME in known)
+    return next((value for points in own for time, value in points if time == at), None)
+
+
+def _lasting(series: list[Series], step: float, end: float) -> Iterator[_Seen]:
+    """gpumond 0.1 tells only that a finding lasts. Two scrapers may each have seen a part."""
+    by_gpu: dict[tuple[object, ...], list[Series]] = defaultdict(list)
+    for one in series:
+        by_gpu[_identity(one.labels), one.labels["gpu"], one.labels.get("role")].append(one)
+    found = defaultdict(list)
+    for copies in by_gpu.values():
+        for spell in spells(sorted({time for one in copies for time, _ in one.points}), step):
+            found[spell, _identity(copies[0].labels)].append(copies[0].labels)
+    for ((first, last), _), each in found.items():
+        yield _Seen(first, last, last >= end - step, each, None)
 
 
 def _identity(labels: Labels) -> tuple[object, ...]:
@@ -75,9 +100,9 @@ def _identity(labels: Labels) -> tuple[object, ...]:
     return labels["kind"], labels.get("job_id"), cause, labels.get("xid")
 
 
-def _rebuilt(
-    node: NodeHistory, each: list[Labels], start: float, end: float, lasts: bool
-) -> Raised:
+def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
+    start, end, lasts, each, ratio = seen
+
     def cards(*roles: str) -> Any:
         found = {node.gpus[one["gpu"]].card for one in each if one.get("role") in roles}
         return tuple(sorted(found, key=lambda card: card.index))
@@ -89,14 +114,6 @@ def _rebuilt(
         cards("suspect", "affected"),
         cards("suspect"),
     )
-    ratios = [
-        (time, value)
-        for labels, points in node.events["ratio"]
-        if _identity(labels) == _identity(head)
-        for time, value in points
-        if start <= time and (lasts or time <= end + BREAK_SECONDS)
-    ]
-    ratio = max(ratios)[1] if ratios else None
     waiters = [card for card in gpus if card not in suspects]
     if ratio is None and (kind in IMBALANCES or kind == "hang"):
         curves = (node.gpus[str(card.index)].curves.get("waiting_ratio", {}) for card in waiters)

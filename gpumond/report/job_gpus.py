@@ -1,6 +1,7 @@
 """A node's GPUs in a job. Their readings divide what the node's own counters say."""
 
 import math
+from functools import reduce
 from itertools import pairwise
 from statistics import fmean
 
@@ -28,8 +29,8 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
             gpu.total.split = unknown.plus(seen, scale)
             gpu.total.joules = power * seen.total * scale or None
         return gpus
-    total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
-    splits = _fitted([gpu.total.split for gpu in gpus], total)
+    splits = [gpu.total.split for gpu in gpus]
+    splits = _fitted(splits, _counted(figures, reduce(TimeSplit.plus, splits)))
     for gpu, split, power in zip(gpus, splits, watts, strict=True):
         if split.observed and gpu.total.observed:  # the scraped time stands for all of it
             scale = split.observed / gpu.total.observed
@@ -45,6 +46,19 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
             gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
         max(gpus, key=lambda gpu: gpu.total.peak_memory or 0).total.peak_memory = peak
     return gpus
+
+
+def _counted(figures: dict[str, float], seen: TimeSplit) -> TimeSplit:
+    """gpumond 0.1 counts only waiting and GPUs wholly at rest. The readings divide the rest."""
+    total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
+    if "working" in figures or "unknown" in figures:
+        return total
+    rest = max(figures["allocated"] - total.total, 0)
+    if not seen.observed:
+        return total._replace(unknown=rest)
+    unknown = min(figures["allocated"] * seen.unknown / seen.total, rest)
+    gaps = min(max(figures["allocated"] * seen.idle / seen.total - total.idle, 0), rest - unknown)
+    return total.plus(TimeSplit(rest - unknown - gaps, 0, gaps, unknown))
 
 
 def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:

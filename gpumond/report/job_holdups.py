@@ -1,10 +1,11 @@
 """Whom a job waited for: its nodes' own suspects, and those that show only across nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from statistics import fmean
 
 from gpumond.detect import constants as c
+from gpumond.history.prometheus.client import Labels, Point
 from gpumond.history.prometheus.job_history import WAITING, GpuHistory, JobHistory
 from gpumond.model.finding import IMBALANCES, Finding
 from gpumond.model.readings import UTILIZATION
@@ -12,13 +13,16 @@ from gpumond.report.findings import Holdup
 from gpumond.report.job_findings import spells
 from gpumond.report.names import GpuRef
 
+# The rules' verdict is noise if it is shorter than both. Their alert waits about as long.
+BLIP_SECONDS, BLIP_SHARE = 60, 0.05
+
 Gpus = dict[GpuRef, GpuHistory]
 
 
 def holdups(
     history: JobHistory, findings: Sequence[tuple[str | None, Finding]], end: float, share: float
-) -> tuple[list[Holdup], list[Holdup]]:
-    """The imbalances and the hangs. `share` is the waiting that counts."""
+) -> tuple[list[Holdup], list[Holdup], list[Holdup]]:
+    """The nodes' imbalances, those across nodes, and the hangs. `share` is waiting that counts."""
     gpus = {GpuRef(n.name, gpu.card): gpu for n in history.nodes for gpu in n.gpus.values()}
     waits, hangs = [], []
     for node, f in findings:
@@ -31,22 +35,31 @@ def holdups(
             others = (
                 r for r in gpus if r.node != node and _mean(gpus[r], WAITING, one) >= share / 2
             )
-            waits.append(one._replace(waiters=(*waiters, *others)))
+            one = one._replace(waiters=(*waiters, *others))
+            waits.append(one if f.cause else _backdated(one, history))  # gpumond 0.1 gives no start
+    wide: list[Holdup] = []
     if len(history.nodes) > 1:
         for found in _recorded(history, gpus, share), _by_split(history, gpus, share):
-            known = [*waits, *hangs]
+            known = [*waits, *wide, *hangs]
             new = (one for one in found if not any(_overlap(one, other) for other in known))
-            waits += [_backdated(one, history) for one in new]
-    return waits, _joined(hangs, gpus)
+            wide += [_backdated(one, history) for one in new]
+    hangs = _joined(hangs, gpus, list(_named(history, ["hang"])))
+    return [_until(hangs, one) for one in waits], [_until(hangs, one) for one in wide], hangs
+
+
+def _until(hangs: list[Holdup], one: Holdup) -> Holdup:
+    """An imbalance that turns into a hang ends there, so that the time counts once."""
+    starts = (hang.start for hang in hangs if one.start < hang.start < one.end <= hang.end)
+    return one._replace(end=min(starts, default=one.end))
 
 
 def _backdated(one: Holdup, history: JobHistory) -> Holdup:
     """One that the first scrapes saw began as long before as its waiters' counters say."""
-    if one.start > history.run.first + c.RECENT_SECONDS:
+    if one.start > history.run.first + c.RECENT_SECONDS or not one.waiting_ratio:
         return one
     waiting = {ref.node for ref in one.waiters}
     starts = [
-        max(n.start, history.run.last - n.figures["waiting"] / len(n.gpus) / one.waiting_ratio)
+        max(n.start, one.end - n.figures["waiting"] / len(n.gpus) / one.waiting_ratio)
         for n in history.nodes
         if n.name in waiting and "waiting" in n.figures
     ]
@@ -62,8 +75,11 @@ def _mean(gpu: GpuHistory, name: str, during: Holdup) -> float:
     return fmean(values) if values else 0
 
 
-def _joined(hangs: list[Holdup], gpus: Gpus) -> list[Holdup]:
-    """Each node finds the job's one hang. Where none has a suspect, a node at rest is."""
+def _joined(hangs: list[Holdup], gpus: Gpus, named: list[Holdup]) -> list[Holdup]:
+    """Each node finds the job's one hang. The rules name its suspects, or else the nodes do.
+
+    Where none of them does, a node at rest is the suspect.
+    """
     joined: list[Holdup] = []
     for hang in sorted(hangs, key=lambda hang: hang.start):
         if joined and hang.start < (last := joined[-1]).end:
@@ -76,28 +92,56 @@ def _joined(hangs: list[Holdup], gpus: Gpus) -> list[Holdup]:
         rest = [
             r for r in gpus if r.node not in nodes and _mean(gpus[r], UTILIZATION, hang) < c.RESTING
         ]
-        if not hang.suspects and len(rest) <= len(hang.waiters):
+        ruled = {ref for one in named if _overlap(one, hang) for ref in one.suspects}
+        if ruled and len(ruled) < len(gpus):
+            involved = {*hang.refs, *rest, *ruled}
+            joined[n] = _among([ref for ref in gpus if ref in involved], hang, ruled)
+        elif not hang.suspects and len(rest) <= len(hang.waiters):
             joined[n] = hang._replace(suspects=tuple(rest))
     return joined
 
 
+def _named(history: JobHistory, kinds: Container[str]) -> Iterator[Holdup]:
+    """Each time that the recording rules named a GPU, by any of the servers that ran them."""
+    times: dict[tuple[GpuRef, str | None], set[float]] = defaultdict(set)
+    for ref, labels, points in _series(history, "holdup"):
+        if labels.get("kind") in kinds:
+            times[ref, labels.get("cause")].update(time for time, _ in points)
+    for (ref, cause), each in times.items():
+        for start, end in spells(sorted(each), history.step):
+            yield Holdup((ref,), (), start, min(end, history.run.last), 0, cause)
+
+
+def _series(history: JobHistory, key: str) -> Iterator[tuple[GpuRef, Labels, list[Point]]]:
+    for node in history.nodes:
+        for labels, points in node.events[key]:
+            yield GpuRef(node.name, node.gpus[labels["gpu"]].card), labels, points
+
+
 def _recorded(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]:
     """The verdict of the recording rules, which also see waiting that no node can."""
-    named: dict[tuple[float, float, str | None], dict[GpuRef, None]] = defaultdict(dict)
-    ratios: dict[GpuRef, list[float]] = defaultdict(list)
-    for node in history.nodes:
-        for labels, points in node.events["waited_for"]:
-            ratios[GpuRef(node.name, node.gpus[labels["gpu"]].card)] += [v for _, v in points]
-        for labels, points in node.events["holdup"]:
-            ref = GpuRef(node.name, node.gpus[labels["gpu"]].card)
-            if labels.get("kind") in IMBALANCES:
-                for start, end in spells([time for time, _ in points], history.step):
-                    named[start, min(end, history.run.last), labels.get("cause")][ref] = None
-    for (start, end, cause), suspects in named.items():
-        ratio = fmean([value for ref in suspects for value in ratios[ref]] or [share])
-        waiters = tuple(ref for ref in gpus if ref not in suspects)
-        if end > start:
-            yield Holdup(tuple(suspects), waiters, start, end, ratio, cause)
+    least = min(BLIP_SECONDS, BLIP_SHARE * (history.run.last - history.run.first))
+    joined: list[Holdup] = []  # a slow node's GPUs are seldom all named at the same moment
+    for one in sorted(_named(history, IMBALANCES), key=lambda one: -one.seconds):
+        same = next((o for o in joined if o.cause == one.cause and _overlap(o, one)), None)
+        if same:
+            joined[joined.index(same)] = same._replace(suspects=same.suspects + one.suspects)
+        elif one.seconds > least:
+            joined.append(one)
+    ratios: dict[GpuRef, list[Point]] = defaultdict(list)
+    for ref, _, points in _series(history, "waited_for"):
+        ratios[ref] += points
+    for one in joined:
+        own = [v for ref in one.suspects for t, v in ratios[ref] if one.start < t <= one.end]
+        yield _among(gpus, one._replace(waiting_ratio=fmean(own or [share])), set(one.suspects))
+
+
+def _among(gpus: Collection[GpuRef], one: Holdup, suspects: Container[GpuRef]) -> Holdup:
+    """All the other GPUs wait."""
+    return one._replace(
+        suspects=tuple(ref for ref in gpus if ref in suspects),
+        waiters=tuple(ref for ref in gpus if ref not in suspects),
+    )
 
 
 def _by_split(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]:

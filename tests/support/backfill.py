@@ -16,7 +16,7 @@ import shutil
 import socket
 import subprocess
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpumond.jobs.ledger import LINGER_SECONDS
@@ -47,6 +47,7 @@ class Node:
     down: tuple = ()  # (start, end) of each time with no scrapes
     uuids: dict = field(default_factory=dict)  # by index, where not the default
     source: str = "nvml"
+    split: TimeSplit | None = None  # in place of its jobs'
 
     @property
     def labels(self):
@@ -74,6 +75,7 @@ class Finding:
     cause: str = ""
     host_cause: str = ""
     rank: str = ""
+    xid: str = ""
 
 
 @dataclass
@@ -101,7 +103,7 @@ def history(nodes, jobs, start, end, interval=60, only=lambda name: True):
     on_node = {node: [] for node in nodes}
     for job in sorted(jobs, key=lambda job: job.start):
         for node in job.nodes:
-            on_node[node].append(job)
+            on_node[node].append(replace(job, split=node.split or job.split))
     for number, (node, own) in enumerate(on_node.items()):
         scrapes = range(int(start) + number % interval, int(end) + 1, interval)
         times = [t for t in scrapes if not any(a <= t < b for a, b in node.down)]
@@ -221,7 +223,7 @@ def _findings(node, job, finding):
         role = "suspect" if index in suspects else "affected"
         labels = node.gpu_labels(index) | about | {"role": role}
         yield "gpumond_finding", labels, start, end, _always(1)
-        labels = labels | {"cause": finding.cause}
+        labels = labels | {"cause": finding.cause, "xid": finding.xid}
         if index in suspects:
             labels |= {"host_cause": finding.host_cause, "rank": finding.rank}
         yield "gpumond_finding_start_timestamp_seconds", labels, start, gone, _always(start)

@@ -68,6 +68,7 @@ JOBS = [
     job(24, 140, 9, [new], "u3", 1, why={"cause": "slowed"}, split=TimeSplit(0.2, 0.8)),
     *(job(30 + n, 60 + 3 * n, 1, [(a, b)[n % 2]], "zero", 0, why=MORE_WORK) for n in range(6)),
     *(job(40 + n, 90 + 3 * n, 1, [twice], f"u{n}", 3, STALL, STORAGE) for n in range(4)),
+    *(job(60 + n, 100 + 3 * n, 1, [gappy], f"u{n}") for n in range(2)),
     *(job(50 + n, 90 + 3 * n, 1, [gappy], "u1") for n in range(2)),
 ]
 
@@ -90,6 +91,14 @@ def week():
         labels = gappy.gpu_labels(1) | {"job_id": one.id, "node": "gappy"}
         times = list(range(one.start, one.end, INTERVAL))
         yield Series("job_gpu:gpumond_suspect:info", labels, times, [1] * len(times))
+    for one in JOBS[-4:-2]:
+        times = list(range(one.start, one.end, INTERVAL))
+        for index, cause in (0, "pauses"), (2, "slowed"), (3, "host_stall"):
+            labels = gappy.gpu_labels(index) | {"job_id": one.id, "node": "gappy"}
+            verdict = {"cause": cause, "severity": "info" if cause == "pauses" else "warning"}
+            yield Series("job_gpu:gpumond_holdup:info", labels | verdict, times, [1] * len(times))
+            if cause != "pauses":
+                yield Series("job_gpu:gpumond_suspect:info", labels, times, [1] * len(times))
 
 
 @pytest.fixture(scope="module")
@@ -165,8 +174,10 @@ def test_the_card_is_told_from_the_host_and_the_code(report):
     fields = "node", "index", "suspect_jobs", "users", "verdict"
     assert [tuple(gpu[name] for name in fields) for gpu in report["suspects"]] == [
         ("new", 1, 4, 4, "hardware"),
+        ("gappy", 2, 2, 2, "hardware"),  # by the cause that the rules give
         ("gappy", 1, 2, 1, "unclear"),
         ("twice", 3, 4, 4, "host"),
+        ("gappy", 3, 2, 2, "host"),
         ("a", 0, 3, 1, "code"),
         ("b", 0, 3, 1, "code"),
     ]

@@ -5,14 +5,17 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, TypeVar
+from statistics import fmean
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from gpumond.history.prometheus.promql import window
 from gpumond.history.prometheus.transport import Transport
 from gpumond.model.errors import UserError
 
 K = TypeVar("K")
+Q = TypeVar("Q")
 T = TypeVar("T")
 
 MAX_POINTS = 10_000  # of a series in one request: Prometheus allows 11,000, VictoriaMetrics 30,000
@@ -20,9 +23,13 @@ PARALLEL = 4  # requests; a server runs 20 at once by default, or two for each c
 # VictoriaMetrics overwrites the last 30 s of a range whose step is under a minute, unless the
 # range ends in the future.
 _LATENCY_SECONDS = 60
+_SHORTEST_SECONDS = 300  # a window this short is not halved again
+_LIMITS = "samples", "exceeded maximum resolution", "too many points", "range exceeds the limit"
 
 Labels = dict[str, str]
 Point = tuple[float, float]  # a time and a value
+Fold = Literal["avg", "max", "count"]
+_JOIN: dict[Fold, Callable[[list[float]], float]] = {"avg": fmean, "max": max, "count": sum}
 
 
 class Sample(NamedTuple):
@@ -86,8 +93,24 @@ class Client:
                 joined.setdefault(frozenset(labels.items()), Series(labels, []))[1].extend(points)
         return list(joined.values())
 
-    def instants(self, queries: Mapping[K, str], at: float) -> dict[K, list[Sample]]:
-        return _each(partial(self.instant, at=at), queries)
+    def fold(self, how: Fold, selector: str, start: float, end: float) -> list[Sample]:
+        """Each series over the whole time. Past a limit of the server, it asks in halves."""
+        try:
+            return self.instant(f"{how}_over_time({selector}{window(end - start)})", end)
+        except TooMuch:
+            if end - start <= _SHORTEST_SECONDS:
+                raise
+        middle = (start + end) // 2
+        parts: dict[frozenset[tuple[str, str]], list[float]] = {}
+        for half in (start, middle), (middle, end):
+            for labels, value in self.fold(how, selector, *half):
+                parts.setdefault(frozenset(labels.items()), []).append(value)
+        return [Sample(dict(labels), _JOIN[how](values)) for labels, values in parts.items()]
+
+    def folds(
+        self, queries: Mapping[K, tuple[Fold, str]], start: float, end: float
+    ) -> dict[K, list[Sample]]:
+        return _each(lambda query: self.fold(*query, start, end), queries)
 
     def ranges(
         self, queries: Mapping[K, str], start: float, end: float, step: float
@@ -113,8 +136,7 @@ class Client:
         except (msgspec.DecodeError, UnicodeError):
             answer = _Answer("")
         if answer.status == "error":
-            limits = "samples", "exceeded maximum resolution", "too many points"
-            kind = TooMuch if any(words in answer.error for words in limits) else UserError
+            kind = TooMuch if any(words in answer.error for words in _LIMITS) else UserError
             raise kind(f"{self.url} refused a query: {' '.join(answer.error.split())[-200:]}")
         if status >= 500 or status == 429:
             raise UserError(f"Prometheus at {self.url} is down or too busy (HTTP {status})")
@@ -128,6 +150,6 @@ class Client:
         return answer.data.result
 
 
-def _each(ask: Callable[[str], T], queries: Mapping[K, str]) -> dict[K, T]:
+def _each(ask: Callable[[Q], T], queries: Mapping[K, Q]) -> dict[K, T]:
     with ThreadPoolExecutor(PARALLEL) as pool:
         return dict(zip(queries, pool.map(ask, queries.values()), strict=True))

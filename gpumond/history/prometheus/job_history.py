@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpumond.history.prometheus.client import Client, Labels, Series
+from gpumond.history.prometheus.client import Client, Fold, Labels, Series
 from gpumond.history.prometheus.job_runs import Run, counted
 from gpumond.history.prometheus.promql import any_of, window
 from gpumond.model import readings as r
@@ -16,6 +16,7 @@ STEPS, COUNTER_STEPS = 120, 400  # a reset loses one step of a counter at most
 LEAST_STEP = 2
 LOOKBACK_SECONDS = 60  # for the readings of a job that only one scrape saw
 WAITING = "waiting_ratio"
+ACTIVE = "node:gpumond_active:info"  # has a sample for each time that the rules ran
 COUNTERS = {
     **{state: f"gpu_{state}_seconds" for state in ("allocated", *TimeSplit._fields)},
     "energy": "energy_joules",
@@ -60,18 +61,18 @@ class JobHistory(NamedTuple):
 def read_run(client: Client, run: Run) -> JobHistory:
     length = run.last - run.after
     step, own, there = max(length // STEPS + 1, LEAST_STEP), run.own, run.on_nodes()
-    whole = window(max(length, LOOKBACK_SECONDS))
-    facts = client.instants(
-        {
-            "held": f"count_over_time(gpumond_gpu_job_info{own}{window(length)})",
-            "info": f"count_over_time(gpumond_info{there}{whole})",
-            "cards": f"count_over_time(gpumond_gpu_info{there}{whole})",
-            "rules": f"count(count_over_time(node:gpumond_active:info{there}{whole}))",
-            "memory": f"max_over_time(gpumond_gpu_{r.MEMORY_USED}{there}{window(length)})",
-            **{name: f"avg_over_time(gpumond_gpu_{name}{there}{window(length)})" for name in MEANS},
-        },
-        run.last,
-    )
+    about: dict[str, tuple[Fold, str]] = {
+        "info": ("count", f"gpumond_info{there}"),
+        "cards": ("count", f"gpumond_gpu_info{there}"),
+        "rules": ("count", f"{ACTIVE}{there}"),
+    }
+    during: dict[str, tuple[Fold, str]] = {
+        "held": ("count", f"gpumond_gpu_job_info{own}"),
+        "memory": ("max", f"gpumond_gpu_{r.MEMORY_USED}{there}"),
+        **{name: ("avg", f"gpumond_gpu_{name}{there}") for name in MEANS},
+    }
+    facts = client.folds(about, min(run.after, run.last - LOOKBACK_SECONDS), run.last)
+    facts |= client.folds(during, run.after, run.last)
     nodes = _nodes(*([s.labels for s in facts[key]] for key in ("held", "info", "cards")))
 
     def gpu_of(labels: Labels) -> GpuHistory:
@@ -147,10 +148,9 @@ def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> N
 
 
 def _read_peaks(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
-    own, lingering = run.own, window(run.before - run.after)
     gauges = (*PEAKS, "start_timestamp_seconds", "end_timestamp_seconds")
-    peaks = {name: f"max_over_time(gpumond_job_{name}{own}{lingering})" for name in gauges}
-    for name, samples in client.instants(peaks, run.before).items():
+    peaks: dict[str, tuple[Fold, str]] = {n: ("max", f"gpumond_job_{n}{run.own}") for n in gauges}
+    for name, samples in client.folds(peaks, run.after, run.before).items():
         for labels, value in samples:
             if node := nodes.get(labels.get("instance", "")):
                 node.figures[name] = max(value, node.figures.get(name, value))
@@ -165,11 +165,22 @@ def _read_events(
         "start": f"gpumond_finding_start_timestamp_seconds{concerning}",
         "end": f"gpumond_finding_end_timestamp_seconds{concerning}",
         "ratio": f"gpumond_finding_waiting_ratio{concerning}",
-        "holdup": f"job_gpu:gpumond_holdup:info{run.own}",
         "waited_for": f"job_gpu:gpumond_waited_for:ratio{run.own}",
     }
-    events = {key: f"last_over_time({name}{window(step)})" for key, name in events.items()}
-    for key, found in client.ranges(events, first, run.before, step).items():
+
+    def latest(seconds: float) -> dict[str, str]:
+        return {key: f"last_over_time({name}{window(seconds)})" for key, name in events.items()}
+
+    # The rules have no memory, so a verdict stands for a step only if it held in half of it.
+    holdup = (
+        f"2 * count_over_time(job_gpu:gpumond_holdup:info{run.own}{window(step)}) "
+        ">= on (instance) group_left () "
+        f"max by (instance) (count_over_time({ACTIVE}{run.on_nodes()}{window(step)}))"
+    )
+    answers = [*client.ranges(latest(step) | {"holdup": holdup}, first, run.before, step).items()]
+    if rest := (run.before - run.last) % step:  # what ended the job may first be scraped here
+        answers += client.ranges(latest(rest), run.before, run.before, step).items()
+    for key, found in answers:
         for series in found:
             node = nodes.get(series.labels.get("instance", ""))
             if node and series.labels.get("gpu") in node.gpus:

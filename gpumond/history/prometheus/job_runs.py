@@ -115,8 +115,9 @@ def _goes_on(client: Client, run: Run, later: Run) -> bool:
     gap = later.first - run.last
 
     def peak(name: str, selector: str, since: float, until: float) -> float | None:
-        query = f"max(max_over_time({name}{selector}{window(until - since)}))"
-        return next((sample.value for sample in client.instant(query, until)), None)
+        return max(
+            (s.value for s in client.fold("max", name + selector, since, until)), default=None
+        )
 
     soon = min(later.first + ABSENT_SECONDS, later.last) + 1
     before = peak(ALLOCATED, run.own, run.first - 1, run.last)
@@ -131,9 +132,8 @@ def _goes_on(client: Client, run: Run, later: Run) -> bool:
 
 def _is_named(client: Client, run: Run, alias: str) -> bool:
     named = run.on_nodes(f"job_id={quote(run.job_id)}", f"alias={quote(alias)}")
-    span = window(run.last - run.first + 1)
-    query = f"count(count_over_time(gpumond_job_start_timestamp_seconds{named}{span}))"
-    return bool(client.instant(query, run.last))
+    starts = f"gpumond_job_start_timestamp_seconds{named}"
+    return bool(client.fold("count", starts, run.first - 1, run.last))
 
 
 def counted(points: list[Point], resets: list[float]) -> float:

@@ -71,7 +71,10 @@ class Transport:
                 raise UserError(self._refusal(status))
             if not (300 <= status < 400 and location):
                 return status, body
-            old, new = urlsplit(url), urlsplit(urljoin(url, location))
+            try:
+                old, new = urlsplit(url), urlsplit(urljoin(url, location))
+            except ValueError:
+                raise UserError(f"{self.url} redirects to something that is no URL") from None
             if new.hostname != old.hostname or new.scheme not in (old.scheme, "https"):
                 raise UserError(
                     f"{self.url} redirects to {new.scheme}://{new.hostname}, which is not "
