@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
-from gpumond.report import rank_advice
+from gpumond.report import rank_advice, trace_advice
 from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, NO_HOT_LINE, WORDING
-from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks, trace_bottlenecks
+from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_gpus
@@ -37,12 +37,16 @@ class Advice(NamedTuple):
 
 
 def advise(summary: Summary, trace: TraceSummary | None = None) -> list[Advice]:
-    found: Iterable[Advice] = ()
+    found: list[Advice] = []
     if any(gpu.total.busy for gpu in summary.gpus):
-        found = _Advisor(summary, trace).advice()
+        found = list(_Advisor(summary, trace if trace and trace.gpus else None).advice())
+        steady = sum(gpu.steady.observed for gpu in summary.gpus)
+        known = {advice.kind for advice in found}
+        leads = trace_advice.between_ranks(trace) if trace else ()
+        found += [_from_trace(lead, steady) for lead in leads if lead.kind not in known]
     elif trace:
-        bound = trace_bottlenecks(trace)
-        found = [_advice(kind, evidence, share * trace.seconds) for kind, share, evidence in bound]
+        seconds = trace_advice.total_seconds(trace)
+        found = [_from_trace(lead, seconds) for lead in trace_advice.by_itself(trace)]
     return sorted(found, key=lambda advice: (advice.kind != "hang", -advice.seconds_at_stake))
 
 
@@ -50,6 +54,11 @@ def _advice(kind: str, evidence: str, seconds: float, gpus: Iterable[GpuRef] = (
     title, action = WORDING[kind]
     sentence = f"{evidence[0].upper()}{evidence[1:]}."
     return Advice(kind, title, sentence, action, seconds, tuple(dict.fromkeys(gpus)))
+
+
+def _from_trace(lead: trace_advice.Lead, seconds: float) -> Advice:
+    advice = _advice(lead.kind, lead.evidence, lead.share * seconds)
+    return advice._replace(title=lead.title or advice.title, action=lead.action or advice.action)
 
 
 def _heavy_wait_seconds(gpu: GpuSummary) -> float:

@@ -17,7 +17,7 @@ WORDING = {
     "host_bound": (
         "The host holds the GPUs up",
         "GPU readings do not show why. With stacks, `gpumond profile` names the cause and the "
-        "line. A PyTorch profiler trace (`gpumond report --kernels`) or line_profiler also shows "
+        "line. A trace (`gpumond profile --trace`) or line_profiler also shows "
         "what takes the time between kernels.",
     ),
     "input_pipeline": (
@@ -35,6 +35,12 @@ WORDING = {
         "at the network and at the size of the collectives, with NCCL_DEBUG=INFO, and at "
         "uneven batches, which make ranks take turns at being late. Work that merely became "
         "lighter can look the same.",
+    ),
+    "communication": (
+        "Communication holds the job up",
+        "Overlap it with compute (DDP's buckets, FSDP's prefetch, async_op=True), or send less: "
+        "accumulate gradients under no_sync(), reduce in bf16, or give each GPU a larger batch. "
+        "Check with NCCL_DEBUG=INFO that NCCL uses NVLink and InfiniBand, and not sockets.",
     ),
     "host_copies": (
         "Host-to-device copies dominate",
@@ -73,8 +79,25 @@ HOT_LINE = (
     "meanwhile."
 )
 NO_HOT_LINE = (
-    "No single line in the stacks explains it. A PyTorch profiler trace "
-    "(`gpumond report --kernels`) or line_profiler shows what takes the time between kernels."
+    "No single line in the stacks explains it. A trace "
+    "(`gpumond profile --trace`) or line_profiler shows what takes the time between kernels."
+)
+TRACED_GAPS = (
+    "Open the trace in Perfetto or Nsight Systems and see what the host does in the gaps, or let "
+    "`gpumond profile` name the line. Tracing slows the host, so check that an untraced run has "
+    "the gaps too."
+)
+TRACED_MORE_WORK = (
+    "Even out the work: batches of equal length, or another split of the model. Compare its "
+    "kernels with another rank's (`gpumond report --compare`); if all are slower, look at that "
+    "GPU's clock and temperature."
+)
+IN_LOADER = (
+    "Look at that rank's input: its share of the data, its disk, its loader's workers and its CPUs."
+)
+ON_HOST = (
+    "Look at what that rank does between kernels and the others do not, such as logging or "
+    "checkpoints. With stacks, `gpumond profile` names the cause and the line."
 )
 
 # By a finding's cause: how the evidence ends, and what to do.

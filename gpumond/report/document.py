@@ -1,6 +1,5 @@
 """A report as the JSON of `gpumond report --json`. The text and the page are views of it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from gpumond import __version__
@@ -12,7 +11,8 @@ from gpumond.report.headline import headline
 from gpumond.report.names import GpuRef, name_nodes
 from gpumond.report.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuStats, combined
 from gpumond.report.summary import Summary
-from gpumond.traces.kernels import CallStats, TraceSummary
+from gpumond.report.trace_document import trace_fields
+from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
 
@@ -33,7 +33,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "dated": all(origin.dated for origin in summary.origins),
         "start": summary.start,
         "end": summary.end,
-        "verdict": headline(summary, advice)._asdict(),
+        "verdict": headline(summary, advice, trace)._asdict(),
         "advice": list(map(_advice, advice)),
         "findings": [reported(finding, node, profiled) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
@@ -46,7 +46,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
             if marked
         ],
         "gpus": [_gpu(gpu, marked) for gpu in gpus],
-        "trace": trace and {name: _table(rows) for name, rows in trace.tables.items()},
+        **trace_fields(trace),
     }
 
 
@@ -93,19 +93,3 @@ def _figures(stats: GpuStats) -> Json:
         "pcie_transmit_bytes": stats.total(PCIE_OUT),
         "pcie_receive_bytes": stats.total(PCIE_IN),
     }
-
-
-def _table(rows: Sequence[CallStats]) -> list[Json]:
-    whole = sum(row.seconds for row in rows)
-    return [
-        {
-            "name": row.name,
-            "time_ratio": row.seconds / whole if whole else None,
-            "seconds": row.seconds,
-            "calls": row.calls,
-            "mean_seconds": row.seconds / row.calls,
-            "min_seconds": row.min_seconds,
-            "max_seconds": row.max_seconds,
-        }
-        for row in rows
-    ]

@@ -9,9 +9,11 @@ from gpumond.report.advice_text import WORDING
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.stats import combined
 from gpumond.report.summary import Summary
+from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.text import span
 
 LONG_SPIN_SECONDS = 120  # at the end of a run, this matters more than any advice
+WORKED_ENOUGH = 0.75  # of the time, for a run to need no change
 NO_GPU_REASONS = (
     "The job was given no GPU: ask for one with --gpus or --gres=gpu:1.",
     "The driver, or its library, is missing or hidden from this container: see `gpumond doctor`.",
@@ -35,7 +37,7 @@ class Headline(NamedTuple):
     reasons: tuple[str, ...] = ()
 
 
-def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
+def headline(summary: Summary, advice: Sequence[Advice], trace: TraceSummary | None) -> Headline:
     serious = {finding.kind for _, finding in summary.findings if finding.severity != "info"}
     if summary.hangs:
         return Headline("problem", WORDING["hang"][0])
@@ -48,7 +50,7 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
     if advice:
         return Headline("problem", advice[0].title)
     if not any(gpu.total.busy for gpu in summary.gpus):
-        return _without_work(summary)
+        return _without_work(summary, trace)
     if serious:
         return Headline("problem", "No advice for the program, but see the findings")
     per_phase = [work.steady() for gpu in summary.gpus for work in gpu.phases.values()]
@@ -59,15 +61,27 @@ def headline(summary: Summary, advice: Sequence[Advice]) -> Headline:
         return Headline("unknown", "No verdict: the readings leave questions open")
     share = steady.split.working / steady.observed
     worked = f"once started, the GPU{'s' * (len(summary.gpus) > 1)} worked {share:.0%} of the time"
-    if share < 0.75:
+    if share < WORKED_ENOUGH:
         return Headline("unknown", f"No clear cause, but {worked}")
     return Headline("fine", f"Nothing to change: {worked}")
 
 
-def _without_work(summary: Summary) -> Headline:
+def _of_trace(trace: TraceSummary) -> str:
+    if not trace.ranks:
+        return "No verdict: totals do not show how long the GPU stood idle"
+    if not trace.gpus:
+        return "No verdict on the GPUs: the trace has no CUDA events"
+    if any(rank.cut_off for rank in trace.ranks):
+        return "No verdict: a trace is cut off"
+    if (share := trace.share("compute")) < WORKED_ENOUGH:
+        return f"No clear cause, but compute takes only {share:.0%} of the traced time"
+    return "The trace alone shows nothing to change"
+
+
+def _without_work(summary: Summary, trace: TraceSummary | None) -> Headline:
     total = combined(gpu.total for gpu in summary.gpus)
     if not summary.origins:
-        return Headline("unknown", "The trace alone shows nothing to change")
+        return Headline("unknown", _of_trace(trace) if trace else "No readings to judge")
     if not summary.gpus:
         return Headline("unused", "The run never used a GPU: none was in sight", NO_GPU_REASONS)
     if not total.seconds:

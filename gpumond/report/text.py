@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpumond.model.finding import HELD_UP
-from gpumond.report import formatting
+from gpumond.report import formatting, trace_text
 from gpumond.report.document import Json, document
 from gpumond.report.summary import Summary
+from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.split import shares
 from gpumond.wording.terminal import describe_finding, not_judged, paragraph, table
 from gpumond.wording.text import count, energy, printable, size
 
 BRIEF_ITEMS = 3
 TRACE_ROWS, NAME_LENGTH = 15, 70
+RANK_ROWS = 16  # more would push the verdict off a screen
 
 
-def brief(summary: Summary) -> str:
+def brief(summary: Summary, trace: TraceSummary | None = None) -> str:
     """The few lines that end a profiled run."""
-    report = document(summary)
+    report = document(summary, trace)
     lines = [*_head(report), *_advice(report, BRIEF_ITEMS)]
     # The advice already covers hangs, imbalances and idle GPUs.
     covered = (*HELD_UP, "idle_allocation") if report["advice"] else ()
@@ -32,7 +34,7 @@ def full(report: Json) -> str:
     if report["findings_left_out"]:
         sections.append(f"Left out: {count(report['findings_left_out'], 'shorter finding')}.")
     sections += not_judged(report["unchecked"])
-    return "\n\n".join([*sections, *_tables(report), *_trace_tables(report)])
+    return "\n\n".join([*sections, *_tables(report), *_ranks(report), *_trace_tables(report)])
 
 
 def _head(report: Json) -> Iterator[str]:
@@ -77,15 +79,30 @@ def _tables(report: Json) -> Iterator[str]:
         yield table(["Phase", "GPU", *header], rows)
 
 
+def _ranks(report: Json) -> Iterator[str]:
+    if report.get("trace_ranks"):
+        ranks = trace_text.rank_table(report, RANK_ROWS)
+        lines = table(ranks.header, ranks.rows) if ranks.rows else ""
+        yield f"{lines}\n{paragraph(ranks.note)}".strip("\n")
+
+
 def _trace_tables(report: Json) -> Iterator[str]:
-    for name, rows in (report["trace"] or {}).items():
+    titles = formatting.TRACE_TABLES | {"operators": "Host operators (own time)"}
+    for name, rows in {**(report["trace"] or {}), "operators": report.get("operators")}.items():
         if rows:
             shown = (
                 [*formatting.trace_cells(row), _short(row["name"])] for row in rows[:TRACE_ROWS]
             )
-            text = table([*formatting.TRACE_FIGURES, formatting.TRACE_TABLES[name]], shown)
+            text = table([*formatting.TRACE_FIGURES, titles[name]], shown)
             more = len(rows) - TRACE_ROWS
             yield text + (f"\nand {more} more, which --json lists" if more > 0 else "")
+    if launches := report.get("launches"):
+        cells = (
+            trace_text.launch_cells(each | {"name": _short(each["name"])}) for each in launches
+        )
+        yield table(trace_text.LAUNCH_HEADER, cells)
+    elif launches is not None:
+        yield "No launches to list: that takes a trace with CUDA events."
 
 
 def _short(name: str) -> str:

@@ -1,1 +1,1 @@
-"""Other profilers' files, as tables of kernels."""
+"""Other profilers' files, as tables of kernels and the steps of each rank."""

@@ -1,59 +1,63 @@
-"""nvprof's summary tables from a PyTorch profiler trace, and the shares that advice rests on."""
+"""Sums the files of a run into nvprof's tables, a row for each rank, and the shares for advice."""
 
 import re
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 
-from gpumond.model.errors import UserError
-from gpumond.traces.chrome import read_trace
+from gpumond.traces.events import MAX_LAUNCHES, CallStats, Events, Launch
+from gpumond.traces.split import Rank, split
+from gpumond.traces.stragglers import Stragglers, find_stragglers
 
-MAX_NAMES = 100_000
-MAX_MICROSECONDS = 1e18
-# By the event's category. Before PyTorch 1.13 they were Kernel, Memcpy, Memset and Runtime.
-TABLES = {
-    "kernel": "kernels",
-    "gpu_memcpy": "copies",
-    "gpu_memset": "copies",
-    "memcpy": "copies",
-    "memset": "copies",
-    "cuda_runtime": "api_calls",
-    "cuda_driver": "api_calls",
-    "runtime": "api_calls",
-}
+TABLES = "kernels", "copies", "api_calls"
 # cuBLAS, cuDNN and CUTLASS name a kernel after its instructions: these use plain FP32 units.
 _FP32_MATRIX = re.compile(
     r"sgemm|scudnn|gemm.*(ffma|simt)|(ffma|simt).*(gemm|fprop|grad)|[dw]grad\w*_engine", re.I
 )
-_LOADER = "enumerate(DataLoader)"
-
-
-@dataclass(slots=True)
-class CallStats:
-    name: str
-    calls: int = 0
-    seconds: float = 0
-    min_seconds: float = float("inf")
-    max_seconds: float = 0
-
-    def add(self, seconds: float) -> None:
-        self.calls += 1
-        self.seconds += seconds
-        self.min_seconds = min(self.min_seconds, seconds)
-        self.max_seconds = max(self.max_seconds, seconds)
+_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,9})", re.I)
 
 
 class TraceSummary(NamedTuple):
-    tables: Mapping[str, list[CallStats]]  # kernels, copies and api_calls, the longest first
-    seconds: float  # traced, on all of its GPUs together
-    # Shares of that time in which...
-    upload_share: float  # a copy to the GPU ran, and no kernel
-    loader_share: float | None  # the host waited for a DataLoader, and the GPU had nothing to do
-    fp32_matrix_share: float  # matrix kernels ran without the tensor cores that the GPU has
-    skipped: int  # events with no name or no duration
+    tables: Mapping[str, list[CallStats]]  # by TABLES, the longest first
+    operators: list[CallStats]  # of traces with no GPU, each less the operators inside it
+    ranks: Sequence[Rank]
+    stragglers: Stragglers
+    world_size: int | None
+    numbered: bool  # whether some ranks' numbers are ours, for want of the job's
+    launches: Sequence[tuple[int | None, Launch]] | None  # with the rank; the first starts at 0
+    fp32_of_compute: float  # the share in matrix kernels that leave the GPU's tensor cores unused
+    steady: bool
+    skipped: int  # flawed events
+    notes: Sequence[tuple[str, str]]  # a file, and what is amiss with it
+
+    @property
+    def gpus(self) -> list[Rank]:
+        return [rank for rank in self.ranks if rank.device is not None]
+
+    @property
+    def seconds(self) -> float:
+        """Traced, on all ranks together."""
+        return sum(rank.seconds for rank in self.ranks)
+
+    def share(self, part: str) -> float:
+        return sum(getattr(rank, part) for rank in self.ranks) / self.seconds if self.ranks else 0
+
+    @property
+    def upload_share(self) -> float:
+        """A copy to the GPU ran, and no kernel."""
+        return self.share("uploads")
+
+    @property
+    def loader_share(self) -> float | None:
+        """The host waited for a DataLoader, and the GPU had nothing to do."""
+        if not any(rank.has_loader for rank in self.gpus):
+            return None
+        return sum(rank.data_loading - rank.uploads for rank in self.gpus) / self.seconds
+
+    @property
+    def fp32_matrix_share(self) -> float:
+        return self.fp32_of_compute * self.share("compute")
 
     @property
     def mean_kernel_seconds(self) -> float | None:
@@ -61,105 +65,92 @@ class TraceSummary(NamedTuple):
         return sum(r.seconds for r in rows) / sum(r.calls for r in rows) if rows else None
 
 
-def read_kernels(path: str) -> TraceSummary:
-    events, has_tensor_cores = _Events(), True
-    for key, value in read_trace(path):
-        if key == "traceEvents" and isinstance(value, dict):
-            events.add(value)
-            if len(events.rows) > MAX_NAMES:
-                raise UserError(f"{path}: more than {MAX_NAMES} different kernels and calls")
-        elif key == "deviceProperties" and isinstance(value, list):
-            majors = [each.get("computeMajor") for each in value if isinstance(each, dict)]
-            has_tensor_cores = not any(isinstance(major, int) and major < 7 for major in majors)
-    if not events.rows:
-        raise UserError(
-            f"{path}: the trace has no CUDA events; profile with ProfilerActivity.CUDA on a GPU"
-        )
-    return events.result(has_tensor_cores)
+def summarize(files: Iterable[Events], with_launches: bool) -> TraceSummary:
+    """Holds one file's events at a time."""
+    total, ranks, notes = Events("", False), [], []
+    launches: list[tuple[float, str, Launch]] = []
+    fp32, epoch = 0.0, None
+    for events in files:
+        own = list(split(events))
+        named = _RANK_IN_NAME.search(Path(events.path).name)
+        if named and len(own) == 1 and events.rank is None:
+            own = [own[0]._replace(rank=int(named[1]))]
+        ranks += own
+        notes += [(events.path, note) for note in _notes(events)]
+        fp32 += _fp32_matrix_seconds(events, own)
+        total.world_size = events.world_size or total.world_size
+        total.steady &= events.steady
+        total.skipped += events.skipped
+        _add_operators(events)
+        for (table, name), row in events.rows.items():
+            total.rows.setdefault((table, name), CallStats(name)).merge(row)
+        epoch = events.epoch if epoch is None else epoch
+        shift = (events.epoch - epoch) / 1e3
+        launches += [(each.start + shift, events.path, each) for each in events.launches or ()]
+        launches = sorted(launches, key=lambda each: each[0])[:MAX_LAUNCHES]
+    numbered = any(rank.rank is None for rank in ranks)
+    taken = {rank.rank for rank in ranks}
+    free = (number for number in count() if number not in taken)
+    ranks = [r._replace(rank=next(free)) if r.rank is None else r for r in ranks]
+    ranks.sort(key=lambda rank: rank.rank or 0)
+    numbers = {(rank.file, rank.process, rank.device): rank.rank for rank in ranks}
+    listed = [
+        (numbers.get((path, each.process, each.device)), each._replace(start=at - launches[0][0]))
+        for at, path, each in launches
+    ]
+    tables: dict[str, list[CallStats]] = {table: [] for table in (*TABLES, "operators")}
+    for (table, _), row in sorted(total.rows.items(), key=lambda item: -item[1].seconds):
+        tables[table].append(row)
+    operators = tables.pop("operators")
+    return TraceSummary(
+        tables,
+        operators,
+        ranks,
+        find_stragglers(ranks),
+        total.world_size,
+        numbered,
+        listed if with_launches else None,
+        fp32 and fp32 / sum(rank.compute for rank in ranks),
+        total.steady,
+        total.skipped,
+        notes,
+    )
 
 
-class _Intervals:
-    """In microseconds."""
-
-    def __init__(self) -> None:
-        self.starts, self.ends = array("d"), array("d")
-
-    def add(self, start: float, length: float) -> None:
-        self.starts.append(start)
-        self.ends.append(start + length)
+def _notes(events: Events) -> Iterator[str]:
+    if events.cut_off:
+        yield "it is cut off, so its last events are missing and its idle time may read too high"
+    if events.skipped:
+        flaws = "broken text or want of a time, a name or a duration"
+        yield f"flawed events skipped, for {flaws}: {events.skipped}"
+    yield from events.notes
 
 
-def _union_seconds(*groups: _Intervals) -> float:
-    """Seconds in the union, which is unchanged by sorting the starts and the ends separately."""
-    starts = array("d", sorted(chain.from_iterable(group.starts for group in groups)))
-    ends = sorted(chain.from_iterable(group.ends for group in groups))
-    total, reached = 0.0, float("-inf")
-    for start, end in zip(starts, ends, strict=True):
-        total += end - max(start, reached)
-        reached = end
-    return total / 1e6
+def _fp32_matrix_seconds(events: Events, ranks: Sequence[Rank]) -> float:
+    """Their part of the compute in the steps, by their part of all that the file holds."""
+    rows = [row for (table, _), row in events.rows.items() if table == "kernels"]
+    plain = sum(row.seconds for row in rows if _FP32_MATRIX.search(row.name[:300]))
+    devices = [device for each in events.processes.values() for device in each.devices.values()]
+    whole = sum(end - start for device in devices for start, end in device.compute) / 1e6
+    if not whole or not events.has_tensor_cores:
+        return 0
+    return min(plain / whole, 1) * sum(rank.compute for rank in ranks)
 
 
-class _Events:
-    def __init__(self) -> None:
-        self.rows: dict[tuple[str, str], CallStats] = {}
-        self._kernels: dict[str, _Intervals] = defaultdict(_Intervals)  # by device
-        self._uploads: dict[str, _Intervals] = defaultdict(_Intervals)
-        self._loader = _Intervals()
-        self._skipped = 0
-
-    def add(self, event: dict[str, Any]) -> None:
-        category, name = str(event.get("cat")).lower(), event.get("name")
-        table = TABLES.get(category)
-        if not table and not str(name).startswith(_LOADER):
-            return
-        start, length = _number(event.get("ts")), _number(event.get("dur"))
-        if length is None or not isinstance(name, str):
-            self._skipped += 1
-            return
-        if table:
-            if (table, name) not in self.rows:
-                self.rows[table, name] = CallStats(name)
-            self.rows[table, name].add(length / 1e6)
-        if start is None:
-            return
-        if table == "kernels":
-            self._kernels[str(event.get("pid"))].add(start, length)
-        elif table == "copies" and "HtoD" in name:
-            self._uploads[str(event.get("pid"))].add(start, length)
-        elif not table and category != "gpu_user_annotation":
-            self._loader.add(start, length)
-
-    def result(self, has_tensor_cores: bool) -> TraceSummary:
-        tables: dict[str, list[CallStats]] = {table: [] for table in TABLES.values()}
-        for (table, _), row in sorted(self.rows.items(), key=lambda item: -item[1].seconds):
-            tables[table].append(row)
-        devices = sorted({*self._kernels, *self._uploads})
-        window = _window([*self._kernels.values(), *self._uploads.values(), self._loader])
-        if not (seconds := window * len(devices)):
-            return TraceSummary(tables, 0, 0, None, 0, self._skipped)
-        # Each adds the time that is not covered yet, so that what overlaps a kernel is free.
-        layers = [(self._kernels[d], self._uploads[d], self._loader) for d in devices]
-        kernels, uploads, loader = (sum(_union_seconds(*d[:n]) for d in layers) for n in (1, 2, 3))
-        plain = sum(row.seconds for row in tables["kernels"] if _FP32_MATRIX.search(row.name[:300]))
-        return TraceSummary(
-            tables,
-            seconds,
-            (uploads - kernels) / seconds,
-            (loader - uploads) / seconds if self._loader.starts else None,
-            min(plain, kernels) / seconds if has_tensor_cores else 0,
-            self._skipped,
-        )
-
-
-def _window(groups: Iterable[_Intervals]) -> float:
-    ends = [(min(group.starts), max(group.ends)) for group in groups if group.starts]
-    return (max(end for _, end in ends) - min(start for start, _ in ends)) / 1e6 if ends else 0
-
-
-def _number(value: object) -> float | None:
-    try:
-        number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if 0 <= number <= MAX_MICROSECONDS else None
+def _add_operators(events: Events) -> None:
+    """Counts each operator's own time, so that one inside another counts once."""
+    for process in events.processes.values():
+        for intervals, names in process.operators.values():
+            starts, ends = intervals.starts, intervals.ends
+            own = [end - start for start, end in intervals]
+            enclosing: list[int] = []
+            for n in sorted(range(len(names)), key=lambda n: (starts[n], -ends[n])):
+                while enclosing and ends[enclosing[-1]] <= starts[n]:
+                    enclosing.pop()
+                if enclosing:
+                    own[enclosing[-1]] -= ends[n] - starts[n]
+                enclosing.append(n)
+            for name, length in zip(names, own, strict=True):
+                events.rows.setdefault(("operators", name), CallStats(name)).add(
+                    max(length, 0) / 1e6
+                )

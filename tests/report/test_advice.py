@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumond.traces.kernels import read_kernels
+from gpumond.traces.formats import read_traces
 from tests.support.runs import GPM, kinds, play, report_of
 from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
 
@@ -182,7 +182,7 @@ def test_a_run_with_nothing_to_judge_says_why(run, state, reason):
     ],
 )
 def test_a_trace_shows_what_readings_cannot(tmp_path, part, first, expected):
-    trace = read_kernels(write_trace(tmp_path, first, event("kernel", BF16, 600, 400)))
+    trace = read_traces([write_trace(tmp_path, first, event("kernel", BF16, 600, 400))])
     assert kinds(report_of(play(part, 15, GPM), trace=trace)) == expected
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.model.errors import UserError
+from gpumond.model.files import open_text
 from gpumond.traces import chrome as trace
 
 TRACE = {"schemaVersion": 1, "traceEvents": [{"name": "größe"}, {"dur": 12.5e3}], "after": 1234.5}
@@ -32,7 +32,8 @@ def read(tmp_path_factory):
 
     def read(data):
         path.write_bytes(data)
-        return list(trace.read_trace(str(path)))
+        with open_text(str(path)) as chunks:
+            return list(trace.read_items(chunks))
 
     return read
 
@@ -57,30 +58,47 @@ def test_chunks_may_end_anywhere(read, events, other, chunk):
     assert items == [("other", other), *(("traceEvents", event) for event in events)]
 
 
-@given(st.integers(0, len(TEXT) - 1), st.booleans())
-def test_a_cut_off_trace_is_refused(read, length, packed):
-    data = gzip.compress(TEXT.encode())[:-1] if packed else TEXT.encode()
-    with pytest.raises(UserError):
-        read(data[:length])
+def test_a_cut_off_trace_gives_what_it_holds():
+    for length in range(TEXT.index('"after"')):
+        *items, last = trace.read_items(iter([TEXT[:length]] if length else []))
+        assert (items, last) == (ITEMS[: len(items)], trace.CUT_OFF)
+    assert len(items) == 3
+
+
+@pytest.mark.parametrize(
+    "flawed",
+    [
+        '{"name": "say "hi"", "args": {"a": [[1], [2]]}}',
+        '{"name": "5" disk", "ts": 1}',
+        '{"name": "k", "args": {"Process Group Description": , "b": 1}}',
+        '{"name": "k", "dur": }',
+        r'{"name": "C:\Users"}',
+    ],
+)
+@pytest.mark.parametrize("chunk", [1, 7, 1000])
+def test_a_broken_event_costs_no_other(monkeypatch, flawed, chunk):
+    monkeypatch.setattr(trace, "CHUNKS_PER_FILL", 1)
+    text = f'{{"id": , "traceEvents": [{flawed},\n{{"ts": 2}}, {flawed}], "after": 1}}'
+    chunks = (text[at : at + chunk] for at in range(0, len(text), chunk))
+    values = [value for _, value in trace.read_items(chunks)]
+    assert values == [trace.BROKEN, trace.BROKEN, {"ts": 2}, trace.BROKEN, 1]
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"timestamp, index\n", "not a PyTorch profiler trace"),
         (b'{"format": "x"}\n{"time": 1}\n', "other kind of file"),
         (b"[" * 100_000, "nested too deeply|not JSON"),
-        (b'{"traceEvents": [{"a": 1} {"a": 2}]}', "at character 26: expected ','"),
     ],
-    ids=["csv", "lines", "deep", "comma"],
+    ids=["lines", "deep"],
 )
 def test_the_message_names_the_cause(read, data, cause):
-    with pytest.raises(UserError, match=cause):
+    with pytest.raises(ValueError, match=cause):
         read(data)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_limit_counts_unpacked_bytes(read, monkeypatch, pack):
     monkeypatch.setattr(trace, "MAX_TRACE", 2048)
-    with pytest.raises(UserError, match=r"2\.0 KiB at most"):
+    with pytest.raises(ValueError, match=r"2\.0 KiB at most"):
         read(pack(b"[" + b" " * 4096 + b"]"))

@@ -8,7 +8,7 @@ from gpumond.model.errors import UserError
 from gpumond.report.document import document
 from gpumond.report.summary import Summary
 from gpumond.report.text import full
-from gpumond.traces.kernels import read_kernels
+from gpumond.traces.formats import read_traces
 from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
 
 
@@ -24,7 +24,7 @@ def test_tables_have_share_calls_mean_and_extremes(tmp_path):
         event("cpu_op", "aten::mm", 0, 9999),
         event("gpu_user_annotation", "ProfilerStep#1", 0, 9999),
     )
-    tables = document(Summary(), read_kernels(path))["trace"]
+    tables = document(Summary(), read_traces([path]))["trace"]
     assert tables["kernels"][0] == pytest.approx(
         {
             "name": BF16,
@@ -52,7 +52,7 @@ def test_only_time_that_no_kernel_covers_is_lost(tmp_path):
         event("kernel", "on another stream", 600, 100),
         event("gpu_memcpy", PAGEABLE, 700, 200),
     )
-    trace = read_kernels(path)
+    trace = read_traces([path])
     assert (trace.loader_share, trace.upload_share) == pytest.approx((0.2, 0.3))
 
 
@@ -70,12 +70,30 @@ def test_only_time_that_no_kernel_covers_is_lost(tmp_path):
 )
 def test_fp32_matrix_kernels_are_known_by_name(tmp_path, name, major, share):
     path = write_trace(tmp_path, event("kernel", name, 0, 10), major=major)
-    assert read_kernels(path).fp32_matrix_share == share
+    assert read_traces([path]).fp32_matrix_share == share
 
 
-def test_a_trace_of_the_cpu_alone_says_so(tmp_path):
-    with pytest.raises(UserError, match=r"ProfilerActivity\.CUDA"):
-        read_kernels(write_trace(tmp_path, event("cpu_op", "aten::mm", 0, 5)))
+@pytest.mark.parametrize(
+    ("start", "length"), [(0, 0), (0, 50), (0, 6e12), (6e12, 6e12), (6e12, -1), (None, 5)]
+)
+def test_a_flawed_time_is_counted_and_stretches_nothing(tmp_path, start, length):
+    events = event("kernel", BF16, start, length), event("kernel", BF16, 6e12, 100)
+    trace = read_traces([write_trace(tmp_path, *events)])
+    assert (trace.skipped, trace.seconds, trace.tables["kernels"][0].calls) == (1, 100e-6, 1)
+
+
+def test_launches_of_all_ranks_are_in_order(tmp_path):
+    kernel = event("kernel", BF16, 1300, 20, stream=7, grid=[4, 2, 1], block=[128, 1, 1])
+    copy = event("gpu_memcpy", PAGEABLE, 100, 50, stream=9, bytes=2048)
+    paths = [
+        write_trace(tmp_path, kernel, rank=0),
+        write_trace(tmp_path, copy, rank=1, baseTimeNanoseconds=1_000_000),
+    ]
+    lines = full(document(Summary(), read_traces(paths, launches=True))).splitlines()
+    assert [" ".join(line.split()) for line in lines[-2:]] == [
+        f"0.000 ms 50.000 us - - 9 2.0 KiB 1 {PAGEABLE}",
+        f"0.200 ms 20.000 us (4 2 1) (128 1 1) 7 - 0 {BF16}",
+    ]
 
 
 ODD = st.sampled_from([None, -1, 0, 1e-320, 3, "7", "x", [], {}, float("nan"), 1e17, 10**400])
@@ -92,7 +110,7 @@ EVENTS = st.builds(
 @given(st.lists(EVENTS | ODD, max_size=6))
 def test_odd_events_give_a_report_or_a_message(tmp_path_factory, events):
     with suppress(UserError):
-        trace = read_kernels(write_trace(tmp_path_factory.getbasetemp(), *events))
+        trace = read_traces([write_trace(tmp_path_factory.getbasetemp(), *events)], launches=True)
         text = full(document(Summary(), trace))
         assert text.replace("\n", "").isprintable()
         assert "nan" not in text
