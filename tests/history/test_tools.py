@@ -104,6 +104,7 @@ DISPLAYS = {
         "|ERR!   30C    P8   {w}W /  N/A |  Not Supported |    {u}%   E. Process |\n"
     ),
     "nvidia-smi under srun -l": "".join("0: " + line for line in box(NEW_BOX).splitlines(True)),
+    "nvidia-smi after a bar": box(NEW_BOX).replace("Tue", " 50%|##  | 5/10 [00:01<00:01]Tue"),
     "dcgmi dmon": polls(lambda t: f"{date(t)}\n{DCGMI}", lambda g, t: DCGMI_ROW),
     "old dcgmi dmon through ts": polls(
         lambda t: "# Entity  GRACT  POWER\n      Id          W\n",
@@ -203,6 +204,11 @@ def test_one_of_several_nodes_or_runs_is_chosen(read):
         check(read(text, node="node2"))
 
 
+def test_a_date_above_a_whole_run_is_not_each_polls_time(read):
+    log = read(f"{date(0)}\n{DCGMI}" + DCGMI_ROW.format(g=0, u=5, w=90) * 100)
+    assert (log.times[-1], log.origin.dated) == (99, False)
+
+
 def test_utilization_alone_is_read(read):
     assert read("utilization.gpu [%]\n3 %\n4 %\n", interval=1).column(UTILIZATION) == [0.03, 0.04]
 
@@ -214,8 +220,10 @@ def test_utilization_alone_is_read(read):
         ("5,0,300.5\n5,1,310.5\n1005,0,300.5\n1005,1,310.5\n", "holds utilization"),
         ("#Entity   POWER\nID   W\nGPU 0   1.000\n", "dcgmi dmon -e 203"),
         (series(*ONE_A_ROW).replace("GPU_UTIL", "GPU_TEMP"), "export DCGM_FI_DEV_GPU_UTIL"),
-        ("_runtime,system.gpu.0.powerWatts\n1,300\n", r"\(powerWatts\) hold no utilization"),
+        ("_runtime,system.gpu.0.powerWatts\n1,300\n", r"\(powerwatts\) hold no utilization"),
         (gpustat(ROW, top=""), "no times.*--interval"),
+        (f"{date(0)}\n" + gpustat(ROW, top="") * 4, "no times.*--interval"),
+        ("# gpu pid type sm mem enc dec command\n 0 77 C 9 1 - - python\n", "pmon"),
     ],
 )
 def test_a_refusal_hints_only_at_what_can_work(read, text, problem):

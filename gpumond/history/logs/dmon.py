@@ -7,6 +7,7 @@ from gpumond.history.lines import Block
 from gpumond.history.logs import delimited
 from gpumond.history.logs.table import Table
 from gpumond.history.options import LogOptions, Remarks
+from gpumond.model.errors import UserError
 
 _HEADER = re.compile(r"\bgpu[ \t,;|\"]+(\w+[ \t,;|\"]+){0,40}(pwr|jpg|enc|mclk)(?![\w.])")
 _TITLES = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
@@ -27,6 +28,11 @@ def adapt(table: Table) -> Table:
 
 
 def _retitled(table: Table) -> Table:
+    if {"pid", "type"} <= {*table.titles}:
+        raise UserError(
+            f"line {table.lines[0]}: nvidia-smi pmon has a row for each process, and no GPU's "
+            "utilization; log with nvidia-smi dmon -s pucm -o DT"
+        )
     titles = tuple(_TITLES.get(title, title) for title in table.titles)
     sections = [0] * len(table.lines)  # dmon repeats its header in mid-poll too
     return table._replace(titles=titles, sections=sections, default_interval=1)

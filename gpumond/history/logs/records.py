@@ -1,11 +1,13 @@
 """What the readers share that pick readings out of a tool's display, among any other output."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, pairwise
 
 from gpumond.history.lines import Block, Line
 from gpumond.history.logs.table import Table
+from gpumond.history.logs.times import MAX_CLOCK_STEP, TimeParser
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 
@@ -13,6 +15,7 @@ TIME = "timestamp"
 Record = tuple[int, dict[str, str]]  # a line's number, and one GPU's cells by their titles
 
 _TABLE_ROWS = 1000
+_MAX_TIED_POLLS = 10  # a second of a quick logger
 _MAX_WIDTH = 4096  # no tool's row is wider, and patterns are slow on a huge line
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,20}[A-Za-z]|\(B|[78=>])|[\0\x0f\ufeff]")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -28,7 +31,7 @@ _LABEL = re.compile(r"(?i)[\W\d_]*(?:(?:current )?(?:time|date|timestamp)[\W_]*)
 
 def plain(text: str) -> str:
     """Without a terminal's colours and cursor movements."""
-    return _ESCAPE.sub("", text)
+    return _ESCAPE.sub("", text).replace("\xa0", " ")
 
 
 def plain_lines(blocks: Iterable[Block]) -> Iterator[Line]:
@@ -66,6 +69,9 @@ def as_tables(
     """Each record has a TIME, which is empty where it is not known."""
     batch = list(islice(records, _TABLE_ROWS))
     if not options.interval:
+        if _dates_only_the_run(batch):
+            records = ((n, cells | {TIME: ""}) for n, cells in chain(batch, records))
+            batch = list(islice(records, _TABLE_ROWS))
         # A log that starts in mid-poll has lost the time of its first rows.
         if first := next((n for n, (_, cells) in enumerate(batch, 1) if cells[TIME]), None):
             del batch[: first - 1]
@@ -80,6 +86,16 @@ def as_tables(
             sections = [0] * len(lines)
             yield Table(lines[0], titles, columns, lines, sections, False, default_interval)
         batch = list(islice(records, _TABLE_ROWS))
+
+
+def _dates_only_the_run(batch: list[Record]) -> bool:
+    """Whether many polls share each time, and not because it is rounded to seconds."""
+    polls = Counter((cells[TIME], cells.get("index")) for _, cells in batch if cells[TIME])
+    if max(polls.values(), default=0) <= _MAX_TIED_POLLS or None in {gpu for _, gpu in polls}:
+        return False
+    texts = list(dict.fromkeys(time for time, _ in polls))
+    times = TimeParser(texts, None, "dmy").parse(texts, [0] * len(texts))
+    return not any(0 < later - time <= MAX_CLOCK_STEP for time, later in pairwise(times))
 
 
 def choose(names: Iterable[str], kind: str, options: LogOptions) -> str:

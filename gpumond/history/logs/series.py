@@ -28,6 +28,7 @@ _METRIC_TITLE = r"_*(?:metric|field|name|series)(?:[_ ]?name)?_*"
 _VALUE_TITLE = r"_?(?:metric[_ ]?)?val(?:ue)?"
 _METRIC, _VALUE = (re.compile(title, re.IGNORECASE) for title in (_METRIC_TITLE, _VALUE_TITLE))
 _CELL = r"(?im)(?:^|[,;|\t ])[ \"']*{}[ \"']*(?:[,;|\t ]|$)"
+_METRIC_NAME = re.compile(r"(?i)DCGM_FI_|[_.](?:util|power)|(?:util|power)\w*[_.]")
 _SCRAPED = re.compile(r"(DCGM_FI_\w+\{.*\}) ([-+.\w]+)(?: (\d{13}))?\s*$", re.MULTILINE)
 _LABEL = re.compile(r"""(\w{1,60})["']? ?[=:] ?["']([^"']*)""")
 _TITLES = {"index": "index", "uuid": "uuid", "model": "name", "node": "hostname", "job": "job_id"}
@@ -45,7 +46,9 @@ _Sample = tuple[int, str, _Series | None, str]  # line, time, series and value
 
 
 def matches(head: str) -> bool:
-    return any(map(_is_header, head[:4096].splitlines()))
+    lines = head[:8192].splitlines()
+    header = next((place for place, text in enumerate(lines[:20]) if _is_header(text)), len(lines))
+    return any(map(_METRIC_NAME.search, lines[header + 1 :]))
 
 
 def count_scraped(head: str) -> int:
@@ -141,7 +144,7 @@ def _records(samples: Iterable[_Sample], options: LogOptions, remarks: Remarks) 
     polls, known = _gather(samples, options)
     if not known:
         return
-    node = records.choose({series.node for series in known}, "node", options)
+    node = records.choose({one.node for one in known if known[one]} or {""}, "node", options)
     if not polls and node and options.node not in (None, node):
         raise UserError(f"no row is of node {options.node}; there are rows of {node}")
     metrics = sorted({series.metric for series in known if known[series]})

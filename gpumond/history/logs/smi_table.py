@@ -16,6 +16,8 @@ _CARD = re.compile(
 )
 _START = r"\| *(?:\d+ ?%|N/A|ERR!) +(\d+ ?C|N/A|ERR!) +(?:P\d+|N/A|ERR!) "
 _READINGS = re.compile(_START + r"([^|]*)\|([^|]*)\| *(?:(\d+ ?%) |[A-Z][^|]*\|)")
+# nvidia-smi's own, which may follow a rank's prefix or an unfinished progress bar.
+_DATE = re.compile(r"([A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d \d{4})\s*$")
 _DAMAGED = re.compile(_START)
 _POWER = re.compile(r"(?:(\d+ ?W)|N/A|ERR!) +/ *(\d+ ?W)?")
 _MEMORY = re.compile(r"(\d+ ?Mi?B) */ *(\d+ ?Mi?B)")
@@ -32,7 +34,9 @@ def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iter
 def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     time, card, numbered = "", None, False
     for number, text in records.plain_lines(blocks):
-        if "|" not in text:
+        if ":" in text and (own := _DATE.search(text)):
+            time = own[1]
+        elif "|" not in text:
             time = records.time_line(text) or time
         elif row := _READINGS.search(text):
             if numbered and not card:

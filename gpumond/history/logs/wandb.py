@@ -16,11 +16,11 @@ from gpumond.model.errors import UserError
 
 # An export puts the run's name first, and adds columns that end in __MIN and __MAX.
 # gpu.process.N repeats gpu.N for the GPUs that the process uses.
-_METRIC = re.compile(r"(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-zA-Z]+)")
-_MARK = re.compile(r"gpu\.(?:process\.)?\d+\.(?:gpu|memory|power[WP]|temp\b)")
+_METRIC = re.compile(r"(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-z]+)", re.I)
+_MARK = re.compile(r"(?i)gpu\.(?:process\.)?\d+\.(?:gpu|memory|power[WP]|temp\b)")
 _PAIR = re.compile(r'"([^"]{1,200})": *([-+\w.]+)(?=[,}\s])')
-_TIMES = "_timestamp", "Wall Time", "_runtime", "Relative Time (Process)", "Relative Time (Wall)"
-_TITLES = {
+_TIMES = "timestamp", "walltime", "runtime", "relativetimeprocess", "relativetimewall"
+_METRICS = {
     "gpu": "utilization.gpu [%]",
     "memory": "utilization.memory [%]",  # memoryAllocated is how full it is
     "memoryAllocatedBytes": "memory.used [bytes]",
@@ -34,6 +34,7 @@ _TITLES = {
     "dramActive": "dram_active [%]",
     "pipeTensorActive": "tensor_active [%]",
 }
+_TITLES = {name.lower(): title for name, title in _METRICS.items()}
 
 
 def matches(head: str) -> bool:
@@ -54,9 +55,9 @@ def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iter
 def _records(rows: Iterable[Record], options: LogOptions) -> Iterator[Record]:
     names, found = set[str](), False
     for number, row in rows:
-        time = next((row[title] for title in _TIMES if title in row), "")
+        time = row[title] if (title := _time_key(keys := tuple(row))) else ""
         gpus: dict[int, dict[str, str]] = {}
-        for key, index, name in _metrics(tuple(row), options):
+        for key, index, name in _metrics(keys, options):
             names.add(name)
             # The host's metrics, and other runs, have rows of their own.
             if name in _TITLES and row[key] and not is_absent(row[key]):
@@ -73,8 +74,16 @@ def _records(rows: Iterable[Record], options: LogOptions) -> Iterator[Record]:
 
 
 @lru_cache(8)
+def _time_key(keys: tuple[str, ...]) -> str | None:
+    letters = {re.sub("[^a-z]", "", key.lower()): key for key in keys}
+    return next((letters[name] for name in _TIMES if name in letters), None)
+
+
+@lru_cache(8)
 def _metrics(keys: tuple[str, ...], options: LogOptions) -> list[tuple[str, int, str]]:
     """The key, GPU and name of each metric of the run to read."""
     found = [match for key in keys if (match := _METRIC.fullmatch(key))]
     run = found and records.choose({match[1] or "" for match in found}, "run", options)
-    return [(match[0], int(match[2]), match[3]) for match in found if (match[1] or "") == run]
+    return [
+        (match[0], int(match[2]), match[3].lower()) for match in found if (match[1] or "") == run
+    ]
