@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
-from gpumond.model.job import HostUsage, Job, Usage
+from gpumond.model.job import LINGER_SECONDS, HostUsage, Job, Usage
 from gpumond.model.readings import MEMORY_USED
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket, TimeSplit
 
-LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 MAX_FINISHED = 64
 
 

@@ -7,6 +7,8 @@ from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.gpu import Gpu
 from gpumond.model.split import TimeSplit
 
+LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
+
 RunKey = tuple[str, str]  # Job.id and Job.run
 
 

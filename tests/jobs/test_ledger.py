@@ -4,11 +4,11 @@ import pytest
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.jobs.ledger import LINGER_SECONDS, MAX_FINISHED, Ledger
+from gpumond.jobs.ledger import MAX_FINISHED, Ledger
 from gpumond.model.evidence import Unreadable
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.gpu import MigInstance, Process
-from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.job import LINGER_SECONDS, Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket, TimeSplit
 from tests.support.slurm_node import gpu

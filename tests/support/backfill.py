@@ -19,8 +19,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpumond.jobs.ledger import LINGER_SECONDS
 from gpumond.model.finding import HELD_UP
+from gpumond.model.job import LINGER_SECONDS
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import wait_for
 from tests.support.prometheus import fetch, running

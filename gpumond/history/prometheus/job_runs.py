@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpumond.history.prometheus.client import Client, Labels, Point
 from gpumond.history.prometheus.promql import any_of, quote, window
-from gpumond.jobs.ledger import LINGER_SECONDS
+from gpumond.model.job import LINGER_SECONDS
 
 SEARCH_STEPS, LEAST_SEARCH_STEP = 4000, 600
 RUN_STEPS = 1000  # a requeue is placed to within a thousandth of the time that the runs span
