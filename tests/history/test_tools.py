@@ -221,6 +221,7 @@ def test_utilization_alone_is_read(read):
         ("#Entity   POWER\nID   W\nGPU 0   1.000\n", "dcgmi dmon -e 203"),
         (series(*ONE_A_ROW).replace("GPU_UTIL", "GPU_TEMP"), "export DCGM_FI_DEV_GPU_UTIL"),
         ("_runtime,system.gpu.0.powerWatts\n1,300\n", r"\(powerwatts\) hold no utilization"),
+        (CHATTER * 3, "begins no log"),
         (gpustat(ROW, top=""), "no times.*--interval"),
         (f"{date(0)}\n" + gpustat(ROW, top="") * 4, "no times.*--interval"),
         ("# gpu pid type sm mem enc dec command\n 0 77 C 9 1 - - python\n", "pmon"),

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from gpumond.history.lines import Block
 from gpumond.history.logs import dcgmi, delimited, dmon, gpustat, series, smi_table, wandb
-from gpumond.history.logs.records import plain
+from gpumond.history.logs.records import plain_lines
 from gpumond.history.logs.table import Table
 from gpumond.history.options import LogOptions, Remarks
 
@@ -48,7 +48,7 @@ def _find_display(blocks: Iterator[Block]) -> tuple[Reader, Iterator[Block]]:
     seen, rows = [], {read: 0 for _, read in DISPLAYS}
     for block in islice(blocks, _SEARCHED_BLOCKS):
         seen.append(block)
-        text = plain(block.text)
+        text = "".join(line for _, line in plain_lines([block]))
         for count, read in DISPLAYS:
             rows[read] += count(text)
         if max(rows.values()) >= _ENOUGH_ROWS:

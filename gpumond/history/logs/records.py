@@ -29,14 +29,10 @@ _STAMP = re.compile(
 _LABEL = re.compile(r"(?i)[\W\d_]*(?:(?:current )?(?:time|date|timestamp)[\W_]*)?")
 
 
-def plain(text: str) -> str:
-    """Without a terminal's colours and cursor movements."""
-    return _ESCAPE.sub("", text).replace("\xa0", " ")
-
-
 def plain_lines(blocks: Iterable[Block]) -> Iterator[Line]:
-    for block in blocks:
-        for number, text in Block(block.start, plain(block.text)).lines():
+    """Without a terminal's colours and cursor movements."""
+    for start, raw in blocks:
+        for number, text in Block(start, _ESCAPE.sub("", raw).replace("\xa0", " ")).lines():
             yield number, text[-_MAX_WIDTH:]
 
 

@@ -33,6 +33,8 @@ def no_header(lines: Sequence[Line]) -> str:
         return "this is not UTF-8 or UTF-16 text; save the sheet as CSV, or unpack it"
     for mark in DELIMITERS:
         rows = [row for _, line in lines if has_values(row := split(line, mark))]
+        if mark is None:  # any sentence splits at its blanks
+            rows = [row for row in rows if len([*filter(VALUE.match, row)]) * 2 > len(row)]
         if len(rows) * 2 < len(lines) or text.lstrip().startswith("{"):
             continue
         width, first = mode(map(len, rows)), split(text, mark)

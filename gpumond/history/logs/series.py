@@ -27,7 +27,7 @@ _MAX_SKEW = 60  # seconds between the samples of one poll, where each metric has
 _METRIC_TITLE = r"_*(?:metric|field|name|series)(?:[_ ]?name)?_*"
 _VALUE_TITLE = r"_?(?:metric[_ ]?)?val(?:ue)?"
 _METRIC, _VALUE = (re.compile(title, re.IGNORECASE) for title in (_METRIC_TITLE, _VALUE_TITLE))
-_CELL = r"(?im)(?:^|[,;|\t ])[ \"']*{}[ \"']*(?:[,;|\t ]|$)"
+_CELL = r"""(?i)(?<![^,;|\s"']){}(?![^,;|\s"'])"""
 _METRIC_NAME = re.compile(r"(?i)DCGM_FI_|[_.](?:util|power)|(?:util|power)\w*[_.]")
 _SCRAPED = re.compile(r"(DCGM_FI_\w+\{.*\}) ([-+.\w]+)(?: (\d{13}))?\s*$", re.MULTILINE)
 _LABEL = re.compile(r"""(\w{1,60})["']? ?[=:] ?["']([^"']*)""")

@@ -11,7 +11,7 @@ from gpumond.history.options import LogOptions, Remarks
 
 # No row of the MIG or process tables has a bus id, or a fan and a performance state.
 _CARD = re.compile(
-    r"\| *(\d+) +([^|]*?)(?: +(?:On|Off|N/A|ERR!|TCC|WDDM|MCDM))? *"
+    r"\| *(\d+) +([^| ][^|]{0,60}?)(?: +(?:On|Off|N/A|ERR!|TCC|WDDM|MCDM))? *"
     r"\| *([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d|N/A|ERR!)[^|]*\|"
 )
 _START = r"\| *(?:\d+ ?%|N/A|ERR!) +(\d+ ?C|N/A|ERR!) +(?:P\d+|N/A|ERR!) "
