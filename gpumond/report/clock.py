@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from math import floor
 from typing import NamedTuple
 
 from gpumond.report.summary import Summary
@@ -27,7 +28,7 @@ class Clock:
 
     def elapsed(self, time: float) -> str:
         """1:05, or 0:01:05 in a run of hours, or 0d 00:01 in a run of days."""
-        minutes, second = divmod(int(max(time - self.start, 0) + 0.5), 60)
+        minutes, second = divmod(floor(max(time - self.start, 0) + 0.5), 60)
         hours, minute = divmod(minutes, 60)
         if self.end - self.start < HOUR:
             return f"{minutes}:{second:02}"
@@ -36,8 +37,10 @@ class Clock:
         return f"{hours // 24}d {hours % 24:02}:{minute:02}"
 
     def wall(self, time: float) -> str | None:
+        """Of the same whole second as `elapsed`, so that the two tick together."""
         if not (setting := self._setting(time)):
             return None
+        time = self.start + floor(time - self.start + 0.5)
         shown = datetime.fromtimestamp(time + setting.offset, timezone.utc)
         return f"{shown:%Y-%m-%d %H:%M:%S} {setting.zone}"
 

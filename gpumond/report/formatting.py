@@ -31,6 +31,12 @@ class Table(NamedTuple):
     marked: Sequence[int] = ()  # the rows that stand out on the page
 
 
+def figure_columns(table: Table) -> set[int]:
+    """Those that hold numbers, and not words alone."""
+    cells = (pair for row in table.rows for pair in enumerate(row))
+    return {n for n, cell in cells if cell is None or cell.lstrip("+-(")[:1].isdigit()}
+
+
 def scope(report: Json) -> str:
     """8 GPUs (H100) on node7, 12 min from 2025-01-31 09:00"""
     nodes, start = report["nodes"], report["start"]

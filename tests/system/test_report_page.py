@@ -193,10 +193,10 @@ def test_fingers_zoom_pan_read_values_and_still_scroll_the_page(browser, tmp_pat
 def test_the_pointer_and_the_findings_give_the_same_times(page, show, mismatch, berlin):
     show(mismatch)
     # START is 08:53:20 UTC.
-    assert moment_at(page, 100.3).startswith("At 1:40, 2025-10-09 10:55:00 CEST")
+    assert moment_at(page, 99.9).startswith("At 1:40, 2025-10-09 10:55:00 CEST")
     [elapsed] = re.findall(r"from (\S+) to the end", page.inner_text("#findings .tag"))
     start, end = page.locator("#findings time").all_inner_texts()
-    assert end == "2025-10-09 10:59:59 CEST"
+    assert end == "2025-10-09 11:00:00 CEST"
     assert re.fullmatch(r"2:\d\d", elapsed)
     assert "2:00" in page.locator(".xtick").all_text_contents()
     page.click("text=Show on the timeline")
@@ -249,7 +249,7 @@ def test_commands_are_code_and_a_backtick_in_a_name_is_text(page, show):
     assert commands == {"gpumond profile", "gpumond why 7"}
 
 
-def test_dumps_need_no_chart(page, report, tmp_path):
+def test_dumps_give_the_time_of_their_hang(page, report, tmp_path, berlin):
     job = Job(4)
     job.call(range(4), done=True)
     job.call([0, 1, 3])
@@ -257,7 +257,20 @@ def test_dumps_need_no_chart(page, report, tmp_path):
     report(tmp_path / "dumps")
     assert "ank 2" in page.inner_text("h1")
     assert "from Flight Recorder dumps" in page.inner_text("#findings .tag")
+    assert page.inner_text("#findings time").startswith("2023-11-14 23:13:2")
     assert "`" not in page.inner_text("main")
+
+
+def test_a_trace_gives_its_ranks_launches_and_whole_names(page, report, tmp_path):
+    kernels = [event("kernel", f"{'long::' * 40}{n}", 100 * n, 50) for n in range(1, 41)]
+    report(write_trace(tmp_path, *kernels), "--launches")
+    rows = [page.locator(f"#{key} tbody tr").count() for key in ("ranks", "launches", "kernels")]
+    assert rows == [1, 40, 40]
+    assert "down" in page.inner_text("#launches .hint")
+    name, cut = page.locator("#kernels tbody th").first, "th => th.scrollWidth > th.clientWidth"
+    assert name.evaluate(cut)
+    page.check("#kernels input")
+    assert not name.evaluate(cut)
 
 
 def test_each_run_on_a_page_has_its_own_charts(page, tmp_path):
@@ -280,6 +293,7 @@ def test_a_table_that_scrolls_sideways_says_so_and_takes_keys(page, show, mismat
     assert hint.is_hidden()
     page.set_viewport_size(PHONE)
     hint.wait_for()
+    assert "sideways" in hint.inner_text()
     page.press("#findings button", "Tab")
     page.keyboard.press("ArrowRight")
     page.wait_for_function("area => area.scrollLeft >= 30", arg=area.element_handle())
@@ -335,6 +349,7 @@ def test_64_gpus_are_drawn_by_node_and_each_keeps_its_number(page, show):
     drawn, others = (page.locator(f"#legend [aria-pressed={on}] b") for on in ("true", "false"))
     assert drawn.all_inner_texts() == [f"Mean of GPUs 0-7 on {node}" for node in nodes]
     assert others.all_inner_texts() == [f"GPU {i} on {node}" for node in nodes for i in range(8)]
+    page.wait_for_selector("#timelines .hint:has-text('down')")
     others.last.click()
     assert page.evaluate("plot.data.filter(line => line.visible).length") == 2 * 9
     cut = "names => names.filter(name => name.scrollWidth > name.clientWidth).length"
@@ -355,3 +370,4 @@ def test_the_header_is_green_only_if_all_was_judged(page, show, without, fine):
     colour = page.evaluate("getComputedStyle(document.querySelector('header')).borderLeftColor")
     assert (colour == "rgb(21, 150, 107)") == fine
     assert page.locator("#unchecked p:has-text('no power')").count() == (not fine)
+    assert ("No readings of power" in page.text_content("#plot")) == (not fine)

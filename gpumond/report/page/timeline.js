@@ -4,14 +4,12 @@
 const READINGS = { utilization: { axis: "y", unit: "%" }, power: { axis: "y2", unit: " W" } };
 const PIXELS_PER_POINT = 3;
 const PIXELS_PER_CHARACTER = 7;
-const PIXELS_PER_TICK = 80;
 const PLOT_HEIGHT = 340;
 const LABEL_HEIGHT = 17;
 const MARGIN = { t: 8, r: 22, b: 30, l: 48 };
 const TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].concat(
   [1, 2, 3, 6, 12, 24, 48, 168, 720, 2160, 8760, 87600].map((hours) => hours * 3600),
 );
-const DAYS_FROM = 2 * 86400; // the times of a longer run have days, and no seconds
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -57,24 +55,23 @@ class Timeline {
     const two = (number) => String(Math.floor(number)).padStart(2, "0");
     const [days, hours] = [Math.floor(whole / 86400), Math.floor(whole / 3600)];
     if (this.run.length < 3600) return `${Math.floor(whole / 60)}:${two(whole % 60)}`;
-    if (this.run.length < DAYS_FROM) return `${hours}:${two((whole / 60) % 60)}:${two(whole % 60)}`;
+    if (this.run.length < 2 * 86400) return `${hours}:${two((whole / 60) % 60)}:${two(whole % 60)}`;
     return `${days}d ${two(hours % 24)}:${two((whole / 60) % 60)}`;
   }
 
   wall(seconds) {
     const { zero, zone } = this.run.clock.findLast(({ since }) => since <= seconds);
-    return zone && `${new Date((zero + seconds) * 1000).toISOString().slice(0, 19).replace("T", " ")} ${zone}`;
+    return zone && `${new Date((zero + Math.round(seconds)) * 1000).toISOString().slice(0, 19).replace("T", " ")} ${zone}`;
   }
 
   // Shows `length` seconds, with `time` at `along` of the axis if the run's ends allow it.
   zoom(length, time = this.view[0] + this.span / 2, along = 0.5) {
-    length = Math.min(this.run.length, Math.max(length, this.shortest));
+    length = Math.min(this.run.length, Math.max(length, 8 * this.run.step));
     const start = clamp(time - along * length, 0, this.run.length - length);
     this.view = [start, start + length];
     this.draw();
   }
 
-  get shortest() { return Math.max(8 * this.run.step, this.run.length < DAYS_FROM ? 4 : 240); }
   show(from, to) { this.zoom(to - from, from, 0); }
   pan(share) { this.zoom(this.span, this.view[0] + share * this.span, 0); }
 
@@ -136,8 +133,13 @@ class Timeline {
       })),
     );
     const { shapes, annotations } = this.bands();
+    Object.entries(READINGS).forEach(([reading, { axis }]) => {
+      if (run.lines.some((line) => line[reading].some(Number.isFinite))) return;
+      annotations.push({ text: `No readings of ${reading}`, showarrow: false, x: 0.5, xref: "paper", y: 0.5, yref: `${axis} domain` });
+    });
     const margin = { ...MARGIN, t: MARGIN.t + shapes.length * LABEL_HEIGHT, autoexpand: false };
-    const step = TICKS.find((seconds) => this.pixels(seconds) >= PIXELS_PER_TICK) ?? TICKS.at(-1);
+    const tickPixels = this.elapsed(run.length).length * PIXELS_PER_CHARACTER + 30;
+    const step = TICKS.find((seconds) => this.pixels(seconds) >= tickPixels) ?? TICKS.at(-1);
     const tickvals = [];
     for (let time = Math.ceil(view[0] / step) * step; time <= view[1]; time += step) tickvals.push(time);
     const grid = { gridcolor: colour("rule"), zerolinecolor: colour("rule") };
@@ -151,7 +153,7 @@ class Timeline {
       paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", showlegend: false, hovermode: false,
       xaxis: { ...grid, anchor: "y2", range: [...view], tickvals, ticktext: tickvals.map((time) => this.elapsed(time)) },
       yaxis: yAxis("Utilization, %", [0.53, 1], 100),
-      yaxis2: yAxis("Power, W", [0, 0.47], Math.max(run.powerLimit, peakPower, 1)),
+      yaxis2: yAxis("Power, W", [0, 0.47], Math.max(run.powerLimit, peakPower) || 100),
     };
     Plotly.react(plot, data, layout, { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false });
     [...this.part("legend").children].forEach((button, n) => {
@@ -186,7 +188,7 @@ class Timeline {
     const [wall, phase] = [this.wall(time), this.run.phases.find(({ start, end }) => start <= time && time <= end)];
     this.part("moment").replaceChildren(
       "At ", element("b", this.elapsed(time)), ...(wall ? [", ", element("time", wall)] : []),
-      pointSeconds > 1 ? `, means of ${Math.round(pointSeconds)} s` : "", phase ? `, in ${phase.label}:` : ":",
+      pointSeconds > 1 ? `, means of ${Math.round(pointSeconds)}\u00a0s` : "", phase ? `, in phase ${phase.label}:` : ":",
     );
   }
 
