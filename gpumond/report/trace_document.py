@@ -46,7 +46,7 @@ def _rank_notes(trace: TraceSummary) -> Iterator[str]:
 
 def _file_notes(trace: TraceSummary) -> Iterator[str]:
     if trace.skipped:
-        yield f"Flawed events skipped: {trace.skipped}."
+        yield f"Flawed events skipped: {trace.skipped}. Their time may show as idle."
     if any(rank.cut_off for rank in trace.ranks):
         yield "A file is cut off, so its idle time may read too high."
     if len(trace.launches or ()) == MAX_LAUNCHES:

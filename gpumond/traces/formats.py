@@ -17,7 +17,7 @@ from gpumond.traces.pytorch import read_pytorch
 HEAD = 2**18  # characters that tell the format; PyTorch first lists the GPUs and process groups
 NSIGHT_SUFFIXES, NSIGHT_MAGIC = (".nsys-rep", ".qdrep"), "NVIDIA Tegra Profiler Report"
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
-_CHROME = re.compile(r'"traceEvents"\s*:|"deviceProperties"\s*:|"ph"\s*:\s*"\w"')
+_CHROME = re.compile(r'"traceEvents"\s*:|"(deviceProperties|distributedInfo)"\s*:|"ph"\s*:\s*"\w"')
 
 
 def is_trace(path: str) -> bool:

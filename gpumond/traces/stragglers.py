@@ -12,6 +12,7 @@ from gpumond.traces.split import Rank
 
 MIN_WAIT = 0.05  # of a step; ranks of a healthy job differ by a few percent
 APART = 0.5  # of that wait must lie between the late ranks and the next, or they are just a tail
+USUALLY = 0.75  # of the steps; by chance, one of two ranks is last in half of them
 IN_STEP = 1.5  # ranks that wait for each other take equally long, but for the trace's edges
 COMPLETE = 0.9  # of the others' collectives; with fewer, less time in them proves nothing
 
@@ -50,10 +51,10 @@ def find_stragglers(ranks: Sequence[Rank]) -> Stragglers:
     usual = median(rank.collectives / len(rank.waits) for rank in others)
     if any(rank.collectives / len(rank.waits) < COMPLETE * usual for rank in late):
         return Stragglers(doubt="they do not run the same collectives")
-    by_step = [median(each) for each in zip(*(rank.waits for rank in others), strict=False)]
+    by_step = [min(each) for each in zip(*(rank.waits for rank in others), strict=False)]
     for rank in late:
         behind = [a - b >= MIN_WAIT * step / 2 for a, b in zip(by_step, rank.waits, strict=False)]
-        if 2 * sum(behind) <= len(behind):
-            doubt = f"rank {rank.rank} is late in only {sum(behind)} of {len(behind)} steps"
+        if sum(behind) < USUALLY * len(behind):
+            doubt = f"rank {rank.rank} is last in only {sum(behind)} of {len(behind)} steps"
             return Stragglers(doubt=doubt)
     return Stragglers(late, others, min(wait, exposed) / step)

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from gpumond.model.errors import UserError
+from gpumond.traces.flight.load import looks_like_dump
 from gpumond.traces.formats import is_trace, read_traces
 from tests.support.traces import BF16, NCCL, PAGEABLE, event, write_trace
 
@@ -82,6 +83,11 @@ def test_an_export_of_nsight_has_a_rank_for_each_gpu(tmp_path, pack):
         (1, "1", 1, pytest.approx(8e-6), pytest.approx(2e-6)),
     ]
     assert (trace.skipped, [rank.rank for rank in trace.stragglers.late]) == (1, [1])
+
+
+def test_a_trace_that_lists_its_process_groups_is_no_dump(tmp_path):
+    path = write_trace(tmp_path, distributedInfo={"rank": 0, "pg_config": []})
+    assert is_trace(path) and not looks_like_dump(path)
 
 
 def test_a_cut_off_archive_gives_what_it_holds(tmp_path):

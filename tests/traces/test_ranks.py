@@ -84,6 +84,7 @@ def test_the_late_rank_is_named_with_its_cause(tmp_path, cause, words):
         ([[0, 0], [300, 300], [0, 0], [310, 290]], [1, 3]),
         ([[0, 0], [10, 10], [5, 0]], []),
         ([[400, 0], [0, 400]], []),  # they take turns
+        ([[0, 0, 0, 90, 90], [300, 300, 300, 0, 0]], []),  # as often as chance would have it
         ([[0, 0, 0], [900, 0, 0]], []),  # one profiler started late
         ([[n * 40] * 2 for n in range(8)], []),  # none stands apart
     ],

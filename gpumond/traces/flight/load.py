@@ -43,6 +43,8 @@ def looks_like_dump(path: str) -> bool:
     with suppress(UserError), open_bytes(path) as chunks:
         head = next(chunks, b"")[:_HEAD_BYTES]
     is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+    if is_json and b'"distributedInfo"' in head:  # a profiler's trace has a pg_config in there
+        return False
     return _is_pickle(head) or (is_json and any(key in head for key in _JSON_KEYS))
 
 
