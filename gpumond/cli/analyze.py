@@ -22,7 +22,9 @@ _HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle U
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a GPU log or a recording; - is standard input"
+        "file",
+        metavar="FILE",
+        help="a log of nvidia-smi, gpustat, DCGM or W&B, or a recording; - is standard input",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_log_arguments(parser)

@@ -67,9 +67,7 @@ class Reader:
 
     def _document(self, summary: Summary, traces: Sequence[str]) -> Json:
         trace = read_traces(traces, launches=self._launches) if traces else None
-        if trace and trace.skipped:
-            note = f"events left out for want of a name or a duration: {trace.skipped}"
-            self.notes.append((traces[0], note))
+        self.notes += trace.notes if trace else ()
         return document(summary, trace)
 
     def _summaries(self, paths: Sequence[str]) -> list[tuple[list[Extent], Summary]]:

@@ -15,7 +15,7 @@ SHARE_NOISE = 0.03  # of the whole: utilization is read in whole percent, and wa
 EDGE_SECONDS = 1  # readings average over up to a second, which blurs a start and an end
 MEMORY_NOISE, MEMORY_NOISE_BYTES = 0.02, 64 * 2**20  # allocators grow by whole blocks
 KERNEL_NOISE_SECONDS = 1e-6  # PyTorch's traces may round to a microsecond
-FEW_CALLS = 10  # with fewer, one slow call moves the mean
+FEW_CALLS = 10  # with fewer, one slow call or step moves the mean
 MIN_KERNEL_SHARE = 0.01  # of the kernels' time, in either run
 STEP_PARTS = "compute", "communication", "data_loading", "idle"
 
@@ -113,10 +113,23 @@ def _steps(before: Json, after: Json) -> Iterator[Json]:
         whole = sum(rank[f"{each}_seconds"] or 0 for rank in ranks for each in STEP_PARTS)
         return sum(rank[f"{part}_seconds"] for rank in ranks) / whole if whole else None
 
-    yield _figure("step_seconds", step(before), step(after), NOISE, 0)
+    figure = _figure("step_seconds", step(before), step(after), NOISE, 0)
+    if figure["changed"] and _could_be_chance(_step_spread(before), _step_spread(after)):
+        figure["changed"] = False
+    yield figure
     for part in STEP_PARTS:
         shares = share(before, part), share(after, part)
         yield _figure(f"traced_{part}_ratio", *shares, 0, SHARE_NOISE)
+
+
+def _step_spread(report: Json) -> Json:
+    """As in a kernel's row. Ranks step together, so more ranks are not more evidence."""
+    ranks = [rank for rank in _ranks(report) if rank["step_seconds"]]
+    return {
+        "calls": max(rank["steps"] for rank in ranks),
+        "min_seconds": min(rank["step_min_seconds"] for rank in ranks),
+        "max_seconds": max(rank["step_max_seconds"] for rank in ranks),
+    }
 
 
 def _step_count(report: Json) -> float | None:
@@ -124,7 +137,7 @@ def _step_count(report: Json) -> float | None:
     ranks = _ranks(report)
     if not ranks or not all(rank["step_seconds"] for rank in ranks):
         return None
-    return float(sum(rank["seconds"] / rank["step_seconds"] for rank in ranks))
+    return float(sum(rank["steps"] for rank in ranks))
 
 
 def _kernels(before: Json, after: Json) -> Iterator[Json]:

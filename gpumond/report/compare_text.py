@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpumond.report import formatting
 from gpumond.report.document import Json
 from gpumond.report.formatting import Table
-from gpumond.report.names import name_nodes
+from gpumond.report.names import name_nodes, short_names
 from gpumond.wording.terminal import paragraph, table
 from gpumond.wording.text import count, energy, printable, size, span
 
@@ -56,11 +56,13 @@ def title(result: Json) -> str:
 
 def sentences(result: Json) -> list[str]:
     lines = [f"Warning: {warning}" for warning in result["warnings"]]
+    short = short_names([*result["before"]["files"], *result["after"]["files"]])
     for side in "before", "after":
         report = result[side]
+        files = name_nodes([short[path] for path in report["files"]])
         scope = f", {formatting.scope(report)}" if report["gpus"] else ""
         verdict = report["verdict"]["text"]
-        lines.append(f"{side.capitalize()}: {verdict}. From {name_nodes(report['files'])}{scope}.")
+        lines.append(f"{side.capitalize()}: {verdict}. From {files}{scope}.")
     return lines
 
 

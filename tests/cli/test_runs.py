@@ -145,3 +145,18 @@ def test_kernels_are_compared_whatever_the_traces_length(capsys, tmp_path):
         "cut": (True, "stayed"),
         "old": (None, "went"),
     }
+
+
+@pytest.mark.parametrize(("after", "is_change"), [((70, 72), True), ((70, 110), False)])
+def test_a_step_time_within_the_steps_scatter_is_no_change(capsys, tmp_path, after, is_change):
+    def trace(name, steps):
+        events, start = [], 1000
+        for n, length in enumerate(steps):
+            events.append(event("user_annotation", f"ProfilerStep#{n}", start, length))
+            events.append(event("kernel", BF16, start + 1, length - 2))
+            start += length
+        return Path(write_trace(tmp_path, *events)).rename(tmp_path / name)
+
+    result = report(capsys, "--compare", trace("a", (100, 104)), trace("b", after))
+    assert result["changes"]["figures"][0]["before"] == pytest.approx(102e-6, rel=0.02)
+    assert ("step_seconds" in changed(result)) is is_change
