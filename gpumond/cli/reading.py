@@ -4,6 +4,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from stat import S_ISREG
 from typing import IO
 
@@ -19,7 +20,7 @@ from gpumond.report.files import find_copies
 from gpumond.report.flight import with_dumps
 from gpumond.report.merge import summarize
 from gpumond.report.nodes import InputFile
-from gpumond.report.runs import Extent, split_runs
+from gpumond.report.runs import Extent, split_runs, split_traces
 from gpumond.report.several import Reported
 from gpumond.report.summary import Summary
 from gpumond.traces.flight.load import is_a
@@ -63,7 +64,22 @@ class Reader:
             job = next((file.job for file in files if file.job), None)
             names = [*(file.name for file in files), *traces, *dumps]
             reports.append(Reported(names, job, summary, report))
-        return reports
+        return reports if inputs.logs or inputs.dumps else self._traces_apart(reports[0])
+
+    def _traces_apart(self, whole: Reported) -> list[Reported]:
+        groups = split_traces((whole.report["trace_ranks"] or {}).get("ranks", ()))
+        paths = [path for group in groups for path in group]
+        again = len(paths) == len(whole.files) and all(is_a(path, S_ISREG) for path in paths)
+        if self._merge or len(groups) < 2 or not again:
+            return [whole]
+        groups.sort(key=lambda group: Path(group[0]).stat().st_mtime)
+        with progress(paths, f"Reading {len(groups)} runs apart"):
+            reports = [self._document(whole.summary, group) for group in groups]
+        self.notes = list(dict.fromkeys(self.notes))
+        return [
+            whole._replace(files=group, report=report)
+            for group, report in zip(groups, reports, strict=True)
+        ]
 
     def _document(self, summary: Summary, traces: Sequence[str]) -> Json:
         trace = read_traces(traces, launches=self._launches) if traces else None

@@ -1,7 +1,9 @@
 """Tells which recordings and logs are of one run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
+from typing import Any
 
 from gpumond.model.snapshot import Frame, Origin
 
@@ -73,6 +75,17 @@ def split_runs(files: Sequence[Extent]) -> list[Run]:
     place = {file: n for n, file in enumerate(files)}
     runs = [sorted(run, key=place.__getitem__) for run in runs]
     return sorted(runs, key=lambda run: (min(file.start for file in run), place[run[0]]))
+
+
+def split_traces(ranks: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """From a report's rows of ranks. A rank's second trace, by name, is of a second run."""
+    rank_of = {row["file"]: (row["rank"], row["device"]) for row in ranks}
+    seen: Counter[object] = Counter()
+    runs: dict[int, list[str]] = {}
+    for path, rank in sorted(rank_of.items()):
+        seen[rank] += 1
+        runs.setdefault(1 if rank[0] is None else seen[rank], []).append(path)
+    return list(runs.values())
 
 
 def _gap(a: Extent, b: Extent) -> float:

@@ -11,7 +11,7 @@ import pytest
 from gpumond.cli.main import main
 from gpumond.model.snapshot import Origin
 from gpumond.report.compare import comparison
-from gpumond.report.runs import Extent, split_runs
+from gpumond.report.runs import Extent, split_runs, split_traces
 from tests.support.runs import START, frames, play, record, report_of
 from tests.support.traces import BF16, event, write_trace
 
@@ -55,6 +55,12 @@ CASES = {
 def test_which_files_are_one_run(case):
     files, runs = CASES[case]
     assert [list(map(files.index, run)) for run in split_runs(files)] == runs
+
+
+def test_a_ranks_second_trace_is_of_another_run():
+    rows = [{"file": f"{run}/{n}", "rank": n, "device": n} for n in (0, 1) for run in "ab"]
+    assert split_traces(rows) == [["a/0", "a/1"], ["b/0", "b/1"]]
+    assert len(split_traces([row | {"rank": None} for row in rows])) == 1
 
 
 def save(path, part, seconds, **options):
