@@ -8,6 +8,7 @@ program and the profiler may be of different releases, so neither format may cha
 """
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,10 +37,12 @@ def phase(name: str) -> Iterator[None]:
     _active[token] = os.getpid(), slot
     if not _write_own(slot):
         _write_shared(_PYTHON, slot)
+    _tell_tracer()
     try:
         yield
     finally:
         del _active[token]
+        _tell_tracer()
         pid, outer = os.getpid(), [*_active.values()]
         # Blocks from before a fork are the parent's, which may have left them since.
         if not _write_own([_slot(""), *(each for owner, each in outer if owner == pid)][-1]):
@@ -74,6 +77,12 @@ def folder(shared: str) -> str:
             namespace = os.stat("/proc/self/ns/pid").st_ino  # noqa: PTH116
             _namespaces[pid] = f"{boot.read(8).decode()}-{namespace}"
     return f"{shared}.{_OWN_VERSION}-{_namespaces[pid]}"
+
+
+def _tell_tracer() -> None:
+    """Under `profile --trace-phase`, which needs the very moment. See profile/startup."""
+    if tracer := sys.modules.get("_gpumond_trace"):
+        tracer.on_phases([_name(slot) for _, slot in [*_active.values()]])
 
 
 def _slot(name: str) -> bytes:

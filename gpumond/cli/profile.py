@@ -5,12 +5,14 @@ import os
 
 from gpumond.model.errors import UserError
 from gpumond.profile.launch import launch
+from gpumond.profile.tracing import FINISH_SECONDS, prepare
 from gpumond.profile.yama import ptracer_variables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "gpumond profile [-o PATH] [--config FILE] [--on-hang COMMAND] [--no-stacks] -- COMMAND..."
+        "gpumond profile [-o PATH] [--config FILE] [--on-hang COMMAND] [--no-stacks]\n"
+        "                       [--trace | --trace-phase NAME | --trace-nsys] -- COMMAND..."
     )
     parser.add_argument(
         "-o",
@@ -28,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-stacks", action="store_true", help="take no Python stacks")
     parser.add_argument(
+        "--trace", action="store_true", help="trace the kernels of some steady work, on every rank"
+    )
+    parser.add_argument("--trace-phase", metavar="NAME", help="trace the kernels of this phase")
+    parser.add_argument(
+        "--trace-nsys", action="store_true", help="trace with nsys, also a Python program"
+    )
+    parser.add_argument(
         "command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the program and its arguments"
     )
 
@@ -36,12 +45,24 @@ def run(args: argparse.Namespace) -> int:
     command = args.command = args.command[args.command[:1] == ["--"] :]
     if not command or not command[0]:
         raise UserError("name the program to run, as in: gpumond profile -- python train.py")
-    launcher = os.getpid()
+    if args.trace_phase == "":
+        raise UserError("--trace-phase needs the name of a phase")
+    launcher, tracing = os.getpid(), None
+    if args.trace or args.trace_phase or args.trace_nsys:
+        tracing = prepare(command, args.trace_phase, args.trace_nsys)
 
     def record(program: int, exit_pipe: int, phase_file: int | None) -> None:
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 
-        profiler.record(args, launcher, program, exit_pipe, phase_file)
+        profiler.record(args, launcher, program, exit_pipe, phase_file, tracing)
 
-    return launch(command, record, {} if args.no_stacks else ptracer_variables())
+    variables = {} if args.no_stacks else ptracer_variables()
+    if not tracing:
+        return launch(command, record, variables)
+    try:
+        return launch(
+            tracing.command(command), record, variables | tracing.variables, FINISH_SECONDS
+        )
+    finally:
+        tracing.remove()

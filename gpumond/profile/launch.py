@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
@@ -38,10 +39,13 @@ def warn(text: str) -> None:
     print_stderr(f"gpumond: {printable(text)}")
 
 
-def launch(command: list[str], record: Record, variables: Mapping[str, str] = {}) -> int:
+def launch(
+    command: list[str], record: Record, variables: Mapping[str, str] = {}, extra_seconds: float = 0
+) -> int:
     """Returns the program's exit code, or dies of the signal that it died of.
 
     The program gets the environment that we were given, with `variables` and the phase file's.
+    The recorder gets `extra_seconds` more to finish.
     """
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass  # a closed standard stream must not become one of our files; these close on exec
@@ -64,14 +68,14 @@ def launch(command: list[str], record: Record, variables: Mapping[str, str] = {}
         os.close(descriptor)
     status = signals.forward_until_exit(program.pid, witness)
     witness.end()
-    recorder.finish()
+    recorder.finish(RECORDER_TIMEOUT + extra_seconds)
     phase_file.remove()
     return signals.end_like(status)
 
 
 def _named_descriptors(command: list[str]) -> set[int]:
     """Those that the recorder is to open, as in `--config <(...)`."""
-    words = [*sys.argv[: -len(command)], os.environ.get("GPUMOND_CONFIG", "")]
+    words = [*(Counter(sys.argv) - Counter(command)), os.environ.get("GPUMOND_CONFIG", "")]
     found = (re.search(r"/(?:dev|proc/self)/fd/(\d+)$", word) for word in words)
     return {int(match[1]) for match in found if match}
 
@@ -147,13 +151,13 @@ class _RecorderProcess:
             self._run(exit_pipe)
         os.close(exit_pipe)
 
-    def finish(self) -> None:
+    def finish(self, seconds: float) -> None:
         if not self._pid:
             return
         os.close(self._pipe)
-        if (status := _wait(self._pid, RECORDER_TIMEOUT)) is None:
+        if (status := _wait(self._pid, seconds)) is None:
             os.kill(self._pid, signal.SIGKILL)
-            warn(f"no summary: the recorder did not finish within {RECORDER_TIMEOUT:g} s")
+            warn(f"no summary: the recorder did not finish within {seconds:g} s")
         elif os.WIFSIGNALED(status):
             warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(status))})")
 

@@ -21,6 +21,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Origin, Snapshot
+from gpumond.profile.collector import Collector
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
 from gpumond.profile.hangs import Alarm
 from gpumond.profile.hook import Hook
@@ -28,6 +29,7 @@ from gpumond.profile.launch import print_stderr, warn
 from gpumond.profile.marks import Marks
 from gpumond.profile.sampling import Sampling
 from gpumond.profile.scope import Scope
+from gpumond.profile.tracing import Tracing
 from gpumond.profile.watch import Watch
 from gpumond.report.rank_advice import refused
 from gpumond.report.summary import Summarizer, Summary
@@ -45,7 +47,12 @@ _MAX_COMMAND = 2000
 
 
 def record(
-    args: argparse.Namespace, launcher: int, program: int, exit_pipe: int, phase_file: int | None
+    args: argparse.Namespace,
+    launcher: int,
+    program: int,
+    exit_pipe: int,
+    phase_file: int | None,
+    tracing: Tracing | None = None,
 ) -> None:
     """`launcher` is the pid of the program's parent. The rest is as in `launch.Record`."""
     config, procfs = _config(args), Procfs("/proc")
@@ -65,12 +72,15 @@ def record(
         watch = Watch(sampling, Alarm(node, program, file.path, hook))
         # The pipeline judges the whole node. A second detector gives what `report` will.
         detector, summarizer = Detector(config.detect), Summarizer(origin)
+        collector = Collector(tracing, file.path, node) if tracing else None
         sampling.start()
         flushed = -math.inf
         for snapshot in chain([first], _snapshots(pipeline, exit_pipe)):
             if snapshot.paused_until is not None:
                 pipeline.recall_pause()  # `resume` may have ended it
             frame = watch.with_ranks(marks.label(scope.filter(snapshot.frame)))
+            if collector:
+                collector.see(frame)
             recorder.add(frame)
             summarizer.add_frame(frame)
             if (verdict := detector.step(frame)).buckets:
@@ -85,20 +95,26 @@ def record(
                 hook.reap()
         recorder.close()
         summarizer.add_verdict(frame.time, detector.finish())
-        _sum_up(summarizer.result(), snapshot, watch.refusal, file.path)
+        traced = collector.finish() if collector else []
+        _sum_up(summarizer.result(), snapshot, watch.refusal, traced, file.path)
         if hook:
             hook.finish()
     finally:
+        if tracing:
+            tracing.remove()  # the launcher cannot if it is to die of a signal
         pipeline.close()
 
 
-def _sum_up(summary: Summary, last: Snapshot, refusal: Refusal | None, path: Path | None) -> None:
+def _sum_up(
+    summary: Summary, last: Snapshot, refusal: Refusal | None, traced: list[str], path: Path | None
+) -> None:
     driver = last.driver
     if last.paused_until is not None:
         driver = driver._replace(problem="gpumond is paused")
     lines = [f"gpumond on {printable(last.node)}: {_outcome(summary, driver)}"]
     if refusal and "Stacks were refused" not in " ".join(lines[0].split()):
         lines.append(paragraph(refused(refusal)))
+    lines += [paragraph(printable(line)) for line in traced]
     if path:
         lines.append(printable(f"For more: gpumond report {shlex.quote(str(path))}"))
     print_stderr("\n".join(lines))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpumond.host.procfs import read
 
-# It holds nothing else. A temporary folder would not do: on another node, anyone could make it.
+# It holds only our hooks. A temporary folder would not do: on another node, anyone could make it.
 STARTUP = Path(__file__).with_name("startup")
 _CAP_SYS_PTRACE = 19
 
@@ -21,6 +21,11 @@ def ptracer_variables(proc: str = "/proc") -> dict[str, str]:
     if not (stat := read(f"{proc}/self/stat")):
         return {}
     started = stat.rpartition(")")[2].split()[19]
+    return {**startup_path(), "GPUMOND_PTRACER": f"{os.getpid()}:{started}"}
+
+
+def startup_path() -> dict[str, str]:
+    """Has the program's Python run our sitecustomize."""
     # An empty entry would add the current folder to the program's path.
     path = filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")])
-    return {"PYTHONPATH": os.pathsep.join(path), "GPUMOND_PTRACER": f"{os.getpid()}:{started}"}
+    return {"PYTHONPATH": os.pathsep.join(path)}

@@ -1,4 +1,4 @@
-"""Lets `gpumond profile` read this process's stacks under Yama's ptrace_scope=1.
+"""Lets `gpumond profile` read this process's stacks under Yama, and trace its kernels.
 
 It runs in the profiled program's own Python, which may be of any version and has no gpumond.
 """
@@ -24,6 +24,12 @@ try:
         os.register_at_fork(after_in_child=allow)  # a child does not inherit it
 except Exception:
     pass  # the program matters more, and `profile` says that stacks are refused
+
+try:
+    if "GPUMOND_TRACE" in os.environ:
+        __import__("_gpumond_trace")
+except Exception:
+    pass  # `profile` says that there is no trace
 
 # Leave the path as it would have been, and run the sitecustomize that this one hid.
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]

@@ -1,0 +1,125 @@
+"""Saves each traced process's raw data beside the recording, and says what was traced."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import threading
+from contextlib import suppress
+from io import BufferedWriter
+from pathlib import Path
+
+from gpumond.history.recording.beside import trace_prefix
+from gpumond.model.snapshot import Frame
+from gpumond.profile.files import PRIVATE, create
+from gpumond.profile.records import Json, chrome_trace
+from gpumond.profile.tracing import NSYS_OUTPUT, Tracing
+
+NSYS_SECONDS = 30.0  # from the start; its files grow without limit
+_POLL_SECONDS = 0.5
+_STRETCHES = {
+    "steady": "steady work",
+    "unsteady": "work that had not settled, so start-up may be in it",
+    "phase": "the phase {}",
+}
+_NOTHING = (
+    "No trace: no PyTorch or CuPy process launched a kernel, or its Python ignored PYTHONPATH. "
+    "For other programs, install nsys and use --trace-nsys."
+)
+
+
+class Collector:
+    """It works in a thread as the ranks finish, so that a job that is killed later has traces."""
+
+    def __init__(self, tracing: Tracing, recording: Path | None, node: str) -> None:
+        self._tracing, self._recording, self._node = tracing, recording, node
+        self._saved: dict[int, tuple[str, int]] = {}  # by pid, the kind of stretch and its kernels
+        self._problems: dict[str, list[str]] = {}  # the processes that had each
+        self._seen: set[str] = set()
+        self._ending = threading.Event()
+        work = self._stop_nsys if tracing.nsys else self._watch
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
+
+    def see(self, frame: Frame) -> None:
+        """Tells the program of the phase, since a script may have marked it."""
+        flag = self._tracing.folder / "phase"
+        with suppress(OSError):
+            if self._tracing.phase and frame.phase == self._tracing.phase:
+                flag.touch()
+            else:
+                flag.unlink()
+
+    def finish(self) -> list[str]:
+        self._ending.set()
+        self._thread.join()
+        if self._tracing.nsys:
+            return [self._keep_export()]
+        for state in "done", "kept", "began", "problem":
+            self._collect(state)
+        lines = []
+        for stretch, words in _STRETCHES.items():
+            if counts := [kernels for kind, kernels in self._saved.values() if kind == stretch]:
+                processes = f"{len(counts)} processes" if counts[1:] else "1 process"
+                what = words.format(self._tracing.phase)
+                lines.append(f"Traced {sum(counts):,} kernels in {processes}: {what}.")
+        for problem, names in self._problems.items():
+            lines.append(f"Trace of {', '.join(names)}: {problem}.")
+        return lines or [_NOTHING]
+
+    def _watch(self) -> None:
+        while not self._ending.wait(_POLL_SECONDS):
+            self._collect("done")
+
+    def _collect(self, state: str) -> None:
+        for path in sorted(self._tracing.folder.glob(f"*.{state}")):
+            if path.stem not in self._seen or state == "problem":
+                self._seen.add(path.stem)
+                name = f"pid {path.stem}"
+                try:
+                    head, _, records = path.read_bytes().partition(b"\n")
+                    facts = json.loads(head)
+                    name = name if facts["rank"] is None else f"rank {facts['rank']}"
+                    problem = self._save(facts, records) if records else self._why(facts)
+                    path.unlink()
+                except Exception as error:  # the other ranks' traces, and the summary, still count
+                    problem = f"none, as it could not be saved ({error})"
+                if problem:
+                    self._problems.setdefault(problem, []).append(name)
+
+    def _save(self, facts: Json, records: bytes) -> str | None:
+        text, kernels = chrome_trace(facts | {"phase": self._tracing.phase}, records, self._node)
+        if not kernels:
+            return "none, as it launched no kernel in the traced time"
+        rank = "" if facts["rank"] is None else f"rank{facts['rank']}-"
+        file = self._create(f"{rank}{facts['pid']}.json.gz")
+        with file, gzip.open(file, "wt", compresslevel=3) as compressed:
+            compressed.writelines(text)
+        self._saved[facts["pid"]] = facts["stretch"], kernels
+        return "some records were lost, as they came too fast" if facts["dropped"] else None
+
+    def _why(self, facts: Json) -> str:
+        reason = facts.get("problem", "it was killed or is still running")
+        return f"{'cut short' if facts['pid'] in self._saved else 'none'}, as {reason}"
+
+    def _create(self, ending: str) -> BufferedWriter:
+        if not self._recording:
+            raise OSError("there is no recording")
+        return BufferedWriter(create(Path(trace_prefix(self._recording) + ending), PRIVATE))
+
+    def _stop_nsys(self) -> None:
+        if not self._ending.wait(NSYS_SECONDS):
+            command = [str(self._tracing.nsys), "stop", self._tracing.session]
+            with suppress(OSError):
+                subprocess.run(command, capture_output=True, check=False)
+
+    def _keep_export(self) -> str:
+        export = self._tracing.folder / f"{NSYS_OUTPUT}.sqlite"
+        if not export.exists():
+            return "No trace: nsys left no SQLite export."
+        try:
+            with export.open("rb") as source, self._create(export.name) as target:
+                shutil.copyfileobj(source, target)
+        except OSError as error:
+            return f"No trace: the export of nsys could not be saved ({error})."
+        return f"Traced with nsys, for at most {NSYS_SECONDS:g} s from the start."

@@ -1,0 +1,81 @@
+"""Programs that know nothing of gpumond: traced.py KIND SECONDS [TRACE].
+
+Each prints its steps in every second. With TRACE, it runs PyTorch's profiler over 20 steps.
+"""
+
+import json
+import sys
+import time
+
+
+def training(width, batch):
+    import torch
+
+    layers = [m for _ in range(4) for m in (torch.nn.Linear(width, width), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+    data = torch.randn(batch, width).pin_memory()
+    batches = iter(torch.utils.data.DataLoader(range(10**8), batch_size=None))
+
+    def step():
+        next(batches)
+        optimizer.zero_grad()
+        loss = model(data.cuda(non_blocking=True)).square().mean()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return step
+
+
+def graphs():
+    import torch
+
+    x = torch.ones(2**20, device="cuda")
+
+    def step():
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.sin_()
+            time.sleep(0.05)  # so that tracing starts and stops within a capture
+        graph.replay()
+
+    return step
+
+
+def arrays(size):
+    import cupy
+
+    a = cupy.ones((size, size), dtype="float32")
+
+    def step():
+        float(cupy.tanh(a @ a + a).sum())
+
+    return step
+
+
+KINDS = {
+    "torch": lambda: training(4096, 2048),
+    "torch-tiny": lambda: training(64, 8),
+    "graphs": graphs,
+    "cupy": lambda: arrays(4096),
+    "cupy-tiny": lambda: arrays(64),
+}
+
+if __name__ == "__main__":
+    step, rates = KINDS[sys.argv[1]](), []
+    step()
+    for _ in range(int(sys.argv[2])):
+        began, steps = time.perf_counter(), 0
+        while (took := time.perf_counter() - began) < 1:
+            step()
+            steps += 1
+        rates.append(round(steps / took, 1))
+    if sys.argv[3:]:
+        from torch.profiler import ProfilerActivity, profile
+
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            for _ in range(20):
+                step()
+        profiler.export_chrome_trace(sys.argv[3])
+    print(json.dumps(rates))
