@@ -100,7 +100,7 @@ class Cupti:
         self._library, self._driver = _load(), driver
         self._first = _memory(SLOT * SLOTS)
         self._pool = (c_uint64 * 2).from_address(_memory(16))
-        self._pool[:] = self._first, self._first + SLOT * SLOTS
+        self._pool[:] = [self._first, self._first + SLOT * SLOTS]
         self._sizes: dict[int, int] = {}  # of records, by kind
         pool, slot = struct.pack("Q", ctypes.addressof(self._pool)), struct.pack("I", SLOT)
         request = bytes.fromhex(_REQUEST.format(pool=pool.hex(), slot=slot.hex()))
