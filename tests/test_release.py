@@ -68,6 +68,7 @@ def test_exit_codes(release):
         assert main(words) == int(code), line
 
 
+@pytest.mark.slow
 def test_routes_metrics_and_status_under_the_released_configuration(release, tmp_path):
     offered = set()
     flags = "--config", release / "config.toml", "--compat=dcgm,jobstats", "--metrics.link-detail"

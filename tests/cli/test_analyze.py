@@ -166,6 +166,7 @@ def test_gzip_on_standard_input(analyze):
     assert json.loads(output) == analyze(HANG)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_log(tmp_path):
     def peak(seconds):
         path = tmp_path / "long.csv"

@@ -88,6 +88,7 @@ def test_a_silent_gpu_drains_after_five_minutes_and_never_in_a_pause(start):
     assert reasons() == [None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "count"), [("hang", 0), ("faults", 8)])
 def test_neither_a_job_nor_the_demo_drains(scenario, count):
     status = Rig(Config(demo=scenario)).store.status()

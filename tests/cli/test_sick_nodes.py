@@ -40,6 +40,7 @@ def booted(tmp_path, monkeypatch):
     return booted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "code", "cause", "words"),
     [
@@ -69,6 +70,7 @@ def test_sick(call, start, changes, code, cause, words):
     assert rig.samples("gpumond_finding", gpu="1", role="suspect")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "changes"),
     [
@@ -139,6 +141,7 @@ def test_boards_by_their_names():
     assert not any(is_sxm(f"NVIDIA {name}") for name in cards.split(", "))
 
 
+@pytest.mark.slow
 def test_a_flood_of_corrected_errors_needs_no_daemon(call, nvml):
     nvml.set(0, ecc_corrected=10**9)
     nvml.set(1, ecc_corrected=10**6, ecc_corrected_a_second=5000)

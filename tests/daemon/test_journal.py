@@ -1,3 +1,4 @@
+import pytest
 import structlog
 from structlog.testing import capture_logs
 
@@ -8,6 +9,7 @@ from gpumond.model.split import TimeSplit
 from tests.support.pipeline import Rig
 
 
+@pytest.mark.slow
 def test_a_steady_hour_logs_each_change_once_and_a_few_summaries():
     rig = Rig(Config(demo="faults"))
     with capture_logs() as lines:

@@ -105,6 +105,7 @@ def test_a_fatal_xid_outlasts_time_a_pause_a_reload_and_a_restart(sick, tmp_path
     assert judged(sick)[0].drain_reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "ends"),
     [
@@ -135,6 +136,7 @@ def test_a_reset_while_no_daemon_ran_ends_it(sick, tmp_path):
     assert not sick.findings()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("during_the_pause", [True, False])
 def test_the_runbook_leaves_nothing_to_drain_for(sick, during_the_pause):
     sick.nvml.set(1, recovery_action=3, ecc_uncorrected=1)
@@ -151,6 +153,7 @@ def test_the_runbook_leaves_nothing_to_drain_for(sick, during_the_pause):
     sick.until(lambda: sick.findings() == RESET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("while_down", [True, False])
 def test_a_gpu_that_vanishes_is_lost_until_it_is_cleared(rig, tmp_path, while_down):
     if while_down:

@@ -47,6 +47,7 @@ def gist(findings, label=lambda index: index):
     return [(f.kind, f.raised, f.end, {label(card.index) for card in f.suspects}) for f in findings]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(ACTS, st.permutations(range(4)))
 def test_relabelling_the_gpus_relabels_the_verdict(acts, labels):
@@ -58,6 +59,7 @@ def test_relabelling_the_gpus_relabels_the_verdict(acts, labels):
     assert gist(detect(map(relabelled, frames))) == gist(detect(frames), labels.__getitem__)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(ACTS)
 def test_a_recording_and_extra_ticks_give_the_findings_of_the_live_run(tmp_path_factory, acts):

@@ -47,11 +47,13 @@ def composed(card, label, name, seed=0):
     return scenario, detect(compose(source, *run, seed=f"{seed} {name}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("card", "label", "name"), CASES)
 def test_composed_jobs(card, label, name):
     assert judge(*composed(card, label, name)).wrong is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -69,6 +71,7 @@ def test_chance_in_sparse_readings_changes_no_finding(case):
         assert abs(finding.start - T0 - fault.onset) <= 6 * CONDITIONS[case[1]].step
 
 
+@pytest.mark.slow
 def test_a_hang_in_a_sparse_log_says_what_it_cannot_see_and_is_not_raised_again():
     _, findings = composed("h200", "every 15 s", "gpt/checkpoints-98%-108s")
     [hang] = (finding for finding in findings if finding.kind == "hang")
@@ -223,6 +226,7 @@ def test_work_that_only_moves_data_is_no_hang(part, onset):
     assert detect(compose(recording("nccl-h200"), script, 4, 900, Conditions(traffic=True))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("card", ["h200", "nccl-h200", "h100"])
 @pytest.mark.parametrize("label", ["no memory activity", "utilization and power alone"])
 def test_a_staggered_start_without_memory_activity_is_no_finding(card, label):

@@ -43,6 +43,7 @@ def test_a_name_stays_a_label_when_only_the_numbers_change(name, value, openmetr
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "expected"),
     {
@@ -63,6 +64,7 @@ def test_the_demo_is_marked_and_has_its_finding_at_once(scenario, expected):
     assert suspects == [gpu for _, _, gpus in expected for gpu in gpus]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["shared", "faults"])
 def test_both_formats_say_the_same_and_no_series_is_doubled(scenario):
     rig = demo(scenario, metrics=MetricsSettings(link_detail=True))

@@ -155,6 +155,7 @@ def test_new_connections_evict_neither_a_scraper_nor_another_host(server, stack,
     assert read_all(distant).endswith(b"OK")
 
 
+@pytest.mark.slow
 def test_idle_clients_that_use_up_the_descriptors_do_not_shut_out_a_scrape(tmp_path, stack):
     command = ["prlimit", "--nofile=64", *GPUMOND]
     daemon = stack.enter_context(Daemon(tmp_path, "--demo", "healthy", command=command))
