@@ -26,6 +26,14 @@ settings.load_profile("seeded")
 pytest_plugins = ["tests.support.pipeline"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`start` runs the daemon's whole pipeline, with its child process."""
+    for item in items:
+        if "start" in item.fixturenames and not item.get_closest_marker("system"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def long_after_boot(monkeypatch):
     """No verdict may depend on when the machine that runs the tests was started."""

@@ -40,7 +40,6 @@ def booted(tmp_path, monkeypatch):
     return booted
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "code", "cause", "words"),
     [
@@ -70,7 +69,6 @@ def test_sick(call, start, changes, code, cause, words):
     assert rig.samples("gpumond_finding", gpu="1", role="suspect")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "changes"),
     [

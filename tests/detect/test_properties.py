@@ -104,6 +104,7 @@ def screened(busy, watts, more):
     return {name: value for name, value in values.items() if is_possible(name, value)}
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(SPELL, max_size=6))
 def test_no_input_crashes_the_detector_or_gives_a_senseless_verdict(spells):

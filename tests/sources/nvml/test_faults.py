@@ -17,7 +17,6 @@ def ups(rig):
     return {s.labels.get("uuid"): s.value for s in rig.samples("gpumond_gpu_up")}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -52,7 +51,6 @@ def test_a_gpu_that_we_may_not_open_is_not_broken(start):
     assert not rig.findings()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "words"), [(DRIVER_NOT_LOADED, "not loaded"), (VERSION_MISMATCH, "mismatch")]
 )
