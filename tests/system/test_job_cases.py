@@ -6,6 +6,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -212,9 +213,13 @@ def test_without_counters_what_was_not_scraped_is_unknown(url):
     assert "metrics.drop" in note
 
 
-def test_a_running_job(url):
+@pytest.mark.parametrize(
+    ("later", "state"), [(0, "running when last scraped"), (600, "no longer seen")]
+)
+def test_a_running_job(url, monkeypatch, later, state):
+    monkeypatch.setattr("gpumond.cli.job.time", SimpleNamespace(time=lambda: NOW + later))
     found = report(url, "running")
-    assert found["job"]["state"] == "running when last scraped"
+    assert found["job"]["state"] == state
     assert found["total"]["working_seconds"] == pytest.approx(0.7 * 4 * HOUR, rel=0.02)
     assert not found["unchecked"]
 
