@@ -5,9 +5,12 @@ import runpy
 
 import pytest
 
+from gpumond import __version__
 from tests.support.prometheus import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [README, ROOT / "CHANGELOG.md", *MANUAL]
 
 
 def anchors(page):
@@ -29,4 +32,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"(docs/{page.name})" in README.read_text() for page in MANUAL)
+
+
+def test_the_changelog_begins_with_this_version():
+    versions = re.findall(r"^## (.*)$", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert versions[0] == __version__ and __version__ not in versions[1:]

@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     checking = words[:1] == ["check"]  # its exit code is a verdict, so any failure is "unknown"
     try:
         with guarded_stdout():
-            args = _parser(words[:1]).parse_args(words)
+            args = build_parser(words[:1]).parse_args(words)
             code: int = args.run(args)
             return code
     except KeyboardInterrupt:
@@ -57,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 3 if checking else 2
 
 
-def _parser(chosen: list[str]) -> Parser:
+def build_parser(chosen: list[str]) -> Parser:
+    """With the arguments of the chosen commands alone, since each costs its imports."""
     parser = Parser(prog="gpumond", description="Names the GPU that holds a job up.")
     parser.add_argument("--version", action="version", version=f"gpumond {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -1,6 +1,6 @@
 """The unit, unchanged, on a node with real systemd, Slurm and cgroups. Only the GPUs are stand-ins.
 
-The tests share one machine, and each leaves it healthy and without jobs.
+The tests share one machine, and each but the last leaves it healthy and without jobs.
 """
 
 import json
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gpumond import __version__
 from tests.support.daemon import samples, wait_for
 from tests.support.prometheus import ROOT
 from tests.support.standin import uuid
@@ -19,7 +20,8 @@ from tests.support.vm.machine import QEMU, SECONDS, Machine
 pytestmark = pytest.mark.system
 
 CONFIG = "/etc/gpumond/config.toml"
-HEALTH_CHECK = "/etc/slurm/gpumond-healthcheck"
+# Under emulation it takes much of the CPU. It sources this, as does the epilog, which has a job.
+NO_HEALTH_CHECK = """'[ -n "$SLURM_JOB_ID" ] || exit 0'"""
 UNCONTAINED_ECC = 95  # an XID that calls for a reset
 ERROR, WARNING, INFO = 3, 4, 6
 MIB = 2**20
@@ -76,11 +78,10 @@ class Node(Machine):
 
 
 @pytest.fixture(scope="module")
-def machine():
+def machine(debian, packages):
     assert shutil.which(QEMU), f"{QEMU} is not installed"
     with tempfile.TemporaryDirectory() as folder:  # 1 GB, so it is not left for pytest to keep
-        Path(folder).chmod(0o755)  # apt downloads as its own user
-        disk.build(Path(folder))
+        disk.build(Path(folder), debian, next(packages.glob("*_amd64.deb")))
         node = Node(Path(folder))
         try:
             node.boot()
@@ -94,12 +95,26 @@ def journal(node):
 
 
 @pytest.fixture(scope="module")
-def started(machine):
+def upgrade(machine):
+    """Installs the package over release 0.1 during a job. Returns the status before and after."""
     try:
-        machine.run(disk.manual()[2])
+        machine.ready()
+        machine.run(f"echo '# our site' >>{CONFIG}; cp {CONFIG} site.toml")
+        job = machine.submit("alice", 1)
+        machine.until(lambda: machine.job(job))
+        before = machine.status()
+        machine.run(f"umask 027; {disk.manual('A node')[0].splitlines()[0]}")
+        machine.until(lambda: machine.job(job).get("working_seconds"))
+        after = machine.status()
+        machine.finish("alice", job)
         machine.ready()
     finally:
         print(journal(machine))
+    return before, after
+
+
+@pytest.fixture(scope="module")
+def started(machine, upgrade):
     return machine
 
 
@@ -171,6 +186,16 @@ def assert_attribution(node, cgroup):
     node.until(lambda: all(gpu["free"] for gpu in node.status()["gpus"]))
 
 
+def test_the_package_replaces_the_release_during_a_job(node, upgrade):
+    assert [status["version"] for status in upgrade] == ["0.1.0", __version__]
+    [before], [after] = (status["jobs"] for status in upgrade)
+    assert (after["job_id"], after["gpus"]) == (before["job_id"], before["gpus"])
+    assert after["partial"]  # 0.1 saved no account
+    node.run(f"cmp site.toml {CONFIG}; systemctl is-enabled gpumond")
+    node.run("test -d /opt/gpumond.old.*/lib; id gpumond-stacks")
+    assert node.as_user("alice", "/usr/local/bin/gpumond --version") == f"gpumond {__version__}"
+
+
 def test_the_unit_starts_unchanged_and_unprivileged(node):
     unit = (ROOT / "systemd/gpumond.service").read_text().strip()
     assert node.run("systemctl cat gpumond | tail -n +2") == unit  # and there is no drop-in
@@ -218,9 +243,9 @@ def hung(started):
     """Under Yama, two jobs hang. Alice's home is shut and holds her Python; Bob's is open."""
     node = started
     node.run(f"""
-        {disk.enable_stacks()}
+        {disk.manual("Stacks of unattended hangs")[0]}
         printf '[detect]\\nhang_after = "10s"\\n' >>{CONFIG}; systemctl reload gpumond
-        mount --bind /bin/true {HEALTH_CHECK}  # under emulation it takes much of the CPU
+        echo {NO_HEALTH_CHECK} >/etc/default/gpumond
         sysctl kernel.yama.ptrace_scope=1
         chmod 700 ~alice; chmod 755 ~bob
         install -o alice /usr/bin/python3 /{TRAIN} ~alice; install -o bob /{TRAIN} ~bob""")
@@ -229,8 +254,8 @@ def hung(started):
     bob = node.submit("bob", 1, f"{profile} -- python3 train.py >/dev/null 2>&1")
     yield alice, bob
     node.run(f"""
-        touch ~alice/{alice}.stop ~bob/{bob}.stop; umount --lazy {HEALTH_CHECK}
-        cp systemd/config.toml {CONFIG}; systemctl reload gpumond""")
+        touch ~alice/{alice}.stop ~bob/{bob}.stop; rm /etc/default/gpumond
+        cp site.toml {CONFIG}; systemctl reload gpumond""")
     node.until(lambda: all(gpu["free"] for gpu in node.status()["gpus"]))
 
 
@@ -286,6 +311,18 @@ class TestHungJobs:
 
         assert node.until(causes) == [(pid, "stopped")]
 
+    def test_an_upgrade_keeps_the_account_and_the_findings(self, node, hung):
+        def hangs(job):
+            return [round(one["start"]) for one in job["findings"] if one["kind"] == "hang"]
+
+        before = node.job(hung[0])
+        node.restart_by(f"umask 027; cp {CONFIG} /run/kept; dpkg -i gpumond_*.deb")
+        node.run(f"cmp /run/kept {CONFIG}; systemctl is-active gpumond-stacks.path")
+        after = node.until(lambda: node.job(hung[0]))
+        assert after["start"] == pytest.approx(before["start"], abs=2)
+        assert after["energy_joules"] >= before["energy_joules"] > 0
+        assert hangs(after)[0] == pytest.approx(hangs(before)[0], abs=2)
+
     def test_the_epilog_puts_stacks_where_only_the_owner_reads_them(self, node, hung):
         alice, bob = hung
         node.run(f"touch ~alice/{alice}.stop ~bob/{bob}.stop")
@@ -314,7 +351,7 @@ def test_a_reload_is_applied_or_else_refused_aloud(node):
         status, output = node.attempt("gpumond doctor")
         assert status == 1 and "reload" in output, output
     finally:
-        node.run(f"cp systemd/config.toml {CONFIG}; systemctl reload gpumond")
+        node.run(f"cp site.toml {CONFIG}; systemctl reload gpumond")
     node.until(lambda: not node.samples("DCGM_FI_DEV_GPU_UTIL"))
     assert node.unit("MainPID") == pid
 
@@ -393,3 +430,12 @@ def test_a_reboot_clears_the_state_and_attribution_holds_under_cgroup_v1(node):
     node.ready()
     assert node.wait("gpumond check") == "OK: no fault on 4 GPUs"
     assert_attribution(node, ":devices:.*")
+
+
+def test_removal_leaves_only_the_sites_configuration(node):
+    node.run("systemctl enable --now gpumond-stacks.path; rm -r /opt/gpumond.old.*")
+    node.run(disk.manual("Removal")[0].splitlines()[0])
+    assert node.attempt("pgrep -u gpumond,gpumond-stacks") == (1, "")
+    left = node.run("find /etc /opt /run /usr/local /usr/bin -name '*gpumond*' || true")
+    assert left == "/etc/gpumond"
+    node.run(f"cmp site.toml {CONFIG}; dpkg --purge gpumond; test ! -e /etc/gpumond")
