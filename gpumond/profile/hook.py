@@ -17,14 +17,14 @@ class Hook:
         self._running: list[int] = []
 
     def run(self, facts: Mapping[str, str]) -> None:
-        """In a session of its own, so that it outlives the job. It prints to standard error."""
+        """In a process group of its own, to outlive the job. It prints to standard error."""
         try:
             pid = os.posix_spawn(
                 "/bin/sh",
                 ["sh", "-c", self._command],
                 {**given_environment(), **facts},
                 file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)],
-                setsid=True,
+                setpgroup=0,  # conda's Python has no `setsid` here, and the recorder has no tty
                 setsigmask=(),
                 setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
             )
