@@ -1,8 +1,9 @@
 """Long runs on the stand-in and a made-up Slurm node, with jobs that come and go.
 
-GPUMOND_TEST_SOAK_MINUTES sets the length of the one in real time.
+GPUMOND_TEST_SOAK_MINUTES sets the length of the one in real time. The one with restarts takes half.
 """
 
+import contextlib
 import gc
 import itertools
 import os
@@ -26,6 +27,8 @@ from tests.support.standin import DRIVER, DRIVER_NOT_LOADED, GPU_LOST, StandIn
 pytestmark = pytest.mark.system
 
 GPUS = 4
+SECONDS = 60 * float(os.environ.get("GPUMOND_TEST_SOAK_MINUTES", 4))
+KEPT = "gpumond_job_", "gpumond_gpu_xid_errors_total"  # the counters that outlast a restart
 # Utilization, memory activity and milliwatts.
 WORKS, WAITS, STALLS = (98, 55, 572_000), (100, 29, 362_000), (49, 29, 359_000)
 SPINS, RESTS = (100, 0, 132_000), (0, 0, 79_000)
@@ -113,8 +116,9 @@ class Mischief:
     """Each fault is a generator: it does its harm, and after the yield it mends it."""
 
     def __init__(self, daemon, nvml, node, clock, config, rng):
-        self._daemon, self._nvml, self._node = daemon, nvml, node
+        self.daemon, self._nvml, self._node = daemon, nvml, node
         self._clock, self._config, self._rng = clock, config, rng
+        self.cannot_save = set()
 
     def hang(self):
         yield from self._steer(self._rng.randrange(GPUS), hangs=1)
@@ -141,10 +145,11 @@ class Mischief:
         (self._node.answers / "down").unlink()
 
     def fill_the_disk(self):
-        pid, unlimited = self._daemon.process.pid, resource.RLIM_INFINITY
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (100, unlimited))
+        unlimited = resource.RLIM_INFINITY
+        resource.prlimit(self.daemon.process.pid, resource.RLIMIT_FSIZE, (100, unlimited))
+        self.cannot_save.add(self.daemon)
         yield
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+        resource.prlimit(self.daemon.process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
 
     def step_the_clock(self):
         self._clock.set(self._rng.choice([-86400, 10**7]))
@@ -154,7 +159,7 @@ class Mischief:
     def reconfigure(self):
         for text in "nonsense", f"interval = 1\nslurm.jitter = {self._rng.random():.3f}":
             self._config.write_text(text)
-            self._daemon.process.send_signal(signal.SIGHUP)
+            self.daemon.process.send_signal(signal.SIGHUP)
             yield
 
     def _steer(self, index, **fault):
@@ -196,27 +201,32 @@ def watch(daemon, nvml, began, counters):
     return len(samples)
 
 
-def test_real_time_under_scrapes_and_random_faults(tmp_path, node):
-    seconds = 60 * float(os.environ.get("GPUMOND_TEST_SOAK_MINUTES", 4))
-    rng, clock, config = random.Random(1), WallClock(tmp_path), tmp_path / "config.toml"
-    nvml = StandIn(tmp_path, GPUS, sm_mhz=1000, link_kib_a_second=1000)
+@pytest.fixture
+def site(tmp_path, node):
+    config = tmp_path / "config.toml"
     config.write_text("interval = 1")
     flags = "--config", config, "--textfile", tmp_path / "gpumond.prom", "--idle-interval=5s"
     flags += "--slurm.procfs", node.proc, "--slurm.cgroupfs", node.cgroups
+    nvml = StandIn(tmp_path, GPUS, sm_mhz=1000, link_kib_a_second=1000)
+    return nvml, WallClock(tmp_path), config, flags
+
+
+def test_real_time_under_scrapes_and_random_faults(tmp_path, node, site):
+    rng, (nvml, clock, config, flags) = random.Random(1), site
     piped = ["bash", "-c", 'exec "$@" 2> >(exec cat >&2)', "bash", *GPUMOND]
     with Daemon(tmp_path, *flags, env=nvml.env | clock.variables, command=piped) as daemon:
         pid, began = daemon.process.pid, time.monotonic()
         [log_reader] = [c for c in children(pid) if Path(f"/proc/{c}/comm").read_text() == "cat\n"]
         churn, counters, seen = Churn(node, nvml, rng), {}, []
         faults = Mischief(daemon, nvml, node, clock, config, rng).for_ever()
-        while time.monotonic() - began < seconds:
+        while time.monotonic() - began < SECONDS:
             next(faults)
             churn.turn()
             for _ in range(rng.randint(4, 50)):
                 seen.append((*footprint(pid), watch(daemon, nvml, began, counters)))
                 assert daemon.get("/healthz")[0] == 200
                 time.sleep(0.4)
-            if log_reader and time.monotonic() - began > 0.8 * seconds:
+            if log_reader and time.monotonic() - began > 0.8 * SECONDS:
                 log_reader = os.kill(log_reader, signal.SIGKILL)
         for index in DRIVER, *range(GPUS):
             nvml.set(index, hangs=0, crashes=0, error=0)
@@ -230,3 +240,43 @@ def test_real_time_under_scrapes_and_random_faults(tmp_path, node):
     print(f"{len(seen)} scrapes. KiB, threads, descriptors, children, series: {early}, then {late}")
     assert all(b <= a + slack for a, b, slack in zip(early, late, (1024, 2, 6, 2, 60), strict=True))
     assert daemon.process.returncode == 0
+
+
+def runs(pid):
+    with contextlib.suppress(OSError):
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+
+
+def test_restarts_in_the_middle_of_faults(tmp_path, node, site):
+    """A fault outlasts the daemon that met it, and jobs come and go while none runs."""
+    rng, (nvml, clock, config, flags) = random.Random(1), site
+    churn, mischief = Churn(node, nvml, rng), Mischief(None, nvml, node, clock, config, rng)
+    faults, began, saved, restarts, compared = mischief.for_ever(), time.monotonic(), {}, 0, set()
+    while time.monotonic() - began < SECONDS / 2:
+        config.write_text("interval = 1")
+        with Daemon(tmp_path, *flags, env=nvml.env | clock.variables) as daemon:
+            mischief.daemon, counters = daemon, {}
+            for _ in range(3):
+                # The last step is left out, since a crash may lose the write under way.
+                earlier = {key: value for key, value in counters.items() if key[0].startswith(KEPT)}
+                nvml.set(rng.randrange(GPUS), xid=13, xids=1)
+                for _ in range(rng.randint(5, 15)):
+                    watch(daemon, nvml, began, counters)
+                    for key in saved.keys() & counters.keys():
+                        assert counters[key] >= saved[key], key
+                        compared.add((restarts, *key))
+                    time.sleep(0.4)
+                next(faults)
+                churn.turn()
+            saved = {} if daemon in mischief.cannot_save else earlier
+            left = children(daemon.process.pid)
+            ending = rng.choice([signal.SIGTERM, signal.SIGKILL])
+            daemon.process.send_signal(ending)
+            assert daemon.process.wait(10) == (0 if ending == signal.SIGTERM else -ending)
+        wait_for(lambda left=left: not any(map(runs, left)))
+        assert not daemon.log("the poll failed")
+        assert not (daemon.state_dir / "state.json.unread").exists()
+        churn.turn()
+        restarts += 1
+    print(f"{restarts} restarts, and {len(compared)} counters compared across them")
+    assert all(any(key[1].startswith(name) for key in compared) for name in KEPT)
