@@ -59,9 +59,8 @@ def measure(server, nodes, minutes):
     while time.monotonic() - start < 60 * minutes:
         time.sleep(20)
         for group in server.api("rules")["groups"]:
-            times[group["name"], group["interval"]][group["lastEvaluation"]] = group[
-                "evaluationTime"
-            ]
+            taken = times[group["name"], group["interval"]]
+            taken[group["lastEvaluation"]] = group["evaluationTime"]
     cores = (own_metric(server, "process_cpu_seconds_total") - cpu) / (time.monotonic() - start)
     [(_, series)] = server.query("avg(scrape_samples_scraped)")
     firing = server.query('ALERTS{alertstate="firing"}')
@@ -73,10 +72,8 @@ def measure(server, nodes, minutes):
     print(f"cores: {cores:.2f}")
     print(f"stragglers named: {len(named & due)} of {len(due)}; other alerts: {len(named - due)}")
     for (name, interval), seconds in times.items():
-        median, worst = statistics.median(seconds.values()), max(seconds.values())
-        print(
-            f"{name}: median {median:.3f} s ({median / interval:.1%} of its interval), {worst=:.3f}"
-        )
+        median, each = statistics.median(seconds.values()), [round(s, 2) for s in seconds.values()]
+        print(f"{name}: median {median:.2f} s of {interval} s, worst {max(each)} s, in turn {each}")
 
 
 def main():
