@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gpumond.daemon import state_dir
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.state import VERSION, State, from_json, to_json
+from gpumond.host.atomic_file import replace_file
 from gpumond.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -87,19 +88,7 @@ def write(folder: Path, state: State, clock: Clock, owner: int | None = None) ->
 def _replace(path: Path, state: State, clock: Clock, owner: int | None, mode: int) -> None:
     head = {"version": VERSION, "boot_id": _BOOT_ID.read_text().strip()}
     text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
-    draft = path.with_name(f"{path.name}.new")
-    try:
-        draft.unlink(missing_ok=True)
-        with open(draft, "x", opener=_open_plain) as file:
-            os.fchmod(file.fileno(), mode)  # whatever the umask
-            if owner is not None:  # the unit's system call filter refuses every chown
-                os.fchown(file.fileno(), owner, -1)
-            file.write(text)
-        draft.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise
+    replace_file(path, text.encode(), mode, owner)
 
 
 def folders(given: Path | str | None) -> list[Path]:
@@ -186,4 +175,4 @@ class StateFile:
 
 def _open_plain(path: str, flags: int) -> int:
     """Root opens it too, in a folder that is the daemon's."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

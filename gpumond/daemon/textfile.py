@@ -2,12 +2,12 @@
 
 import contextlib
 import math
-import os
 from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
 from gpumond.daemon.store import SnapshotStore
+from gpumond.host.atomic_file import replace_file
 
 WRITE_SECONDS = 5.0
 
@@ -29,7 +29,8 @@ class Textfile:
         if self._store.ready():
             self._written_at = now
         try:
-            write(path, self._store.metrics(openmetrics=False))
+            # node_exporter is another user.
+            replace_file(path, self._store.metrics(openmetrics=False), 0o644)
         except OSError as error:
             self.remove()
             if error.strerror != self._problem:
@@ -45,19 +46,3 @@ class Textfile:
         if self._path:
             with contextlib.suppress(OSError):
                 self._path.unlink()
-
-
-def write(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, never a part. Raises OSError."""
-    # Not *.prom, which would be collected. One name, so that a kill leaves one leftover at most.
-    draft = path.parent / f".{path.name}.tmp"
-    try:
-        draft.unlink(missing_ok=True)
-        with draft.open("xb") as file:  # never through a link that another user has planted
-            os.fchmod(file.fileno(), 0o644)  # node_exporter is another user, whatever our umask
-            file.write(data)
-        draft.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise

@@ -54,7 +54,7 @@ def test_a_refused_reload_stands_until_one_succeeds(call, tmp_path):
 
 
 def test_a_state_file_that_cannot_be_written_fails_until_it_can(call, nvml, tmp_path):
-    (blocker := tmp_path / "state/state.json.new").mkdir(parents=True)
+    (blocker := tmp_path / "state/.state.json.tmp").mkdir(parents=True)
     with Daemon(tmp_path, "--interval=200ms") as daemon:
         wait_for(lambda: daemon.status()["state_problem"])
         code, out, _ = call("doctor", state_dir=daemon.state_dir)
