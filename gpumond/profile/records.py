@@ -31,15 +31,15 @@ class _Event(NamedTuple):
     name: str
     start: int
     end: int  # 0 if it was still to finish
-    correlation: int  # joins a call and the GPU's work that it launched
+    correlation: int  # joins a call and the GPU's work that it launched; 0 if unknown
     args: Json  # of the GPU's work
     thread: int = 0
 
 
 def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str], int]:
     """The text in pieces, and the number of kernels in it."""
-    events = list(_events(facts, records))
-    called = {event.correlation: event.start for event in events if not event.args}
+    events = _without_stuck_ids(list(_events(facts, records)))
+    called = {e.correlation: e.start for e in events if e.correlation and not e.args}
     unfinished = (called.get(e.correlation, 0) for e in events if e.args and e.end <= 0)
     spans, steps = _spans(facts, min(filter(None, unfinished), default=facts["ended"]))
     events += [_mark("enumerate(DataLoader)#__next__", span, facts) for span in facts["loads"]]
@@ -48,6 +48,19 @@ def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str],
         events = _launched_within(spans, events, called)
     events += [_mark(f"ProfilerStep#{n}", span, facts) for n, span in enumerate(steps, 1)]
     return _text(events, facts, node), sum(event.category == "kernel" for event in events)
+
+
+def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
+    """A thread that was in a call when an earlier stretch ended keeps that call's id for good.
+
+    Otherwise only a call and those within it share an id.
+    """
+    outermost: dict[int, _Event] = {}
+    stuck = set()
+    for call in sorted((e for e in events if not e.args), key=lambda call: call.start):
+        if call.start > outermost.setdefault(call.correlation, call).end > 0:
+            stuck.add(call.correlation)
+    return [e._replace(correlation=0) if e.correlation in stuck else e for e in events]
 
 
 def _spans(facts: Json, until: int) -> tuple[list[Span] | None, list[Span]]:
@@ -143,7 +156,7 @@ def _text(events: list[_Event], facts: Json, node: str) -> Iterator[str]:
             "tid": event.args.get("stream", event.thread),
             "ts": (event.start - base) / 1000,
             "dur": (event.end - event.start) / 1000,
-            "args": event.args | {"correlation": event.correlation} if event.correlation else {},
+            "args": event.args | ({"correlation": event.correlation} if event.correlation else {}),
         }
         yield (",\n" if index else "\n") + json.dumps(entry)
     yield "\n]}\n"

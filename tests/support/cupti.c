@@ -1,10 +1,12 @@
 /* A stand-in for both libcuda and libcupti. launch() records a call and a kernel of 5 us.
+   synchronize() shows CUPTI 13's flaw: a call whose end goes unseen lends its id to all later ones.
    The offsets are those of CUpti_ActivityAPI and CUpti_ActivityKernel10. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define PUT(type, at, value) (*(type *)(record + (at)) = (value))
 static void (*request)(uint8_t **, size_t *, size_t *);
@@ -12,12 +14,19 @@ static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, filled, dropped;
-static int started, enabled, launches;
+static int started, enabled, launches; /* enabled has a bit for each kind */
+static __thread int stuck_id;
+enum { CALLS = 1 << 5, KERNELS = 1 << 10 };
 
 int cuInit(int flags) { started = 1; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return started ? 0 : 3; }
 int cuDeviceGetAttribute(int *value, int name, int device) { *value = 9; return 0; }
 int is_traced(void) { return enabled; }
+void synchronize(int microseconds) {
+    int seen = enabled & CALLS;
+    usleep(microseconds);
+    if (seen && !(enabled & CALLS)) stuck_id = ++launches;
+}
 
 int cuptiActivityRegisterCallbacks(void *first, void *second) {
     request = first, complete = second;
@@ -25,8 +34,8 @@ int cuptiActivityRegisterCallbacks(void *first, void *second) {
 }
 int cuptiGetResultString(int status, const char **text) { *text = "NO_PRIVILEGES"; return 0; }
 int cuptiGetCallbackName(int api, int id, const char **name) { *name = "cudaLaunchKernel_v7000"; return 0; }
-int cuptiActivityEnable(int kind) { enabled = 1; return 0; }
-int cuptiActivityDisable(int kind) { enabled = 0; return 0; }
+int cuptiActivityEnable(int kind) { enabled |= 1 << kind; return 0; }
+int cuptiActivityDisable(int kind) { enabled &= ~(1 << kind); return 0; }
 int cuptiActivityGetNumDroppedRecords(void *context, int stream, size_t *count) {
     *count = dropped, dropped = 0;
     return 0;
@@ -52,7 +61,7 @@ int cuptiActivityFlushAll(int flags) {
 void launch(const char *name) {
     uint64_t now;
     size_t limit;
-    if (!enabled) return;
+    if (!(enabled & KERNELS)) return;
     pthread_mutex_lock(&lock);
     cuptiGetTimestamp(&now);
     if (filled + 256 > size) hand_back();
@@ -60,10 +69,11 @@ void launch(const char *name) {
     if (buffer) {
         uint8_t *record = memset(buffer + filled, 0, 256);
         PUT(int, 0, 5), PUT(int, 4, 211), PUT(uint64_t, 8, now), PUT(uint64_t, 16, now + 100);
-        PUT(int, 32, ++launches);
+        int id = stuck_id ? stuck_id : ++launches;
+        PUT(int, 32, id);
         record += 40;
         PUT(int, 0, 10), PUT(uint64_t, 16, now + 1000), PUT(uint64_t, 24, now + 6000);
-        PUT(int, 48, 7), PUT(int, 92, launches), PUT(const char *, 104, name);
+        PUT(int, 48, 7), PUT(int, 92, id), PUT(const char *, 104, name);
         for (int axis = 0; axis < 6; axis++) PUT(int, 52 + 4 * axis, axis + 1);
         filled += 256;
     } else dropped += 2;

@@ -47,6 +47,20 @@ for batch in torch.utils.data.DataLoader(torch.ones(10**5, 4), num_workers=1):
 with torch._dynamo.config.patch(error_on_recompile=True):
     compiled()
 """
+WAITING = """
+import threading, torch
+weight = torch.nn.Parameter(torch.ones(1))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+trace = sys.modules["_gpumond_trace"]
+trace.FIRST_SECONDS = trace.STRETCH_SECONDS = trace.GRID_SECONDS = trace._CALL_SECONDS = 0.5
+start()
+def train():
+    while trace._tracer._thread.is_alive():
+        launch(ADD, 3)
+        ctypes.CDLL("libcuda.so.1").synchronize(50_000)
+        optimizer.step()
+"""
+IN_A_THREAD = "thread = threading.Thread(target=train); thread.start(); thread.join()"
 PHASED = """
 import gpumond
 driver.cuInit(0)
@@ -102,6 +116,8 @@ def runs(tmp_path_factory):
             {},
         ),
         "training": (["--trace", "--", *python(TRAINING)], {}),
+        "waiting": (["--trace", "--", *python(WAITING + "train()")], {}),
+        "thread": (["--trace", "--", *python(WAITING + IN_A_THREAD)], {}),
         "phase": (["--trace-phase", "forward", "--", *python(PHASED)], {}),
         "own": (["--trace", "--", *python(OWN_PROFILER)], {}),
         "refused": (["--trace", "--", *short], {"CUPTI_REFUSES": "1"}),
@@ -127,10 +143,13 @@ def runs(tmp_path_factory):
     return {name: (run.returncode, said[name], root / f"{name}-") for name, run in started.items()}
 
 
-def names(folder):
+def events(folder):
     (path,) = folder.glob("*.json.gz")
-    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
-    return Counter(event["name"].partition("#")[0] for event in events)
+    return json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+
+
+def names(folder):
+    return Counter(event["name"].partition("#")[0] for event in events(folder))
 
 
 def test_a_short_program_is_traced_whole_on_every_rank(runs):
@@ -152,6 +171,17 @@ def test_training_gives_whole_steps_without_warm_up_and_torch_compile_is_undistu
     assert count["add(float*, int)"] == 3 * count["ProfilerStep"] > 0
     assert count["enumerate(DataLoader)"] == count["ProfilerStep"]
     assert "warm" not in count
+
+
+@pytest.mark.parametrize(("name", "keeps_ids"), [("waiting", True), ("thread", False)])
+def test_no_kernel_is_lost_when_a_stretch_ends_within_a_call(runs, name, keeps_ids):
+    code, said, folder = runs[name]
+    assert code == 0, said
+    kernels = [event["args"] for event in events(folder) if event["cat"] == "kernel"]
+    assert len(kernels) == 3 * names(folder)["ProfilerStep"] > 0
+    assert all(kernel["grid"] == [1, 2, 3] for kernel in kernels)
+    ids = {kernel["correlation"] for kernel in kernels if "correlation" in kernel}
+    assert len(ids) == len(kernels) * keeps_ids
 
 
 def test_a_phase_has_its_own_launches_only(runs):

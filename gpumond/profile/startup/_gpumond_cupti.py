@@ -10,6 +10,7 @@ import os
 import struct
 import sys
 import time
+from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -47,6 +48,15 @@ _COMPLETE = (  # (context, stream, uint8_t *buffer, size_t size, size_t filled)
     "4885d2 7404"  # test rdx, rdx; jz done
     "4c8942f8"  # mov [rdx - 8], r8
     "c3"  # done: ret
+)
+# For Python's main thread to run between two bytecodes. torch.compile would trace one in Python.
+_DISABLE = (  # (uint64_t *kind), which it clears; 0 if the request was withdrawn
+    "f30f1efa"  # endbr64
+    "31c0 488707"  # xor eax, eax; xchg [rdi], rax
+    "89c7 85c0 740e"  # mov edi, eax; test eax, eax; jz done
+    "50 48b8{disable}"  # push rax; mov rax, cuptiActivityDisable
+    "ffd0 58"  # call rax; pop rax
+    "31c0 c3"  # done: xor eax, eax; ret
 )
 
 
@@ -93,6 +103,14 @@ def _memory(length: int) -> int:
     return int(address)
 
 
+def _function(code: str) -> c_void_p:
+    instructions, address = bytes.fromhex(code), c_void_p(_memory(mmap.PAGESIZE))
+    ctypes.memmove(address, instructions, len(instructions))
+    if ctypes.CDLL(None).mprotect(address, len(instructions), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise OSError("this system forbids the executable memory that tracing needs")
+    return address
+
+
 class Cupti:
     def __init__(self, driver: ctypes.CDLL) -> None:
         if os.uname().machine != "x86_64":
@@ -103,12 +121,11 @@ class Cupti:
         self._pool[:] = [self._first, self._first + SLOT * SLOTS]
         self._sizes: dict[int, int] = {}  # of records, by kind
         pool, slot = struct.pack("Q", ctypes.addressof(self._pool)), struct.pack("I", SLOT)
-        request = bytes.fromhex(_REQUEST.format(pool=pool.hex(), slot=slot.hex()))
-        code, both = _memory(mmap.PAGESIZE), request + bytes.fromhex(_COMPLETE)
-        ctypes.memmove(code, both, len(both))
-        if ctypes.CDLL(None).mprotect(c_void_p(code), len(both), mmap.PROT_READ | mmap.PROT_EXEC):
-            raise OSError("this system forbids the executable memory that tracing needs")
-        self._call("ActivityRegisterCallbacks", c_void_p(code), c_void_p(code + len(request)))
+        request = _function(_REQUEST.format(pool=pool.hex(), slot=slot.hex()))
+        disable = bytes(ctypes.cast(self._library.cuptiActivityDisable, c_void_p))
+        self._disable = _function(_DISABLE.format(disable=disable.hex()))
+        self._to_disable = (c_uint64 * 2).from_address(_memory(16))
+        self._call("ActivityRegisterCallbacks", request, _function(_COMPLETE))
 
     @property
     def nearly_full(self) -> bool:
@@ -125,8 +142,22 @@ class Cupti:
                 for call in calls:
                     enable(call, 0)
 
-    def stop(self) -> None:
-        for kind in KINDS:
+    def stop(self, wait: Callable[[], bool]) -> None:
+        """`wait` sleeps for a moment, and says whether the main thread may have longer.
+
+        If CUPTI misses the end of a call, it gives that call's correlation id to all the thread's
+        later ones, also for the program's own profiler. So the main thread ends the tracing of
+        calls itself, when it is in none.
+        """
+        for kind in COPY, FILL, KERNEL, PEER_COPY:
+            self._library.cuptiActivityDisable(kind)
+        self._to_disable[:] = [DRIVER, RUNTIME]
+        for offset in 0, 8:
+            ctypes.pythonapi.Py_AddPendingCall(self._disable, byref(self._to_disable, offset))
+        while any(self._to_disable) and wait():
+            pass
+        left, self._to_disable[:] = list(self._to_disable), [0, 0]
+        for kind in filter(None, left):
             self._library.cuptiActivityDisable(kind)
 
     def take(self) -> tuple[dict[str, Any], bytes, dict[str, int]]:

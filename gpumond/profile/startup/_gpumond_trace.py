@@ -12,6 +12,7 @@ import atexit
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 FIRST_SECONDS = 6.0  # from CUDA's start: a short program is traced whole
@@ -23,6 +24,7 @@ MAX_STRETCHES = 20  # with kernels; work that has not settled in a minute may ne
 REPEATED = 0.95  # work is steady if this share of launches is of kernels in the stretch before
 _POLL_SECONDS = 0.02
 _DRAIN_SECONDS = 0.3  # for the GPU to finish what was launched
+_CALL_SECONDS = 5.0  # for the main thread to come out of a CUDA call
 _WAIT_SECONDS = 5.0  # the longest that the program waits for us
 _RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"
 
@@ -142,19 +144,23 @@ class Tracer:
     def _stretch(self, cupti: Any, seconds: float) -> tuple[dict[str, Any], bytes, dict[str, int]]:
         try:
             cupti.start()
-            began, deadline = time.time_ns(), time.monotonic() + seconds
+            began, goes_on = time.time_ns(), self._waiter(seconds)
             self._tracing.set()
-            while time.monotonic() < deadline and not cupti.nearly_full and self._wait():
+            while not cupti.nearly_full and goes_on():
                 pass
             ended = time.time_ns()
         finally:
-            cupti.stop()
+            cupti.stop(self._waiter(_CALL_SECONDS))
         time.sleep(_DRAIN_SECONDS)
         facts, records, launches = cupti.take()
         facts["steps"] = [at for at in self._torch.steps.copy() if began <= at <= ended]
         facts["loads"] = [at for at in self._torch.loads.copy() if began <= at[0] <= ended]
         facts["ended"] = ended
         return facts, records, launches
+
+    def _waiter(self, seconds: float) -> Callable[[], bool]:
+        deadline = time.monotonic() + seconds
+        return lambda: time.monotonic() < deadline and self._wait()
 
     def _wait(self) -> bool:
         """False once the program ends."""
