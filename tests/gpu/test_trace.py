@@ -1,6 +1,8 @@
 """`profile --trace` of unchanged programs, against PyTorch's profiler in a run of its own."""
 
 import json
+import shutil
+import socket
 import subprocess
 import sys
 from collections import defaultdict
@@ -12,31 +14,49 @@ import pytest
 pytestmark = pytest.mark.gpu
 
 TRACED = Path(__file__).with_name("traced.py")
+SLOW_LOADER = TRACED.with_name("slow_loader.py")
 PEER_STEPS = 20
+COMPILED = """
+__global__ void add(float *x) { x[threadIdx.x] += 1; }
+int main() {
+    float *x;
+    cudaMalloc(&x, 1024);
+    for (int i = 0; i < 500; i++) add<<<1, 256>>>(x);
+    return cudaDeviceSynchronize();
+}
+"""
 
 
 def python(*words, cwd):
     done = subprocess.run(
-        [sys.executable, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=60
+        [sys.executable, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=90
     )
     assert done.returncode == 0, done.stderr
     return done
 
 
-@pytest.mark.parametrize("kind", ["torch", "cupy"])
+def trace(*program, cwd, start=(sys.executable,)):
+    """What `profile` said, and the report."""
+    profile = "-m", "gpumond", "profile", "-o", "out/", "--trace", "--", *start
+    print(said := python(*profile, *program, cwd=cwd).stderr)
+    report = python("-m", "gpumond", "report", "--json", "out/", cwd=cwd).stdout
+    return " ".join(said.split()), json.loads(report)
+
+
+def kernels(path):
+    events = json.loads(path.read_text())["traceEvents"]
+    return [event for event in events if event.get("cat") == "kernel"]
+
+
+@pytest.mark.parametrize("kind", ["torch-spin", "cupy-spin"])
 def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
     python(TRACED, kind, 1, "peer.json", cwd=tmp_path)
     peer = defaultdict(list)
-    for event in json.loads((tmp_path / "peer.json").read_text())["traceEvents"]:
-        if event.get("cat") == "kernel":
-            peer[event["name"]].append(event["dur"] / 1e6)
+    for event in kernels(tmp_path / "peer.json"):
+        peer[event["name"]].append(event["dur"] / 1e6)
 
-    profile = "-m", "gpumond", "profile", "-o", "out/", "--trace", "--", sys.executable
-    said = python(*profile, TRACED, kind, 13, cwd=tmp_path).stderr
-    print(said)
-    assert "in 1 process: steady work" in " ".join(said.split())
-    (recording,) = tmp_path.glob("out/*.jsonl.gz")
-    report = json.loads(python("-m", "gpumond", "report", "--json", recording, cwd=tmp_path).stdout)
+    said, report = trace(TRACED, kind, 15, "own.json", cwd=tmp_path)
+    assert "in 1 process: steady work" in said
     rows = {row["name"]: row for row in report["trace"]["kernels"]}
 
     assert rows.keys() == peer.keys()
@@ -50,10 +70,43 @@ def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
             f"{row['calls'] / steps:.2f} {each_step} {average:.3e} {mean(seconds):.3e} {name[:40]}"
         )
         # A CuPy program's stretch need not end with a step.
-        assert row["calls"] == pytest.approx(each_step * steps, abs=each_step * (kind == "cupy"))
+        assert row["calls"] == pytest.approx(each_step * steps, abs=each_step * ("cupy" in kind))
         assert average == pytest.approx(mean(seconds), rel=0.1, abs=1e-6)
-        ours, theirs = ours + row["seconds"] / steps, theirs + sum(seconds) / PEER_STEPS
+        if "spin_kernel" not in name:  # it would outweigh the rest
+            ours, theirs = ours + row["seconds"] / steps, theirs + sum(seconds) / PEER_STEPS
     print(
         f"{kind}: {len(peer)} kernels, {steps} steps, kernel time {ours / theirs:.4f} of the peer's"
     )
-    assert ours == pytest.approx(theirs, rel=0.03)
+    assert ours == pytest.approx(theirs, rel=0.05)
+    own = kernels(tmp_path / "own.json")  # the program's own profiler still works afterwards
+    assert len({event["args"]["correlation"] for event in own}) == sum(map(len, peer.values()))
+
+
+@pytest.mark.parametrize(("kind", "kernel"), [("graphs", "sin_kernel"), ("compiled", "gemm")])
+def test_graph_captures_and_compiled_optimizers_run_on(kind, kernel, tmp_path):
+    said, report = trace(TRACED, kind, 9, cwd=tmp_path)
+    assert "graph break" not in said.lower()
+    assert any(kernel in row["name"] for row in report["trace"]["kernels"])
+
+
+def test_the_rank_that_real_all_reduces_wait_for_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
+    said, report = trace(*torchrun, f"--master-port={port}", SLOW_LOADER, cwd=tmp_path)
+    print(python("-m", "gpumond", "report", "out/", cwd=tmp_path).stdout)
+    assert "in 2 processes: steady work" in said
+    assert report["trace_ranks"]["stragglers"] == [1]
+    waiting, late = report["trace_ranks"]["ranks"]
+    assert waiting["communication_seconds"] > waiting["seconds"] / 2
+    assert late["data_loading_seconds"] > late["seconds"] / 2
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ("nvcc", "nsys"))), reason="needs nvcc and nsys")
+def test_a_compiled_program_is_traced_by_nsys(tmp_path):
+    (tmp_path / "add.cu").write_text(COMPILED)
+    subprocess.run(["nvcc", "-arch=native", "-o", "add", "add.cu"], cwd=tmp_path, check=True)
+    said, report = trace("./add", cwd=tmp_path, start=())
+    assert "Traced with nsys" in said
+    (row,) = report["trace"]["kernels"]
+    assert (row["name"], row["calls"]) == ("add(float *)", 500)

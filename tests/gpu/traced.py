@@ -7,13 +7,17 @@ import json
 import sys
 import time
 
+# Spinning draws little power, so the clock holds still from run to run. The host waits in a call.
+SPIN_CYCLES = 20_000_000
 
-def training(width, batch):
+
+def training(width, batch, compiled=False, spin=False):
     import torch
 
     layers = [m for _ in range(4) for m in (torch.nn.Linear(width, width), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+    update = torch.compile(optimizer.step, backend="eager") if compiled else optimizer.step
     data = torch.randn(batch, width).pin_memory()
     batches = iter(torch.utils.data.DataLoader(range(10**8), batch_size=None))
 
@@ -22,7 +26,9 @@ def training(width, batch):
         optimizer.zero_grad()
         loss = model(data.cuda(non_blocking=True)).square().mean()
         loss.backward()
-        optimizer.step()
+        update()
+        if spin:
+            torch.cuda._sleep(SPIN_CYCLES)
         loss.item()
 
     return step
@@ -43,12 +49,16 @@ def graphs():
     return step
 
 
-def arrays(size):
+def arrays(size, spin=False):
     import cupy
 
     a = cupy.ones((size, size), dtype="float32")
+    body = f"for (auto t = clock64(); clock64() - t < {SPIN_CYCLES};); x = 0"
+    spin_kernel = cupy.ElementwiseKernel("", "int32 x", body, "spin_kernel")
 
     def step():
+        if spin:
+            spin_kernel(size=1)
         float(cupy.tanh(a @ a + a).sum())
 
     return step
@@ -57,8 +67,11 @@ def arrays(size):
 KINDS = {
     "torch": lambda: training(4096, 2048),
     "torch-tiny": lambda: training(64, 8),
+    "torch-spin": lambda: training(1024, 1024, spin=True),
+    "compiled": lambda: training(4096, 2048, compiled=True),
     "graphs": graphs,
     "cupy": lambda: arrays(4096),
+    "cupy-spin": lambda: arrays(1024, spin=True),
     "cupy-tiny": lambda: arrays(64),
 }
 
