@@ -1,33 +1,19 @@
 """Time and memory of `gpumond report` on large, made-up inputs, each beside a plain reader.
 
-python benchmarks/report_cost.py [--hours 168] [--trace-mb 300]
+python -m benchmarks.report_cost [--hours 168] [--trace-mb 300]
 """
 
 import argparse
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.analyze_speed import CSV_PASS, write_log
+
 GPUMOND = [sys.executable, "-m", "gpumond"]
-HEADER = "timestamp, index, utilization.gpu [%], utilization.memory [%], power.draw [W]\n"
-
-
-def write_log(path, hours):
-    """8 GPUs at 1 Hz."""
-    noise = random.Random(0).randrange
-    with path.open("w") as file:
-        file.write(HEADER)
-        for second in range(round(hours * 3600)):
-            stamp = time.strftime("%Y/%m/%d %H:%M:%S.000", time.localtime(1_750_000_000 + second))
-            file.writelines(
-                f"{stamp}, {gpu}, {noise(95, 101)} %, {noise(50, 60)} %, {noise(550, 590)}.25 W\n"
-                for gpu in range(8)
-            )
 
 
 def write_trace(path, megabytes):
@@ -73,9 +59,10 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         log, page, trace = (Path(folder, name) for name in ("log.csv", "page.html", "trace.json"))
-        write_log(log, args.hours)
-        ours, peer = cost(*GPUMOND, "report", log, "--html", page), cost(*GPUMOND, "analyze", log)
-        compare(f"{args.hours:g} h of 8 GPUs at 1 Hz", ours, "`gpumond analyze`", peer)
+        write_log(log, 8, round(args.hours * 3600))
+        what, ours = f"{args.hours:g} h of 8 GPUs", cost(*GPUMOND, "report", log, "--html", page)
+        compare(what, ours, "`gpumond analyze`", cost(*GPUMOND, "analyze", log))
+        compare(what, ours, "csv.reader", cost(sys.executable, "-c", CSV_PASS, log))
         print(f"its page: {page.stat().st_size / 1024:.0f} KiB")
 
         write_trace(trace, args.trace_mb)

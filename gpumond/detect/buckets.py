@@ -8,7 +8,7 @@ from operator import mul, sub
 from gpumond.detect.constants import BUCKET_SECONDS, GAP_INTERVALS, LONGEST_INTERVAL
 from gpumond.model.gpu import Card, Gpu, Values
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION, most_watts, possible
-from gpumond.model.split import Bucket, TimeSplit
+from gpumond.model.split import Bucket, TimeSplit, spans_of
 
 # A bucket's utilization, power and memory activity, which tell work from waiting.
 Columns = tuple[list[float], list[float], list[float]]
@@ -80,9 +80,8 @@ def _columns(readings: Sequence[Values]) -> Columns:
 
 
 def _integral(
-    name: str, column: list[float], readings: Sequence[Values], spans: list[float]
+    name: str, column: list[float], readings: Sequence[Values], spans: Sequence[float]
 ) -> tuple[float, float]:
     """The seconds in which a reading was had, and its integral over them."""
-    if len(column) < len(spans):
-        spans = [span for span, values in zip(spans, readings, strict=True) if name in values]
+    spans = spans_of(name, column, readings, spans)
     return sum(spans), sum(map(mul, spans, column))

@@ -71,3 +71,12 @@ class Bucket(NamedTuple):
     metered_seconds: float = 0  # that the energy is of
     rejected: Sequence[str] = ()  # a name for each value that could not be true
     job_ids: tuple[str, ...] = ()  # of the jobs that held the GPU
+
+
+def spans_of(
+    name: str, column: Sequence[float], readings: Sequence[Values], spans: Sequence[float]
+) -> Sequence[float]:
+    """The spans that go with `column`, the values of those readings that have this name."""
+    if len(column) == len(spans):
+        return spans
+    return [span for span, values in zip(spans, readings, strict=True) if name in values]

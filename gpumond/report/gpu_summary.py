@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from gpumond.model.gpu import Values
 from gpumond.model.readings import POWER, UTILIZATION
-from gpumond.model.split import Bucket
+from gpumond.model.split import Bucket, TimeSplit
 from gpumond.report.names import GpuRef
 from gpumond.report.stats import GpuStats, apportion, combined
 from gpumond.report.steady import SteadyWork
 from gpumond.report.timeline import Timeline
 
 MAX_SLICE_SECONDS = 5  # half of a bucket
+MAX_JOINED_SECONDS = 256
 _ROUNDING = 1e-3  # seconds
 _KEPT_STAYS = 16  # the longest times in one phase; a hang is among them
 
@@ -26,10 +27,17 @@ class _Slice:
     end: float
     readings: list[Values] = field(default_factory=list)
     spans: list[float] = field(default_factory=list)
+    # Of one that joins whole buckets.
+    split: TimeSplit = TimeSplit()  # noqa: RUF009 (it is a tuple)
+    joules: float | None = None
 
 
 class GpuSummary:
-    """Splits one GPU's buckets into slices that are short enough for phases and timelines."""
+    """Cuts one GPU's buckets into slices that are short enough for phases and timelines.
+
+    Once a timeline's points are longer than a bucket, buckets are joined instead, though never
+    an idle one with a busy one, so that pauses keep their edges.
+    """
 
     def __init__(self, ref: GpuRef) -> None:
         self.ref = ref
@@ -37,29 +45,33 @@ class GpuSummary:
         self.timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
         self.memory_total: float | None = None
         self._stays: list[_Slice] = []  # the latest comes last
+        self._joined: _Slice | None = None
 
-    def add(self, time: float, bucket: Bucket, phase_at: PhaseAt) -> None:
+    def add(self, time: float, bucket: Bucket, phase_at: PhaseAt, one_phase: bool) -> None:
         """`time` is when the bucket was closed."""
-        if not bucket.split.total:
+        if not (seconds := bucket.split.total):
             return
+        if bucket.readings:
+            self.memory_total = bucket.readings[-1].get("memory_total_bytes", self.memory_total)
+        width = min(self.timelines[UTILIZATION].width, MAX_JOINED_SECONDS)
+        gap = seconds - sum(bucket.spans)
+        small = max(seconds, 2 * MAX_SLICE_SECONDS) < width
+        if small and one_phase and gap <= _ROUNDING and _is_even(bucket):
+            self._join(bucket, phase_at(time), width)
+            return
+        self._end_joined()
         slices = self._slices(bucket, phase_at)
-        gap = bucket.split.total - sum(bucket.spans)
         if gap > _ROUNDING or not slices:
             end = slices[0].start if slices else time
             slices.insert(0, _Slice(phase_at(end), end - gap, end))
         all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
         apportion(bucket, all_stats, [each.end - each.start for each in slices])
         for each, stats in zip(slices, all_stats, strict=True):
-            self.phases[each.phase].add(stats)
-            self._note_stay(each)
-            for name, timeline in self.timelines.items():
-                if (mean := stats.mean(name)) is not None:
-                    timeline.add(each.start, each.end, mean)
-        if bucket.readings:
-            self.memory_total = bucket.readings[-1].get("memory_total_bytes", self.memory_total)
+            self._count(each, stats)
 
     def finish(self, job: str | None) -> "GpuSummary":
         """`job` is the last that held it. `steady` leaves out start-up, pauses and winding down."""
+        self._end_joined()
         self.job = job
         self.total = combined(work.total for work in self.phases.values())
         self.steady = combined(work.steady() for work in self.phases.values())
@@ -71,6 +83,33 @@ class GpuSummary:
             if min(stay.end, end) - max(stay.start, start) > (end - start) / 2:
                 return stay.phase
         return None
+
+    def _join(self, bucket: Bucket, phase: str | None, width: float) -> None:
+        start, end, last = bucket.times[0] - bucket.spans[0], bucket.times[-1], self._joined
+        alike = last and (phase, not bucket.split.busy) == (last.phase, not last.split.busy)
+        if last and (not alike or start > last.end + _ROUNDING):
+            self._end_joined()
+        joined = self._joined = self._joined or _Slice(phase, start, end)
+        joined.end, joined.split = end, joined.split.plus(bucket.split)
+        joined.readings += bucket.readings
+        joined.spans += bucket.spans
+        if bucket.energy_joules is not None:
+            joined.joules = (joined.joules or 0) + bucket.energy_joules
+        if end // width > joined.start // width:
+            self._end_joined()
+
+    def _end_joined(self) -> None:
+        if joined := self._joined:
+            stats = GpuStats.of(joined.readings, joined.spans)
+            stats.split, stats.joules, self._joined = joined.split, joined.joules, None
+            self._count(joined, stats)
+
+    def _count(self, latest: _Slice, stats: GpuStats) -> None:
+        self.phases[latest.phase].add(stats, len(latest.readings))
+        self._note_stay(latest)
+        for name, timeline in self.timelines.items():
+            if (mean := stats.mean(name)) is not None:
+                timeline.add(latest.start, latest.end, mean)
 
     def _note_stay(self, latest: _Slice) -> None:
         stays = self._stays
@@ -100,3 +139,10 @@ class GpuSummary:
             current.readings.append(values)
             current.spans.append(span)
         return slices
+
+
+def _is_even(bucket: Bucket) -> bool:
+    """Whether all its readings count, and no pause begins or ends with one of its halves."""
+    ran = [values.get(UTILIZATION) for values in bucket.readings]
+    half = len(ran) // 2
+    return bool(ran) and all(bucket.spans) and (not half or any(ran[:half]) == any(ran[half:]))

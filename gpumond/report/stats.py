@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import compress
+from operator import mul, not_
 
 from gpumond.model.gpu import Values
 from gpumond.model.readings import (
@@ -13,7 +14,7 @@ from gpumond.model.readings import (
     POWER,
     UTILIZATION,
 )
-from gpumond.model.split import Bucket, TimeSplit
+from gpumond.model.split import Bucket, TimeSplit, spans_of
 
 DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_ratio"
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
@@ -35,15 +36,12 @@ class GpuStats:
     def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "GpuStats":
         """The readings alone. Their time and energy come from `apportion`."""
         sums: dict[str, list[float]] = {}
-        for name in AVERAGED.intersection(chain.from_iterable(readings)):
-            total = seconds = zero = 0.0
-            for values, span in zip(readings, spans, strict=True):
-                if (value := values.get(name)) is not None:
-                    total, seconds = total + value * span, seconds + span
-                    zero += 0 if value else span
-            sums[name] = [total, seconds]
+        for name in AVERAGED & set[str]().union(*readings):
+            column = [values[name] for values in readings if name in values]
+            weights = spans_of(name, column, readings, spans)
+            sums[name] = [sum(map(mul, column, weights)), seconds := sum(weights)]
             if name == UTILIZATION:
-                sums[ZERO_UTILIZATION] = [zero, seconds]
+                sums[ZERO_UTILIZATION] = [sum(compress(weights, map(not_, column))), seconds]
         memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
         return cls(sums=sums, peak_memory=max(memory, default=None))
 

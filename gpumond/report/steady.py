@@ -10,7 +10,7 @@ from statistics import median
 from gpumond.report.stats import GpuStats, combined
 
 PAUSE_SECONDS = 30  # no kernel for this long is a pause, not a stall between steps
-PAUSE_SLICES = 5  # in a sparse log, a few zeros in a row are chance
+PAUSE_READINGS = 5  # in a sparse log, a few zeros in a row are chance
 MAX_BINS = 128
 SEGMENTS = 5
 SHORT_SECONDS, FINISH_SECONDS = 600, 5
@@ -23,21 +23,21 @@ class SteadyWork:
         self.total = GpuStats()  # with nothing cut out
         self._bins: list[GpuStats] = []
         self._width = 1.0
-        self._idle, self._idle_slices = GpuStats(), 0
+        self._idle, self._idle_readings = GpuStats(), 0
 
-    def add(self, stats: GpuStats) -> None:
+    def add(self, stats: GpuStats, readings: int = 1) -> None:
         self.total.add(stats)
         if not stats.observed:
             return
         if not stats.busy:
             self._idle.add(stats)
-            self._idle_slices += 1
+            self._idle_readings += readings
             return
-        if self._idle_slices:
-            paused = self._idle.seconds >= PAUSE_SECONDS and self._idle_slices >= PAUSE_SLICES
+        if self._idle_readings:
+            paused = self._idle.seconds >= PAUSE_SECONDS and self._idle_readings >= PAUSE_READINGS
             if self._bins and not paused:
                 self._append(self._idle)
-            self._idle, self._idle_slices = GpuStats(), 0
+            self._idle, self._idle_readings = GpuStats(), 0
         self._append(stats)
 
     def add_means(self, means: dict[str, float], peak_memory: float | None) -> None:

@@ -57,6 +57,11 @@ class Phases:
             self._stretches.append(_Stretch(phase, own))
             self._ends.append(time)
 
+    @property
+    def is_one(self) -> bool:
+        """Whether no phase has changed in the time that is not yet forgotten."""
+        return len(self._stretches) == 1
+
     def at(self, key: str, time: float) -> str | None:
         """A GPU with no process of its own is in the run's phase."""
         phase, own = self._stretches[bisect_left(self._ends, time, hi=len(self._ends) - 1)]
@@ -130,7 +135,7 @@ class Summarizer:
             key = bucket.card.key
             if key not in self._gpus:
                 self._gpus[key] = GpuSummary(self._ref(bucket.card))
-            self._gpus[key].add(time, bucket, partial(self._phases.at, key))
+            self._gpus[key].add(time, bucket, partial(self._phases.at, key), self._phases.is_one)
         self._phases.forget(time)
 
     def result(self) -> Summary:

@@ -21,8 +21,9 @@ class Timeline:
         while end / self.width - self._first > MAX_BUCKETS:
             self._widen()
         low, high = math.floor(start / self.width), math.ceil(end / self.width)
-        for column in self._sums, self._seconds:
-            column.extend([0] * (high - self._first - len(column)))
+        if (missing := high - self._first - len(self._sums)) > 0:
+            for column in self._sums, self._seconds:
+                column.extend([0] * missing)
         for bucket in range(max(low, self._first), high):
             seconds = min(end, (bucket + 1) * self.width) - max(start, bucket * self.width)
             self._sums[bucket - self._first] += value * seconds

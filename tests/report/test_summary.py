@@ -9,7 +9,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import steady, summary, timeline
+from gpumond.report import gpu_summary, steady, summary, timeline
 from gpumond.report.analysis import analyze
 from gpumond.report.document import document
 from gpumond.report.merge import summarize_node
@@ -100,6 +100,27 @@ def test_phases_are_reported_apart_and_their_returns_add_up():
         ("eval", 2, 4),
     ]
     assert summarize(frames).spans == (("train", 2, 7), ("eval", 7, 9), ("train", 9, 14))
+
+
+def test_joining_the_buckets_of_a_long_run_changes_no_total(monkeypatch):
+    def values(t):
+        paused, powerless = 1500 < t < 1600, 1800 < t < 1830
+        busy = 0 if paused else 0.9 if t < 2560 else t % 7 / 10
+        return {"utilization_ratio": busy} | ({} if powerless else {"power_watts": 100 + t / 10})
+
+    times = [t for t in range(3000) if not 2000 < t < 2100]
+    run = [frame(t, values(t), "eval" if 2203 < t < 2207 or t > 2700 else None) for t in times]
+    monkeypatch.setattr(timeline, "MAX_BUCKETS", 32)
+    joined = summarize(run).gpus[0]
+    monkeypatch.setattr(gpu_summary, "MAX_JOINED_SECONDS", 0)
+    cut = summarize(run).gpus[0]
+    for phase in None, "eval":
+        ours, theirs = joined.phases[phase].total, cut.phases[phase].total
+        assert [*ours.split, ours.joules] == pytest.approx([*theirs.split, theirs.joules])
+        assert ours.sums == {name: pytest.approx(pair) for name, pair in theirs.sums.items()}
+    assert [*joined.steady.split] == pytest.approx([*cut.steady.split], abs=5)
+    ours, theirs = (g.timelines["utilization_ratio"].means(128, range(24)) for g in (joined, cut))
+    assert ours == pytest.approx(theirs, abs=0.05) and ours != theirs
 
 
 def test_nothing_grows_with_the_run():
