@@ -21,6 +21,7 @@ from tests.support.daemon import GPUMOND, children, wait_for
 from tests.support.standin import StandIn
 
 SCRAPE_SECONDS = 15
+WARM_SECONDS = 62  # in a job's first minute, the detector concludes five times as often
 SMI_FIELDS = "timestamp,index,utilization.gpu,utilization.memory,power.draw,memory.used,clocks.sm"
 
 
@@ -95,7 +96,7 @@ def measure(contenders, seconds):
     servers = [one for one in contenders.values() if one.port]
     for server in servers:
         wait_for(lambda server=server: server.series() > 30)
-    time.sleep(5)
+    time.sleep(WARM_SECONDS)
     for server in servers:
         server.scrape()
     before, start = {one: one.cpu_seconds() for one in contenders.values()}, time.monotonic()

@@ -1,6 +1,7 @@
 """How a command learns the node's status: from the daemon, or else from the driver."""
 
 import argparse
+import gc
 import sys
 import time
 from collections.abc import Generator, Iterator
@@ -99,6 +100,7 @@ def _read_directly(args: argparse.Namespace, why: Unchecked) -> Iterator[Json]:
     from gpumond.daemon.pipeline import Pipeline
     from gpumond.export.status import status
 
+    gc.freeze()  # going through the modules' objects, as at exit, is a tenth of the wait
     # A user is waiting, so there is no jitter and the intervals are short.
     eager = {"slurm.jitter": "0", "interval": "1s", "idle-interval": "1s"}
     config = layers.load(Config, argparse.Namespace(**vars(args), **eager))

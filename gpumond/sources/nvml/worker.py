@@ -25,6 +25,7 @@ _LAUNCH = (
     "from gpumond.sources.nvml.child import main; main(int(sys.argv[1]))"
 )
 _MAX_REPLIES = 1000  # a job's clean-up can raise thousands of XIDs; the rest come in later polls
+_GATHER_SECONDS = 0.003  # waking for each GPU's replies would cost more than reading them
 _MAX_GAP_SECONDS = 3.0  # a longer gap between polls means that the daemon itself was stopped
 
 
@@ -73,6 +74,8 @@ class Worker:
         replies: list[Reply] = []
         while not self.crashed:
             wait = max(0, deadline - time.monotonic()) if self.busy else 0
+            if wait > _GATHER_SECONDS:
+                time.sleep(_GATHER_SECONDS)
             ready = self._readable.poll(wait * 1000)
             now = time.monotonic()
             gap, self._polled_at = now - self._polled_at, now
