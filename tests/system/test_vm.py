@@ -101,7 +101,7 @@ def upgrade(machine):
         machine.ready()
         machine.run(f"echo '# our site' >>{CONFIG}; cp {CONFIG} site.toml")
         job = machine.submit("alice", 1)
-        machine.until(lambda: machine.job(job))
+        machine.until(lambda: machine.job(job).get("energy_joules"))
         before = machine.status()
         machine.run(f"umask 027; {disk.manual('A node')[0].splitlines()[0]}")
         machine.until(lambda: machine.job(job).get("working_seconds"))
@@ -190,7 +190,8 @@ def test_the_package_replaces_the_release_during_a_job(node, upgrade):
     assert [status["version"] for status in upgrade] == ["0.1.0", __version__]
     [before], [after] = (status["jobs"] for status in upgrade)
     assert (after["job_id"], after["gpus"]) == (before["job_id"], before["gpus"])
-    assert after["partial"]  # 0.1 saved no account
+    assert after["start"] == pytest.approx(before["start"], abs=2) and not after["partial"]
+    assert after["energy_joules"] >= before["energy_joules"] > 0
     node.run(f"cmp site.toml {CONFIG}; systemctl is-enabled gpumond")
     node.run("test -d /opt/gpumond.old.*/lib; id gpumond-stacks")
     assert node.as_user("alice", "/usr/local/bin/gpumond --version") == f"gpumond {__version__}"
