@@ -56,6 +56,8 @@ def rate(ends):
 def traced_span(folder):
     (path,) = Path(folder).glob("*-trace-*.json.gz")
     trace = json.loads(gzip.decompress(path.read_bytes()))
+    if missing := trace["gpumond"]["missing_kernels"]:
+        print(f"this trace lacks {missing} kernels")
     starts = [event["ts"] / 1e6 for event in trace["traceEvents"] if event["cat"] == "kernel"]
     base = trace["baseTimeNanoseconds"] / 1e9
     return base + min(starts), base + max(starts), len(starts)

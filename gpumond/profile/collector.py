@@ -88,7 +88,8 @@ class Collector:
                     self._problems.setdefault(problem, []).append(name)
 
     def _save(self, facts: Json, records: bytes) -> str | None:
-        text, kernels = chrome_trace(facts | {"phase": self._tracing.phase}, records, self._node)
+        facts = facts | {"phase": self._tracing.phase}
+        text, kernels, missing = chrome_trace(facts, records, self._node)
         if not kernels:
             return "none, as it launched no kernel in the traced time"
         rank = "" if facts["rank"] is None else f"rank{facts['rank']}-"
@@ -96,7 +97,9 @@ class Collector:
         with file, gzip.open(file, "wt", compresslevel=3) as compressed:
             compressed.writelines(text)
         self._saved[facts["pid"]] = facts["stretch"], kernels
-        return "some records were lost, as they came too fast" if facts["dropped"] else None
+        if facts["dropped"]:
+            return "some records were lost, as they came too fast"
+        return f"it lacks the kernels of {missing:,} launches" if missing else None
 
     def _why(self, facts: Json) -> str:
         reason = facts.get("problem", "it was killed or is still running")

@@ -5,6 +5,7 @@ import json
 import re
 import struct
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 Span = tuple[int, int]  # nanoseconds since the epoch
+
+_WHOLE = 0.95  # share of the launches whose kernels a trace must have
 
 # The fields that we read of CUpti_Activity*, which have kept their places from CUDA 11 to 13.
 _KIND = struct.Struct("<I")
@@ -36,8 +39,8 @@ class _Event(NamedTuple):
     thread: int = 0
 
 
-def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str], int]:
-    """The text in pieces, and the number of kernels in it."""
+def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str], int, int]:
+    """The text in pieces, the number of kernels in it, and the number that it lacks."""
     events = _without_stuck_ids(list(_events(facts, records)))
     called = {e.correlation: e.start for e in events if e.correlation and not e.args}
     unfinished = (called.get(e.correlation, 0) for e in events if e.args and e.end <= 0)
@@ -47,20 +50,38 @@ def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str],
     if spans is not None:
         events = _launched_within(spans, events, called)
     events += [_mark(f"ProfilerStep#{n}", span, facts) for n, span in enumerate(steps, 1)]
-    return _text(events, facts, node), sum(event.category == "kernel" for event in events)
+    kernels = sum(event.category == "kernel" for event in events)
+    missing = _missing_kernels(events, kernels)
+    return _text(events, facts | {"missing_kernels": missing}, node), kernels, missing
 
 
 def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
-    """A thread that was in a call when an earlier stretch ended keeps that call's id for good.
+    """If CUPTI misses the end of a call, the thread keeps that call's id for good.
 
-    Otherwise only a call and those within it share an id.
+    Otherwise only a call and those within it share an id, and only a graph's launch does several
+    things on the GPU.
     """
     outermost: dict[int, _Event] = {}
     stuck = set()
-    for call in sorted((e for e in events if not e.args), key=lambda call: call.start):
-        if call.start > outermost.setdefault(call.correlation, call).end > 0:
+    for call in sorted((e for e in events if not e.args and e.end > 0), key=lambda e: e.start):
+        if call.start > outermost.setdefault(call.correlation, call).end:
             stuck.add(call.correlation)
+    graphs = {number for number, call in outermost.items() if "GraphLaunch" in call.name}
+    work = Counter(event.correlation for event in events if event.args)
+    stuck |= {number for number, count in work.items() if count > 1} - graphs
     return [e._replace(correlation=0) if e.correlation in stuck else e for e in events]
+
+
+def _missing_kernels(events: list[_Event], kernels: int) -> int:
+    """Launches with no kernel, if they are more than the edges of a stretch explain."""
+    calls = [event for event in events if event.category in _CALLS.values()]
+    if any("Capture" in call.name and "Begin" in call.name for call in calls):
+        return 0  # a launch into a graph runs nothing
+    launches = [call for call in calls if "LaunchKernel" in call.name]
+    # The runtime's call and the driver's within it are one launch.
+    count = len({call.correlation for call in launches} - {0})
+    count += sum(not call.correlation and call.category == "cuda_runtime" for call in launches)
+    return count - kernels if kernels < _WHOLE * count else 0
 
 
 def _spans(facts: Json, until: int) -> tuple[list[Span] | None, list[Span]]:
@@ -137,9 +158,10 @@ def _demangled(name: str) -> str:
 
 def _text(events: list[_Event], facts: Json, node: str) -> Iterator[str]:
     base = min((event.start for event in events), default=0) // 10**9 * 10**9
+    described = "stretch", "phase", "missing_kernels"
     head = {
         "schemaVersion": 1,
-        "gpumond": {"version": 1, "stretch": facts["stretch"], "phase": facts.get("phase")},
+        "gpumond": {"version": 1, **{key: facts.get(key) for key in described}},
         "host_name": node,
         "baseTimeNanoseconds": base,
         "deviceProperties": [{"computeMajor": facts["major"]}],

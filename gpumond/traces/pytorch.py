@@ -63,6 +63,9 @@ def _describe(events: Events, key: str, value: Any) -> None:
         events.rank, events.world_size = _whole(value.get("rank")), _whole(value.get("world_size"))
     elif key == "gpumond" and isinstance(value, dict):
         events.steady = value.get("stretch") == "steady"
+        if missing := _whole(value.get("missing_kernels")):
+            note = f"it lacks the kernels of {missing:,} launches, so its idle time reads too high"
+            events.notes.append(note)
     elif key == "baseTimeNanoseconds":
         events.epoch = _whole(value) or 0
 
