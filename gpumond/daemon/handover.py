@@ -11,6 +11,7 @@ from gpumond.daemon.client import ask_daemon
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.state import State, from_json, to_json
 from gpumond.model.errors import UserError
+from gpumond.model.gpu import Card
 from gpumond.model.snapshot import Json
 
 
@@ -32,7 +33,7 @@ def _state(status: Json) -> State:
         unread = {key: 0 for key in job if key.endswith("_seconds") and job[key] is None}
         return job | {
             **unread,
-            "holds": [{"gpu": cards[index]["uuid"] or str(index)} for index in job["gpus"]],
+            "holds": [{"gpu": Card(i, cards[i]["uuid"]).key} for i in job["gpus"]],
             "counted_until": job["end"] or now,
             "partial": False,
             "findings": list(map(finding, job["findings"])),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gpumond.model.gpu import Values
 from gpumond.model.readings import POWER, UTILIZATION
-from gpumond.model.split import Bucket, TimeSplit
+from gpumond.model.split import Bucket
 from gpumond.report.names import GpuRef
 from gpumond.report.stats import GpuStats, apportion, combined
 from gpumond.report.steady import SteadyWork
@@ -27,9 +27,7 @@ class _Slice:
     end: float
     readings: list[Values] = field(default_factory=list)
     spans: list[float] = field(default_factory=list)
-    # Of one that joins whole buckets.
-    split: TimeSplit = TimeSplit()  # noqa: RUF009 (it is a tuple)
-    joules: float | None = None
+    buckets: GpuStats = field(default_factory=GpuStats)  # the time and energy of those it joins
 
 
 class GpuSummary:
@@ -86,23 +84,23 @@ class GpuSummary:
 
     def _join(self, bucket: Bucket, phase: str | None, width: float) -> None:
         start, end, last = bucket.times[0] - bucket.spans[0], bucket.times[-1], self._joined
-        alike = last and (phase, not bucket.split.busy) == (last.phase, not last.split.busy)
+        alike = last and (phase, not bucket.split.busy) == (last.phase, not last.buckets.busy)
         if last and (not alike or start > last.end + _ROUNDING):
             self._end_joined()
         joined = self._joined = self._joined or _Slice(phase, start, end)
-        joined.end, joined.split = end, joined.split.plus(bucket.split)
+        joined.end = end
         joined.readings += bucket.readings
         joined.spans += bucket.spans
-        if bucket.energy_joules is not None:
-            joined.joules = (joined.joules or 0) + bucket.energy_joules
+        joined.buckets.add(GpuStats(bucket.split, bucket.energy_joules))
         if end // width > joined.start // width:
             self._end_joined()
 
     def _end_joined(self) -> None:
         if joined := self._joined:
             stats = GpuStats.of(joined.readings, joined.spans)
-            stats.split, stats.joules, self._joined = joined.split, joined.joules, None
+            stats.add(joined.buckets)
             self._count(joined, stats)
+            self._joined = None
 
     def _count(self, latest: _Slice, stats: GpuStats) -> None:
         self.phases[latest.phase].add(stats, len(latest.readings))

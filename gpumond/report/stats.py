@@ -39,7 +39,8 @@ class GpuStats:
         for name in AVERAGED & set[str]().union(*readings):
             column = [values[name] for values in readings if name in values]
             weights = spans_of(name, column, readings, spans)
-            sums[name] = [sum(map(mul, column, weights)), seconds := sum(weights)]
+            seconds = sum(weights)
+            sums[name] = [sum(map(mul, column, weights)), seconds]
             if name == UTILIZATION:
                 sums[ZERO_UTILIZATION] = [sum(compress(weights, map(not_, column))), seconds]
         memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
