@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.daemon import GPUMOND, children, wait_for
+from tests.support.daemon import GPUMOND, children, free_port, wait_for
 from tests.support.standin import StandIn
 
 SCRAPE_SECONDS = 15
@@ -66,11 +66,6 @@ class Contender:
             body = self.scrape("identity")[1].partition(b"\r\n\r\n")[2]
             return sum(not line.startswith(b"#") for line in body.splitlines())
         return 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
 
 
 def start_all(stack, folder, env, peer_python):

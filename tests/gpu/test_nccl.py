@@ -5,7 +5,6 @@ The readings are kept in the test's folder as readings.csv, which `gpumond analy
 
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon, wait_for
+from tests.support.daemon import Daemon, free_port, wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -42,8 +41,7 @@ class Ranks:
         self._folder, self._log = folder, folder / "ranks.log"
         self._write("train")
         (folder / "doing").touch()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
         command += ["--master-addr=127.0.0.1", f"--master-port={port}", RANKS, folder]
         env = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "HF_HUB_OFFLINE": "1"}

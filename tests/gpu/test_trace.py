@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import sys
 from collections import defaultdict
@@ -10,6 +9,8 @@ from pathlib import Path
 from statistics import mean
 
 import pytest
+
+from tests.support.daemon import free_port
 
 pytestmark = pytest.mark.gpu
 
@@ -77,7 +78,7 @@ def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
     print(
         f"{kind}: {len(peer)} kernels, {steps} steps, kernel time {ours / theirs:.4f} of the peer's"
     )
-    assert ours == pytest.approx(theirs, rel=0.05)
+    assert ours == pytest.approx(theirs, rel=0.03)
     own = kernels(tmp_path / "own.json")  # the program's own profiler still works afterwards
     assert len({event["args"]["correlation"] for event in own}) == sum(map(len, peer.values()))
 
@@ -90,8 +91,7 @@ def test_graph_captures_and_compiled_optimizers_run_on(kind, kernel, tmp_path):
 
 
 def test_the_rank_that_real_all_reduces_wait_for_is_named(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
     said, report = trace(*torchrun, f"--master-port={port}", SLOW_LOADER, cwd=tmp_path)
     print(python("-m", "gpumond", "report", "out/", cwd=tmp_path).stdout)

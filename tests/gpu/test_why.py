@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.daemon import GPUMOND, gpumond, wait_for
+from tests.support.daemon import GPUMOND, free_port, gpumond, wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -28,8 +27,7 @@ def line_of(comment):
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hang")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [*GPUMOND, "profile", "-o", "run.jsonl.gz", "--on-hang", "touch hung", "--"]
     command += [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={port}", SCRIPT, folder]

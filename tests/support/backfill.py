@@ -13,7 +13,6 @@ them. No staleness markers are written: ask with *_over_time, which never sees t
 import contextlib
 import json
 import shutil
-import socket
 import subprocess
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from typing import NamedTuple
 from gpumond.model.finding import HELD_UP
 from gpumond.model.job import LINGER_SECONDS
 from gpumond.model.split import TimeSplit
-from tests.support.daemon import wait_for
+from tests.support.daemon import free_port, wait_for
 from tests.support.prometheus import fetch, running
 
 WATTS = TimeSplit(working=600, waiting=150, idle=70)
@@ -264,8 +263,7 @@ def victoria_metrics(folder, series, *flags):
     """Yields the URL."""
     assert shutil.which("victoria-metrics"), "these tests need victoria-metrics on PATH"
     folder.mkdir(exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     url, log = f"http://{address}", folder / "victoria-metrics.log"
     own = f"-httpListenAddr={address}", f"-storageDataPath={folder}/vm", "-retentionPeriod=10y"
 

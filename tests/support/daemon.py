@@ -5,6 +5,7 @@ with Daemon(tmp_path, "--interval", "200ms", env=nvml.env) as daemon:
 """
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -24,6 +25,11 @@ def wait_for(condition, seconds=30):
         assert time.monotonic() < deadline, f"not true within {seconds} s"
         time.sleep(0.05)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def gpumond(*args, **options):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-import socket
 import subprocess
 import urllib.error
 import urllib.parse
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.daemon import wait_for
+from tests.support.daemon import free_port, wait_for
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -33,8 +32,7 @@ def running(program, folder, *flags, ready="/-/ready"):
     """Yields the address. Debian puts prometheus- before the companions' names."""
     path = shutil.which(program) or shutil.which(f"prometheus-{program}".replace("_", "-"))
     assert path, f"these tests need {program} on PATH"
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     log = folder / f"{program}.log"
 
     def is_ready():

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import time
 
@@ -11,7 +10,7 @@ import pytest
 
 from tests.support import backfill
 from tests.support.backfill import Job, Node
-from tests.support.daemon import Daemon, gpumond, wait_for
+from tests.support.daemon import Daemon, free_port, gpumond, wait_for
 from tests.support.prometheus import Prometheus, fetch, prometheus
 from tests.support.web import certify
 
@@ -105,8 +104,7 @@ def test_tls_with_a_password_under_a_prefix(tmp_path):
     files = {"web.yml": json.dumps(web), "prometheus.yml": "", "right": "sesame\r\n", "wrong": "x"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     flags = "--config.file=prometheus.yml --storage.tsdb.path=tsdb --web.config.file=web.yml"
     flags += f" --web.listen-address={address} --web.route-prefix=/p"
 
