@@ -23,6 +23,7 @@ TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
 AVERAGED = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, *TRAFFIC}
 ZERO_UTILIZATION = "zero_utilization_ratio"  # derived: the share of readings with no kernel
 _NO_TIME = TimeSplit()
+_DIGITS = 6  # the parts of 30 s may add up to 29.999999999999996, which is short of a limit of 30
 
 
 @dataclass(slots=True)
@@ -68,11 +69,11 @@ class GpuStats:
 
     @property
     def seconds(self) -> float:
-        return self.split.total
+        return round(self.split.total, _DIGITS)
 
     @property
     def observed(self) -> float:
-        return self.split.observed
+        return round(self.split.observed, _DIGITS)
 
     @property
     def busy(self) -> float:

@@ -13,6 +13,7 @@ from gpumond.report import gpu_summary, steady, summary, timeline
 from gpumond.report.analysis import analyze
 from gpumond.report.document import document
 from gpumond.report.merge import summarize_node
+from gpumond.report.stats import GpuStats
 from gpumond.report.summary import Summarizer
 from tests.support import runs
 from tests.support.runs import play
@@ -118,9 +119,26 @@ def test_joining_the_buckets_of_a_long_run_changes_no_total(monkeypatch):
         ours, theirs = joined.phases[phase].total, cut.phases[phase].total
         assert [*ours.split, ours.joules] == pytest.approx([*theirs.split, theirs.joules])
         assert ours.sums == {name: pytest.approx(pair) for name, pair in theirs.sums.items()}
-    assert [*joined.steady.split] == pytest.approx([*cut.steady.split], abs=5)
+    one_bin = 3000 / steady.MAX_BINS  # where steady work ends is known no better
+    assert [*joined.steady.split] == pytest.approx([*cut.steady.split], abs=one_bin)
     ours, theirs = (g.timelines["utilization_ratio"].means(128, range(24)) for g in (joined, cut))
     assert ours == pytest.approx(theirs, abs=0.05) and ours != theirs
+
+
+@pytest.mark.parametrize("first", [1501, 1506])
+def test_joined_buckets_keep_the_edges_of_a_pause(monkeypatch, first):
+    monkeypatch.setattr(timeline, "MAX_BUCKETS", 32)
+    pause = range(first, first + 100)
+    run = [frame(t, VALUES | {"utilization_ratio": int(t not in pause)}) for t in range(2001)]
+    assert [*summarize(run).gpus[0].steady.split] == pytest.approx([1900, 0, 0, 0])
+
+
+@pytest.mark.parametrize("error", [-1e-12, 0, 1e-12])
+def test_rounding_errors_move_no_edge_of_steady_work(error):
+    work = steady.SteadyWork()
+    for busy in [0.1] * 8 + [1] * 100 + [0] * steady.PAUSE_SECONDS + [1] * 100 + [0.1] * 7:
+        work.add(GpuStats(TimeSplit(*(part * (1 + error) for part in (busy, 0, 1 - busy)))))
+    assert [*work.steady().split] == pytest.approx([200, 0, 0, 0])
 
 
 def test_nothing_grows_with_the_run():
