@@ -83,6 +83,17 @@ def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
     assert len({event["args"]["correlation"] for event in own}) == sum(map(len, peer.values()))
 
 
+def test_a_launch_bound_program_keeps_the_kernels_of_autograds_thread(tmp_path):
+    """That thread is often inside a CUDA call when a stretch begins or ends."""
+    said, report = trace(TRACED, "torch-tiny", 15, cwd=tmp_path)
+    assert "lacks the kernels" not in said
+    forward, backward = (  # of ReLU
+        sum(row["calls"] for row in report["trace"]["kernels"] if name in row["name"])
+        for name in ("launch_clamp_scalar", "threshold_kernel")
+    )
+    assert forward > 100 and backward == pytest.approx(forward, rel=0.05)
+
+
 @pytest.mark.parametrize(("kind", "kernel"), [("graphs", "sin_kernel"), ("compiled", "gemm")])
 def test_graph_captures_and_compiled_optimizers_run_on(kind, kernel, tmp_path):
     said, report = trace(TRACED, kind, 9, cwd=tmp_path)
