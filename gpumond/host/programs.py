@@ -51,14 +51,15 @@ class Program(NamedTuple):
 
 
 def program_of(procfs: Procfs, pid: int) -> Program:
-    """Empty if the process does not answer."""
+    """With no command if the process does not answer, or is in the middle of an exec."""
 
     def look() -> Program:
+        command = " ".join(procfs.command(pid)).strip()  # first: an exec shows it last
         found = filter(None, map(_MARK.fullmatch, procfs.environment(pid)))
         marks = {mark[1]: int(mark[2]) for mark in found}
         job, step = marks.pop("SLURM_JOB_ID", None), marks.pop("SLURM_STEP_ID", None)
         if job is not None and step is None and marks.get("SLURM_PROCID") == 0:
             del marks["SLURM_PROCID"]  # a batch script has it, and is no task
-        return Program(" ".join(procfs.command(pid)).strip(), marks)
+        return Program(command, marks)
 
     return call_with_timeout(READ_SECONDS, look) or Program()

@@ -21,9 +21,9 @@ _WRAPPERS = {*SHELLS, "slurmstepd", "srun", "gpumond", "timeout", "time", "flock
 # fmt: on
 
 
-def rank_of(procfs: Procfs, pid: int) -> int | None:
+def rank_of(procfs: Procfs, pid: int, program: Program) -> int | None:
     """None unless the process's launcher says so, in something that we may read."""
-    program, stat = program_of(procfs, pid), procfs.stat(pid)
+    stat = procfs.stat(pid)
     if places := _vllm_places(program):
         siblings = procfs.all_children(stat.parent) if stat else []
         return _vllm_rank(places, [_vllm_places(program_of(procfs, one)) for one in siblings])

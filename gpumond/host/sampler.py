@@ -31,6 +31,7 @@ class _Rank:
 
     def __init__(self, stat: Stat, rank: int | None) -> None:
         self.stat, self.rank = stat, rank
+        self.settled = False  # whether there is no need to ask for its rank again
         self.gpus: tuple[str, ...] = ()
         self.sweeps = 0
         self.children: list[int] = []
@@ -57,15 +58,21 @@ class RankSampler:
             elif stat and pid in gpus_by_pid:
                 # A new name may be a new program, or a title that now has the rank.
                 if not known or known.stat.name != stat.name:
-                    rank = rank_of(self._procfs, pid)
-                    known = _Rank(stat, known.rank if known and rank is None else rank)
-                elif "::" in stat.name and known.sweeps % SEARCH_SWEEPS == 1:
-                    known.rank = rank_of(self._procfs, pid)  # vLLM's siblings get theirs in turn
+                    known = _Rank(stat, known.rank if known else None)
+                if not known.sweeps or (not known.settled and known.sweeps % SEARCH_SWEEPS == 1):
+                    self._number(known)
                 known.gpus, self._known[pid] = gpus_by_pid[pid], known
                 samples.append(self._sample(known, stat, throttled))
             elif known and known.gpus:  # the driver drops a process before it has exited
                 self._known[pid] = known
         return tuple(samples)
+
+    def _number(self, known: _Rank) -> None:
+        pid, program = known.stat.pid, program_of(self._procfs, known.stat.pid)
+        if (rank := rank_of(self._procfs, pid, program)) is not None:
+            known.rank = rank
+        # vLLM's workers get their titles in turn, and one's rank depends on the others'.
+        known.settled = bool(program.command) and "::" not in known.stat.name
 
     def _sample(
         self, known: _Rank, stat: Stat, throttled: Callable[[str], float | None]
@@ -101,6 +108,8 @@ class RankSampler:
         pid = known.stat.pid
         if known.sweeps % SEARCH_SWEEPS == 0:
             known.children = self._procfs.all_children(pid)
+        if known.sweeps % SEARCH_SWEEPS == 1:
+            known.roles = {key: role for key, role in known.roles.items() if role != "unread"}
         known.sweeps += 1
         roles, known.roles = known.roles, {}
         workers: list[Stat] = []
@@ -124,8 +133,9 @@ class RankSampler:
         program, parent = (program_of(self._procfs, pid) for pid in (child.pid, child.parent))
         if program.is_forkserver and not parent.is_forkserver:
             return "server"
-        is_worker = program.is_worker_of(parent) and not program.is_helper(child.name)
-        return "worker" if is_worker else "other"
+        if program.is_worker_of(parent) and not program.is_helper(child.name):
+            return "worker"
+        return "other" if program.command and parent.command else "unread"
 
 
 def _affinity(pids: list[int]) -> tuple[int, ...] | None:

@@ -99,10 +99,10 @@ class UserNames:
         if uid not in self._names:
             if len(self._names) >= MAX_CACHED_NAMES:
                 self._names.clear()
-            self._names[uid] = str(uid)
 
             def look_up() -> None:  # a late result still reaches the cache
+                self._names[uid] = str(uid)  # only here: a lookup that found no thread is still due
                 self._names[uid] = pwd.getpwuid(uid).pw_name
 
             call_with_timeout(0.1, look_up)
-        return self._names[uid]
+        return self._names.get(uid, str(uid))

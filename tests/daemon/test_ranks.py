@@ -1,7 +1,6 @@
 """Ranks on their way through the daemon: when they are sampled, and who gets to see them."""
 
 import json
-import os
 import subprocess
 import threading
 
@@ -52,7 +51,9 @@ def test_sampling_follows_the_need_and_a_hidden_pid_is_not_called_gone(watch):
     def sampled(times, verdict):
         return [t for t in times if watch.add_to(frame(t, child.pid), verdict).ranks]
 
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | {"RANK": "5"}) as child:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "echo; read _"], env={"RANK": "5"}, **pipes) as child:
+        child.stdout.readline()  # Popen returns before the exec has set the environment
         assert sampled(range(0, 130, 2), Verdict()) == [0, 60, 120]
         assert sampled([130, 130.5, 131, 133], WAITING) == [130, 131, 133]
         (rank,) = watch.add_to(frame(135, child.pid), WAITING).ranks

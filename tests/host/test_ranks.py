@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from gpumond.host.procfs import Procfs
+from gpumond.host.programs import program_of
 from gpumond.host.ranks import rank_of, ranks_under
-from gpumond.host.sampler import RankSampler
+from gpumond.host.sampler import SEARCH_SWEEPS, RankSampler
 
 SPAWNED = "python -c from multiprocessing.spawn import spawn_main"
 SERVER = "python -c from multiprocessing.forkserver import main"
@@ -42,6 +43,10 @@ class Proc(Procfs):
         return self
 
 
+def number(proc, pid):
+    return rank_of(proc, pid, program_of(proc, pid))
+
+
 @pytest.fixture
 def proc(tmp_path):
     return Proc(tmp_path)
@@ -61,7 +66,7 @@ def proc(tmp_path):
     ],
 )
 def test_the_innermost_launcher_gives_the_rank(proc, env, rank):
-    assert rank_of(proc.add(10, env=env), 10) == rank
+    assert number(proc.add(10, env=env), 10) == rank
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,7 @@ def test_vllm_has_its_ranks_in_titles(proc, titles, ranks):
     pids = list(range(10, 10 + len(ranks)))
     for pid, title in zip(pids, titles.split(), strict=True):
         proc.add(pid, 9, f"VLLM::Worker_{title}")
-    assert [rank_of(proc, pid) for pid in pids] == ranks
+    assert [number(proc, pid) for pid in pids] == ranks
     assert ranks_under(proc, 9) == pids
 
 
@@ -88,7 +93,7 @@ def test_a_slurm_cgroup_numbers_only_the_task_itself(proc):
     v1 = "/slurm/uid_1000/job_7/step_0/task_"
     proc.add(14, 9, cgroup=f"4:memory:{v1}1\n2:cpu,cpuacct:{v1}5")
     proc.add(15, 9, cgroup=f"4:memory:{v1}1")
-    assert [rank_of(proc, pid) for pid in (10, 11, 13, 14, 15)] == [5, None, 5, 5, None]
+    assert [number(proc, pid) for pid in (10, 11, 13, 14, 15)] == [5, None, 5, 5, None]
 
 
 def test_ranks_under_wrappers_and_beside_helpers(proc):
@@ -108,7 +113,7 @@ def test_the_children_of_mp_spawn_are_ranks_with_no_number(proc):
         11, 9, SPAWNED, task
     )
     assert ranks_under(proc, 9) == [10, 11]
-    assert rank_of(proc, 10) is None
+    assert number(proc, 10) is None
 
 
 def test_a_rank_may_start_the_others(proc):
@@ -178,3 +183,25 @@ def test_an_exit_is_told_once_and_a_reused_pid_is_another_process(proc):
     proc.add(11, env="RANK=7", start=99)
     assert sweep(11) == [(2, "gone"), (3, "gone")]
     assert sweep(11) == [(7, "sleeping")]
+
+
+def test_a_process_that_did_not_answer_is_asked_again(proc):
+    """During an exec, and under a held mmap lock, there is no command line or environment."""
+    sampler = RankSampler(proc.add(10, command="", name="python").add(11, 10, SPAWNED))
+    proc.add(12, 10, command="", name="python")
+    (rank,) = sampler.sample({10: ()})
+    assert (rank.rank, [task.pid for task in rank.loaders]) == (None, [11])
+    proc.add(10, env="RANK=2").add(12, 10, env="RANK=2")
+    (rank,) = sampler.sample({10: ()})
+    assert (rank.rank, [task.pid for task in rank.loaders]) == (2, [11, 12])
+
+
+@pytest.mark.parametrize(("command", "reads"), [("python train.py", 1), ("", 3)])
+def test_a_process_with_no_rank_is_seldom_read(proc, monkeypatch, command, reads):
+    """Each read of a stuck process holds one of a few threads."""
+    asked = []
+    monkeypatch.setattr(proc, "environment", lambda pid: asked.append(pid) or [])
+    sampler = RankSampler(proc.add(10, command=command, name="python"))
+    for _ in range(2 * SEARCH_SWEEPS):
+        sampler.sample({10: ()})
+    assert len(asked) == reads

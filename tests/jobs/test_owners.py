@@ -1,9 +1,12 @@
 import os
 import shutil
+import threading
 
 import pytest
 
 from gpumond.host import timeout
+from gpumond.jobs.owners import UserNames
+from tests.support.daemon import wait_for
 from tests.support.slurm_node import ALICE, BOB
 
 
@@ -92,3 +95,11 @@ def test_a_read_that_blocks_is_given_up_and_stuck_ones_are_capped():
     os.close(writer)
     while timeout.call_with_timeout(10, lambda: "prompt") != "prompt":
         pass
+
+
+def test_a_user_is_named_once_a_thread_is_free(monkeypatch):
+    names, threads = UserNames(), threading.Semaphore(0)
+    monkeypatch.setattr(timeout, "_free_threads", threads)
+    assert names.get(0) == "0"
+    threads.release()
+    wait_for(lambda: names.get(0) == "root")

@@ -18,9 +18,11 @@ train()
 
 def test_python_gives_its_main_thread_and_another_program_says_what_it_is():
     python = subprocess.Popen([sys.executable, "-S", "-c", THREADS], stdout=subprocess.PIPE)
-    other = subprocess.Popen(["sleep", "60"])
+    other = subprocess.Popen(
+        ["sh", "-c", "echo; read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
     with python, other:
-        python.stdout.readline()
+        python.stdout.readline(), other.stdout.readline()
         taken = stacks.take_stack(python.pid), stacks.take_stack(other.pid)
         python.kill(), other.kill()
     assert taken == ((Call("train", "<string>", 3), Call("<module>", "<string>", 4)), "not_python")
