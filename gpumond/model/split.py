@@ -32,7 +32,7 @@ class TimeSplit(NamedTuple):
 
     @property
     def total(self) -> float:
-        return sum(self)
+        return self.observed + self.unknown  # sum() rounds differently from Python 3.12 on
 
     @property
     def waiting_share(self) -> float:
