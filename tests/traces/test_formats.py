@@ -122,3 +122,12 @@ def test_a_refusal_names_the_cause(tmp_path, name, content, cause):
 def test_a_log_is_no_trace(tmp_path, text):
     (path := tmp_path / "trace.json").write_text(text)
     assert not is_trace(str(path))
+
+
+@pytest.mark.parametrize(
+    ("written", "size"), [(8, 8), (8.0, 8), ("8", 8), ("8.0", 8), (8.5, None), (True, None)]
+)
+def test_a_whole_number_may_be_respelled(tmp_path, written, size):
+    job = {"rank": 0, "world_size": written}
+    path = write_trace(tmp_path, event("kernel", BF16, 1, 1), distributedInfo=job)
+    assert read_traces([path]).world_size == size
