@@ -121,6 +121,9 @@ TABLES = {
     "wandb history": as_csv(
         [{"_runtime": 1, "_timestamp": START + t, **row} for t in POLLS for row in (wandb(t), {})]
     ),
+    "wandb history in snake case": as_csv(
+        [{"timestamp": START + t, **wandb(t)} for t in POLLS]
+    ).replace("powerWatts", "power_watts"),
     "wandb-events.jsonl": "".join(
         json.dumps({**wandb(t), "_timestamp": START + t}) + "\n" for t in POLLS
     ),
@@ -236,3 +239,8 @@ def test_a_refusal_hints_only_at_what_can_work(read, text, problem):
 def test_a_column_that_may_be_utilization_gets_the_hint(read):
     with pytest.raises(UserError, match="--columns can name it"):
         read("time,index,power,auslastung\n5,0,300,40\n6,0,310,90\n")
+
+
+def test_an_export_with_no_rows_is_called_empty(read):
+    with pytest.raises(UserError, match="there are no readings after line 1"):
+        read("timestamp,metric_name,gpu_id,Hostname,value\n\n")

@@ -47,6 +47,8 @@ def read(
         raise UserError(refusal.no_header(lines))
     line, header = found
     if header.utilization is None:
+        if line and not any(text.strip() for number, text in block.lines() if number > line):
+            raise UserError(f"there are no readings after line {line}")
         raise UserError(
             f"{f'line {line}: the header' if line else '--columns'} has no column utilization.gpu "
             f"among {', '.join(header.titles)[:200]}; {hint or refusal.hint(header, lines[line:])}"

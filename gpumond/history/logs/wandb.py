@@ -16,7 +16,9 @@ from gpumond.model.errors import UserError
 
 # An export puts the run's name first, and adds columns that end in __MIN and __MAX.
 # gpu.process.N repeats gpu.N for the GPUs that the process uses.
-_METRIC = re.compile(r"(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-z]+)", re.I)
+_METRIC = re.compile(
+    r"(?i)(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-z]+(?:[-_ ][a-z]+)*)"
+)
 _MARK = re.compile(r"(?i)gpu\.(?:process\.)?\d+\.(?:gpu|memory|power[WP]|temp\b)")
 _PAIR = re.compile(r'"([^"]{1,200})": *([-+\w.]+)(?=[,}\s])')
 _TIMES = "timestamp", "walltime", "runtime", "relativetimeprocess", "relativetimewall"
@@ -75,7 +77,7 @@ def _records(rows: Iterable[Record], options: LogOptions) -> Iterator[Record]:
 
 @lru_cache(8)
 def _time_key(keys: tuple[str, ...]) -> str | None:
-    letters = {re.sub("[^a-z]", "", key.lower()): key for key in keys}
+    letters = {_letters(key): key for key in keys}
     return next((letters[name] for name in _TIMES if name in letters), None)
 
 
@@ -85,5 +87,10 @@ def _metrics(keys: tuple[str, ...], options: LogOptions) -> list[tuple[str, int,
     found = [match for key in keys if (match := _METRIC.fullmatch(key))]
     run = found and records.choose({match[1] or "" for match in found}, "run", options)
     return [
-        (match[0], int(match[2]), match[3].lower()) for match in found if (match[1] or "") == run
+        (match[0], int(match[2]), _letters(match[3])) for match in found if (match[1] or "") == run
     ]
+
+
+def _letters(name: str) -> str:
+    """The same for powerWatts and power_watts."""
+    return re.sub("[^a-z]", "", name.lower())
