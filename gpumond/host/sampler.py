@@ -37,6 +37,11 @@ class _Rank:
         self.children: list[int] = []
         self.roles: dict[tuple[int, int, str], str] = {}  # of children, by pid, start and name
 
+    @property
+    def asks_again(self) -> bool:
+        """Seldom, since each read of a stuck process holds one of a few threads."""
+        return self.sweeps % SEARCH_SWEEPS == 1
+
 
 class RankSampler:
     def __init__(self, procfs: Procfs, cgroup_root: str = "/sys/fs/cgroup") -> None:
@@ -59,7 +64,7 @@ class RankSampler:
                 # A new name may be a new program, or a title that now has the rank.
                 if not known or known.stat.name != stat.name:
                     known = _Rank(stat, known.rank if known else None)
-                if not known.sweeps or (not known.settled and known.sweeps % SEARCH_SWEEPS == 1):
+                if not known.sweeps or (known.asks_again and not known.settled):
                     self._number(known)
                 known.gpus, self._known[pid] = gpus_by_pid[pid], known
                 samples.append(self._sample(known, stat, throttled))
@@ -108,7 +113,7 @@ class RankSampler:
         pid = known.stat.pid
         if known.sweeps % SEARCH_SWEEPS == 0:
             known.children = self._procfs.all_children(pid)
-        if known.sweeps % SEARCH_SWEEPS == 1:
+        if known.asks_again:
             known.roles = {key: role for key, role in known.roles.items() if role != "unread"}
         known.sweeps += 1
         roles, known.roles = known.roles, {}

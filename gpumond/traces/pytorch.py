@@ -22,9 +22,8 @@ TABLES = {
     "runtime": "api_calls",
 }
 HOST = ("cpu_op", "operator", "user_annotation", "none")  # the oldest traces have no category
-_WHOLE = re.compile(
-    r"([0-9]{1,20})(?:\.0*)?"
-)  # a script that rewrites a trace may make 8 "8" or 8.0
+# A script that rewrites a trace may turn 8 into "8" or 8.0.
+_WHOLE = re.compile(r"([0-9]{1,20})(?:\.0*)?")
 # Operators that compute. The rest only wrap others, or wait for a collective.
 _OPERATOR = re.compile(r"(?!\w*c10d|autograd::engine)(\w+::|\w+Backward\d*$|CompiledFunction)")
 
@@ -105,7 +104,7 @@ def _number(value: object) -> float | None:
 
 def _whole(value: object) -> int | None:
     if isinstance(value, str | float) and (digits := _WHOLE.fullmatch(str(value))):
-        return _whole(int(digits[1]))
+        value = int(digits[1])
     return value if type(value) is int and 0 <= value < 2**64 else None
 
 

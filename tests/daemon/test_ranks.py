@@ -1,7 +1,6 @@
 """Ranks on their way through the daemon: when they are sampled, and who gets to see them."""
 
 import json
-import subprocess
 import threading
 
 import pytest
@@ -26,6 +25,7 @@ from gpumond.model.job import Allocation, Owner
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame
 from tests.support.pipeline import Rig
+from tests.support.shell import idle_shell
 
 HIDDEN = 4_999_999  # above the kernel's largest pid
 WAITING = Verdict(states={"GPU-a": "waiting"})
@@ -51,9 +51,7 @@ def test_sampling_follows_the_need_and_a_hidden_pid_is_not_called_gone(watch):
     def sampled(times, verdict):
         return [t for t in times if watch.add_to(frame(t, child.pid), verdict).ranks]
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["sh", "-c", "echo; read _"], env={"RANK": "5"}, **pipes) as child:
-        child.stdout.readline()  # Popen returns before the exec has set the environment
+    with idle_shell({"RANK": "5"}) as child:
         assert sampled(range(0, 130, 2), Verdict()) == [0, 60, 120]
         assert sampled([130, 130.5, 131, 133], WAITING) == [130, 131, 133]
         (rank,) = watch.add_to(frame(135, child.pid), WAITING).ranks

@@ -7,6 +7,7 @@ import pytest
 
 from gpumond.host import stacks
 from gpumond.model.rank import Call
+from tests.support.shell import idle_shell
 
 THREADS = """\
 import threading, time
@@ -18,13 +19,10 @@ train()
 
 def test_python_gives_its_main_thread_and_another_program_says_what_it_is():
     python = subprocess.Popen([sys.executable, "-S", "-c", THREADS], stdout=subprocess.PIPE)
-    other = subprocess.Popen(
-        ["sh", "-c", "echo; read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
-    with python, other:
-        python.stdout.readline(), other.stdout.readline()
+    with python, idle_shell() as other:
+        python.stdout.readline()
         taken = stacks.take_stack(python.pid), stacks.take_stack(other.pid)
-        python.kill(), other.kill()
+        python.kill()
     assert taken == ((Call("train", "<string>", 3), Call("<module>", "<string>", 4)), "not_python")
 
 

@@ -48,7 +48,7 @@ def read(
     line, header = found
     if header.utilization is None:
         if line and not any(text.strip() for number, text in block.lines() if number > line):
-            raise UserError(f"there are no readings after line {line}")
+            raise UserError(refusal.no_readings(line))
         raise UserError(
             f"{f'line {line}: the header' if line else '--columns'} has no column utilization.gpu "
             f"among {', '.join(header.titles)[:200]}; {hint or refusal.hint(header, lines[line:])}"
@@ -142,7 +142,7 @@ class _Splitter:
         own = list(takewhile(lambda line: not self._other_header(line[1]), lines))
         rows = {n: self._cells(t, width) for n, t in own if not _is_blank(t) and t[0] != "#"}
         if not rows:
-            raise UserError(f"there are no readings after line {self._line}")
+            raise UserError(refusal.no_readings(self._line))
         rows = {number: cells for number, cells in rows.items() if has_values(cells)} or rows
         widths = [len(cells) for cells in rows.values()]
         fitting, times = widths.count(width), 1 + (meanings[0] in ("time", "date"))

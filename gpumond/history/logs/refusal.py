@@ -24,6 +24,10 @@ def hint(header: Header, lines: Sequence[Line]) -> str:
     return "--columns can name it" if _may_hold_utilization(rows, header.titles) else LOG_AGAIN
 
 
+def no_readings(header_line: int) -> str:
+    return f"there are no readings after line {header_line}"
+
+
 def no_header(lines: Sequence[Line]) -> str:
     if any(re.search(r"=NVSMI LOG=|<nvidia_smi_log>", text) for _, text in lines):
         return f"line 1: this is the output of nvidia-smi -q, not a table; {LOG_AGAIN}"
