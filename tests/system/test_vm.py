@@ -435,6 +435,9 @@ def test_a_reboot_clears_the_state_and_attribution_holds_under_cgroup_v1(node):
 
 def test_removal_leaves_only_the_sites_configuration(node):
     node.run("systemctl enable --now gpumond-stacks.path; rm -r /opt/gpumond.old.*")
+    # Slurm's health check runs as root, and may write bytecode in the middle of the removal.
+    late = "python3 -m compileall -q /opt/gpumond/lib/site-packages/gpumond/model"
+    node.run(f"echo {late} >>/var/lib/dpkg/info/gpumond.prerm")
     node.run(disk.manual("Removal")[0].splitlines()[0])
     assert node.attempt("pgrep -u gpumond,gpumond-stacks") == (1, "")
     left = node.run("find /etc /opt /run /usr/local /usr/bin -name '*gpumond*' || true")
