@@ -30,13 +30,13 @@ _SENTENCES: dict[Reason, str] = {
     "spinning": "{gpus} only spun for {time}, which a checkpoint and a hang both do: it is a hang "
     "once it outlasts --detect.hang-after, and `gpumond why` shows where the ranks are.",
     "spin_or_work": "{gpus} read busy on little power, which may be a hang or very light work: "
-    "memory activity (utilization.memory), the power limit (--power-limit) and the daemon's "
-    "readings of traffic help to tell, and `gpumond why` settles it.",
+    "`gpumond why` settles it; if they are missing, memory activity (utilization.memory), the "
+    "power limit (--power-limit) and the daemon's readings of traffic help to tell.",
     "no_suspect": "{gpus} waited, and no GPU here is proven to be the cause: it may be on another "
     "node, or the ranks take turns; watch for longer, or give `gpumond report` all nodes' files.",
     "waiting_or_lighter": "{gpus} read as busy as before on far less power, which may be waiting "
-    "for another node or lighter work: log utilization.memory, and give `gpumond report` all "
-    "nodes' files.",
+    "for another node or lighter work: give `gpumond report` all nodes' files, and log "
+    "utilization.memory if it is missing.",
     "stall_or_cap": "{gpus} read far busier than a peer on the same power, which may be a stall or "
     "pipeline stages at their power cap: --power-limit tells them apart.",
     "xids_unwatched": "XIDs of {gpus} are not watched, since the driver refuses to report them: "
