@@ -5,17 +5,22 @@ import json
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedWriter
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from gpumond.history.recording.beside import trace_prefix
 from gpumond.model.snapshot import Frame
 from gpumond.profile.files import PRIVATE, create
 from gpumond.profile.records import Json, chrome_trace
 from gpumond.profile.tracing import NSYS_OUTPUT, Tracing
+from gpumond.traces.formats import read_traces
+from gpumond.traces.kernels import TraceSummary
 
 NSYS_SECONDS = 30.0  # from the start; its files grow without limit
+MAX_SUMMED_EXPORT = 2**26  # bytes; the job holds its GPUs while they are read, for about 8 s
 _POLL_SECONDS = 0.5
 _STRETCHES = {
     "steady": "steady work",
@@ -28,14 +33,22 @@ _NOTHING = (
 )
 
 
+class Traced(NamedTuple):
+    summary: TraceSummary | None = None
+    lines: tuple[str, ...] = ()
+
+
 class Collector:
-    """It works in a thread as the ranks finish, so that a job that is killed later has traces."""
+    """It works in a thread as the ranks finish, so that a job that is killed later has traces,
+    and a job's end does not wait for them."""
 
     def __init__(self, tracing: Tracing, recording: Path | None, node: str) -> None:
         self._tracing, self._recording, self._node = tracing, recording, node
         self._saved: dict[int, tuple[str, int]] = {}  # by pid, the kind of stretch and its kernels
         self._problems: dict[str, list[str]] = {}  # the processes that had each
         self._seen: set[str] = set()
+        self._paths: list[str] = []
+        self._paths_read, self._traced = 0, Traced()
         self._ending = threading.Event()
         work = self._stop_nsys if tracing.nsys else self._watch
         self._thread = threading.Thread(target=work, daemon=True)
@@ -50,11 +63,14 @@ class Collector:
             else:
                 flag.unlink()
 
-    def finish(self) -> list[str]:
+    def finish(self) -> Traced:
         self._ending.set()
         self._thread.join()
-        if self._tracing.nsys:
-            return [self._keep_export()]
+        lines = [self._keep_export()] if self._tracing.nsys else self._collect_rest()
+        self._read()
+        return self._traced._replace(lines=(*lines, *self._traced.lines))
+
+    def _collect_rest(self) -> list[str]:
         for state in "done", "kept", "began", "problem":
             self._collect(state)
         lines = []
@@ -70,6 +86,15 @@ class Collector:
     def _watch(self) -> None:
         while not self._ending.wait(_POLL_SECONDS):
             self._collect("done")
+            self._read()
+
+    def _read(self) -> None:
+        if len(self._paths) > self._paths_read:
+            self._paths_read = len(self._paths)
+            try:
+                self._traced = Traced(read_traces(self._paths))
+            except Exception as error:  # the readings' summary still counts
+                self._traced = _left_out(str(error))
 
     def _collect(self, state: str) -> None:
         for path in sorted(self._tracing.folder.glob(f"*.{state}")):
@@ -93,8 +118,10 @@ class Collector:
         if not kernels:
             return "none, as it launched no kernel in the traced time"
         rank = "" if facts["rank"] is None else f"rank{facts['rank']}-"
-        file = self._create(f"{rank}{facts['pid']}.json.gz")
-        with file, gzip.open(file, "wt", compresslevel=3) as compressed:
+        with (
+            self._create(f"{rank}{facts['pid']}.json.gz") as file,
+            gzip.open(file, "wt", compresslevel=3) as compressed,
+        ):
             compressed.writelines(text)
         self._saved[facts["pid"]] = facts["stretch"], kernels
         if facts["dropped"]:
@@ -105,10 +132,14 @@ class Collector:
         reason = facts.get("problem", "it was killed or is still running")
         return f"{'cut short' if facts['pid'] in self._saved else 'none'}, as {reason}"
 
-    def _create(self, ending: str) -> BufferedWriter:
+    @contextmanager
+    def _create(self, ending: str) -> Iterator[BinaryIO]:
         if not self._recording:
             raise OSError("there is no recording")
-        return BufferedWriter(create(Path(trace_prefix(self._recording) + ending), PRIVATE))
+        path = trace_prefix(self._recording) + ending
+        with BufferedWriter(create(Path(path), PRIVATE)) as file:
+            yield file
+        self._paths.append(path)
 
     def _stop_nsys(self) -> None:
         if not self._ending.wait(NSYS_SECONDS):
@@ -125,4 +156,10 @@ class Collector:
                 shutil.copyfileobj(source, target)
         except OSError as error:
             return f"No trace: the export of nsys could not be saved ({error})."
+        if export.stat().st_size > MAX_SUMMED_EXPORT:
+            self._paths, self._traced = [], _left_out("they would take long to read")
         return f"Traced with nsys, for at most {NSYS_SECONDS:g} s from the start."
+
+
+def _left_out(why: str) -> Traced:
+    return Traced(lines=(f"The summary leaves the traces out: {why}.",))

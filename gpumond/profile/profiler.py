@@ -21,7 +21,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Driver, Origin, Snapshot
-from gpumond.profile.collector import Collector
+from gpumond.profile.collector import Collector, Traced
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
 from gpumond.profile.hangs import Alarm
 from gpumond.profile.hook import Hook
@@ -95,7 +95,7 @@ def record(
                 hook.reap()
         recorder.close()
         summarizer.add_verdict(frame.time, detector.finish())
-        traced = collector.finish() if collector else []
+        traced = collector.finish() if collector else Traced()
         _sum_up(summarizer.result(), snapshot, watch.refusal, traced, file.path)
         if hook:
             hook.finish()
@@ -106,28 +106,29 @@ def record(
 
 
 def _sum_up(
-    summary: Summary, last: Snapshot, refusal: Refusal | None, traced: list[str], path: Path | None
+    summary: Summary, last: Snapshot, refusal: Refusal | None, traced: Traced, path: Path | None
 ) -> None:
     driver = last.driver
     if last.paused_until is not None:
         driver = driver._replace(problem="gpumond is paused")
-    lines = [f"gpumond on {printable(last.node)}: {_outcome(summary, driver)}"]
+    lines = [f"gpumond on {printable(last.node)}: {_outcome(summary, traced, driver)}"]
     if refusal and "Stacks were refused" not in " ".join(lines[0].split()):
         lines.append(paragraph(refused(refusal)))
-    lines += [paragraph(printable(line)) for line in traced]
+    lines += [paragraph(printable(line)) for line in traced.lines]
     if path:
         lines.append(printable(f"For more: gpumond report {shlex.quote(str(path))}"))
     print_stderr("\n".join(lines))
 
 
-def _outcome(summary: Summary, driver: Driver) -> str:
+def _outcome(summary: Summary, traced: Traced, driver: Driver) -> str:
+    verdict = brief(summary, traced.summary)
     if driver.up:
-        return brief(summary)
+        return verdict
     problem = driver.problem or HUNG_DRIVER
     unread = printable(f"The GPUs could not be read: {problem}")
     # With no driver the program had no GPU either. With a faulty driver that is unknown.
     unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.gpus
-    return unread if unknown else f"{brief(summary)}\n{unread}"
+    return unread if unknown and not traced.summary else f"{verdict}\n{unread}"
 
 
 def _config(args: argparse.Namespace) -> Config:

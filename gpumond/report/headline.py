@@ -83,7 +83,7 @@ def _without_work(summary: Summary, trace: TraceSummary | None) -> Headline:
     if not summary.origins:
         return Headline("unknown", _of_trace(trace) if trace else "No readings to judge")
     if not summary.gpus:
-        return Headline("unused", "The run never used a GPU: none was in sight", NO_GPU_REASONS)
+        return _unused("none was in sight", NO_GPU_REASONS, trace)
     if not total.seconds:
         return Headline("unknown", "Too few readings to tell whether a GPU was used")
     lacks = {unchecked.reason for _, unchecked in summary.unchecked}
@@ -93,4 +93,10 @@ def _without_work(summary: Summary, trace: TraceSummary | None) -> Headline:
     if summary.unseen or lacks & {"gaps", "no_utilization", "check_failed"}:
         return Headline("unknown", "No kernel was seen, but not all of the GPU time was observed")
     reasons = LOADED_REASONS if (total.peak_memory or 0) >= CONTEXT_BYTES else UNUSED_REASONS
-    return Headline("unused", "The run never used a GPU: no kernel was seen", reasons)
+    return _unused("no kernel was seen", reasons, trace)
+
+
+def _unused(why: str, reasons: tuple[str, ...], trace: TraceSummary | None) -> Headline:
+    if trace and trace.tables["kernels"]:
+        return Headline("unknown", "No verdict: kernels ran, but only the trace shows them")
+    return Headline("unused", f"The run never used a GPU: {why}", reasons)

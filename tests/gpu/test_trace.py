@@ -107,6 +107,7 @@ def test_the_rank_that_real_all_reduces_wait_for_is_named(tmp_path):
     said, report = trace(*torchrun, f"--master-port={port}", SLOW_LOADER, cwd=tmp_path)
     print(python("-m", "gpumond", "report", "out/", cwd=tmp_path).stdout)
     assert "in 2 processes: steady work" in said
+    assert "Rank 1 holds the rest up" in said
     assert report["trace_ranks"]["stragglers"] == [1]
     waiting, late = report["trace_ranks"]["ranks"]
     assert waiting["communication_seconds"] > waiting["seconds"] / 2

@@ -170,6 +170,14 @@ def test_a_run_with_nothing_to_judge_says_why(run, state, reason):
 
 
 @pytest.mark.parametrize(
+    ("category", "state"), [("kernel", "unknown"), ("cpu_op", "unused")], ids=["gpu", "cpu-only"]
+)
+def test_kernels_that_fell_between_the_readings_count_as_use(tmp_path, category, state):
+    trace = read_traces([write_trace(tmp_path, event(category, "aten::mm", 0, 400))])
+    assert report_of(imports(), trace=trace)["verdict"]["state"] == state
+
+
+@pytest.mark.parametrize(
     ("part", "first", "expected"),
     [
         ("gpt-healthy", event("gpu_memcpy", PAGEABLE, 0, 600), ["host_copies"]),

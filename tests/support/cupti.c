@@ -1,4 +1,4 @@
-/* A stand-in for both libcuda and libcupti. launch() records a call and a kernel of 5 us.
+/* A stand-in for both libcuda and libcupti. launch() records a call and a kernel of kernel_ns.
    synchronize() shows CUPTI 13's flaw: a call whose end goes unseen lends its id to all later ones.
    The offsets are those of CUpti_ActivityAPI and CUpti_ActivityKernel10. */
 #include <pthread.h>
@@ -15,6 +15,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, filled, dropped;
 static int started, enabled, launches; /* enabled has a bit for each kind */
+int kernel_ns = 5000;
 static __thread int stuck_id;
 enum { CALLS = 1 << 5, KERNELS = 1 << 10 };
 
@@ -72,7 +73,7 @@ void launch(const char *name) {
         int id = stuck_id ? stuck_id : ++launches;
         PUT(int, 32, id);
         record += 40;
-        PUT(int, 0, 10), PUT(uint64_t, 16, now + 1000), PUT(uint64_t, 24, now + 6000);
+        PUT(int, 0, 10), PUT(uint64_t, 16, now + 1000), PUT(uint64_t, 24, now + 1000 + kernel_ns);
         PUT(int, 48, 7), PUT(int, 92, id), PUT(const char *, 104, name);
         for (int axis = 0; axis < 6; axis++) PUT(int, 52 + 4 * axis, axis + 1);
         filled += 256;

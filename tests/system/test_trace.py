@@ -16,7 +16,7 @@ CUPY = """
 import ctypes, sys, time, types
 driver = ctypes.PyDLL("libcuda.so.1")  # it holds the GIL, as some of CUDA's callers do
 cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(runtimeGetVersion=lambda: 13000))
-ADD, WARM = b"_Z3addPfi", b"warm"
+ADD, WARM, NCCL = b"_Z3addPfi", b"warm", b"ncclDevKernel_AllReduce"
 def start():
     driver.cuInit(0)
     until = time.time() + 3
@@ -70,6 +70,12 @@ for _ in range(5):
         launch(ADD, 2)
     time.sleep(0.01)
 """
+COLLECTIVES = """
+ctypes.c_int.in_dll(driver, "kernel_ns").value = 2 * 10**9
+start()
+launch(NCCL)
+time.sleep(3)
+"""
 OWN_PROFILER = """
 import torch
 start()
@@ -115,6 +121,7 @@ def runs(tmp_path_factory):
             ],
             {},
         ),
+        "collectives": (["--trace", "--", *python(COLLECTIVES)], {}),
         "training": (["--trace", "--", *python(TRAINING)], {}),
         "waiting": (["--trace", "--", *python(WAITING + "train()")], {}),
         "thread": (["--trace", "--", *python(WAITING + IN_A_THREAD)], {}),
@@ -161,6 +168,15 @@ def test_a_short_program_is_traced_whole_on_every_rank(runs):
         (row,) = json.loads(subprocess.check_output(command))["trace"]["kernels"]
         assert (row["name"], row["calls"]) == ("add(float*, int)", 6000)
         assert row["seconds"] == pytest.approx(6000 * 5e-6)
+
+
+def test_the_summary_gives_the_verdict_that_only_the_traces_show(runs):
+    _, said, folder = runs["collectives"]
+    command = sys.executable, "-m", "gpumond", "report", "--json", folder
+    report = json.loads(subprocess.check_output(command))
+    assert report["advice"][0]["kind"] == "communication"
+    assert report["verdict"]["text"] in said
+    assert report["advice"][0]["evidence"] in said
 
 
 def test_training_gives_whole_steps_without_warm_up_and_torch_compile_is_undisturbed(runs):
@@ -210,4 +226,5 @@ def test_a_compiled_program_runs_under_nsys(runs):
     code, said, folder = runs["nsys"]
     assert code == 1
     assert "Traced with nsys" in said
+    assert "The summary leaves the traces out" in said  # this export is no database
     assert [path.read_text() for path in folder.glob("*-trace-nsys.sqlite")] == ["export\n"]
