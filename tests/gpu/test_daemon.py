@@ -65,10 +65,10 @@ def test_metrics_agree_with_nvidia_smi_under_load(tmp_path, load):
     with Daemon(tmp_path, "--interval", "200ms") as daemon:
         time.sleep(5)  # for power and temperature to level off
         looks = []
-        for _ in range(7):
+        for _ in range(71):  # under the power cap, the SM clock jumps about by 70 MHz
             theirs, text = nvidia_smi(*AGREEMENT), daemon.get("/metrics")[1]
             looks.append((theirs, {s.name: s.value for s in samples(text, gpu="0")}))
-            time.sleep(0.5)
+            time.sleep(0.2)
         info = daemon.samples("gpumond_gpu_info", gpu="0")[0].labels
         assert pid in [process["pid"] for process in daemon.status()["gpus"][0]["processes"]]
     assert [info["uuid"], info["model"], info["pci_bus_id"]] == [
