@@ -40,7 +40,7 @@ class Traced(NamedTuple):
 
 class Collector:
     """It works in a thread as the ranks finish, so that a job that is killed later has traces,
-    and a job's end does not wait for them."""
+    and a job's end waits only for those that come last."""
 
     def __init__(self, tracing: Tracing, recording: Path | None, node: str) -> None:
         self._tracing, self._recording, self._node = tracing, recording, node

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.daemon import GPUMOND, gpumond
+
 pytestmark = pytest.mark.system
 
 CUPY = """
@@ -135,7 +137,7 @@ def runs(tmp_path_factory):
     common |= {"GPUMOND_DEMO": "healthy", "TMPDIR": str(root / "tmp")}
     started = {
         name: subprocess.Popen(
-            [sys.executable, "-m", "gpumond", "profile", "--no-stacks", "-o", f"{name}-/", *words],
+            [*GPUMOND, "profile", "--no-stacks", "-o", f"{name}-/", *words],
             cwd=root,
             env=common | more,
             stderr=subprocess.PIPE,
@@ -148,6 +150,10 @@ def runs(tmp_path_factory):
     }
     assert not list(root.glob("tmp/gpumond-*"))
     return {name: (run.returncode, said[name], root / f"{name}-") for name, run in started.items()}
+
+
+def reported(path):
+    return json.loads(gpumond("report", "--json", path, check=True).stdout)
 
 
 def events(folder):
@@ -164,16 +170,14 @@ def test_a_short_program_is_traced_whole_on_every_rank(runs):
     assert "Traced 6,000 kernels in 2 processes" in said
     assert [path.stat().st_mode & 0o777 for path in folder.glob("*-trace-rank*")] == [0o600] * 2
     for given in folder, *folder.glob("*.jsonl.gz"):
-        command = sys.executable, "-m", "gpumond", "report", "--json", given
-        (row,) = json.loads(subprocess.check_output(command))["trace"]["kernels"]
+        (row,) = reported(given)["trace"]["kernels"]
         assert (row["name"], row["calls"]) == ("add(float*, int)", 6000)
         assert row["seconds"] == pytest.approx(6000 * 5e-6)
 
 
 def test_the_summary_gives_the_verdict_that_only_the_traces_show(runs):
     _, said, folder = runs["collectives"]
-    command = sys.executable, "-m", "gpumond", "report", "--json", folder
-    report = json.loads(subprocess.check_output(command))
+    report = reported(folder)
     assert report["advice"][0]["kind"] == "communication"
     assert report["verdict"]["text"] in said
     assert report["advice"][0]["evidence"] in said
