@@ -20,6 +20,14 @@ class Imbalance(NamedTuple):
     suspects: Load
 
 
+class SharedWait(NamedTuple):
+    """All of a job's GPUs on a node wait."""
+
+    seconds: float
+    load: Load
+    working_watts: float | None = None  # what they draw between the waits
+
+
 class Standstill(NamedTuple):
     seconds: float
     spinning: tuple[Card, ...]
@@ -131,6 +139,7 @@ class Recalled(NamedTuple):
 
 Evidence = (
     Imbalance
+    | SharedWait
     | Standstill
     | Unused
     | Strays

@@ -12,6 +12,7 @@ from gpumond.model.standing import Standing
 Kind = Literal[
     "power_util_mismatch",
     "straggler",
+    "waiting",
     "hang",
     "idle_allocation",
     "stray_process",
@@ -21,7 +22,7 @@ Kind = Literal[
     "sensor_fault",
 ]
 IMBALANCES: tuple[Kind, ...] = "power_util_mismatch", "straggler"
-HELD_UP: tuple[Kind, ...] = *IMBALANCES, "hang"
+HELD_UP: tuple[Kind, ...] = *IMBALANCES, "waiting", "hang"
 Severity = Literal["info", "warning", "critical"]
 State = Literal["idle", "working", "waiting", "unknown"]
 Reason = Literal[
@@ -39,6 +40,7 @@ Reason = Literal[
     "shared",
     "spinning",
     "spin_or_work",
+    "unsplit",
     "no_suspect",
     "waiting_or_lighter",
     "stall_or_cap",
@@ -96,10 +98,13 @@ class Verdict(NamedTuple):
     unchecked: tuple[Unchecked, ...] = ()
     failures: Mapping[str, int] = {}  # how often each check has raised, by its name
     standings: Mapping[str, Standing] = {}
+    unsplit: frozenset[str] = frozenset()  # GPUs whose recent work cannot be told from waiting
     # These two are given once, with the frame that brought them.
     ended: tuple[Finding, ...] = ()
     buckets: tuple[Bucket, ...] = ()
 
     def waiting_ratio(self, key: str) -> float | None:
         split = self.recent.get(key)
-        return round(split.waiting / split.observed, 4) if split and split.observed else None
+        if not split or not split.observed or (key in self.unsplit and not split.waiting):
+            return None
+        return round(split.waiting / split.observed, 4)

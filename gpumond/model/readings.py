@@ -9,6 +9,7 @@ KIB, MIB = 2**10, 2**20
 UTILIZATION, MEMORY_ACTIVITY = "utilization_ratio", "memory_activity_ratio"
 POWER, LIMIT = "power_watts", "power_limit_watts"
 MEMORY_USED, CLOCK = "memory_used_bytes", "sm_clock_hertz"
+SM_ACTIVITY, STEP, FLOPS = "sm_activity_ratio", "step_seconds", "flops_ratio"
 CORRECTED_ERRORS = "ecc_corrected_errors_total"
 RECOVER_IMEX = 5  # the one `recovery_action` that leaves the GPU itself usable
 CONTEXT_BYTES = 256 * MIB  # a framework's CUDA context takes more, and an unused GPU shows less
@@ -56,6 +57,7 @@ _HIGHEST = {
     "fan_speed_ratio": 2,  # a fan can run above its nominal maximum
     "_ratio": 1,
     "_watts": 5000,
+    "step_seconds": 3600,
     "_joules_total": 1e13,
     "_celsius": 200,
     "memory_clock_hertz": 1e11,

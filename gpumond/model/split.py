@@ -71,6 +71,7 @@ class Bucket(NamedTuple):
     metered_seconds: float = 0  # that the energy is of
     rejected: Sequence[str] = ()  # a name for each value that could not be true
     job_ids: tuple[str, ...] = ()  # of the jobs that held the GPU
+    unsplit: bool = False  # its `working` time was only seen to be busy, and may hold waiting
 
 
 def spans_of(

@@ -16,3 +16,4 @@ class Standing(NamedTuple):
     floor: float | None = None
     paused: float | None = None  # in pauses that may be checkpoints
     recurring: float | None = None  # of a longer time, in pauses but the longest; only if notable
+    waiting: float | None = None  # only where the GPU's own signals measured it

@@ -57,6 +57,8 @@ def describe(finding: Finding) -> str:
             return evidence.evidence
         case e.Imbalance():
             return _imbalance(finding, evidence)
+        case e.SharedWait():
+            return _shared_wait(finding, evidence)
         case e.Standstill():
             return _sentences(_standstill(evidence), *_hung_ranks(finding.processes))
         case e.Unused():
@@ -124,6 +126,23 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
         causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
         f"and {load(finding.suspects, evidence.suspects)}.",
+    )
+
+
+def _shared_wait(finding: Finding, evidence: e.SharedWait) -> str:
+    gpus, load = finding.gpus, evidence.load
+    percent = 5 * round(20 * (finding.waiting_ratio or 0))
+    why = "and no GPU here is the cause"
+    if finding.cause == "turns":
+        why = "and their ranks take turns to be late"
+    working = f", and work at {evidence.working_watts:.0f} W" if evidence.working_watts else ""
+    late = [one for one in finding.processes if one.suspect]
+    return _sentences(
+        f"{names(gpus)} {agree(gpus, 'wait')} about {percent}% of the time, {why}.",
+        f"On the host, {who(late)} stands out." if late else "",
+        causes_text(finding.processes),
+        f"Over {span(evidence.seconds)}, the readings show {load.utilization:.0%} busy at a mean "
+        f"of {load.watts:.0f} W{working}.",
     )
 
 

@@ -22,6 +22,8 @@ _BY_CAUSE: dict[str | None, str] = {
     "compare the job's speed on other GPUs.",
     "pauses": "These look like checkpoints or evaluation on {suspects} alone. Make them rarer, "
     "write checkpoints asynchronously or in shards, and spread evaluation over all ranks.",
+    "turns": "A different rank is late from step to step. Look for batches or sequences of uneven "
+    "length, and for garbage collection or logging that falls on different steps.",
     "wrong_gpu": "See whether the job overrides CUDA_VISIBLE_DEVICES. ConstrainDevices=yes in "
     "cgroup.conf keeps every job to its own GPUs.",
     "no_job": "It was left by a job that has ended, or started outside Slurm. Ask its user, "
@@ -96,6 +98,8 @@ def next_step(finding: Finding) -> str:
         case e.Imbalance() if finding.cause == "host_stall":
             general = _BY_CAUSE[finding.cause].format(suspects=suspects)
             return _with_why(finding, _remedies(finding) or general)
+        case e.SharedWait():
+            return _with_why(finding, _remedies(finding) or _shared_wait(finding))
         case e.Unused() if evidence.memory_bytes:
             return _with_why(finding, _remedies(finding) or _LOADED)
         case e.Unused():
@@ -119,6 +123,16 @@ def by_cause(cause: str | None, suspects: str) -> str | None:
 def _remedies(finding: Finding) -> str:
     told = noteworthy(finding.processes)
     return " ".join(dict.fromkeys(filter(None, (remedy(one, _is_over(finding)) for one in told))))
+
+
+def _shared_wait(finding: Finding) -> str:
+    if finding.cause:
+        return _BY_CAUSE[finding.cause]
+    causes = "the network is slow, the collectives are large, or the ranks take turns to be late"
+    job = printable(finding.job_id or "JOB")
+    if job.startswith("pid-"):  # without a scheduler, nothing ties it to other nodes
+        return f"A rank on another node is late, or else {causes}."
+    return f"`gpumond job {job}` shows whether a GPU on another node is late. If none is, {causes}."
 
 
 def _hang(finding: Finding) -> str:

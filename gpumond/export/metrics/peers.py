@@ -14,6 +14,7 @@ _MEASURES = {
     "floor": ("floor_watts", "If it may be waiting: what it draws when it does no work."),
     "paused": ("paused_ratio", "If it may be waiting: the share in pauses, as for checkpoints."),
     "recurring": ("recurring_pauses_ratio", "If pauses recur: their share of 10 minutes."),
+    "waiting": ("waiting_ratio", "If its own signals measure it: the share in which it waited."),
 }
 
 

@@ -35,9 +35,19 @@ def verdicts(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     )
     yield Family(
         "gpumond_gpu_waiting_ratio",
-        "Estimated share of the recent time in which the GPU read busy but waited.",
+        "Share of the recent time in which the GPU read busy but waited; absent if not known.",
         GPU,
         [(labels, r) for labels, gpu in gpus if (r := snapshot.waiting_ratio(gpu)) is not None],
+    )
+    yield Family(
+        "gpumond_gpu_unsplit",
+        "1 while the GPU's work cannot be told from waiting, so that working only means busy.",
+        GPU,
+        [
+            (labels, int(gpu.card.key in snapshot.verdict.unsplit))
+            for labels, gpu in gpus
+            if gpu.read_at is not None
+        ],
     )
     yield Family(
         "gpumond_check_failures_total",
