@@ -40,6 +40,7 @@ Reason = Literal[
     "shared",
     "spinning",
     "spin_or_work",
+    "light_work",
     "unsplit",
     "no_suspect",
     "waiting_or_lighter",

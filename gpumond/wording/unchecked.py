@@ -32,8 +32,10 @@ _SENTENCES: dict[Reason, str] = {
     "spin_or_work": "{gpus} read busy on little power, which may be a hang or very light work: "
     "`gpumond why` settles it; if they are missing, memory activity (utilization.memory), the "
     "power limit (--power-limit) and the daemon's readings of traffic help to tell.",
-    "unsplit": "The readings of {gpus} do not tell work from waiting, so that time counts as busy: "
-    "{detail}.",
+    "light_work": "The work on {gpus} is too light to be told from waiting, so that time only "
+    "counts as busy: `gpumond profile --trace` shows the kernels.",
+    "unsplit": "The readings of {gpus} do not tell work from waiting, so that time only counts as "
+    "busy: the daemon and `gpumond profile` measure it where the card allows.",
     "no_suspect": "{gpus} waited, and no GPU here is proven to be the cause: it may be on another "
     "node, or the ranks take turns; watch for longer, or give `gpumond report` all nodes' files.",
     "waiting_or_lighter": "{gpus} read as busy as before on far less power, which may be waiting "
