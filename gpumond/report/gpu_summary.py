@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpumond.model.gpu import Values
-from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.readings import POWER, STEP, UTILIZATION
 from gpumond.model.split import Bucket
 from gpumond.report.names import GpuRef
+from gpumond.report.pace import Pace
 from gpumond.report.stats import GpuStats, apportion, combined
 from gpumond.report.steady import SteadyWork
 from gpumond.report.timeline import Timeline
@@ -41,6 +42,7 @@ class GpuSummary:
         self.ref = ref
         self.phases: dict[str | None, SteadyWork] = defaultdict(SteadyWork)
         self.timelines = {UTILIZATION: Timeline(), POWER: Timeline()}
+        self.pace = Pace()
         self.memory_total: float | None = None
         self._stays: list[_Slice] = []  # the latest comes last
         self._joined: _Slice | None = None
@@ -91,7 +93,8 @@ class GpuSummary:
         joined.end = end
         joined.readings += bucket.readings
         joined.spans += bucket.spans
-        joined.buckets.add(GpuStats(bucket.split, bucket.energy_joules))
+        unsplit = bucket.split.working if bucket.unsplit else 0
+        joined.buckets.add(GpuStats(bucket.split, bucket.energy_joules, unsplit=unsplit))
         if end // width > joined.start // width:
             self._end_joined()
 
@@ -105,6 +108,12 @@ class GpuSummary:
     def _count(self, latest: _Slice, stats: GpuStats) -> None:
         self.phases[latest.phase].add(stats, len(latest.readings))
         self._note_stay(latest)
+        if stats.steps:
+            time = latest.start
+            for values, span in zip(latest.readings, latest.spans, strict=True):
+                time += span
+                if STEP in values:
+                    self.pace.add(time, values[STEP])
         for name, timeline in self.timelines.items():
             if (mean := stats.mean(name)) is not None:
                 timeline.add(latest.start, latest.end, mean)
