@@ -3,11 +3,13 @@
 The hardware's own protection counts on an idle GPU too, since no load explains it there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from gpumond.detect import constants as c
+from gpumond.detect.baseline import family_limit
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.history import Window
 from gpumond.detect.node import Node
 from gpumond.model.evidence import Slowdown
 from gpumond.model.readings import CLOCK, ClockReason
@@ -22,23 +24,22 @@ _CAP = int(ClockReason.POWER_CAP)
 
 class ThrottlingCheck:
     def __init__(self) -> None:
-        self._limits: dict[str, float] = {}  # the highest seen, by model
+        self._limits: dict[Hashable, float] = {}  # the highest seen, by `_model`
 
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
         for gpu in node.gpus.values():
             if gpu.limit and gpu.limit > self._highest_limit(gpu):
-                self._limits[gpu.card.model or gpu.card.key] = gpu.limit
+                self._limits[_model(gpu)] = gpu.limit
         for group in node.groups.values():
+            slow = dict(_slow_clocks(group.gpus))
             for gpu in group.gpus:
                 if gpu.mode in ("active", "moving", "unclear") or _reasons(gpu) & _HARDWARE:
-                    clock = gpu.gpu.values.get(CLOCK, 0)
-                    peers = _peer_clock(gpu, group.gpus) if clock and group.slowed else 0
-                    peers = peers if clock < c.SLOW_CLOCK * peers else 0
+                    peers = slow.get(gpu, 0)
                     if cause := self._cause(gpu, bool(peers)):
                         yield self._condition(gpu, cause, peers, group.job_id)
 
     def _highest_limit(self, gpu: GpuState) -> float:
-        return self._limits.get(gpu.card.model or gpu.card.key, 0)
+        return self._limits.get(_model(gpu), 0)
 
     def _full_limit(self, gpu: GpuState) -> float:
         return max(self._highest_limit(gpu), gpu.gpu.values.get("power_default_limit_watts", 0))
@@ -60,8 +61,9 @@ class ThrottlingCheck:
 
     def _condition(self, gpu: GpuState, cause: str, peers: float, job_id: str | None) -> Condition:
         values, card = gpu.gpu.values, gpu.card
+        clock = gpu.recent.clock if peers and gpu.recent else values.get(CLOCK)
         evidence = Slowdown(
-            values.get(CLOCK), peers or None, values.get("temperature_celsius"),
+            clock, peers or None, values.get("temperature_celsius"),
             gpu.watts or None, gpu.limit, self._full_limit(gpu),
         )  # fmt: skip
         # A limit that every such card here has always had is the site's policy.
@@ -77,10 +79,45 @@ def _reasons(gpu: GpuState) -> int:
     return int(gpu.gpu.values.get("clock_reasons", 0))
 
 
-def _peer_clock(gpu: GpuState, gpus: Sequence[GpuState]) -> float:
-    """A GPU with little to do lowers its own clock, so only busy ones are compared."""
+def _model(gpu: GpuState) -> Hashable:
+    """Equal for cards that should have the same power limit."""
+    return gpu.card.model or gpu.gpu.values.get("power_default_limit_watts") or gpu.card.key
+
+
+def _slow_clocks(gpus: Sequence[GpuState]) -> Iterator[tuple[GpuState, float]]:
+    """The GPUs whose clock is too low, each with that of its peers.
+
+    A GPU with little to do lowers its own clock, so only busy ones are compared.
+    """
+    busy = {g: g.recent for g in gpus if g.recent and g.recent.busy >= c.BUSY and g.recent.clock}
+    fastest = max([window.clock or 0 for window in busy.values()], default=0)
+    for gpu, window in busy.items():
+        # The mean shows that it lasts, and the latest reading that it is not over.
+        clock = max(window.clock or 0, gpu.gpu.values.get(CLOCK, 0))
+        if clock >= c.LOWER_CLOCK * fastest:
+            continue
+        if peers := {g: w for g, w in busy.items() if g is not gpu and g.make == gpu.make}:
+            usual = _median([peer.clock or 0 for peer in peers.values()])
+            at_limit = _is_at_limit(gpu, window, peers)
+            if clock < (c.SLOW_CLOCK if at_limit else c.LOWER_CLOCK) * usual:
+                yield gpu, usual
+
+
+def _is_at_limit(gpu: GpuState, window: Window, peers: Mapping[GpuState, Window]) -> bool:
+    """Whether its power limit may be what holds its clock down, as it does in any heavy work."""
+    if _reasons(gpu) & _CAP:
+        return True
+    near = window.watts >= c.AT_LIMIT * window.busy * (gpu.limit or family_limit(gpu.card.model))
+    if gpu.limit or not near:
+        return near
+    # A card at its limit draws more than faster peers that do the same work. Beside another
+    # program, which holds another amount of memory, it draws at least about as much.
+    ours, theirs = gpu.memory_used or 0, _median([peer.memory_used or 0 for peer in peers])
+    margin = 1 if abs(ours - theirs) <= c.SAME_FOOTPRINT * theirs else c.AT_LIMIT
+    return window.watts > margin * _median([peer.watts for peer in peers.values()])
+
+
+def _median(values: list[float]) -> float:
     from statistics import median  # 0.4 MiB, and seldom needed
 
-    busy = {g: g.recent.clock for g in gpus if g.recent and g.recent.busy >= c.BUSY}
-    clocks = [hz for g, hz in busy.items() if hz and g is not gpu and g.make == gpu.make]
-    return median(clocks) if clocks and gpu in busy else 0
+    return median(values)

@@ -85,6 +85,35 @@ def test_the_normal_power_cap_and_a_moment_of_heat_are_nothing():
     assert not run(lambda index, time: 100 < time < 130 and {"values": {"clock_reasons": 0x20}})
 
 
+@pytest.mark.parametrize(
+    ("own", "limit", "slow"),
+    [
+        ({"power_watts": 470}, 700, True),
+        ({"power_watts": 620}, 700, True),
+        ({"power_watts": 470}, 0, True),
+        ({"power_watts": 600}, 0, True),
+        ({"power_watts": 470, "sm_clock_hertz": 1.65e9}, 700, False),
+        ({"power_watts": 470, "utilization_ratio": 0.7}, 700, False),
+        ({"power_watts": 695}, 700, False),
+        ({"power_watts": 695}, 0, False),
+        ({"power_watts": 620, "utilization_ratio": 0.9}, 700, False),
+        ({"power_watts": 620, "clock_reasons": 0x4}, 700, False),
+        ({"power_watts": 595, "memory_used_bytes": 2**33}, 0, False),
+    ],
+)
+def test_a_clock_a_fifth_lower_is_a_fault_unless_the_full_limit_explains_it(own, limit, slow):
+    def change(index, time):
+        values = {"sm_clock_hertz": 1.485e9} | own if index == 1 else {}
+        return {"values": values | {"power_limit_watts": limit}}
+
+    found = [finding for finding in run(change) if finding.kind == "throttled"]
+    assert gist(found) == [("throttled", "low_clock", [1])] * slow
+
+
+def test_a_clock_that_is_low_for_under_a_minute_is_nothing():
+    assert not run(lambda i, t: 100 < t < 150 and on_gpu_1(sm_clock_hertz=0.8e9)(i, t))
+
+
 def test_a_flickering_fault_is_one_finding_that_ends():
     [finding] = run(
         lambda i, t: i == 1 and t < 400 and t % 100 < 80 and on_gpu_1(clock_reasons=0x20)(i, t), 600
