@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
-from gpumond.report import rank_advice, trace_advice
+from gpumond.report import rank_advice, slow_text, trace_advice, wait_text
 from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, NO_HOT_LINE, WORDING
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef, name_gpus
 from gpumond.report.phase_evidence import hang_phases, holdup_phases
+from gpumond.report.slow_hardware import SlowGpus, slow_gpus
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.text import span
@@ -65,6 +66,12 @@ def _heavy_wait_seconds(gpu: GpuSummary) -> float:
     return max(MIN_SECONDS, HEAVY_WAIT_SHARE * gpu.steady.observed)
 
 
+def _share(waiters: Sequence[GpuSummary]) -> float:
+    """Of their steady time, that they waited."""
+    waited = sum(gpu.total.waiting for gpu in waiters)
+    return waited / max(sum(gpu.steady.observed for gpu in waiters), waited)
+
+
 class _GpuBottleneck(NamedTuple):
     gpu: GpuSummary
     phase: str | None
@@ -83,10 +90,13 @@ class _Advisor:
 
     def advice(self) -> Iterator[Advice]:
         yield from self._hangs()
-        yield from self._holdups()
+        slow = list(slow_gpus(self._summary))
+        yield from map(self._slow_hardware, slow)
+        told = [holdup for each in slow for holdup in each.holdups]
+        yield from self._holdups([one for one in self._summary.holdups if one not in told])
         yield from self._unused(self._unexplained())
-        for job in dict.fromkeys(gpu.job for gpu in self._unexplained()):
-            yield from self._other_waiting([gpu for gpu in self._unexplained() if gpu.job == job])
+        for job in dict.fromkeys(gpu.job for gpu in self._summary.gpus):
+            yield from self._other_waiting(job)
         yield from self._bottlenecks(self._unexplained())
         yield from self._long_idle(self._unexplained())
 
@@ -132,9 +142,18 @@ class _Advisor:
         if not went_on or sum(hang.seconds for hang in hangs) >= MIN_SHARE * self._run_seconds:
             self._explained.update(advice.gpus)
 
-    def _holdups(self) -> Iterator[Advice]:
+    def _slow_hardware(self, slow: SlowGpus) -> Advice:
+        kind = "slow_rank" if slow.holdups else "slow_hardware"
+        title, evidence, action = slow_text.words(slow, self._summary)
+        waits_too = any(gpu.total.waiting >= _heavy_wait_seconds(gpu) for gpu in slow.gpus)
+        lasted = slow.seconds >= HEAVY_WAIT_SHARE * self._run_seconds
+        if slow.waited and lasted and not waits_too:
+            self._explained.update(slow.refs, (gpu.ref for gpu in slow.peers))
+        return Advice(kind, title, evidence, action, slow.seconds_at_stake, slow.refs)
+
+    def _holdups(self, every: Iterable[Holdup]) -> Iterator[Advice]:
         groups: dict[tuple[GpuRef, ...], list[Holdup]] = defaultdict(list)
-        for holdup in self._summary.holdups:
+        for holdup in every:
             groups[holdup.suspects].append(holdup)
         for suspects, holdups in groups.items():
             waiters = list(dict.fromkeys(ref for each in holdups for ref in each.waiters))
@@ -172,27 +191,54 @@ class _Advisor:
             yield _advice("fewer_gpus", evidence, sum(g.total.idle for g in unused), refs)
             self._explained.update(refs)
 
-    def _other_waiting(self, gpus: Sequence[GpuSummary]) -> Iterator[Advice]:
-        """Waiting with no finding: the run was too short, or the suspect was not recorded."""
+    def _other_waiting(self, job: str | None) -> Iterator[Advice]:
+        """Waiting with no proven suspect: there is none, or the run was too short to prove one."""
+        gpus = [gpu for gpu in self._unexplained() if gpu.job == job]
         waiters = [g for g in gpus if g.total.waiting >= _heavy_wait_seconds(g)]
-        if not waiters:
-            return
-        refs, waited = [g.ref for g in waiters], sum(g.total.waiting for g in waiters)
-        share = waited / max(sum(gpu.steady.observed for gpu in waiters), waited)
-        evidence = f"{self._names(refs)} read busy but waited about {share:.0%} of the time"
         others = [g for g in gpus if g.total.waiting <= MIN_SHARE * g.steady.observed]
-        if not others or max(gpu.total.waiting for gpu in waiters) >= PROOF_SECONDS:
-            yield _advice("outside_wait", evidence, waited, refs)
-        elif len(others) <= len(waiters):
-            stalled = all(g.total.busy < BUSY_ENOUGH * g.steady.observed for g in others)
-            cause = "host_stall" if stalled else None
-            suspects = [gpu.ref for gpu in others]
-            advice = self._slow_rank(suspects, refs, cause, evidence, waited)
-            evidence = f"{advice.evidence} The run is too short to prove it."
-            advice = advice._replace(evidence=evidence)
-            yield self._with_ranks(advice, self._late(suspects, refs) if stalled else ())
-            self._explained.update(suspects)
-        self._explained.update(refs)
+        own = {gpu.ref for gpu in self._summary.gpus if gpu.job == job}
+        waits = [wait for wait in self._summary.waits if own.intersection(wait.refs)]
+        is_short = all(gpu.total.waiting < PROOF_SECONDS for gpu in waiters)
+        if is_short and 0 < len(others) <= len(waiters):
+            yield self._unproven(others, waiters)
+        elif waiters:
+            waited = sum(gpu.total.waiting for gpu in waiters)
+            yield self._shared_wait(job, [g.ref for g in waiters], waited, _share(waiters), waits)
+        elif (waited := sum(wait.waited for wait in waits)) > MIN_WAIT_SHARE * self._run_seconds:
+            refs = list(dict.fromkeys(ref for wait in waits for ref in wait.refs))
+            length = sum(wait.seconds for wait in waits)
+            in_all = sum(wait.waited * len(wait.refs) for wait in waits)
+            yield self._shared_wait(job, refs, in_all, waited / length, waits, length)
+        self._explained.update(gpu.ref for gpu in waiters)
+
+    def _unproven(self, others: Sequence[GpuSummary], waiters: Sequence[GpuSummary]) -> Advice:
+        suspects, refs = [gpu.ref for gpu in others], [gpu.ref for gpu in waiters]
+        stalled = all(g.total.busy < BUSY_ENOUGH * g.steady.observed for g in others)
+        evidence = wait_text.waited(self._names(refs), _share(waiters))
+        waited = sum(gpu.total.waiting for gpu in waiters)
+        advice = self._slow_rank(
+            suspects, refs, "host_stall" if stalled else None, evidence, waited
+        )
+        advice = advice._replace(evidence=f"{advice.evidence} The run is too short to prove it.")
+        self._explained.update(suspects)
+        return self._with_ranks(advice, self._late(suspects, refs) if stalled else ())
+
+    def _shared_wait(
+        self,
+        job: str | None,
+        refs: Sequence[GpuRef],
+        seconds: float,
+        share: float,
+        waits: Sequence[Holdup],
+        length: float | None = None,
+    ) -> Advice:
+        """`share` is of `length`, or else of the whole run."""
+        in_turns = sum(wait.seconds for wait in waits if wait.cause == "turns")
+        turns = 2 * in_turns > sum(wait.seconds for wait in waits)
+        words = wait_text.words(self._summary, job, refs, share, turns, length)
+        advice = Advice("outside_wait", *words, seconds, tuple(refs))
+        longest = max(waits, key=lambda wait: wait.seconds, default=None)
+        return self._with_ranks(advice, longest.processes if longest else ())
 
     def _slow_rank(
         self,

@@ -1,5 +1,10 @@
 """The fixed words of the advice."""
 
+_OPERATORS = (
+    "This is the machine and not your program: tell the cluster's operators, and ask for "
+    "another node meanwhile (--exclude)."
+)
+
 # By kind: the title, and what to do.
 WORDING = {
     "fewer_gpus": (
@@ -29,12 +34,11 @@ WORDING = {
         "One rank holds the rest up",
         "Compare that rank with another in the PyTorch profiler or Nsight Systems.",
     ),
+    "slow_hardware": ("This is the machine, so tell the operators", _OPERATORS),
     "outside_wait": (
-        "The GPUs wait for something that these files do not show",
-        "If the job has other nodes, give all their files to one `gpumond report`. If not, look "
-        "at the network and at the size of the collectives, with NCCL_DEBUG=INFO, and at "
-        "uneven batches, which make ranks take turns at being late. Work that merely became "
-        "lighter can look the same.",
+        "The GPUs wait",
+        "For a cause that all ranks share, look at the network, at the size of the collectives and "
+        "at uneven batches.",
     ),
     "communication": (
         "Communication holds the job up",
@@ -71,6 +75,27 @@ WORDING = {
     ),
 }
 
+# By the cause of a `throttled` finding. Each follows "is" or "are".
+SLOWDOWNS: dict[str | None, str] = {
+    "thermal": "slowed by heat",
+    "power_brake": "slowed by the power brake",
+    "hardware_slowdown": "slowed by the hardware's protection",
+    "lowered_cap": "held at a lowered power limit",
+    "low_clock": "held at a low clock",
+}
+
+OTHER_NODES = (
+    "If the job has nodes that are not in these files, a rank there may be late: `gpumond job "
+    "{job}` compares all nodes, and so does one `gpumond report` of all their files."
+)
+TAKING_TURNS = (
+    "To even the ranks out, look for batches or sequences of uneven length, and for garbage "
+    "collection or logging that falls on different steps."
+)
+SEE_THE_WAITS = (
+    "While the job runs, `gpumond why` shows where its ranks wait. A run under `gpumond profile "
+    "--trace` shows which collectives take the time."
+)
 HANG_GOES_ON = (
     "If it still hangs, take a stack of {whom} with `gpumond why` or `py-spy dump` before it ends."
 )
@@ -120,8 +145,7 @@ HOLDUP_CAUSES: dict[str | None, tuple[str, str]] = {
     ),
     "slowed": (
         ", where heat or a power cap holds the clock down",
-        "This is the machine and not your program: tell the cluster's operators, and ask for "
-        "another node meanwhile (--exclude).",
+        _OPERATORS,
     ),
     "link": (
         ", where an NVLink is degraded",

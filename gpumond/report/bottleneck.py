@@ -10,6 +10,7 @@ from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization
+WAITING_SHARE = 0.1  # of the busy time; from here on, waiting may be why few cores are active
 NEAR_LIMIT = 0.8  # of the power limit: such a GPU is saturated
 UPLOAD_RATE = 2.5 * 2**30  # about half of what a copy from pageable memory reaches on PCIe 3
 LOADED_IDLE = 0.18  # of the power limit, drawn by a Hopper card with a process and no kernel
@@ -140,7 +141,7 @@ def _small_kernel_evidence(steady: GpuStats, busy: float, trace: TraceSummary | 
 
 def _low_occupancy(steady: GpuStats, memory_total: float | None) -> Bottleneck | None:
     """Kernels always run, but on few cores. With no memory traffic they are only spinning."""
-    if steady.waiting:
+    if steady.split.waiting_share >= WAITING_SHARE:
         return None  # it waits for a GPU on another node
     cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
     headroom = _memory_headroom(steady, memory_total)

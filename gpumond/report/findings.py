@@ -18,7 +18,7 @@ UNREAD_SHARE = 0.1
 
 
 class Holdup(NamedTuple):
-    """A time in which some GPUs waited for others, on whichever nodes."""
+    """A time in which GPUs waited, on whichever nodes. Not all such times have suspects."""
 
     suspects: tuple[GpuRef, ...]
     waiters: tuple[GpuRef, ...]
@@ -40,6 +40,10 @@ class Holdup(NamedTuple):
     def waited(self) -> float:
         """Seconds, by each of the waiters."""
         return self.seconds * self.waiting_ratio
+
+    def overlap(self, start: float, end: float) -> float:
+        """In seconds."""
+        return max(min(self.end, end) - max(self.start, start), 0)
 
 
 def reported(finding: Finding, node: str | None, over: bool, offset: float = 0) -> dict[str, Any]:
@@ -66,7 +70,7 @@ class FindingLog:
             self.left_out += 1
 
     def findings(self) -> list[Finding]:
-        """Without an imbalance that is no more than a part of the job's hangs."""
+        """Without any waiting that is no more than a part of the job's hangs."""
         found = sorted([*self._ended, *self._active], key=lambda finding: finding.start)
         hangs = [finding for finding in found if finding.kind == "hang"]
 
@@ -76,7 +80,7 @@ class FindingLog:
             hung = sum(max(min(end, self.end_of(h)) - max(start, h.start), 0) for h in own)
             return hung > 0 and end - start - hung <= 2 * BRIEF_SECONDS
 
-        return [f for f in found if not (f.kind in IMBALANCES and is_hang(f))]
+        return [f for f in found if not (f.kind in (*IMBALANCES, "waiting") and is_hang(f))]
 
     def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         def placed(process: Diagnosis, finding: Finding) -> Diagnosis:

@@ -1,13 +1,20 @@
 """The verdict on a run, in one sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.report.advice import Advice
 from gpumond.report.advice_text import WORDING
 from gpumond.report.bottleneck import MIN_SECONDS
-from gpumond.report.stats import combined
+from gpumond.report.checks import (
+    NOTABLE_WAITING,
+    UNSPLIT_REASONS,
+    is_unsplit,
+    ruled_out,
+    ruled_out_by_trace,
+)
+from gpumond.report.stats import GpuStats, combined
 from gpumond.report.summary import Summary
 from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.text import span
@@ -56,14 +63,34 @@ def headline(summary: Summary, advice: Sequence[Advice], trace: TraceSummary | N
     per_phase = [work.steady() for gpu in summary.gpus for work in gpu.phases.values()]
     if (longest := max(part.observed for part in per_phase)) < MIN_SECONDS:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
-    steady = combined(per_phase)
-    if summary.unchecked or summary.unseen:
+    if summary.unseen or any(u.reason not in UNSPLIT_REASONS for _, u in summary.unchecked):
         return Headline("unknown", "No verdict: the readings leave questions open")
+    return _without_flaws(summary, combined(per_phase))
+
+
+def _without_flaws(summary: Summary, steady: GpuStats) -> Headline:
+    """Says what was checked. Busy time is called work only where the readings show that it is."""
+    several, unsplit = len(summary.gpus) > 1, is_unsplit(summary, steady)
     share = steady.split.working / steady.observed
-    worked = f"once started, the GPU{'s' * (len(summary.gpus) > 1)} worked {share:.0%} of the time"
+    if unsplit:
+        did = f"{'were' if several else 'was'} busy {steady.busy / steady.observed:.0%} of the time"
+    else:
+        did = f"worked {share:.0%} of the time"
+    if (waited := steady.waiting / steady.observed) >= NOTABLE_WAITING:
+        did += f" and waited {'at least ' * unsplit}{waited:.0%}"
+    did = f"once started, the GPU{'s' * several} {did}"
     if share < WORKED_ENOUGH:
-        return Headline("unknown", f"No clear cause, but {worked}")
-    return Headline("fine", f"Nothing to change: {worked}")
+        return Headline("unknown", f"No clear cause, but {did}")
+    text = f"No {_any_of(ruled_out(summary, steady))} was found: {did}"
+    if not unsplit:
+        return Headline("fine", text)
+    how = "cannot" if steady.unsplit >= WORKED_ENOUGH * steady.busy else "cannot always"
+    return Headline("unknown", f"{text}; the readings {how} tell work from waiting")
+
+
+def _any_of(flaws: Iterable[str]) -> str:
+    *most, last = flaws
+    return f"{', '.join(most)} or {last}" if most else last
 
 
 def _of_trace(trace: TraceSummary) -> str:
@@ -75,7 +102,8 @@ def _of_trace(trace: TraceSummary) -> str:
         return "No verdict: a trace is cut off"
     if (share := trace.share("compute")) < WORKED_ENOUGH:
         return f"No clear cause, but compute takes only {share:.0%} of the traced time"
-    return "The trace alone shows nothing to change"
+    flaws = _any_of(ruled_out_by_trace(trace))
+    return f"The trace shows no {flaws}: compute takes {share:.0%} of the traced time"
 
 
 def _without_work(summary: Summary, trace: TraceSummary | None) -> Headline:

@@ -6,12 +6,14 @@ from math import inf
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.finding import IMBALANCES, Reason, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket
+from gpumond.report.checks import UNSPLIT_REASONS, UNSPLIT_SHARE
 from gpumond.report.findings import FindingLog, Holdup
+from gpumond.report.joined_findings import with_slow_hardware, with_waits_once
 from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.nodes import InputFile, by_node
 from gpumond.report.overlay import overlay
@@ -34,10 +36,8 @@ class CrossNode:
         self._log = FindingLog(MAX_FINDINGS)
         self._refs: list[GpuRef] = []  # by global index
         self._cards: dict[str | None, dict[str, Card]] = {}  # by node and local Card.key
-        # By global index: the time of each recent bucket's last reading, and its waiting share.
-        self._shares: dict[int, deque[tuple[float, float]]] = defaultdict(
-            lambda: deque(maxlen=_KEPT_BUCKETS)
-        )
+        # By global index: the recent buckets that have readings.
+        self._buckets: dict[int, deque[Bucket]] = defaultdict(lambda: deque(maxlen=_KEPT_BUCKETS))
 
     def renumber(self, node: str | None, frame: Frame) -> Frame:
         cards = self._cards.setdefault(node, {})
@@ -66,24 +66,35 @@ class CrossNode:
         self.failures.update((u, None) for u in verdict.unchecked if u.reason == "check_failed")
         for bucket in verdict.buckets:
             if bucket.times:
-                share = bucket.times[-1], bucket.split.waiting_share
-                self._shares[bucket.card.index].append(share)
+                self._buckets[bucket.card.index].append(bucket._replace(readings=()))
 
     def holdups(self, kinds: Container[str]) -> list[Holdup]:
         """Those that involve more than one node."""
         found = self._log.holdups(kinds, lambda card: self._refs[card.index])
         return [holdup for holdup in found if len({ref.node for ref in holdup.refs}) > 1]
 
-    def amend(self, node: str | None, bucket: Bucket) -> Bucket:
-        """Adds the waiting that only the other nodes' GPUs show."""
-        if not bucket.times:
+    def slow_hardware(self) -> Iterator[tuple[str | None, Finding]]:
+        """Each `throttled` finding with its node, and with its card as that node knows it."""
+        for finding in self._log.findings():
+            if finding.kind == "throttled":
+                node, card = self._refs[finding.gpus[0].index]
+                yield node, finding._replace(gpus=(card,), suspects=(card,))
+
+    def amend(self, node: str | None, bucket: Bucket, verdict: Verdict) -> Bucket:
+        """Adds what only the other nodes' GPUs show. What a GPU measured itself stands."""
+        if not bucket.times or _is_measured(bucket, verdict):
             return bucket
         middle = bucket.times[len(bucket.times) // 2]
-        shares = self._shares[self._cards[node][bucket.card.key].index]
-        share = next((share for end, share in shares if end >= middle), 0)
-        if share <= bucket.split.waiting_share:
-            return bucket
-        return bucket._replace(split=bucket.split.with_waiting(share))
+        recent = self._buckets[self._cards[node][bucket.card.key].index]
+        wide = next((each for each in recent if each.times[-1] >= middle), bucket)
+        if (share := wide.split.waiting_share) > bucket.split.waiting_share:
+            return bucket._replace(split=bucket.split.with_waiting(share), unsplit=wide.unsplit)
+        return bucket._replace(unsplit=False) if bucket.unsplit and not wide.unsplit else bucket
+
+
+def _is_measured(bucket: Bucket, verdict: Verdict) -> bool:
+    standing = verdict.standings.get(bucket.card.key)
+    return not bucket.unsplit and standing is not None and standing.waiting is not None
 
 
 def summarize_node(origin: Origin, frames: Iterable[Frame], detector: Detector) -> Summary:
@@ -138,7 +149,7 @@ class _Node:
     def flush(self, until: float) -> None:
         while self._held and self._held[0][0] <= until:
             time, verdict = self._held.popleft()
-            buckets = tuple(self._cross_node.amend(self._name, b) for b in verdict.buckets)
+            buckets = tuple(self._cross_node.amend(self._name, b, verdict) for b in verdict.buckets)
             self.summarizer.add_verdict(time, verdict._replace(buckets=buckets))
 
 
@@ -146,13 +157,15 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
     """The phases' times are those of the first node that has any."""
     findings = [pair for each in summaries for pair in each.findings]
     holdups, hangs = cross_node.holdups(IMBALANCES), cross_node.holdups(["hang"])
-    return Summary(
+    own_waits = [wait for each in summaries for wait in each.waits]
+    waits = [_with_cause(wait, own_waits) for wait in cross_node.holdups(["waiting"])]
+    joined = Summary(
         tuple(origin for each in summaries for origin in each.origins),
         min((each.start for each in summaries if each.start is not None), default=None),
         max((each.end for each in summaries if each.end is not None), default=None),
         tuple(gpu for each in summaries for gpu in each.gpus),
         next((each.spans for each in summaries if each.spans), ()),
-        tuple(sorted(findings, key=lambda pair: pair[1].start)),
+        tuple(findings),
         sum(each.findings_left_out for each in summaries),
         _deduplicated(
             holdups, (h for each in summaries for h in each.holdups), lambda h: h.suspects
@@ -163,7 +176,17 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
             *((None, failure) for failure in cross_node.failures),
         ),
         tuple(log for each in summaries for log in each.ranks),
+        waits=_deduplicated(waits, own_waits, lambda wait: wait.refs),
+        readings={ref: names for each in summaries for ref, names in each.readings.items()},
     )
+    joined = with_waits_once(with_slow_hardware(joined, cross_node.slow_hardware()))
+    return joined._replace(findings=tuple(sorted(joined.findings, key=lambda pair: pair[1].start)))
+
+
+def _with_cause(wide: Holdup, local: Iterable[Holdup]) -> Holdup:
+    """A node may see its own ranks take turns where the nodes together do not."""
+    parts = (one for one in local if one.refs[0] in wide.refs and wide.overlap(one.start, one.end))
+    return wide._replace(cause=wide.cause or next((one.cause for one in parts if one.cause), None))
 
 
 def _deduplicated(
@@ -172,7 +195,7 @@ def _deduplicated(
     """Drops a node's holdup if a cross-node one overlaps it in time and shares a GPU."""
 
     def overlap(a: Holdup, b: Holdup) -> bool:
-        return a.start < b.end and b.start < a.end and not {*gpus(a)}.isdisjoint(gpus(b))
+        return a.overlap(b.start, b.end) > 0 and not {*gpus(a)}.isdisjoint(gpus(b))
 
     return *wide, *(own for own in local if not any(overlap(own, other) for other in wide))
 
@@ -188,6 +211,8 @@ def _still_unchecked(
         if wide and sum(each.waited for each in wide) >= gpu.total.waiting / 2:
             explained.add(gpu.ref)
     answers = dict.fromkeys(_WHO_HOLDS_UP, explained) | dict.fromkeys(_WHETHER_HUNG, hung)
+    split = {g.ref for g in summary.gpus if g.total.unsplit < UNSPLIT_SHARE * g.total.busy}
+    answers |= dict.fromkeys(UNSPLIT_REASONS, split)
     for node, unchecked in summary.unchecked:
         answered = answers.get(unchecked.reason, ())
         gpus = tuple(card for card in unchecked.gpus if GpuRef(node, card) not in answered)

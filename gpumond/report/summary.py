@@ -1,6 +1,7 @@
 """Folds a node's frames and verdicts into a summary, in memory that does not grow with the run."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -94,6 +95,8 @@ class Summary(NamedTuple):
     ranks: tuple[RankLog, ...] = ()  # one for each node
     unseen: tuple[str, ...] = ()  # what the source of the history lacks, in sentences
     clock_offsets: tuple[Callable[[float], float], ...] = ()  # each file's Remarks.clock_offset
+    waits: tuple[Holdup, ...] = ()  # of the `waiting` findings, which have no suspects
+    readings: Mapping[GpuRef, Collection[str]] = {}  # the names of what each GPU gave
 
 
 class Summarizer:
@@ -110,6 +113,7 @@ class Summarizer:
         self._allocation = Allocation()
         self._jobs: dict[str, str] = {}  # by Card.key
         self._faulty: set[str] = set()
+        self._readings: dict[str, set[str]] = defaultdict(set)  # by Card.key
 
     def add_frame(self, frame: Frame) -> None:
         self._start = frame.time if self._start is None else self._start
@@ -136,6 +140,7 @@ class Summarizer:
             if key not in self._gpus:
                 self._gpus[key] = GpuSummary(self._ref(bucket.card))
             self._gpus[key].add(time, bucket, partial(self._phases.at, key), self._phases.is_one)
+            self._readings[key].update(*bucket.readings[-1:])
         self._phases.forget(time)
 
     def result(self) -> Summary:
@@ -154,6 +159,8 @@ class Summarizer:
             self._findings.holdups(["hang"], self._ref),
             tuple(self._unchecked_of(keys)),
             (self._ranks,),
+            waits=self._findings.holdups(["waiting"], self._ref),
+            readings={self._gpus[key].ref: self._readings[key] for key in keys},
         )
 
     def _reported_gpus(self) -> Collection[str]:

@@ -128,3 +128,9 @@ def test_a_trace_of_the_cpu_alone_has_steps_and_operators(tmp_path):
     assert parts(found["trace_ranks"]["ranks"][0]) == [400, 150, 100, 350]
     assert [round(row["seconds"] * 1e6) for row in found["operators"]] == [300, 100, 50]
     assert "no CUDA events" in found["verdict"]["text"]
+
+
+def test_a_trace_with_no_flaw_says_what_it_could_show(tmp_path):
+    assert report(*job(tmp_path, [[0] * 4] * 3))["verdict"]["text"].startswith(
+        "The trace shows no stall, late rank, slow communication or costly copying: compute takes"
+    )
