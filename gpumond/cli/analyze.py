@@ -6,8 +6,9 @@ import json
 import time
 from typing import Any
 
-from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.cli.progress import progress
+from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.report.analysis import analyze
@@ -31,11 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    limits = thresholds(args)
+    choice = ThresholdChoice(args)
     remarks = Remarks()
     gc.set_threshold(50_000)  # rows make no reference cycles, so collections only cost time
     with progress([args.file]):
-        result = analyze(*read_log(args.file, log_options(args), remarks), limits, remarks)
+        origin, frames = read_log(args.file, log_options(args), remarks)
+        thresholds = choice.of_run([origin])
+        for note in choice.notes(origin, thresholds):
+            remarks.note(note)
+        result = analyze(origin, frames, thresholds, remarks)
     print_notes(args.file, *remarks.notes())
     print(json.dumps(result, indent=2) if args.json else _text(result))
     return 0

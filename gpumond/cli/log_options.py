@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gpumond.daemon import layers
-from gpumond.daemon.config import Config
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import MAX_GPUS, LogOptions
 from gpumond.model.errors import UserError
@@ -55,11 +54,6 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     add("--date-order", choices=["dmy", "mdy"], help="how to read a date such as 03/04/2026")
     add("--node", metavar="NAME", help="the node that the log is of, or to pick from several")
     layers.add_flags(parser, Thresholds, "detect.")
-
-
-def thresholds(args: argparse.Namespace) -> Thresholds:
-    # Here --interval describes the log, so it must not set the daemon's.
-    return layers.load(Config, argparse.Namespace(**vars(args) | {"interval": None})).detect
 
 
 def log_options(args: argparse.Namespace) -> LogOptions:

@@ -10,6 +10,7 @@ from typing import IO
 
 from gpumond.cli.inputs import Inputs, Note
 from gpumond.cli.progress import progress
+from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.reader import read_log
@@ -29,11 +30,18 @@ from gpumond.traces.formats import read_traces
 
 class Reader:
     def __init__(
-        self, options: LogOptions, limits: Thresholds, merge: bool, launches: bool
+        self,
+        options: LogOptions,
+        choice: ThresholdChoice,
+        merge: bool,
+        launches: bool,
+        compare: bool,
     ) -> None:
-        self._launches = launches
+        self._launches, self._compare = launches, compare
+        # Both runs of a comparison are judged by the first one's, so that only the runs differ.
+        self._baseline: Thresholds | None = None
         self._remarks: dict[str, Remarks] = {}
-        self._options, self._limits, self._merge = options, limits, merge
+        self._options, self._choice, self._merge = options, choice, merge
         self.notes: list[Note] = []
 
     def runs(self, inputs: Inputs) -> list[Reported]:
@@ -43,12 +51,12 @@ class Reader:
         self.notes += [(path, f"left out, as a copy of {first}") for path, first in copies.items()]
         runs = self._summaries([path for path in inputs.logs if path not in copies])
         if not runs or (len(runs) > 1 and (inputs.traces or inputs.dumps)):
-            runs.append(([], summarize([], self._limits)))
+            runs.append(([], summarize([], Thresholds())))
         reports = []
         for number, (files, summary) in enumerate(runs, 1):
             traces = [trace for file in files for trace in inputs.logs[file.name]]
             offsets = tuple(self._remarks[file.name].clock_offset for file in files)
-            summary = summary._replace(clock_offsets=offsets)
+            summary = summary._replace(clock_offsets=offsets, unseen=self._outages(files))
             loose, dumps = (inputs.traces, inputs.dumps) if number == len(runs) else ([], [])
             traces += loose
             with progress([*traces, *dumps]):
@@ -65,6 +73,14 @@ class Reader:
             names = [*(file.name for file in files), *traces, *dumps]
             reports.append(Reported(names, job, summary, report))
         return reports if inputs.logs or inputs.dumps else self._traces_apart(reports[0])
+
+    def _outages(self, files: Sequence[Extent]) -> tuple[str, ...]:
+        outages = (
+            f"On {file.origin.node or file.name}: {outage}" if len(files) > 1 else outage
+            for file in files
+            if (outage := self._remarks[file.name].outage)
+        )
+        return tuple(dict.fromkeys(outages))
 
     def _traces_apart(self, whole: Reported) -> list[Reported]:
         groups = split_traces((whole.report["trace_ranks"] or {}).get("ranks", ()))
@@ -98,13 +114,25 @@ class Reader:
                 extents, whole = self._as_one_run(paths, kept)
             runs = [extents] if self._merge else split_runs(extents)
             self._note_guesses(runs)
+            chosen = [self._settle_thresholds(run) for run in runs]
             if whole and len(runs) == 1:
                 return [(extents, whole)]
             with progress(paths, f"Reading {len(runs)} runs apart"):
                 return [
-                    (run, summarize([self._again(file, kept) for file in run], self._limits))
-                    for run in runs
+                    (run, summarize([self._again(file, kept) for file in run], thresholds))
+                    for run, thresholds in zip(runs, chosen, strict=True)
                 ]
+
+    def _thresholds(self, run: Sequence[Extent]) -> Thresholds:
+        return self._baseline or self._choice.of_run(file.origin for file in run)
+
+    def _settle_thresholds(self, run: Sequence[Extent]) -> Thresholds:
+        chosen = self._thresholds(run)
+        if self._compare:
+            self._baseline = chosen
+        for file in run:
+            self.notes += [(file.name, note) for note in self._choice.notes(file.origin, chosen)]
+        return chosen
 
     def _as_one_run(
         self, paths: Sequence[str], kept: Mapping[str, IO[bytes]]
@@ -118,7 +146,7 @@ class Reader:
             files.append(InputFile(path, origin, extent.watch(frames)))
         whole = None
         if self._merge or len({file.origin.dated for file in files}) == 1:
-            whole = summarize(files, self._limits)
+            whole = summarize(files, self._thresholds(extents))
         for file in files:
             for _ in file.frames:  # those that the summary has not taken
                 pass

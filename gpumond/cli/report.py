@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpumond.cli.inputs import Inputs, sort_inputs
-from gpumond.cli.log_options import add_log_arguments, log_options, print_notes, thresholds
+from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.cli.reading import Reader
+from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.model.errors import UserError
 from gpumond.report import compare_text, several, text
 from gpumond.report.compare import comparison
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.files and not args.kernels:
         raise UserError("name a recording, a log, a trace or a folder (see gpumond report --help)")
     options = log_options(args)
-    reader = Reader(options, thresholds(args), args.merge, args.launches)
+    reader = Reader(options, ThresholdChoice(args), args.merge, args.launches, args.compare)
     sides = [sort_inputs(files, traces, options) for files, traces in _sides(args)]
     _check(args, sides)
     gc.set_threshold(50_000)  # millions of short-lived rows, with no reference cycles

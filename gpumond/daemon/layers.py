@@ -5,8 +5,9 @@ import dataclasses
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from gpumond.model.errors import UserError
 from gpumond.model.settings import parsed, switch
@@ -45,37 +46,60 @@ def add_flags(
 
 
 def load(kind: type[T], args: argparse.Namespace) -> T:
+    settings: T = _build(kind, "", given(kind, args, os.environ))
+    return settings
+
+
+def given(
+    kind: Any, args: argparse.Namespace, environment: Mapping[str, str]
+) -> dict[str, tuple[str, str]]:
+    """By name, each setting's text, and the flag, variable or key that gave it."""
     flags: dict[str, Any] = vars(args) | {"state-dir": getattr(args, "state_dir", None)}
     names = [name for name, _ in settings_of(kind)]
-    given: dict[str, tuple[str, str]] = {}  # the value, and the flag, variable or key that gave it
-    if path := flags.get("config") or os.environ.get(variable("config")):
+    texts: dict[str, tuple[str, str]] = {}
+    if path := flags.get("config") or environment.get(variable("config")):
         for name, text in _read_file(Path(path)).items():
             if name not in names:
                 from difflib import get_close_matches
 
                 hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, names, 1))
                 raise UserError(f"{path}: unknown key {name}{hint}")
-            given[name] = text, f"{path}: {name}"
+            texts[name] = text, f"{path}: {name}"
     for name in names:
         if flags.get(name) is not None:
-            given[name] = flags[name], f"--{name}"
-        elif text := os.environ.get(variable(name), ""):
-            given[name] = text, variable(name)
-    settings: T = _build(kind, "", given)
-    return settings
+            texts[name] = flags[name], f"--{name}"
+        elif text := environment.get(variable(name), ""):
+            texts[name] = text, variable(name)
+    return texts
+
+
+def numbers_of(section: Any) -> dict[str, float]:
+    """A section of numeric settings, by their names in a TOML file. Durations are in seconds."""
+    return {_name(field, ""): getattr(section, field.name) for field in dataclasses.fields(section)}
+
+
+def from_numbers(kind: type[T], numbers: Mapping[str, float]) -> T:
+    """The reverse of `numbers_of`. A setting that is missing or out of range has its default."""
+    values = {}
+    for field in dataclasses.fields(cast(Any, kind)):
+        with suppress(KeyError, ValueError):
+            number = numbers[_name(field, "")]
+            field.metadata["parse"](f"{number:f}")
+            values[field.name] = number
+    return kind(**values)
 
 
 def _name(field: "dataclasses.Field[Any]", prefix: str) -> str:
     return prefix + (field.metadata["name"] or field.name.replace("_", "-"))
 
 
-def _build(kind: Any, prefix: str, given: Mapping[str, tuple[str, str]]) -> Any:
+def _build(kind: Any, prefix: str, texts: Mapping[str, tuple[str, str]]) -> Any:
     values = {}
     for field in dataclasses.fields(kind):
         if dataclasses.is_dataclass(field.default_factory):
-            values[field.name] = _build(field.default_factory, f"{prefix}{field.name}.", given)
-        elif _name(field, prefix) in given:
-            values[field.name] = parsed(field.metadata["parse"], *given[_name(field, prefix)])
+            values[field.name] = _build(field.default_factory, f"{prefix}{field.name}.", texts)
+        elif _name(field, prefix) in texts:
+            values[field.name] = parsed(field.metadata["parse"], *texts[_name(field, prefix)])
     return kind(**values)
 
 

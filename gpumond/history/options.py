@@ -23,6 +23,7 @@ class Remarks:
     """All that was assumed, skipped or moved. It is complete once the frames have run out."""
 
     def __init__(self) -> None:
+        self.outage: str | None = None  # why no GPU could be read as a recording ended
         self._first: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._shifts: list[tuple[float, float]] = []

@@ -34,6 +34,7 @@ class Origin(NamedTuple):
     command: str | None = None
     simulated: bool = False
     dated: bool = True  # False where the log has no date, so that only differences of time count
+    thresholds: Mapping[str, float] = {}  # that `profile` judged by, named as under [detect]
 
 
 class Driver(NamedTuple):

@@ -92,7 +92,7 @@ class Collector:
         if len(self._paths) > self._paths_read:
             self._paths_read = len(self._paths)
             try:
-                self._traced = Traced(read_traces(self._paths))
+                self._traced = Traced(read_traces(sorted(self._paths)))
             except Exception as error:  # the readings' summary still counts
                 self._traced = _left_out(str(error))
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from io import BufferedWriter, FileIO
 from pathlib import Path
 
+from gpumond.history.recording.beside import traces_beside
 from gpumond.history.recording.writer import SUFFIX
 from gpumond.profile.launch import warn
 
@@ -53,7 +54,8 @@ def _candidates(output: str, node: str, job: str | None, pid: int) -> Iterator[P
     if given.is_dir():
         folder, stem = given, f"gpumond-{unique}"
     else:
-        yield given
+        if not traces_beside(output):  # `report` would take an earlier run's for this one's
+            yield given
         folder, stem = given.parent, f"{given.name.removesuffix(SUFFIX)}-{unique}"
     yield folder / f"{stem}{SUFFIX}"
     # Containers on one host may have the same name and the same pids.

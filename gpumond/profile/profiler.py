@@ -20,7 +20,7 @@ from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import Driver, Origin, Snapshot
+from gpumond.model.snapshot import Origin, Snapshot
 from gpumond.profile.collector import Collector, Traced
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
 from gpumond.profile.hangs import Alarm
@@ -44,6 +44,7 @@ TIERS = TIER_SECONDS | {Tier.ACTIVITY: 2.0, Tier.ENERGY: math.inf}
 FLUSH_SECONDS = 1.0
 _START_SECONDS = 4.0
 _MAX_COMMAND = 2000
+_UNREAD = "The GPUs could not be read: {}"
 
 
 def record(
@@ -62,7 +63,8 @@ def record(
         pipeline.recall_pause()
         first = pipeline.first_snapshot(_START_SECONDS)
         node, demo = first.node, first.source == "demo"
-        origin = Origin(node, shlex.join(args.command)[:_MAX_COMMAND], demo)
+        command = shlex.join(args.command)[:_MAX_COMMAND]
+        origin = Origin(node, command, demo, thresholds=layers.numbers_of(config.detect))
         mode = SHARED if args.no_stacks else PRIVATE
         file = RecordingFile(args.output, node, first.frame.allocation.own_job, launcher, mode)
         recorder = Recorder(file.write, origin)
@@ -70,7 +72,8 @@ def record(
         marks = Marks(phase_file, launcher, procfs)
         sampling = Sampling(program, procfs, stacks=not args.no_stacks)
         watch = Watch(sampling, Alarm(node, program, file.path, hook))
-        # The pipeline judges the whole node. A second detector gives what `report` will.
+        # The pipeline judges the whole node. A second detector sees only what is recorded,
+        # and so gives what `report` will.
         detector, summarizer = Detector(config.detect), Summarizer(origin)
         collector = Collector(tracing, file.path, node) if tracing else None
         sampling.start()
@@ -81,7 +84,7 @@ def record(
             frame = watch.with_ranks(marks.label(scope.filter(snapshot.frame)))
             if collector:
                 collector.see(frame)
-            recorder.add(frame)
+            frame = recorder.add(frame, outage := _outage(snapshot))
             summarizer.add_frame(frame)
             if (verdict := detector.step(frame)).buckets:
                 summarizer.add_verdict(frame.time, verdict)
@@ -96,7 +99,8 @@ def record(
         recorder.close()
         summarizer.add_verdict(frame.time, detector.finish())
         traced = collector.finish() if collector else Traced()
-        _sum_up(summarizer.result(), snapshot, watch.refusal, traced, file.path)
+        summary = summarizer.result()._replace(unseen=(outage,) if outage else ())
+        _sum_up(summary, snapshot, watch.refusal, traced, file.path)
         if hook:
             hook.finish()
     finally:
@@ -108,10 +112,9 @@ def record(
 def _sum_up(
     summary: Summary, last: Snapshot, refusal: Refusal | None, traced: Traced, path: Path | None
 ) -> None:
-    driver = last.driver
-    if last.paused_until is not None:
-        driver = driver._replace(problem="gpumond is paused")
-    lines = [f"gpumond on {printable(last.node)}: {_outcome(summary, traced, driver)}"]
+    lines = [f"gpumond on {printable(last.node)}: {brief(summary, traced.summary)}"]
+    if not last.driver.up and not summary.unseen:
+        lines.append(printable(_UNREAD.format(last.driver.problem)))
     if refusal and "Stacks were refused" not in " ".join(lines[0].split()):
         lines.append(paragraph(refused(refusal)))
     lines += [paragraph(printable(line)) for line in traced.lines]
@@ -120,15 +123,14 @@ def _sum_up(
     print_stderr("\n".join(lines))
 
 
-def _outcome(summary: Summary, traced: Traced, driver: Driver) -> str:
-    verdict = brief(summary, traced.summary)
-    if driver.up:
-        return verdict
-    problem = driver.problem or HUNG_DRIVER
-    unread = printable(f"The GPUs could not be read: {problem}")
-    # With no driver the program had no GPU either. With a faulty driver that is unknown.
-    unknown = problem in (HUNG_DRIVER, CRASHING_DRIVER) and not summary.gpus
-    return unread if unknown and not traced.summary else f"{verdict}\n{unread}"
+def _outage(snapshot: Snapshot) -> str | None:
+    """With no driver, the program has no GPU either. In an outage, it may be using one unseen."""
+    if snapshot.paused_until is not None:
+        return _UNREAD.format("gpumond is paused")
+    problem = snapshot.driver.problem or HUNG_DRIVER
+    if not snapshot.driver.up and problem in (HUNG_DRIVER, CRASHING_DRIVER):
+        return _UNREAD.format(problem)
+    return None
 
 
 def _config(args: argparse.Namespace) -> Config:

@@ -104,6 +104,6 @@ def analyze(
             reported(finding, origin.node, profiled, remarks.clock_offset(finding.raised))
             for finding in sorted(findings.findings(), key=lambda finding: finding.raised)
         ],
-        "unchecked": list(map(sentence, unchecked.result())),
+        "unchecked": [*map(sentence, unchecked.result()), *filter(None, [remarks.outage])],
         "notes": remarks.notes(),
     }

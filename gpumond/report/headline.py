@@ -110,6 +110,8 @@ def _without_work(summary: Summary, trace: TraceSummary | None) -> Headline:
     total = combined(gpu.total for gpu in summary.gpus)
     if not summary.origins:
         return Headline("unknown", _of_trace(trace) if trace else "No readings to judge")
+    if not summary.gpus and summary.unseen:
+        return Headline("unknown", "No verdict: the GPUs gave no readings")
     if not summary.gpus:
         return _unused("none was in sight", NO_GPU_REASONS, trace)
     if not total.seconds:

@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumond import __version__
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.reader import read_log
 from gpumond.history.recording.writer import Recorder
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process, Xid
 from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame, Origin
 from tests.support import logs
 
@@ -176,3 +179,29 @@ def test_any_json_in_any_place_is_read_or_refused(tmp_path_factory, data, other)
     except UserError:
         return
     assert all(0 <= v < 1e20 for f in log.frames for gpu in f.gpus for v in gpu.values.values())
+
+
+def test_the_recorder_hands_back_what_a_reader_will_get(read):
+    odd = Frame(
+        12,
+        (Gpu(CARD, {"power_watts": 9, "in_no_known_unit": 1}, 12),),
+        ALLOCATION._replace(cpus={"42": 8}),
+        uptime=5,
+        ranks=(RankSample(TaskSample(7, "running", cpu_seconds=1 / 3)),),
+    )
+    written = bytearray()
+    recorder = Recorder(written.extend, ORIGIN)
+    handed_back = [recorder.add(frame) for frame in (*FRAMES, odd)]
+    recorder.close()
+    assert handed_back == read(bytes(written)).frames != [*FRAMES, odd]
+
+
+@pytest.mark.parametrize("outages", [[None, "hung", "hung"], ["hung", None, None]])
+def test_only_an_outage_that_lasts_to_the_end_is_told(tmp_path, outages):
+    with (path := tmp_path / "run.jsonl.gz").open("wb") as file:
+        recorder = Recorder(file.write, ORIGIN)
+        for time, outage in enumerate(outages):
+            recorder.add(Frame(time, ()), outage)
+        recorder.close()
+    list(read_log(str(path), LogOptions(), remarks := Remarks())[1])
+    assert remarks.outage == outages[-1]

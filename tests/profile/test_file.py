@@ -1,3 +1,4 @@
+from gpumond.history.recording.beside import traces_beside
 from gpumond.profile.files import RecordingFile
 
 
@@ -22,3 +23,9 @@ def test_a_file_that_cannot_be_made_is_one_warning(tmp_path, capfd):
     file.write(b"x")
     assert file.path is None
     assert capfd.readouterr().err.count("No such file or directory") == 1
+
+
+def test_a_recording_does_not_adopt_the_traces_of_one_that_was_deleted(tmp_path):
+    (tmp_path / "run-trace-rank0-5.json.gz").touch()
+    path = RecordingFile(str(tmp_path / "run.jsonl.gz"), "n1", None, 7).path
+    assert traces_beside(str(path)) == []

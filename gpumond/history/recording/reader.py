@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from math import inf
+from math import inf, nan
 from typing import get_args
 
 from msgspec import UNSET, convert
@@ -31,9 +31,17 @@ def read_recording(lines: Iterator[Line], remarks: Remarks) -> tuple[Origin, Ite
                 "upgrade it"
             )
         h = convert(header, Header)
-        return Origin(h.node, h.command, h.simulated, h.dated), _frames(lines, remarks)
+        thresholds = {name: _number(value) for name, value in h.thresholds.items()}
+        return Origin(h.node, h.command, h.simulated, h.dated, thresholds), _frames(lines, remarks)
     except _DAMAGE:
         raise UserError("line 1 is damaged") from None
+
+
+def _number(value: object) -> float:
+    """A threshold of another type is then out of range, and costs only itself."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**64:
+        return value
+    return nan
 
 
 def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
@@ -42,7 +50,8 @@ def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
         if text.isspace():
             continue
         try:
-            frame = _frame(convert(json.loads(text), FrameChange, str_keys=True), frame, ranks)
+            change = convert(json.loads(text), FrameChange, str_keys=True)
+            frame = next_frame(change, frame, ranks)
         except _DAMAGE:
             if is_recording(text):
                 raise UserError(
@@ -52,10 +61,12 @@ def _frames(lines: Iterator[Line], remarks: Remarks) -> Iterator[Frame]:
                 raise UserError(f"line {number} is damaged: {text.strip()[:60]!r}") from None
             remarks.note(f"line {number}, the last, is cut off and left out")
         else:
+            if change.outage is not UNSET:
+                remarks.outage = change.outage
             yield frame
 
 
-def _frame(change: FrameChange, last: Frame, ranks: RankReader) -> Frame:
+def next_frame(change: FrameChange, last: Frame, ranks: RankReader) -> Frame:
     if change.time < last.time or len(change.gpus) > MAX_GPUS:
         raise ValueError(change.time)
     gpus = [

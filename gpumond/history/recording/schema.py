@@ -39,6 +39,8 @@ class Header(_Record):
     command: str | None = None
     simulated: bool = False
     dated: bool = True
+    # By their keys in the configuration's [detect], which never change. Durations are in seconds.
+    thresholds: Mapping[str, Any] = {}
 
 
 class Card(_Record):
@@ -204,3 +206,4 @@ class FrameChange(_Record):
     phase: str | UnsetType | None = UNSET
     gpu_phases: dict[str, str] | UnsetType = UNSET  # by UUID, or by index where there is none
     ranks: Ranks | None = None  # of this line alone
+    outage: str | UnsetType | None = UNSET  # why the GPUs cannot be read, though they may be in use

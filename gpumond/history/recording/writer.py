@@ -9,7 +9,8 @@ from msgspec import UNSET, UnsetType, to_builtins
 
 from gpumond import __version__
 from gpumond.history.recording import FORMAT, VERSION, schema
-from gpumond.history.recording.ranks import RankWriter
+from gpumond.history.recording.ranks import RankReader, RankWriter
+from gpumond.history.recording.reader import next_frame
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame, Origin
 
@@ -26,11 +27,14 @@ class Recorder:
         self._compressor = zlib.compressobj(wbits=_GZIP)
         self._chunks: list[bytes] = []
         self._last = Frame(0, ())
+        self._outage: str | None = None
         self._ranks = RankWriter()
+        self._stored, self._stored_ranks = Frame(0, ()), RankReader()
         self._add_line(schema.Header(FORMAT, VERSION, __version__, *origin))
         self.flush()
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: Frame, outage: str | None = None) -> Frame:
+        """Returns the frame as a reader will get it: rounded, and without what is not stored."""
         last, self._last = self._last, frame
         gpus = list(map(_gpu_change, frame.gpus, chain(last.gpus, repeat(None))))
         change = schema.FrameChange(frame.time, gpus)
@@ -42,7 +46,11 @@ class Recorder:
             change.gpu_phases = dict(frame.gpu_phases)
         if frame.ranks:
             change.ranks = self._ranks.write(frame.ranks)
+        if outage != self._outage:
+            change.outage = self._outage = outage
         self._add_line(change)
+        self._stored = next_frame(change, self._stored, self._stored_ranks)
+        return self._stored
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:
         chunks, self._chunks = [*self._chunks, self._compressor.flush(mode)], []
