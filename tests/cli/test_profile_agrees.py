@@ -23,9 +23,10 @@ def agreed(tmp_path, nvml, capsys):
 
     def run(seconds, **variables):
         path = str(tmp_path / "run.jsonl.gz")
-        env = nvml.env | {"CUDA_VISIBLE_DEVICES": "0,1,2"} | variables
+        env = nvml.env | variables
         done = gpumond("profile", "-o", path, "--", "sleep", str(seconds), env=env)
-        *lines, last = done.stderr.partition(": ")[2].splitlines()
+        summary = done.stderr.rpartition("gpumond on ")[2]  # a hang's alarm comes before it
+        *lines, last = summary.partition(": ")[2].splitlines()
         assert last.startswith("For more")
         assert main(["report", path]) == 0
         printed = capsys.readouterr()
@@ -40,20 +41,17 @@ def agreed(tmp_path, nvml, capsys):
 
 @pytest.mark.slow
 def test_a_healthy_run(agreed):
-    assert "3 GPUs" in agreed(3)
+    assert "3 GPUs" in agreed(3, CUDA_VISIBLE_DEVICES="0,1,2")
 
 
 @pytest.mark.slow
-def test_a_hang_that_only_the_runs_own_threshold_shows(agreed, nvml, tmp_path, capsys):
-    for index in range(3):
-        nvml.set(index, utilization=100, memory_activity=0, sm_activity=12, power_mw=125_000)
-    nvml.set(2, utilization=0, sm_activity=0, power_mw=115_000)
+def test_a_hang_that_only_the_runs_own_threshold_shows(agreed, tmp_path, capsys):
     (config := tmp_path / "site.toml").write_text('[detect]\nhang-after = "10s"\n')
-    agreed(18, GPUMOND_CONFIG=str(config))
-    for flags, is_hung in ([], True), (["--detect.hang-after=5m"], False):
+    assert "The job hung." in agreed(25, GPUMOND_DEMO="hang", GPUMOND_CONFIG=str(config))
+    for flags, is_found in ([], True), (["--detect.hang-after=5m"], False):
         assert main(["analyze", str(tmp_path / "run.jsonl.gz"), "--json", *flags]) == 0
         findings = json.loads(capsys.readouterr().out)["findings"]
-        assert any(finding["kind"] == "hang" for finding in findings) == is_hung
+        assert any(finding["kind"] == "hang" for finding in findings) == is_found
 
 
 @pytest.mark.slow

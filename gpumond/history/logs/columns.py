@@ -5,7 +5,16 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpumond.model.readings import KIB, LIMIT, MIB, POWER, UTILIZATION, ClockReason, highest
+from gpumond.model.readings import (
+    KIB,
+    LIMIT,
+    MIB,
+    POWER,
+    SM_ACTIVITY,
+    UTILIZATION,
+    ClockReason,
+    highest,
+)
 
 GRAPHICS = "graphics_activity_ratio"
 
@@ -20,7 +29,7 @@ _WATTS = {"w": 1, "watt": 1, "watts": 1, "mw": 0.001, "milliwatts": 0.001, "kw":
 # Scripts write MB and GB for the driver's MiB and GiB, and so does dmon.
 _BYTES: Units = {"mib": MIB, "mb": MIB, "gib": 2**30, "gb": 2**30, "kib": KIB, "kb": KIB}
 _BYTES |= {"b": 1, "bytes": 1}
-_HERTZ = {"mhz": 1e6, "ghz": 1e9, "hz": 1}
+_HERTZ = {"mhz": 1e6, "ghz": 1e9, "hz": 1, "hertz": 1}
 _CELSIUS: Units = {"c": 1, "celsius": 1, "degc": 1}
 _RATE: Units = {"mbps": MIB, "kbps": KIB, "gbps": 2**30, "byteps": 1}
 _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
@@ -54,7 +63,7 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     LIMIT: (_WATTS, "enforced power limit, power limit, power cap, limit, plimit,"
                     "power mgmt limit, power management limit"),
     "memory_used_bytes": (_BYTES, "mem used, used, mem, memused"),
-    "memory_total_bytes": (_BYTES, "mem total, total, memtotal"),
+    "memory_total_bytes": (_BYTES, "mem total, total, memtotal, mem capacity"),
     "sm_clock_hertz": (_HERTZ, "clock sm, pclk, clock graphics, clock gr, clock core, clock, sm,"
                                "graphics, gr, core, sclk"),
     "memory_clock_hertz": (_HERTZ, "clock mem, mclk, mem"),
@@ -63,8 +72,8 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
     "decoder_utilization_ratio": (_SHARE, "util decoder, dec util, dec"),
     GRAPHICS: (_SHARE, "gr engine active, graphics active, gract"),
-    "sm_activity_ratio": (_SHARE, "sm active, smact, smutil"),
-    "sm_occupancy_ratio": (_SHARE, "sm occupancy"),
+    SM_ACTIVITY: (_SHARE, "sm active, smact, smutil"),
+    "sm_occupancy_ratio": (_SHARE, "sm occupancy, smocc"),
     "tensor_activity_ratio": (_SHARE, "pipe tensor active, tensor active, tenso, mmaact"),
     "dram_activity_ratio": (_SHARE, "dram active, drama"),
     "pcie_receive_bytes_per_second": (_RATE, "pcie rx, rxpci"),
@@ -116,7 +125,7 @@ _FILLERS = _GPU_WORDS | {"current", "cur", "average", "avg", "mean", "in", "deg"
 _FILLERS |= {"nvidia", "smi", "nvml", "dcgm", "fi", "dev", "prof", "board", "now", "raw", "value"}
 _TIME_WORDS = {"timestamp", "time", "ts", "t", "unix", "epoch", "iso", "wall", "utc", "elapsed"}
 _TIME_FILLERS = {"local", "sample", "rel", "relative", "host", "date", "clock", "8601", "unixtime"}
-_DCGM_WORDS = {"active", "occupancy", "gract", "smact", "tenso", "drama"}
+_DCGM_WORDS = {"active", "occupancy", "gract", "smact", "smocc", "tenso", "drama"}
 _UNITS = {unit for units, _ in _COLUMNS.values() for unit in units}
 _PER_SECOND = r"(?:/|[_ ](?:per[_ ])?)s(?:ec|econd)?(?![a-z])"
 _NAMES = [
@@ -184,6 +193,8 @@ def _words(title: str) -> list[str]:
     title = re.sub(rf"(?i)([kmg])i?b{_PER_SECOND}", r" \1bps ", title)
     title = re.sub(rf"(?i)(bytes|\bb){_PER_SECOND}", " byteps ", title)
     title = re.sub(r"(?i)(prof_[a-z]+_[rt]x)_bytes", r"\1 byteps", title)  # a rate, in DCGM
+    # DCGM's newer names: PROF_SM_UTIL_RATIO is SM activity, though a script's sm_util is not.
+    title = re.sub(r"(?i)(prof_\w+)_util_ratio", r"\1_active_ratio", title)
     mixed_case_units = r"[KMG]i ?B|[MG] ?Hz|(?<![A-Za-z])(mW|kW|kB)"
     title = re.sub(mixed_case_units, lambda unit: f" {unit[0].replace(' ', '').lower()} ", title)
     title = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", title)

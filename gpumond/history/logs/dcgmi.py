@@ -30,12 +30,11 @@ _TITLES = {
     "MMTMP": "temperature.memory",
     "DVNAM": "name",
     "UUID#": "uuid",
-    "SMOCC": "sm_occupancy",
     "PCITX": "pcie_tx_bytes_s",
     "PCIRX": "pcie_rx_bytes_s",
     "NVLTX": "nvlink_tx_bytes_s",
     "NVLRX": "nvlink_rx_bytes_s",
-}  # GRACT, SMACT, TENSO and DRAMA are known to every table
+}  # GRACT, SMACT, SMOCC, TENSO and DRAMA are known to every table
 
 
 def matches(head: str) -> bool:

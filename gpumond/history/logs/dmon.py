@@ -11,6 +11,16 @@ from gpumond.model.errors import UserError
 
 _HEADER = re.compile(r"\bgpu[ \t,;|\"]+(\w+[ \t,;|\"]+){0,40}(pwr|jpg|enc|mclk)(?![\w.])")
 _TITLES = {"pwr": "power.draw", "sm": "utilization.gpu", "mem": "utilization.memory"}
+# Those of --gpm-metrics. They are in percent, where DCGM's of the same name go from 0 to 1.
+_TITLES |= {
+    "gract": "graphics_active [%]",
+    "smutil": "sm_active [%]",
+    "smocc": "sm_occupancy [%]",
+    "mmaact": "tensor_active [%]",
+    "dram": "dram_active [%]",
+    "pcitx": "pcie_tx [MiB/s]",
+    "pcirx": "pcie_rx [MiB/s]",
+}
 
 
 def matches(head: str) -> bool:

@@ -6,7 +6,7 @@ from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 from gpumond.history.logs.cells import Problem, clean, is_absent, parse_cells
-from gpumond.history.logs.columns import CLOCK_REASONS, RATIO_OR_PERCENT
+from gpumond.history.logs.columns import CLOCK_REASONS, RATIO_OR_PERCENT, Column
 from gpumond.history.logs.layout import GPU_INDEX, Fields, Layout, find_layout
 from gpumond.history.logs.table import Table
 from gpumond.history.options import MAX_GPUS, Remarks
@@ -80,7 +80,7 @@ class RowParser:
                 labels = {m: labels[m] for m in ("node", "job", "phase") if m in labels}
                 labels["index"] = [str(gpu)] * len(times)
             identities = self._identify(labels, times, unreadable)
-            columns = [self._parse_column(table, fields, n, layout.decimal_comma) for n in fields]
+            columns = self._parse_columns(table, fields, layout.decimal_comma)
             values, rejected = _readings(columns, unreadable)
             if not fields.keys().isdisjoint(CLOCK_REASONS):
                 _join_clock_reasons(values)
@@ -93,21 +93,26 @@ class RowParser:
             by_gpu = [rows.select(mask) for rows in by_gpu]
         return by_gpu[0] if len(by_gpu) == 1 else Rows._make(map(_interleave, *by_gpu))
 
-    def _parse_column(
-        self, table: Table, fields: Fields, name: str, decimal_comma: bool
-    ) -> ParsedColumn:
-        place, column = fields[name]
-        texts = table.columns[place]
-        numbers, problems = parse_cells(texts, column, decimal_comma)
-        if problems and column.unit == RATIO_OR_PERCENT:
-            # An idle GPU reads near 0 on either scale, so this may show late in the log.
-            percent = parse_cells(problems, column._replace(unit="%"), decimal_comma)[0]
-            count = sum(percent.get(text, 0) > 0.015 for text in texts)
-            if count >= _MIN_PERCENTAGES or count > len(texts) / 20:
-                self._remarks.note(f"the column {table.titles[place]} is taken as percent")
-                fields[name] = place, column._replace(unit="%")
-                return self._parse_column(table, fields, name, decimal_comma)
-        return name, texts, numbers, problems
+    def _parse_columns(
+        self, table: Table, fields: Fields, decimal_comma: bool
+    ) -> list[ParsedColumn]:
+        """DCGM's activities share one scale, since a low one looks the same on both."""
+        parsed: dict[str, ParsedColumn] = {}
+        for name, (place, column) in fields.items():
+            texts = table.columns[place]
+            parsed[name] = name, texts, *parse_cells(texts, column, decimal_comma)
+        unsure = {
+            name: field for name, field in fields.items() if field[1].unit == RATIO_OR_PERCENT
+        }
+        # An idle GPU reads near 0 on either scale, so this may show late in the log.
+        if not any(
+            _is_percent(parsed[n], column, decimal_comma) for n, (_, column) in unsure.items()
+        ):
+            return list(parsed.values())
+        titles = ", ".join(table.titles[place] for place, _ in sorted(unsure.values()))
+        self._remarks.note(f"columns that are taken as percent: {titles}")
+        fields |= {name: (place, c._replace(unit="%")) for name, (place, c) in unsure.items()}
+        return self._parse_columns(table, fields, decimal_comma)
 
     def _identify(
         self, labels: dict[str, Sequence[str]], times: Sequence[str], unreadable: set[int]
@@ -151,6 +156,15 @@ class RowParser:
         index = known.index if known else name if isinstance(name, int) else len(self._cards)
         self._cards[name] = Card(index, uuid, model, pci_bus_id=bus)
         return self._cards[name]
+
+
+def _is_percent(parsed: ParsedColumn, column: Column, decimal_comma: bool) -> bool:
+    _, texts, _, problems = parsed
+    if not problems:
+        return False
+    percent = parse_cells(problems, column._replace(unit="%"), decimal_comma)[0]
+    count = sum(percent.get(text, 0) > 0.015 for text in texts)
+    return count >= _MIN_PERCENTAGES or count > len(texts) / 20
 
 
 def _readings(

@@ -31,10 +31,11 @@ _METRICS = {
     "temp": "temperature.gpu",
     "smClock": "clocks.sm",
     "memoryClock": "clocks.mem",
-    "smActive": "sm_active [%]",
-    "smOccupancy": "sm_occupancy [%]",
-    "dramActive": "dram_active [%]",
-    "pipeTensorActive": "tensor_active [%]",
+    # These are in percent, or from 0 to 1 where W&B passes on the values of DCGM.
+    "smActive": "sm_active",
+    "smOccupancy": "sm_occupancy",
+    "dramActive": "dram_active",
+    "pipeTensorActive": "tensor_active",
 }
 _TITLES = {name.lower(): title for name, title in _METRICS.items()}
 

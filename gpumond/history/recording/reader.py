@@ -27,7 +27,7 @@ def read_recording(lines: Iterator[Line], remarks: Remarks) -> tuple[Origin, Ite
         header = json.loads(first)
         if (version := header["version"]) != VERSION:
             raise UserError(
-                f"this gpumond reads recordings of version {VERSION}, not {str(version)[:20]}; "
+                f"this gpumond reads recordings of version {VERSION}, not {version!r:.20}; "
                 "upgrade it"
             )
         h = convert(header, Header)
