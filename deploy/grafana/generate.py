@@ -16,6 +16,10 @@ JOB = f'{CLUSTER},job_id="$job"'
 STATES = "working", "waiting", "idle", "unknown"
 SPLIT = "gpu:gpumond_time:ratio_rate5m"
 START, END = (f"gpumond_finding_{edge}_timestamp_seconds" for edge in ("start", "end"))
+NOTES = {"working": " Includes the time of GPUs that are only known to be busy."}
+STEP = "The period at which the GPU's work repeats, which may be a micro-batch. Absent if unclear."
+FLOPS = "The share of the card's peak tensor throughput in use, where the card reports it."
+UNSPLIT = "Their work cannot be told from waiting, so their working time may include waiting."
 CAUSE = "cause", "xid", "rank", "host_cause"
 
 
@@ -148,11 +152,16 @@ def gpu_rows(of, legend):
 
     def share(state):
         series = f'{SPLIT}{{{CLUSTER},instance=~"$instance",state="{state}"}}'
-        about = "Share of the last 5 minutes. The four add up."
+        about = "Share of the last 5 minutes. The four add up." + NOTES.get(state, "")
         return lines(state.title(), {legend: of(series)}, "percentunit", about)
 
     return [
         [share(state) for state in STATES],
+        [
+            gauge("Step time", "step_seconds", "s", STEP),
+            gauge("FLOP utilization", "flops_ratio", "percentunit", FLOPS),
+            gauge("Only known to be busy", "unsplit", "bool_yes_no", UNSPLIT),
+        ],
         [
             gauge("Utilization", "utilization_ratio", "percentunit", "A waiting GPU reads 100%."),
             gauge("Power", "power_watts", "watt", "Falls when a GPU waits."),
@@ -177,6 +186,7 @@ def fleet():
 
     def gpus(state):
         about = "In GPUs, over the last 5 minutes: two that are half idle count as one."
+        about += NOTES.get(state, "")
         return stat(state.title(), f'sum({SPLIT}{{{CLUSTER},state="{state}"}})', about=about)
 
     def traffic(way):
@@ -190,6 +200,7 @@ def fleet():
     states = f"sum by (state) ({SPLIT}{{{CLUSTER}}})"
     links = f"sum by (state) (gpumond_gpu_nvlink_links{{{CLUSTER}}})"
     utilization = f"avg(gpumond_gpu_utilization_ratio{{{CLUSTER}}})"
+    flops = f"avg(gpumond_gpu_flops_ratio{{{CLUSTER}}})"
     rows = [
         [findings(CLUSTER)],
         [table("GPUs that their job waits for", suspects(CLUSTER), waited_for)],
@@ -197,10 +208,12 @@ def fleet():
             stat("Nodes that answer", f'sum(up{{{CLUSTER},job="gpumond"}})'),
             stat("Nodes that do not", f'sum(1 - up{{{CLUSTER},job="gpumond"}})'),
             stat("GPUs read", total("gpu_up")),
+            stat("GPUs only known to be busy", total("gpu_unsplit"), about=UNSPLIT),
         ],
         [gpus(state) for state in STATES],
         [
             lines("Utilization", {"mean": utilization}, "percentunit", "A waiting GPU reads 100%."),
+            lines("FLOP utilization", {"mean": flops}, "percentunit", FLOPS),
             lines("Power", {"all GPUs": total("gpu_power_watts")}, "watt"),
             lines("Time split, in GPUs", {"{{state}}": states}),
         ],
@@ -252,7 +265,8 @@ def job():
         return f"sum(increase({own(f'{name}_total')}[$__range]))"
 
     def hours(state):
-        return stat(f"GPU-hours {state}", f"{total(f'gpu_{state}_seconds')} / 3600", about=in_range)
+        about = in_range + NOTES.get(state, "")
+        return stat(f"GPU-hours {state}", f"{total(f'gpu_{state}_seconds')} / 3600", about=about)
 
     in_range = "In the range shown."
     waited_for = "{{node}} GPU {{gpu}}: {{kind}} {{cause}}"
