@@ -12,13 +12,13 @@ from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
 from gpumond.report.analysis import analyze
-from gpumond.wording.split import STATES, shares
+from gpumond.wording.split import BUSY_NOTE, columns, shares
 from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import count, printable, size, span
 
 Json = dict[str, Any]
 
-_HEADER = "GPU Model Samples Util Power Peak Limit Memory Working Waiting Idle Unknown Dropped"
+_HEADER = "GPU Model Samples Util Power Peak Limit Memory"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,13 +56,20 @@ def _text(result: Json) -> str:
     findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]
     sections = [
         printable(", ".join(filter(None, title))),
-        table(_HEADER.split(), map(_row, result["gpus"])),
+        _table(result["gpus"]),
         *conclusions(findings, result["unchecked"]),
     ]
     return "\n\n".join(sections)
 
 
-def _row(gpu: Json) -> list[object]:
+def _table(gpus: list[Json]) -> str:
+    states = columns(gpus)
+    header = *_HEADER.split(), *map(str.title, states), "Dropped"
+    text = table(header, (_row(gpu, states) for gpu in gpus))
+    return f"{text}\n{BUSY_NOTE}" if "busy" in states else text
+
+
+def _row(gpu: Json, states: list[str]) -> list[object]:
     def show(key: str, form: str) -> str | None:
         return None if gpu[key] is None else form.format(gpu[key])
 
@@ -74,7 +81,7 @@ def _row(gpu: Json) -> list[object]:
         show("mean_utilization_ratio", "{:.0%}"),
         *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
         None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(f"{ratios[state]:.0%}" if state in ratios else None for state in STATES),
+        *(f"{ratios[state]:.0%}" if state in ratios else None for state in states),
         sum(gpu["rejected"].values()),
     ]
 

@@ -56,6 +56,7 @@ def _wall(snapshot: Snapshot, time: float | None) -> float | None:
 def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
     watch = snapshot.xid_watches.get(key, XidWatch())
+    recent = snapshot.recent_split(gpu)
     processes = gpu.processes and [_process(allocation, process) for process in gpu.processes]
     return {
         **card._asdict(),
@@ -67,7 +68,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "state": snapshot.verdict.states.get(key, "unknown"),
         "waiting_ratio": snapshot.waiting_ratio(gpu),
         **snapshot.verdict.totals.get(key, TimeSplit()).as_json(),
-        "recent": snapshot.recent_split(gpu).as_json(),
+        "recent": recent.as_json() | _unsplit(recent, key in snapshot.verdict.unsplit),
         "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
         "links_training": any(
             one.reason == "training" and card in one.gpus for one in snapshot.verdict.unchecked
@@ -96,6 +97,10 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     }
 
 
+def _unsplit(split: TimeSplit, unsplit: bool) -> Json:
+    return {"unsplit_seconds": round(split.working * unsplit, 3) if split.observed else None}
+
+
 def _xid(snapshot: Snapshot, xid: RecentXid) -> Json:
     meaning = explain(xid.code)
     return {
@@ -120,6 +125,10 @@ def _process(allocation: Allocation, process: Process) -> Json:
 def _job(snapshot: Snapshot, usage: Usage) -> Json:
     job = usage.job
     held = {hold.gpu for hold in job.holds}
+    # The accounts do not keep which seconds were unsplit, so all count while any GPU is.
+    unsplit = any(one.reason in ("unsplit", "light_work") for one in usage.unchecked) or (
+        usage.end is None and not held.isdisjoint(snapshot.verdict.unsplit)
+    )
     return {
         "job_id": job.id,
         "user": job.user,
@@ -132,6 +141,7 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "end": _wall(snapshot, usage.end),
         "partial": usage.partial,
         **usage.figures(),
+        **_unsplit(usage.split, unsplit),
         "host_memory_source": usage.host.memory_source,
         **_conclusions(snapshot, usage),
     }

@@ -27,7 +27,7 @@ class _Totals:
         self._states: dict[State, float] = dict.fromkeys(get_args(State), 0)
         self._rejected: Counter[str] = Counter()
         self._samples = 0
-        self._joules = self._metered_seconds = 0.0
+        self._joules = self._metered_seconds = self._unsplit = 0.0
         self._pending: list[Values] = []
         self._peaks: dict[str, float] = {}
 
@@ -36,6 +36,8 @@ class _Totals:
         self._states[state] += split.observed
         self._states["unknown"] += split.unknown
         self._samples += len(bucket.readings)
+        if bucket.unsplit:
+            self._unsplit += split.working
         if bucket.rejected:
             self._rejected.update(bucket.rejected)
         if bucket.energy_joules is not None:
@@ -67,6 +69,7 @@ class _Totals:
             "power_limit_watts": self._peaks.get(LIMIT),
             "peak_memory_bytes": self._peaks.get(MEMORY_USED),
             **split.as_json(),
+            "unsplit_seconds": round(min(self._unsplit, split.working), 3) if observed else None,
             "state_seconds": {state: round(seconds, 3) for state, seconds in self._states.items()},
             "rejected": dict(self._rejected),
         }

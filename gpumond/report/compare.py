@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from gpumond import __version__
+from gpumond.model.readings import FLOPS, STEP
 from gpumond.report.document import Json
 from gpumond.report.several import SCHEMA_VERSION
 from gpumond.report.unlike import warnings
-from gpumond.wording.split import STATES
+from gpumond.wording.split import STATES, shares
 
 # One run of each kind cannot show its own scatter, so these are what reruns commonly differ by.
 NOISE = 0.05  # of a time or an energy: clocks, temperature and the host's other work
 SHARE_NOISE = 0.03  # of the whole: utilization is read in whole percent, and waiting is estimated
+FLOPS_NOISE = 0.02  # of the peak: about the error of the estimate
 EDGE_SECONDS = 1  # readings average over up to a second, which blurs a start and an end
 MEMORY_NOISE, MEMORY_NOISE_BYTES = 0.02, 64 * 2**20  # allocators grow by whole blocks
 KERNEL_NOISE_SECONDS = 1e-6  # PyTorch's traces may round to a microsecond
 FEW_CALLS = 10  # with fewer, one slow call or step moves the mean
 MIN_KERNEL_SHARE = 0.01  # of the kernels' time, in either run
 STEP_PARTS = "compute", "communication", "data_loading", "idle"
+_NOT_COMPARED = {"noise": None, "changed": None}
 
 
 def comparison(before: Json, after: Json) -> Json:
@@ -42,7 +45,7 @@ def _figure(name: str, old: float | None, new: float | None, part: float, floor:
     """Noise is `part` of the larger value, and at least `floor`."""
     figure = {"name": name, "before": old, "after": new}
     if old is None or new is None:
-        return figure | {"noise": None, "changed": None}
+        return figure | _NOT_COMPARED
     noise = max(part * max(old, new), floor)
     return figure | {"noise": noise, "changed": abs(new - old) > noise}
 
@@ -62,12 +65,35 @@ def _usage(a: Json, b: Json, old: float | None, new: float | None) -> Iterator[J
     """Of a run or a phase, from its figures and its length before and after."""
     yield _figure("duration_seconds", old, new, NOISE, EDGE_SECONDS)
     blur = EDGE_SECONDS / max(old or 0, new or 0, EDGE_SECONDS)
-    for state in STATES:
-        shares = _share(a, state), _share(b, state)
-        if state != "unknown" or any((share or 0) > SHARE_NOISE for share in shares):
-            yield _figure(f"{state}_ratio", *shares, 0, max(SHARE_NOISE, blur))
+    yield from _split(a, b, max(SHARE_NOISE, blur))
+    yield _figure(FLOPS, a.get(FLOPS), b.get(FLOPS), NOISE, FLOPS_NOISE)
     joules = a.get("energy_joules"), b.get("energy_joules")
     yield _figure("energy_joules", *joules, max(NOISE, blur), 0)
+
+
+def _split(a: Json, b: Json, noise: float) -> Iterator[Json]:
+    """Unsplit time may have been work or waiting, so those change only if they do either way."""
+    sides = [shares(each) if each else {} for each in (a, b)]
+    unsplit = max(side.get("busy", 0) for side in sides)
+    for state in STATES:
+        old, new = _share(a, state), _share(b, state)
+        figure = _figure(f"{state}_ratio", old, new, 0, noise)
+        if state in ("working", "waiting") and unsplit > noise:
+            least = [side.get(state, 0) for side in sides]
+            most = [side.get(state, 0) + side.get("busy", 0) for side in sides]
+            if max(least) - min(most) <= noise:
+                figure |= _NOT_COMPARED
+        if state != "unknown" or max(old or 0, new or 0) > SHARE_NOISE:
+            yield figure
+        if state == "working" and unsplit:
+            figure = _figure("unsplit_ratio", _share(a, "unsplit"), _share(b, "unsplit"), 0, noise)
+            # Beside time that was split, it tells what could be measured and not what the run did.
+            alone = all(side.get("working", 0) + side.get("waiting", 0) <= noise for side in sides)
+            yield figure if alone else figure | _NOT_COMPARED
+
+
+def _measured_step(a: Json, b: Json) -> Json:
+    return _figure(STEP, a.get(STEP), b.get(STEP), NOISE, 0) | {"source": "readings"}
 
 
 def _share(figures: Json, state: str) -> float | None:
@@ -79,7 +105,8 @@ def _phases(before: Json, after: Json) -> Iterator[Json]:
     old, new = ({phase["name"]: phase for phase in r["phases"]} for r in (before, after))
     for name in old | new:
         lengths = _phase_length(before, name), _phase_length(after, name)
-        figures = _known(*_usage(old.get(name, {}), new.get(name, {}), *lengths))
+        a, b = old.get(name, {}), new.get(name, {})
+        figures = _known(*_usage(a, b, *lengths), _measured_step(a, b))
         yield {"name": name, "status": _status(name in old, name in new), "figures": figures}
 
 
@@ -113,13 +140,15 @@ def _steps(before: Json, after: Json) -> Iterator[Json]:
         whole = sum(rank[f"{each}_seconds"] or 0 for rank in ranks for each in STEP_PARTS)
         return sum(rank[f"{part}_seconds"] for rank in ranks) / whole if whole else None
 
-    figure = _figure("step_seconds", step(before), step(after), NOISE, 0)
+    figure = _figure(STEP, step(before), step(after), NOISE, 0) | {"source": "trace"}
     if figure["changed"] and _could_be_chance(_step_spread(before), _step_spread(after)):
         figure["changed"] = False
-    yield figure
+    # A traced step may be several micro-batches, so it is never set against a measured one.
+    both = figure, _measured_step(before["total"], after["total"])
+    yield max(both, key=lambda one: (one["before"] is not None) + (one["after"] is not None))
     for part in STEP_PARTS:
-        shares = share(before, part), share(after, part)
-        yield _figure(f"traced_{part}_ratio", *shares, 0, SHARE_NOISE)
+        ratios = share(before, part), share(after, part)
+        yield _figure(f"traced_{part}_ratio", *ratios, 0, SHARE_NOISE)
 
 
 def _step_spread(report: Json) -> Json:

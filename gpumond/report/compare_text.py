@@ -1,21 +1,26 @@
 """A comparison in sentences and tables, for a terminal and for the page."""
 
+import textwrap
 from collections.abc import Iterator
 
 from gpumond.report import formatting
 from gpumond.report.document import Json
 from gpumond.report.formatting import Table
 from gpumond.report.names import name_nodes, short_names
-from gpumond.wording.terminal import paragraph, table
+from gpumond.wording import pace
+from gpumond.wording.split import BUSY_NOTE, STATES, shares
+from gpumond.wording.terminal import WIDTH, paragraph, table
 from gpumond.wording.text import count, energy, printable, size, span
 
 KERNEL_ROWS, NAME_LENGTH = 15, 70
 _LABELS = {
     "duration_seconds": "Duration",
     "working_ratio": "Working",
+    "unsplit_ratio": "Busy",
     "waiting_ratio": "Waiting",
     "idle_ratio": "Idle",
     "unknown_ratio": "Unknown",
+    "flops_ratio": "FLOP utilization",
     "energy_joules": "Energy",
     "peak_memory_bytes": "Peak memory",
     "step_seconds": "Step time",
@@ -24,6 +29,7 @@ _LABELS = {
     "traced_data_loading_ratio": "Traced data loading",
     "traced_idle_ratio": "Traced idle",
 }
+_STATE_OF = {f"{state}_ratio": state for state in STATES[:2]} | {"unsplit_ratio": "busy"}
 _COLUMNS = "Before", "After", "Change"
 
 
@@ -35,7 +41,7 @@ def full(result: Json) -> str:
 
 def title(result: Json) -> str:
     changes = result["changes"]
-    figures = {figure["name"]: figure for figure in changes["figures"]}
+    figures = {figure["name"]: figure for figure in _shown(changes["figures"])}
     changed = [figure for figure in figures.values() if figure["changed"]]
     if changed:
         figure = min(changed, key=lambda each: each["name"] != "step_seconds")
@@ -49,9 +55,16 @@ def title(result: Json) -> str:
     ):
         if compared:
             return "The totals are within noise, but details changed"
+    elif compared and _waiting_is_unknown(changes["figures"]):
+        return "No figure changed beyond noise, but work could not be told from waiting"
     elif compared:
         return "Nothing changed beyond noise"
     return "The runs have no figure in common"
+
+
+def _waiting_is_unknown(figures: list[Json]) -> bool:
+    changed = {figure["name"]: figure["changed"] for figure in figures}
+    return "unsplit_ratio" in changed and changed["waiting_ratio"] is None
 
 
 def sentences(result: Json) -> list[str]:
@@ -68,14 +81,46 @@ def sentences(result: Json) -> list[str]:
 
 def tables(result: Json) -> list[Table]:
     changes = result["changes"]
-    figures = [[_LABELS[figure["name"]], *_cells(figure)] for figure in changes["figures"]]
+    figures = [[_LABELS[figure["name"]], *_cells(figure)] for figure in _shown(changes["figures"])]
     every = [
-        Table("changes", "Figures", ["Figure", *_COLUMNS], figures),
+        Table("changes", "Figures", ["Figure", *_COLUMNS], figures, _notes(changes)),
         Table("kinds", "Findings and advice", ["Status", "What", "Kind"], list(_kinds(result))),
         Table("phase-changes", "Phases", ["Phase", "Figure", *_COLUMNS], list(_phases(changes))),
         _kernels(changes["kernels"]),
     ]
     return [each for each in every if each.rows]
+
+
+def _shown(figures: list[Json]) -> list[Json]:
+    """With unsplit time taken out of the working time, as in a report."""
+    named = {figure["name"]: figure for figure in figures}
+    if "unsplit_ratio" not in named:
+        return figures
+
+    def split(side: str) -> dict[str, float]:
+        ratios = {
+            state: named.get(f"{state}_ratio", {}).get(side) for state in (*STATES, "unsplit")
+        }
+        # The figure for unknown time is left out where it is small.
+        ratios["unknown"] = 1 - sum(ratios[state] or 0 for state in STATES[:3])
+        return shares({f"{state}_seconds": ratio for state, ratio in ratios.items()})
+
+    sides = {side: split(side) for side in ("before", "after")}
+    shown = []
+    for figure in figures:
+        if state := _STATE_OF.get(figure["name"]):
+            absent = 0 if figure["changed"] is not None else None
+            figure = figure | {side: parts.get(state, absent) for side, parts in sides.items()}
+        if figure["before"] is not None or figure["after"] is not None:
+            shown.append(figure)
+    return shown
+
+
+def _notes(changes: Json) -> str:
+    figures = [figure for part in (changes, *changes["phases"]) for figure in part["figures"]]
+    busy = any(figure["name"] == "unsplit_ratio" for figure in changes["figures"])
+    measured = any(figure.get("source") == "readings" for figure in figures)
+    return " ".join([BUSY_NOTE] * busy + [pace.STEP_NOTE] * measured)
 
 
 def _kinds(result: Json) -> Iterator[list[str | None]]:
@@ -89,7 +134,7 @@ def _kinds(result: Json) -> Iterator[list[str | None]]:
 def _phases(changes: Json) -> Iterator[list[str | None]]:
     """Each phase's duration, and what else changed in it."""
     for phase in changes["phases"]:
-        for figure in phase["figures"]:
+        for figure in _shown(phase["figures"]):
             if figure["changed"] or figure["name"] == "duration_seconds":
                 old, new, change = _cells(figure)
                 label = _LABELS[figure["name"]]
@@ -117,6 +162,8 @@ def _cells(figure: Json) -> tuple[str | None, str | None, str | None]:
         change = f"{100 * (new - old):+.0f} points"
     else:
         change = f"{new / old - 1:+.0%}" if old else "up from 0"
+    if figure.get("source") == "readings":
+        return pace.cell({name: old}, name), pace.cell({name: new}, name), change
     return _value(name, old), _value(name, new), change
 
 
@@ -130,4 +177,4 @@ def _value(name: str, value: float | None) -> str | None:
 
 
 def _below(note: str) -> str:
-    return note and f"\n{note}"
+    return note and f"\n{textwrap.fill(note, WIDTH)}"

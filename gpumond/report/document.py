@@ -1,9 +1,11 @@
 """A report as the JSON of `gpumond report --json`. The text and the page are views of it."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpumond import __version__
-from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
+from gpumond.report import pace
 from gpumond.report.advice import Advice, advise
 from gpumond.report.findings import reported
 from gpumond.report.gpu_summary import GpuSummary
@@ -38,10 +40,10 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "findings": [reported(finding, node, profiled) for node, finding in summary.findings],
         "findings_left_out": summary.findings_left_out,
         "unchecked": [*_unchecked(summary), *summary.unseen],
-        "total": _figures(combined(gpu.total for gpu in gpus)),
+        "pace_changes": list(_pace_changes(gpus)),
+        "total": _sum([gpu.total for gpu in gpus]),
         "phases": [
-            {"name": phase}
-            | _figures(combined(g.phases[phase].total for g in gpus if phase in g.phases))
+            {"name": phase} | _sum([g.phases[phase].total for g in gpus if phase in g.phases])
             for phase in phases
             if marked
         ],
@@ -66,6 +68,20 @@ def _advice(advice: Advice) -> Json:
     }
 
 
+def _pace_changes(gpus: Sequence[GpuSummary]) -> Iterator[Json]:
+    jobs: dict[str | None, dict[GpuRef, list[pace.Change]]] = {}
+    for gpu in gpus:
+        jobs.setdefault(gpu.job, {})[gpu.ref] = gpu.pace.changes()
+    for shared in pace.largest(pace.shared_changes(jobs.values())):
+        changed = set(shared.gpus)
+        yield {
+            "time": shared.change.time,
+            "before_seconds": shared.change.before,
+            "after_seconds": shared.change.after,
+            "gpus": [_ref(gpu.ref) for gpu in gpus if gpu.ref in changed],
+        }
+
+
 def _ref(ref: GpuRef) -> Json:
     return {"node": ref.node, "index": ref.card.index, "uuid": ref.card.uuid}
 
@@ -80,10 +96,22 @@ def _gpu(gpu: GpuSummary, marked: bool) -> Json:
     )
 
 
+def _sum(gpus: Sequence[GpuStats]) -> Json:
+    """GPUs that run at different paces have no step time in common."""
+    figures = _figures(combined(gpus))
+    if figures[STEP] and not pace.agree((stats.step for stats in gpus), figures[STEP]):
+        figures[STEP] = None
+    return figures
+
+
 def _figures(stats: GpuStats) -> Json:
+    unsplit = min(stats.unsplit, stats.split.working)  # other nodes may have shown that it waited
     return {
         "seconds": round(stats.seconds, 3),
         **stats.split.as_json(),
+        "unsplit_seconds": round(unsplit, 3) if stats.split.observed else None,
+        STEP: stats.step,
+        FLOPS: stats.mean(FLOPS),
         "utilization_ratio": stats.mean(UTILIZATION),
         "power_watts": stats.mean(POWER),
         "energy_joules": stats.joules,

@@ -4,16 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from gpumond.wording.split import STATES, shares
+from gpumond.model.gpu import Card
+from gpumond.model.readings import FLOPS, STEP
+from gpumond.report.names import GpuRef, name_gpus
+from gpumond.wording import pace
+from gpumond.wording.split import BUSY_NOTE, columns, shares
 from gpumond.wording.text import count, energy, size, span
 
 Json = Mapping[str, Any]
 
-FIGURES = ("GPU time", "Working", "Waiting", "Idle", "Unknown", "Energy", "Peak memory")
 TRAFFIC = {"nvlink": "NVLink out / in", "pcie": "PCIe out / in"}
 TRACE_TABLES = {"kernels": "Kernels", "copies": "Copies", "api_calls": "CUDA API calls"}
 TRACE_FIGURES = ("Share", "Total", "Calls", "Mean", "Min", "Max")
 OTHER_RUNS = 5  # the latest; the JSON lists all
+DAY = 86400
 UNMARKED = "(no phase)"
 SIMULATED = "Simulated readings, not from a real GPU"
 
@@ -104,20 +108,64 @@ def phase_rows(report: Json, phase: Json) -> list[tuple[str, Json]]:
     return [*rows, ("all", phase)] if len(rows) > 1 else rows
 
 
-def figure_header(report: Json) -> list[str]:
-    return [*FIGURES, *(TRAFFIC[bus] for bus in _buses(report))]
+class FigureColumns:
+    """Those of a report's tables of GPUs and phases. A column that no row has is left out."""
+
+    def __init__(self, report: Json) -> None:
+        rows = [row for gpu in report["gpus"] for row in (gpu, *gpu["phases"])]
+        self._states, self._paces = columns(rows), pace.columns(rows)
+        self._buses = [bus for bus in TRAFFIC if _traffic(report["total"], bus)]
+        self.header = [
+            "GPU time",
+            *map(str.title, self._states),
+            *(pace.TITLES[name] for name in self._paces),
+            "Energy",
+            "Peak memory",
+            *(TRAFFIC[bus] for bus in self._buses),
+        ]
+        self.notes = _notes("busy" in self._states, STEP in self._paces)
+
+    def cells(self, figures: Json) -> list[str | None]:
+        if split := shares(figures):
+            split.setdefault("unknown", 0)
+        return [
+            span(figures["seconds"]),
+            *(_optional("{:.0%}".format, split.get(state)) for state in self._states),
+            *(pace.cell(figures, name) for name in self._paces),
+            _optional(energy, figures["energy_joules"]),
+            _optional(size, figures["peak_memory_bytes"]),
+            *(_traffic(figures, bus) for bus in self._buses),
+        ]
 
 
-def figure_cells(report: Json, figures: Json) -> list[str | None]:
-    split = shares(figures)
-    return [
-        span(figures["seconds"]),
-        *(_optional("{:.0%}".format, split.get(state)) for state in STATES[:3]),
-        f"{split.get('unknown', 0):.0%}" if split else None,
-        _optional(energy, figures["energy_joules"]),
-        _optional(size, figures["peak_memory_bytes"]),
-        *(_traffic(figures, bus) for bus in _buses(report)),
-    ]
+def _notes(busy: bool, step: bool) -> list[str]:
+    return [BUSY_NOTE] * busy + [pace.STEP_NOTE] * step
+
+
+def total_notes(report: Json) -> list[str]:
+    """On the words that the totals and the changes of pace use."""
+    total = report["total"]
+    return _notes("busy" in shares(total), bool(total[STEP] or report["pace_changes"]))
+
+
+def total_pace(report: Json) -> dict[str, str]:
+    names = {STEP: "step", FLOPS: "FLOP utilization"}
+    cells = {words: pace.cell(report["total"], name) for name, words in names.items()}
+    return {words: cell for words, cell in cells.items() if cell}
+
+
+def pace_line(report: Json, change: Json) -> str:
+    """On GPUs 0-3, steps went from 0.24 to 0.31 s at 03:12, 25 min into the run."""
+    refs = (GpuRef(gpu["node"], Card(gpu["index"])) for gpu in change["gpus"])
+    before, after = (pace.step_number(change[f"{side}_seconds"]) for side in ("before", "after"))
+    clock = ""
+    if report["dated"]:
+        form = "%H:%M" if report["end"] - report["start"] < DAY else "%H:%M on %Y-%m-%d"
+        clock = f" at {datetime.fromtimestamp(change['time']):{form}}"
+    return (
+        f"On {name_gpus(refs, len(report['nodes']) > 1)}, steps went from {before} to {after} s"
+        f"{clock}, {span(change['time'] - report['start'])} into the run."
+    )
 
 
 def stake(report: Json, advice: Json) -> str:
@@ -149,10 +197,6 @@ def brief_time(seconds: float) -> str:
         if seconds >= length:
             return f"{seconds / length:.3f} {unit}"
     return f"{seconds * 1e6:.3f} us"
-
-
-def _buses(report: Json) -> list[str]:
-    return [bus for bus in TRAFFIC if _traffic(report["total"], bus)]
 
 
 def _traffic(figures: Json, bus: str) -> str | None:

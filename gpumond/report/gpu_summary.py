@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpumond.model.gpu import Values
-from gpumond.model.readings import POWER, STEP, UTILIZATION
+from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
 from gpumond.model.split import Bucket
 from gpumond.report.names import GpuRef
 from gpumond.report.pace import Pace
@@ -15,6 +15,7 @@ from gpumond.report.timeline import Timeline
 
 MAX_SLICE_SECONDS = 5  # half of a bucket
 MAX_JOINED_SECONDS = 256
+LOOK_BACK_SECONDS = 30  # step time and FLOP utilization are of about this much of the past
 _ROUNDING = 1e-3  # seconds
 _KEPT_STAYS = 16  # the longest times in one phase; a hang is among them
 
@@ -46,6 +47,7 @@ class GpuSummary:
         self.memory_total: float | None = None
         self._stays: list[_Slice] = []  # the latest comes last
         self._joined: _Slice | None = None
+        self._between_phases = GpuStats()  # readings that belong to the run, but to no one phase
 
     def add(self, time: float, bucket: Bucket, phase_at: PhaseAt, one_phase: bool) -> None:
         """`time` is when the bucket was closed."""
@@ -74,6 +76,7 @@ class GpuSummary:
         self._end_joined()
         self.job = job
         self.total = combined(work.total for work in self.phases.values())
+        self.total.add(self._between_phases)
         self.steady = combined(work.steady() for work in self.phases.values())
         return self
 
@@ -106,7 +109,6 @@ class GpuSummary:
             self._joined = None
 
     def _count(self, latest: _Slice, stats: GpuStats) -> None:
-        self.phases[latest.phase].add(stats, len(latest.readings))
         self._note_stay(latest)
         if stats.steps:
             time = latest.start
@@ -114,9 +116,19 @@ class GpuSummary:
                 time += span
                 if STEP in values:
                     self.pace.add(time, values[STEP])
+        if len(self._stays) > 1 and latest.start - self._stays[-1].start < LOOK_BACK_SECONDS:
+            self._set_aside(stats)
+        self.phases[latest.phase].add(stats, len(latest.readings))
         for name, timeline in self.timelines.items():
             if (mean := stats.mean(name)) is not None:
                 timeline.add(latest.start, latest.end, mean)
+
+    def _set_aside(self, stats: GpuStats) -> None:
+        """Takes out the readings that still tell of the phase before."""
+        if stats.steps or FLOPS in stats.sums:
+            flops = {FLOPS: stats.sums.pop(FLOPS)} if FLOPS in stats.sums else {}
+            self._between_phases.add(GpuStats(sums=flops, steps=stats.steps))
+            stats.steps = {}
 
     def _note_stay(self, latest: _Slice) -> None:
         stays = self._stays

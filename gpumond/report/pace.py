@@ -12,6 +12,7 @@ ERROR = 0.05  # of a good estimate
 CHANGE = 2 * ERROR  # two good estimates of one step differ by less
 LASTING_SECONDS, LASTING_POINTS = 40, 4  # a new pace holds for at least both
 AGREEING = 0.8  # the share of that time's estimates that must agree
+AGREEING_GPUS = 0.75  # for one step time to stand for all of them
 MULTIPLE_SECONDS = 180  # an estimate may be a multiple of the true step, but not for this long
 SPACING_SECONDS = 2  # closer points only repeat an estimate
 TOGETHER_SECONDS = 60  # an estimate looks this far back, so GPUs may show a change this far apart
@@ -55,6 +56,12 @@ def usual_step(times: StepTimes) -> float | None:
     middle = _median(times)
     near = sum(seconds for step, seconds in times.items() if _alike(step, middle))
     return middle if near >= whole / 2 else None
+
+
+def agree(steps: Iterable[float | None], step: float) -> bool:
+    """Whether `step` is that of nearly all the GPUs that have one."""
+    near = [_alike(each, step) for each in steps if each]
+    return sum(near) >= AGREEING_GPUS * len(near)
 
 
 @dataclass(slots=True)

@@ -1,7 +1,6 @@
 """A report for a terminal."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from gpumond.model.finding import HELD_UP
 from gpumond.report import formatting, trace_text
@@ -20,7 +19,7 @@ RANK_ROWS = 16  # more would push the verdict off a screen
 def brief(summary: Summary, trace: TraceSummary | None = None) -> str:
     """The few lines that end a profiled run."""
     report = document(summary, trace)
-    lines = [*_head(report), *_advice(report, BRIEF_ITEMS)]
+    lines = [*_head(report, BRIEF_ITEMS), *_advice(report, BRIEF_ITEMS)]
     # The advice already covers hangs, imbalances and idle GPUs.
     covered = (*HELD_UP, "idle_allocation") if report["advice"] else ()
     findings = {f["kind"]: f for f in report["findings"] if f["kind"] not in covered}
@@ -37,7 +36,7 @@ def full(report: Json) -> str:
     return "\n\n".join([*sections, *_tables(report), *_ranks(report), *_trace_tables(report)])
 
 
-def _head(report: Json) -> Iterator[str]:
+def _head(report: Json, limit: int | None = None) -> Iterator[str]:
     if report["simulated"]:
         yield f"{formatting.SIMULATED}."
     yield printable(f"{report['verdict']['text']}.")
@@ -46,12 +45,18 @@ def _head(report: Json) -> Iterator[str]:
         total = report["total"]
         yield paragraph(formatting.scope(report))
         facts = [f"{state} {share:.0%}" for state, share in shares(total).items()]
+        facts += (f"{name} {value}" for name, value in formatting.total_pace(report).items())
         if total["energy_joules"] is not None:
             facts.append(f"energy {energy(total['energy_joules'])}")
         if total["peak_memory_bytes"] is not None:
             facts.append(f"peak memory {size(total['peak_memory_bytes'])}")
         if facts:
             yield paragraph(", ".join(facts))
+        changes = report["pace_changes"]
+        yield from (paragraph(formatting.pace_line(report, one)) for one in changes[:limit])
+        if limit and len(changes) > limit:
+            yield paragraph("The pace changed again later: `gpumond report` lists when.")
+        yield from map(paragraph, formatting.total_notes(report))
     yield from map(paragraph, formatting.job_lines(report))
 
 
@@ -63,13 +68,14 @@ def _advice(report: Json, limit: int | None = None) -> Iterator[str]:
 
 
 def _tables(report: Json) -> Iterator[str]:
-    header, gpus = formatting.figure_header(report), report["gpus"]
-    cells = partial(formatting.figure_cells, report)
+    columns, gpus = formatting.FigureColumns(report), report["gpus"]
+    header, cells = columns.header, columns.cells
     if gpus:
         rows = [[formatting.gpu_label(report, gpu), *cells(gpu)] for gpu in gpus]
         if len(gpus) > 1:
             rows.append(["all", *cells(report["total"])])
-        yield table(["GPU", *header], rows)
+        notes = (note for note in columns.notes if note not in formatting.total_notes(report))
+        yield "\n".join([table(["GPU", *header], rows), *notes])
     if report["phases"]:
         rows = [
             [formatting.phase_label(phase), label, *cells(figures)]

@@ -1,19 +1,37 @@
 """A time split's JSON, as the shares that every view shows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpumond.model.split import TimeSplit
 
 STATES = TimeSplit._fields
+BUSY_NOTE = "Busy is time in which kernels ran, but work could not be told from waiting."
+_SHOWN = "working", "busy", "waiting", "idle", "unknown"
+_LEAST = 0.005  # a smaller share reads as 0%
 
 
 def shares(figures: Mapping[str, Any]) -> dict[str, float]:
-    """Of the states that were measured. Unknown time is left out where it is next to none."""
+    """Of the states that were measured. Unknown time is left out where it is next to none.
+
+    Unsplit time is called busy and not working. If nothing else ran, waiting is not known either.
+    """
     known = {state: figures[f"{state}_seconds"] for state in STATES}
-    whole = sum(seconds or 0 for seconds in known.values())
+    if not (whole := sum(seconds or 0 for seconds in known.values())):
+        return {}
+    parts = {state: seconds / whole for state, seconds in known.items() if seconds is not None}
+    optional = ["unknown"]
+    if (busy := (figures.get("unsplit_seconds") or 0) / whole) >= _LEAST:
+        parts |= {"working": parts["working"] - busy, "busy": busy}
+        optional += ["working", "waiting"] if parts["working"] < _LEAST else []
     return {
-        state: seconds / whole
-        for state, seconds in known.items()
-        if whole and seconds is not None and (state != "unknown" or seconds >= 0.005 * whole)
+        state: parts[state]
+        for state in _SHOWN
+        if state in parts and (state not in optional or parts[state] >= _LEAST)
     }
+
+
+def columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The states for a table of these figures. It has a column for busy only if a row needs it."""
+    busy = any("busy" in shares(figures) for figures in rows)
+    return [state for state in _SHOWN if busy or state != "busy"]

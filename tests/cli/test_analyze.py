@@ -65,6 +65,7 @@ def test_each_gpu_is_summed_up(analyze):
         "waiting_seconds": 0,
         "idle_seconds": 100,
         "unknown_seconds": 0,
+        "unsplit_seconds": 0,
         "state_seconds": pytest.approx(states, abs=30),
         "rejected": {"memory_activity_ratio": 2},
     }

@@ -121,6 +121,34 @@ def test_the_split_is_shown_and_green_needs_all_to_be_judged(page, backend):
         expect(page.locator(".fine")).to_have_count(0)
 
 
+def test_unsplit_time_is_called_busy_and_a_step_is_shown_where_it_is_known(page, backend):
+    light = TimeSplit(54, 0, 6).as_json() | {"unsplit_seconds": 54}
+    for gpu in backend.json["gpus"]:
+        gpu |= {"recent": light, "state": "working", "readings": {}}
+    backend.json["gpus"][1]["readings"] = {"step_seconds": 0.2413, "flops_ratio": 0.41}
+    backend.json["jobs"][0] |= light
+    with serving(backend) as server:
+        open_page(page, server.url)
+        expect(card(page, 0).locator(".split")).to_have_text("90% busy · 10% idle")
+        expect(card(page, 0).locator(".chip")).to_have_text("busy")
+        expect(card(page, 0).locator(".pace")).to_have_count(0)
+        expect(card(page, 1).locator(".pace")).to_have_text("step 0.24 s · 41% FLOP utilization")
+        cells = ["\N{EN DASH}", "90%", "\N{EN DASH}", "10%", "0%"]
+        expect(page.locator("#totals")).to_contain_text("{}working{}busy{}waiting".format(*cells))
+        expect(page.locator("#jobs tr").first).to_contain_text("".join(cells))
+        for shown in "#busy-column", "#busy-note", "#step-note":
+            expect(page.locator(shown)).to_be_visible()
+
+
+def test_gpus_that_all_wait_are_named_and_none_is_a_suspect(page, backend):
+    shared = {"kind": "waiting", "gpus": [0, 1, 2, 3], "suspects": [], "suspect_uuids": []}
+    backend.json["findings"] = [backend.json["findings"][0] | shared | {"processes": []}]
+    with serving(backend) as server:
+        open_page(page, server.url)
+        expect(page.locator(".finding.warning h3")).to_have_text("waiting · GPUs 0, 1, 2, 3")
+        expect(page.locator(".gpu.marked, .gpu.suspect")).to_have_count(0)
+
+
 def card(page, index):
     return page.locator(".gpu", has=page.get_by_role("heading", name=f"GPU {index}"))
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gpumond.model.readings import STEP
 from gpumond.model.snapshot import Json
-from gpumond.wording.split import STATES, shares
+from gpumond.wording import pace
+from gpumond.wording.split import BUSY_NOTE, STATES, columns, shares
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import conclusions, describe_symptoms, table
 from gpumond.wording.text import printable, size, span
@@ -57,14 +59,20 @@ def facts(status: Json) -> str:
 
 
 def _splits(gpus: list[Json]) -> str | None:
-    """The time split, where there is enough of it to mean something."""
+    """The time split, where there is enough of it to mean something, and the pace."""
+    states = columns(gpu["recent"] for gpu in gpus)
+    figures = pace.columns(gpu["readings"] for gpu in gpus)
     rows = []
     for gpu in gpus:
-        if (seconds := sum(filter(None, gpu["recent"].values()))) >= SHORTEST_SPLIT:
+        seconds = sum(gpu["recent"][f"{state}_seconds"] or 0 for state in STATES)
+        if seconds >= SHORTEST_SPLIT:
             parts = {"unknown": 0.0} | shares(gpu["recent"])
-            cells = (_or("{:.0%}".format, parts.get(state)) for state in STATES)
-            rows.append((gpu["index"], span(seconds), *cells))
-    return table(("GPU", "Last", *map(str.title, STATES)), rows) if rows else None
+            cells = (_or("{:.0%}".format, parts.get(state)) for state in states)
+            paces = (pace.cell(gpu["readings"], name) for name in figures)
+            rows.append((gpu["index"], span(seconds), *cells, *paces))
+    header = "GPU", "Last", *map(str.title, states), *(pace.TITLES[name] for name in figures)
+    notes = [BUSY_NOTE] * ("busy" in states) + [pace.STEP_NOTE] * (STEP in figures)
+    return "\n".join([table(header, rows), *notes]) if rows else None
 
 
 def _flat(prefix: str, value: Any) -> Iterator[str]:
@@ -88,6 +96,8 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         return ", ".join(f"{id} ({users[id]})" if users.get(id) else id for id in ids)
 
     readings, state = gpu["readings"], gpu["fault"] or gpu["state"]
+    if state == "working" and gpu["recent"].get("unsplit_seconds"):
+        state = "busy"
     yield (
         gpu["index"],
         gpu["model"],

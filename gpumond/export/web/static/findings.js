@@ -19,7 +19,8 @@ export function allFindings(status) {
 function symptom(finding, status, now) {
   const { severity, suspects } = finding;
   const role = isOfHardware(finding) || severity === "info" ? "" : "suspect ";
-  const blamed = suspects.length && `${role}${gpuWord(suspects.length)} ${suspects.join(", ")}`;
+  const named = (gpus) => `${gpuWord(gpus.length)} ${gpus.join(", ")}`;
+  const blamed = suspects.length ? role + named(suspects) : finding.kind === "waiting" && named(finding.gpus);
   return keyed(keyOfFinding(finding), element("div", "symptom",
     element("div", "title",
       element("span", `chip ${severity}`, severity),

@@ -3,7 +3,7 @@
 import { chart, keyOf } from "./chart.js";
 import { element, figure, keyed } from "./dom.js";
 import { isOfHardware, keyOfFinding } from "./findings.js";
-import { gibibytes, holders, joined, known, past, percent, shares, watts } from "./words.js";
+import { LEAST, gibibytes, holders, joined, known, past, percent, shares, step, watts } from "./words.js";
 
 const HOST_CAUSES = {
   storage: "is blocked on storage",
@@ -63,7 +63,7 @@ function problems(gpu, own, now) {
 }
 
 function splitBar(split) {
-  const parts = shares(split).filter(([, share]) => share >= 0.005);
+  const parts = Object.entries(shares(split)).filter(([, share]) => share >= LEAST);
   const bar = element("div", "bar", ...parts.map(([state, share]) => {
     const part = element("span", state);
     part.style.flexGrow = share.toFixed(2);
@@ -71,6 +71,11 @@ function splitBar(split) {
   }));
   const words = joined(...parts.map(([state, share]) => `${percent(share)} ${state}`));
   return element("div", "split", bar, element("p", "quiet", words));
+}
+
+function pace({ step_seconds: seconds, flops_ratio: flops }) {
+  const text = joined(known(seconds) && `step ${step(seconds)}`, known(flops) && `${percent(flops)} FLOP utilization`);
+  return text && line("pace", "pace", text);
 }
 
 // Of the findings' processes, a line for each that is on this GPU.
@@ -111,12 +116,13 @@ export function gpuCard(gpu, status, findings, now) {
   const suspect = blame && blame.severity !== "info";
   const tone = [sick?.tone, suspect && blame.severity].filter(Boolean).sort()[0]; // critical first
   const limit = values.power_limit_watts;
+  const state = gpu.state === "working" && gpu.recent.unsplit_seconds ? "busy" : gpu.state;
   const chip = (key, tone, text) => keyed(key, element("span", `chip ${tone}`, text));
   const title = element("div", "title",
     element("h3", "", `GPU ${gpu.index}`),
     sick && chip("health", sick.tone, sick.name),
     suspect && chip("suspect", blame.severity, "suspect"),
-    (gpu.up || !sick) && chip("state", gpu.state, status.paused_until ? "paused" : gpu.state));
+    (gpu.up || !sick) && chip("state", state, status.paused_until ? "paused" : state));
   title.title = joined(gpu.model, gpu.uuid, gpu.pci_bus_id, gpu.serial && `serial ${gpu.serial}`);
   const classes = ["card gpu", tone && `marked ${tone}`, suspect && "suspect"];
   return keyed(keyOf(gpu), element("article", classes.filter(Boolean).join(" "),
@@ -127,6 +133,7 @@ export function gpuCard(gpu, status, findings, now) {
       figure(known(limit) ? `of ${watts(limit)}` : "power", watts(values.power_watts), "power")),
     chart(gpu),
     splitBar(gpu.recent),
+    pace(values),
     element("p", "quiet", joined(
       memory(values),
       known(values.temperature_celsius) && `${Math.round(values.temperature_celsius)} °C`,

@@ -21,11 +21,13 @@ function hostMemory(job) {
   return known(peak) && `${least}${gibibytes(peak)}${limit ? ` of ${gibibytes(limit)}` : ""} GiB`;
 }
 
-function jobRow(job, now) {
+function jobRow(job, now, anyBusy) {
+  const split = shares(job);
+  if (!anyBusy) delete split.busy;
   const cells = [
     joined(job.job_id, job.end ? `ended ${age(job.end, now)} ago` : job.suspended && "suspended"),
     job.user, job.account, job.gpus.join(", "), span(job.allocated_seconds),
-    ...shares(job).map(([, share]) => percent(share)), energy(job.energy_joules),
+    ...Object.values(split).map(percent), energy(job.energy_joules),
     known(job.cpu_seconds) && span(job.cpu_seconds), hostMemory(job),
   ];
   return keyed(job.job_id, element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT))));
@@ -59,7 +61,9 @@ function totals(gpus, findings) {
   const powers = gpus.map((gpu) => gpu.readings.power_watts).filter(known);
   return [
     count("lost"), count("faulty"),
-    ...shares(...gpus.map((gpu) => gpu.recent)).map(([state, share]) => figure(state, percent(share))),
+    ...Object.entries(shares(...gpus.map((gpu) => gpu.recent)))
+      .filter(([state, share]) => state !== "busy" || known(share))
+      .map(([state, share]) => figure(state, percent(share))),
     figure("power", powers.length ? watts(powers.reduce((a, b) => a + b)) : ABSENT),
   ];
 }
@@ -71,10 +75,15 @@ function show(status, now, answers) {
   const models = [...new Set(gpus.map((gpu) => gpu.model).filter(Boolean))].join(", ");
   const mark = answers ? findings.length : "old";
   const live = axis.moving && answers;
+  const isBusy = (split) => known(shares(split).busy);
+  const anyBusy = jobs.some(isBusy);
 
   document.title = `${mark ? `(${mark}) ` : ""}${status.node} · gpumond`;
   document.querySelector("main").hidden = false;
   byId("jobs-section").hidden = !jobs.length;
+  byId("busy-column").hidden = !anyBusy;
+  byId("busy-note").hidden = !anyBusy && !gpus.some((gpu) => isBusy(gpu.recent));
+  byId("step-note").hidden = !gpus.some((gpu) => known(gpu.readings.step_seconds));
   byId("held").hidden = !update({
     node: [status.node],
     about: [joined(models, nvml.driver_version && `driver ${nvml.driver_version}`)],
@@ -83,7 +92,7 @@ function show(status, now, answers) {
     notices: notices(status, now, answers),
     totals: totals(gpus, findings),
     gpus: gpus.map((gpu) => gpuCard(gpu, status, findings, now)),
-    jobs: jobs.map((job) => jobRow(job, now)),
+    jobs: jobs.map((job) => jobRow(job, now, anyBusy)),
     findings: conclusions(status, now),
   });
 }

@@ -1,6 +1,7 @@
 // Numbers, times and names as text.
 
 export const ABSENT = "–";
+export const LEAST = 0.005; // a smaller share reads as 0%
 const STATES = ["working", "waiting", "idle", "unknown"];
 
 export const known = (value) => typeof value === "number";
@@ -34,12 +35,27 @@ export function energy(joules) {
   return joules >= 3.6e6 ? `${(joules / 3.6e6).toFixed(2)} kWh` : `${(joules / 3600).toFixed(1)} Wh`;
 }
 
-// Of a time split. What was not observed is unknown, and the other three are then absent.
+// About as many digits as an estimate has.
+export const step = (seconds) =>
+  `${seconds < 1 ? seconds.toPrecision(2) : seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+
+// Of a time split. What was not observed is unknown, and the other states are then absent.
+// Unsplit time is called busy and not working. If nothing else ran, waiting is not known either.
 export function shares(...splits) {
-  const sum = (state) => splits.reduce((total, split) => total + split[`${state}_seconds`], 0);
+  const sum = (state) => splits.reduce((total, split) => total + (split[`${state}_seconds`] ?? 0), 0);
   const whole = STATES.map(sum).reduce((a, b) => a + b);
   const measured = (state) => whole && splits.some((split) => known(split[`${state}_seconds`]));
-  return STATES.map((state) => [state, measured(state) ? sum(state) / whole : null]);
+  const share = (state) => (measured(state) ? sum(state) / whole : null);
+  const parts = { working: null, busy: null, ...Object.fromEntries(STATES.map((state) => [state, share(state)])) };
+  if (share("unsplit") >= LEAST) {
+    parts.busy = share("unsplit");
+    parts.working -= parts.busy;
+    if (parts.working < LEAST) {
+      parts.working = null;
+      if (parts.waiting < LEAST) parts.waiting = null;
+    }
+  }
+  return parts;
 }
 
 export function holders(ids, jobs) {
