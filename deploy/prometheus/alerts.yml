@@ -68,6 +68,29 @@ groups:
           description: Heat, a power brake or a lowered cap slows the GPU.
           runbook: *of_kind
 
+      # One alert for each node, of cards that only a comparison with other nodes shows to be slow.
+      - alert: GpuSlowerThanPeers
+        expr: |
+          group by (cluster, instance, node) (
+            job_gpu:gpumond_holdup:info{cause="slowed"}
+            unless on (cluster, instance, uuid) gpu:gpumond_finding:info{kind="throttled", severity!="info"}
+          )
+        for: 4m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: >-
+            {{ $slow := printf "job_gpu:gpumond_holdup:info{cluster=%q,instance=%q,cause='slowed'}"
+              $labels.cluster $labels.instance -}}
+            Slow hardware: GPU
+            {{- range printf "group by (gpu) (%s)" $slow | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
+            {{- end }} of {{ $labels.node }}, in job
+            {{- range printf "group by (job_id) (%s)" $slow | query | sortByLabel "job_id" }} {{ .Labels.job_id }}
+            {{- end }}
+          description: The clock or the power limit is lower than on the job's other GPUs, which wait.
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpuslowerthanpeers
+
       - alert: GpuSensorFault
         expr: |
           group by (cluster, instance, node, gpu, uuid, kind) (
@@ -142,6 +165,50 @@ groups:
           runbook: >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}fleet.md#gpuholdsupjob
+
+      # One alert for each job. A launcher's job is one node's, so it keeps that node's labels.
+      - alert: GpuJobWaits
+        expr: |
+          group by (cluster, job_id) (gpu:gpumond_finding:info{kind="waiting", job_id!~"pid-.*|"})
+          * on (cluster, job_id) group_left (user, account)
+          topk by (cluster, job_id) (1,
+            last_over_time(gpumond_gpu_job_info{account!=""}[2m])
+            or on (cluster, job_id) last_over_time(gpumond_gpu_job_info{account="", user!=""}[2m])
+            or on (cluster, job_id) group by (cluster, job_id) (gpumond_finding{kind="waiting"})
+          )
+          unless on (cluster, job_id) (job_gpu:gpumond_holdup:info or gpumond_finding{kind="hang"})
+          or
+          group by (cluster, node, job_id, user, account) (
+            gpu:gpumond_finding:info{kind="waiting", job_id=~"pid-.*"}
+            * on (cluster, instance, job_id) group_left (user, account)
+            topk by (cluster, instance, job_id) (1,
+              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
+              or on (cluster, instance, job_id) gpumond_finding{kind="waiting"}
+            )
+            unless on (cluster, instance, job_id) (job_gpu:gpumond_holdup:info or gpumond_finding{kind="hang"})
+          )
+        for: 5m  # by then a hang has been found, at the default detect.hang-after
+        labels: {severity: warning, audience: job}
+        annotations:
+          summary: >-
+            {{ $job := printf "cluster=%q,job_id=%q,kind='waiting'" $labels.cluster $labels.job_id -}}
+            {{ $here := $job }}{{ with $labels.node }}{{ $here = printf "%s,node=%q" $job . }}{{ end -}}
+            The GPUs of job {{ $labels.job_id }} wait on
+            {{- range $n, $node := printf "group by (node) (gpu:gpumond_finding:info{%s})" $here
+              | query | sortByLabel "node" }}
+            {{- if lt $n 8 }} {{ .Labels.node }}{{ else if eq $n 8 }} and more{{ end }}
+            {{- end }}, and
+            {{- if printf `(gpumond_finding_start_timestamp_seconds{%s,cause='turns'}
+              unless gpumond_finding_end_timestamp_seconds{%s})
+              and on (instance) gpu:gpumond_finding:info{%s}` $job $job $here | query }} their ranks take turns to be late
+            {{- else }} no GPU is known to be the cause{{ end }}
+          description: >-
+            They read busy, but spend much of their time waiting. While the job runs,
+            `gpumond why {{ reReplaceAll "^pid-" "--pid " $labels.job_id }}` shows where its ranks are.
+          command: *report
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpujobwaits
 
       - alert: GpuJobHung
         expr: |

@@ -32,11 +32,59 @@ groups:
         expr: |
           sum by (cluster, job_id) (job_node:gpumond_gpus:count) and job:gpumond_nodes:count > 1
 
+      # The power limit of each busy GPU of those jobs. One with little to do lowers its own clock.
+      - record: job_gpu:gpumond_busy_limit:watts
+        expr: |
+          group without () (
+            gpumond_peer_busy_ratio >= 0.85  # BUSY
+            and on (cluster, job_id) job:gpumond_gpus:count
+          )
+          * on (cluster, instance, uuid) group_left ()
+          max by (cluster, instance, uuid) (gpumond_gpu_power_limit_watts)
+
+      # The limit acts in bursts, so the mean power of a card that it holds back may be lower.
+      - record: job_gpu:gpumond_at_limit:info
+        expr: |
+          group without () (
+            gpumond_peer_power_watts / job_gpu:gpumond_busy_limit:watts >= 0.95  # AT_LIMIT
+            or
+            job_gpu:gpumond_busy_limit:watts
+            and on (cluster, instance, uuid)
+            avg_over_time(gpumond_gpu_clock_limited{reason="power_cap"}[2m]) >= 1 / 2
+          )
+
+      # Slow hardware: a card that is held back where the job's others of its model are not.
+      - record: job_gpu:gpumond_slow:info
+        expr: |
+          group without () (
+            # A lower clock, unless the card works at its power limit.
+            gpumond_peer_clock_hertz
+            / on (cluster, job_id, model) group_left ()
+            max by (cluster, job_id, model) (gpumond_peer_clock_hertz) < 0.85  # LOWER_CLOCK
+            and gpumond_peer_busy_ratio >= 0.85  # BUSY
+            and on (cluster, job_id) job:gpumond_gpus:count
+            unless job_gpu:gpumond_at_limit:info
+            or
+            # It works at a limit that is lower than the others'.
+            job_gpu:gpumond_busy_limit:watts
+            / on (cluster, job_id, model) group_left ()
+            max by (cluster, job_id, model) (job_gpu:gpumond_busy_limit:watts) < 0.9  # LOWERED_LIMIT
+            and job_gpu:gpumond_at_limit:info
+            or
+            # Its node finds it throttled. A cap is judged above, since the whole job may share it.
+            job_gpu:gpumond_busy_limit:watts
+            and on (cluster, instance, uuid) gpu:gpumond_finding:info{kind="throttled", severity!="info"}
+            unless on (cluster, instance, uuid) (
+              gpumond_finding_start_timestamp_seconds{cause="lowered_cap"}
+              unless gpumond_finding_end_timestamp_seconds{cause="lowered_cap"}
+            )
+          )
+
       # What the nodes say of the jobs whose GPUs differ. The later rules read only these few.
       - record: job_gpu:gpumond_peer:value
         expr: |
           label_replace(
-            {__name__=~"gpumond_peer_(busy_ratio|power_watts|memory_activity_ratio|clock_hertz|most_waiting_ratio|floor_watts|paused_ratio)"}
+            {__name__=~"gpumond_peer_(busy_ratio|power_watts|memory_activity_ratio|clock_hertz|most_waiting_ratio|floor_watts|paused_ratio|waiting_ratio)"}
             and on (cluster, job_id) (
               job:gpumond_gpus:count
               and (
@@ -46,17 +94,62 @@ groups:
                 min by (cluster, job_id) (gpumond_peer_power_watts)
                 / max by (cluster, job_id) (gpumond_peer_power_watts) < 0.85  # 1 - peer_spread
                 or
-                min by (cluster, job_id) (gpumond_peer_clock_hertz)
-                / max by (cluster, job_id) (gpumond_peer_clock_hertz) < 0.7  # SLOW_CLOCK
+                max by (cluster, job_id) (gpumond_peer_waiting_ratio)
+                - min by (cluster, job_id) (gpumond_peer_waiting_ratio) >= 0.15  # waiting_share / 2
+                or
+                group by (cluster, job_id) (job_gpu:gpumond_slow:info)
               )
             ),
             "of", "$1", "__name__", "gpumond_peer_(.*)_[a-z]+"
           )
 
+      # First by measurement: each GPU's waiting, less its pauses.
+      - record: job_gpu:gpumond_measured:ratio
+        expr: |
+          clamp_min(
+            job_gpu:gpumond_peer:value{of="waiting"}
+            - ignoring (of) job_gpu:gpumond_peer:value{of="paused"}, 0
+          )
+          or max without (of) (job_gpu:gpumond_peer:value{of="waiting"})
+
+      # Each as a share of the usual waiting: the mean of the half that waits more.
+      - record: job_gpu:gpumond_measured_of_usual:ratio
+        expr: |
+          job_gpu:gpumond_measured:ratio
+          / on (cluster, job_id) group_left ()
+          avg by (cluster, job_id) (
+            job_gpu:gpumond_measured:ratio > 0
+            >= on (cluster, job_id) group_left ()
+            quantile by (cluster, job_id) (1 / 2, job_gpu:gpumond_measured:ratio)
+          )
+
+      # The waiters. A suspect must wait clearly more before it counts as one of them again.
+      - record: job_gpu:gpumond_measured_waiter:ratio
+        expr: |
+          job_gpu:gpumond_measured:ratio
+          and job_gpu:gpumond_measured_of_usual:ratio >= 1 / 2
+          unless (job_gpu:gpumond_measured_of_usual:ratio < 2 / 3 and job_gpu:gpumond_waited_for:ratio)
+          unless job_gpu:gpumond_slow:info
+
+      # Their means, only where they are half of the job, so that no suspects outnumber them.
+      - record: job:gpumond_measured_waiter:value
+        expr: |
+          avg by (cluster, job_id, of) (
+            label_replace(job_gpu:gpumond_measured_waiter:ratio, "of", "waiting", "", "")
+            or
+            job_gpu:gpumond_peer:value{of="busy"} and ignoring (of) job_gpu:gpumond_measured_waiter:ratio
+          )
+          and on (cluster, job_id)
+          count by (cluster, job_id) (job_gpu:gpumond_measured_waiter:ratio) >= job:gpumond_gpus:count / 2
+
+      # Then by inference from power, for GPUs that are not measured. A measured one may wait only
+      # if it is measured to.
       - record: job_gpu:gpumond_may_wait:watts
         expr: |
           job_gpu:gpumond_peer:value{of="power"}
           and ignoring (of) job_gpu:gpumond_peer:value{of="most_waiting"}
+          unless ignoring (of) job_gpu:gpumond_measured:ratio < 0.15  # waiting_share / 2
+          unless ignoring (of) job_gpu:gpumond_slow:info
 
       # The typical waiter: the mean of the lighter half of those that may wait.
       - record: job:gpumond_waiter:value
@@ -104,58 +197,110 @@ groups:
           )
           or
           job_gpu:gpumond_waiter:ratio{of="memory_activity"}
-          / ignoring (of) (
-            job_gpu:gpumond_waiter:ratio{of="clock"} > 1 / 0.7  # SLOW_CLOCK
-          )
-          and ignoring (of) job_gpu:gpumond_peer:value{of="busy"} >= 0.85  # BUSY
+          / ignoring (of) job_gpu:gpumond_waiter:ratio{of="clock"}
+          and job_gpu:gpumond_slow:info
           or
           group without (of) (job_gpu:gpumond_waiter:ratio{of="power"})
 
       # The share of its time that the waiter waits, if it waits for this GPU: its busy time less
-      # pauses, less the time that its work takes.
-      - record: job_gpu:gpumond_behind:ratio
+      # pauses, less the time that its work takes. It is never more than was measured.
+      - record: job_gpu:gpumond_inferred_behind:ratio
         expr: |
           min without (of) (
             job:gpumond_waiter:value{of="busy"} - ignoring (of) job:gpumond_waiter:value{of="paused"}
             - on (cluster, job_id, model) group_right ()
             job_gpu:gpumond_peer:value{of="busy"} * ignoring (of) job_gpu:gpumond_waiter_work:ratio
             or
-            job:gpumond_waiter:value{of="most_waiting"}
+            min without (of) (job:gpumond_waiter:value{of=~"most_waiting|waiting"})
             * on (cluster, job_id, model) group_right ()
             (job_gpu:gpumond_waiter:ratio{of="power"} >= bool 0)
           )
           >= 0.15  # waiting_share / 2
           # A lower clock explains a lower power.
           unless ignoring (of) job_gpu:gpumond_waiter:ratio{of="clock"} < 0.85  # LOWER_CLOCK
+          # Signs that the two are not in step. Means of a stall are noisy, so they end a verdict
+          # only when they are twice as clear. Slow hardware does draw less.
+          unless ignoring (of) (
+            job_gpu:gpumond_waiter:ratio{of="memory_activity"} > 1.5  # OTHER_WORK
+            and on (cluster, job_id, model)
+            job:gpumond_waiter:value{of="memory_activity"} > 0.01  # SILENT_MEMORY
+            unless ignoring (of) job_gpu:gpumond_waited_for:ratio
+            or
+            job_gpu:gpumond_waiter:ratio{of="power"} > 1.15  # 1 + peer_spread
+            unless ignoring (of) (job_gpu:gpumond_waited_for:ratio or job_gpu:gpumond_slow:info)
+            or
+            job_gpu:gpumond_waiter:ratio{of="power"} > 1.3  # 1 + 2 * peer_spread
+            unless ignoring (of) job_gpu:gpumond_slow:info
+          )
+          # A measured GPU is left to the measurement if it waits, or if most of its job is measured.
+          unless job_gpu:gpumond_measured:ratio >= 0.15  # waiting_share / 2
+          unless (
+            job_gpu:gpumond_measured:ratio
+            and on (cluster, job_id)
+            count by (cluster, job_id) (job_gpu:gpumond_measured:ratio) > job:gpumond_gpus:count / 2
+          )
+
+      # How much less busy than the waiters a GPU is, if that is enough to call it a stall.
+      - record: job_gpu:gpumond_stall:ratio
+        expr: |
+          (
+            job:gpumond_measured_waiter:value{of="busy"}
+            - on (cluster, job_id) group_right () job_gpu:gpumond_peer:value{of="busy"}
+            or
+            job:gpumond_waiter:value{of="busy"}
+            - on (cluster, job_id, model) group_right () job_gpu:gpumond_peer:value{of="busy"}
+          )
+          >= 0.2  # STALL_GAP
+
+      # How much more the waiters wait than this GPU does, by either way.
+      - record: job_gpu:gpumond_behind:ratio
+        expr: |
+          (
+            job:gpumond_measured_waiter:value{of="waiting"}
+            - on (cluster, job_id) group_right () (
+              job_gpu:gpumond_measured:ratio unless job_gpu:gpumond_measured_waiter:ratio
+              # One that is not measured may wait too, unless it is slow or stalls.
+              or 0 * job_gpu:gpumond_slow:info unless job_gpu:gpumond_measured:ratio
+              or 0 * max without (of) (job_gpu:gpumond_stall:ratio) unless job_gpu:gpumond_measured:ratio
+            )
+            or job_gpu:gpumond_inferred_behind:ratio
+          )
           # A GPU at rest may have finished, so that only plain spinning is waiting for it.
           unless ignoring (of) (
             job_gpu:gpumond_peer:value{of="busy"} <= 0.02  # IDLE
             unless on (cluster, job_id) (
-              job_gpu:gpumond_may_wait:watts
+              job_gpu:gpumond_peer:value{of="busy"}
               and on (cluster, instance, uuid) gpumond_gpu_waiting_ratio >= 0.85  # BUSY
             )
           )
 
-      # A suspect is named at one share and kept on half of it. Means of a stall are noisy, so signs
-      # that the two are not in step end a verdict only when they are twice as clear.
+      # A suspect is named at one share and kept on half of it. Slow hardware needs far less.
       - record: job_gpu:gpumond_waited_for:ratio
         expr: |
           (
             job_gpu:gpumond_behind:ratio >= 0.3  # waiting_share
-            unless ignoring (of) job_gpu:gpumond_waiter:ratio{of="power"} > 1.15  # 1 + peer_spread
-            unless ignoring (of) (
-              job_gpu:gpumond_waiter:ratio{of="memory_activity"} > 1.5  # OTHER_WORK
-              and on (cluster, job_id, model)
-              job:gpumond_waiter:value{of="memory_activity"} > 0.01  # SILENT_MEMORY
+            or
+            # Measured waiters reach that share, of which this GPU's own collectives take a part.
+            job_gpu:gpumond_behind:ratio >= 0.15  # waiting_share / 2
+            and on (cluster, job_id) (
+              job:gpumond_measured_waiter:value{of="waiting"} >= 0.3  # waiting_share
+              or
+              job:gpumond_measured_waiter:value{of="waiting"}
+              and on (cluster, job_id) gpu:gpumond_finding:info{kind="waiting"}
             )
-            # One that itself waits for the worst is no suspect.
-            unless
-            job_gpu:gpumond_behind:ratio + 0.15  # waiting_share / 2
-            < on (cluster, job_id) group_left () max by (cluster, job_id) (job_gpu:gpumond_behind:ratio)
+            or
+            job_gpu:gpumond_behind:ratio >= 0.05  # waiting_share / 6
+            and job_gpu:gpumond_slow:info
           )
+          # One that itself waits for the worst is no suspect.
+          unless
+          job_gpu:gpumond_behind:ratio + 0.15  # waiting_share / 2
+          < on (cluster, job_id) group_left () max by (cluster, job_id) (job_gpu:gpumond_behind:ratio)
           or
-          job_gpu:gpumond_behind:ratio and job_gpu:gpumond_waited_for:ratio
-          unless ignoring (of) job_gpu:gpumond_waiter:ratio{of="power"} > 1.3  # 1 + 2 * peer_spread
+          job_gpu:gpumond_behind:ratio >= 0.15  # waiting_share / 2
+          and job_gpu:gpumond_waited_for:ratio
+          or
+          job_gpu:gpumond_behind:ratio > 0 and job_gpu:gpumond_waited_for:ratio and job_gpu:gpumond_slow:info
 
       # Pauses recur on half of the job's GPUs, and the rest are what they wait for.
       - record: job:gpumond_recurring_pauses:ratio
@@ -269,18 +414,10 @@ groups:
                     gpu:gpumond_finding:info{kind="nvlink_degraded", role="suspect", severity!="info"},
                     "cause", "link", "", "")
                   or ignoring (cause) label_replace(
-                    job_gpu:gpumond_waited_for:ratio
-                    and ignoring (of)
-                    job:gpumond_waiter:value{of="busy"}
-                    - on (cluster, job_id, model) group_right () job_gpu:gpumond_peer:value{of="busy"}
-                    >= 0.2,  # STALL_GAP
+                    job_gpu:gpumond_waited_for:ratio and ignoring (of) job_gpu:gpumond_stall:ratio,
                     "cause", "host_stall", "", "")
                   or ignoring (cause) label_replace(
-                    job_gpu:gpumond_waited_for:ratio
-                    and on (cluster, instance, uuid) (
-                      job_gpu:gpumond_waiter:ratio{of="clock"} > 1 / 0.7  # SLOW_CLOCK
-                      or gpu:gpumond_finding:info{kind="throttled", severity!="info"}
-                    ),
+                    job_gpu:gpumond_waited_for:ratio and job_gpu:gpumond_slow:info,
                     "cause", "slowed", "", "")
                   or ignoring (cause)
                   label_replace(job_gpu:gpumond_waited_for:ratio, "cause", "more_work", "", ""),
