@@ -13,6 +13,8 @@ from gpumond.wording.text import count, span
 
 LISTED_JOBS = 100  # a week of a large cluster has hundreds of thousands
 _WASTEFUL = *HELD_UP, ACROSS_NODES, "idle_allocation"
+# Of the scrapes in which a node waited. That is half of the time for rules that run half as often.
+EXPLAINED_SHARE = 0.25
 
 
 def document(
@@ -86,6 +88,8 @@ def _main_finding(job: FleetJob) -> dict[str, Any] | None:
     for one in job.symptoms:
         # Each finding is also listed once for each suspect; the rules' only so.
         samples[one.kind] += one.samples if one.kind == ACROSS_NODES or not one.suspect else 0
+    if "waiting" in samples and _is_waiting_explained(job, samples):
+        del samples["waiting"]
     grave = {one.kind for one in job.symptoms if one.severity != "info"}
     if not samples:
         return None
@@ -101,6 +105,16 @@ def _main_finding(job: FleetJob) -> dict[str, Any] | None:
         "host_cause": best.host_cause or None,
         "suspects": [{"node": node, "index": int(i)} for node, i in places if i.isdecimal()],
     }
+
+
+def _is_waiting_explained(job: FleetJob, samples: Mapping[str, float]) -> bool:
+    """Every other node waits for one suspect, so their findings outnumber the one that names it."""
+    by_suspect: dict[str, float] = defaultdict(float)
+    for one in job.symptoms:
+        if one.kind in (*HELD_UP, ACROSS_NODES) and one.suspect:
+            by_suspect[one.suspect] += one.samples
+    waited = samples["waiting"] / max(len(job.nodes) - 1, 1)
+    return max(by_suspect.values(), default=0) > EXPLAINED_SHARE * waited
 
 
 def _notes(fleet: Fleet) -> list[str]:

@@ -25,6 +25,10 @@ _OF_THE_CARD = "slowed", "link"
 _OF_THE_HOST = "host_stall", "pauses"
 
 
+def is_the_machine(kind: str, severity: str | None, cause: str | None) -> bool:
+    return severity != "info" and (kind == "throttled" or cause in _OF_THE_CARD)
+
+
 def suspicions(job: FleetJob) -> dict[str, list[Symptom]]:
     """By UUID. `info` is for checkpoints and a site's own power limit, which blame no GPU."""
     found = defaultdict(list)
@@ -143,7 +147,7 @@ def _tally(
 
 
 def _blame(symptoms: Sequence[Symptom]) -> Blame:
-    if any(one.kind == "throttled" or one.cause in _OF_THE_CARD for one in symptoms):
+    if any(is_the_machine(one.kind, one.severity, one.cause) for one in symptoms):
         return "card"
     return "host" if _host_causes(symptoms) else "unexplained"
 

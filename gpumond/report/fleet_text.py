@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
+from gpumond.report.fleet_suspects import is_the_machine
 from gpumond.report.formatting import SIMULATED, Json
 from gpumond.wording.split import STATES
 from gpumond.wording.terminal import paragraph, table
@@ -69,7 +70,11 @@ def _finding(finding: Json | None) -> str | None:
     if len(where) > 1:
         where = [f"GPUs of {len(where)} nodes"]
     cause = finding["host_cause"] or finding["cause"]
-    return ", ".join([finding["kind"] + (f" ({cause})" if cause else ""), *where])
+    text = ", ".join([finding["kind"] + (f" ({cause})" if cause else ""), *where])
+    if finding["kind"] == "waiting":
+        return f"{text}: ranks take turns" if finding["cause"] == "turns" else f"{text}: no suspect"
+    machine = is_the_machine(finding["kind"], finding["severity"], finding["cause"])
+    return f"{text}: the machine" if machine else text
 
 
 def _suspects(report: Json, top: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from gpumond.detect.constants import BUSY, LAPSE_SECONDS
+from gpumond.detect.constants import BUSY, IDLE, LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
@@ -12,16 +12,16 @@ from gpumond.model.readings import POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
 from gpumond.report.advice_text import HOLDUP_CAUSES
 from gpumond.report.document import Json, document
-from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, FindingLog, Holdup
+from gpumond.report.findings import BRIEF_SECONDS, LONG_SHARE, UNREAD_SHARE, FindingLog, Holdup
 from gpumond.report.job_findings import BREAK_SECONDS, Raised, host_sentence, raised
 from gpumond.report.job_gpus import gpu_summaries
 from gpumond.report.job_holdups import holdups
+from gpumond.report.job_waiting import unexplained, waiting_advice
 from gpumond.report.names import name_gpus, name_nodes
+from gpumond.report.stats import GpuStats
 from gpumond.report.summary import MAX_FINDINGS, Summary
 from gpumond.wording.ranks import process_json, remedy
 from gpumond.wording.text import span
-
-_OUTSIDE = "The GPUs wait, and no GPU of the job is proven to be the cause"
 
 
 def job_report(
@@ -38,6 +38,12 @@ def job_report(
         (node, one.finding) for node, one in found if id(one.finding) in kept
     ]
     waits, wide, hangs = holdups(history, findings, end, limits.waiting_share)
+    known = *waits, *wide, *hangs
+    findings = [
+        (node, part)
+        for node, one in findings
+        for part in (unexplained(one, known, step, end) if one.kind == "waiting" else [one])
+    ]
     findings += [pair for one in wide for pair in _across_nodes(one, history.run.job_id, end)]
     findings.sort(key=lambda pair: pair[1].start - (pair[1].end or end))
     summary = Summary(
@@ -55,9 +61,11 @@ def job_report(
     _add_ranks(report, found)
     for advice in report["advice"]:
         if advice["kind"] == "outside_wait":  # its usual words are about files
+            all_wait = len(advice["gpus"]) == len(summary.gpus)
+            words = waiting_advice([one for _, one in findings], all_wait)
             if report["verdict"]["text"] == advice["title"]:
-                report["verdict"]["text"] = _OUTSIDE
-            advice |= {"title": _OUTSIDE, "action": "Look" + advice["action"].partition("look")[2]}
+                report["verdict"]["text"] = words["title"]
+            advice |= words
     return summary, report | {"job": _job(history, end, now)}
 
 
@@ -103,7 +111,7 @@ def _add_ranks(report: Json, found: Sequence[tuple[str, Raised]]) -> None:
                 one["processes"] = [process]
         ref = {"node": node, "index": host.gpu.index, "uuid": host.gpu.uuid}
         for advice in report["advice"]:
-            kind = "hang" if finding.kind == "hang" else "slow_rank"
+            kind = {"hang": "hang", "waiting": "outside_wait"}.get(finding.kind, "slow_rank")
             if advice["kind"] == kind and ref in advice["gpus"] and not advice["processes"]:
                 advice["processes"] = [process | {"node": node}]
                 advice["evidence"] = f"{advice['evidence']} {host_sentence(host)}".strip()
@@ -154,6 +162,12 @@ def _unseen(
         [n.name for n in nodes if not any(gpu.curves.get(UTILIZATION) for gpu in n.gpus.values())],
         "Prometheus has no utilization, as under MIG, so work cannot be told from waiting.",
     )
+    if unsplit := [g.ref for g in summary.gpus if _is_unsplit(g.total)]:
+        yield (
+            f"For much of the job, the work on {name_gpus(unsplit, len(nodes) > 1)} could not be "
+            "told from waiting, so that time only counts as busy. The work may be light: "
+            "`gpumond profile --trace` shows the kernels."
+        )
     watts = [
         g.total.mean(POWER) or 0 for g in summary.gpus if (g.total.mean(UTILIZATION) or 0) >= BUSY
     ]
@@ -163,6 +177,10 @@ def _unseen(
             "Busy GPUs of the job differ in power, which may be waiting that no node can see: "
             "load gpumond's recording rules, which compare the nodes."
         )
+
+
+def _is_unsplit(stats: GpuStats) -> bool:
+    return stats.unsplit > max(LONG_SHARE * stats.busy, IDLE * stats.observed)
 
 
 def _unscraped(node: NodeHistory, step: float) -> float:

@@ -8,10 +8,11 @@ from gpumond.detect.constants import LAPSE_SECONDS
 from gpumond.history.prometheus.client import Labels, Series
 from gpumond.history.prometheus.job_history import NodeHistory
 from gpumond.model.evidence import Recalled
-from gpumond.model.finding import IMBALANCES, Finding, Kind, Severity
+from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Kind, Severity
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
 from gpumond.model.xids import explain
 from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
+from gpumond.report.job_waiting import NO_SUSPECT_ACTION
 from gpumond.wording.evidence import names
 from gpumond.wording.next_steps import by_cause
 from gpumond.wording.ranks import cause_text, remedy
@@ -95,8 +96,8 @@ def _lasting(series: list[Series], step: float, end: float) -> Iterator[_Seen]:
 
 
 def _identity(labels: Labels) -> tuple[object, ...]:
-    """An imbalance's cause may change while it lasts."""
-    cause = None if labels["kind"] in IMBALANCES else labels.get("cause")
+    """The cause of waiting may change while it lasts."""
+    cause = None if labels["kind"] in HELD_UP else labels.get("cause")
     return labels["kind"], labels.get("job_id"), cause, labels.get("xid")
 
 
@@ -115,15 +116,20 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
         cards("suspect"),
     )
     waiters = [card for card in gpus if card not in suspects]
-    if ratio is None and (kind in IMBALANCES or kind == "hang"):
+    if ratio is None and kind in HELD_UP:
         curves = (node.gpus[str(card.index)].curves.get("waiting_ratio", {}) for card in waiters)
         shares = [share for curve in curves for t, share in curve.items() if start < t <= end]
         ratio = round(sum(shares) / len(shares), 3) if shares else None
     whom = names(suspects or gpus)
     advice = by_cause(cause, whom) or _NEXT.get(kind)
-    if kind in IMBALANCES:
+    share = f" about {ratio:.0%} of the time" if ratio else ""
+    if kind == "waiting":
+        why = "no GPU of the job is proven to be the cause"
+        if cause == "turns":
+            why = "their ranks took turns to be late"
+        evidence, advice = f"{whom} waited{share}, and {why}.", advice or NO_SUSPECT_ACTION
+    elif kind in IMBALANCES:
         because, otherwise = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
-        share = f" about {ratio:.0%} of the time" if ratio else ""
         evidence, advice = (
             f"{names(waiters)} waited{share} for {whom}{because}.",
             advice or otherwise,

@@ -5,11 +5,12 @@ from functools import reduce
 from itertools import pairwise
 from statistics import fmean
 
-from gpumond.history.prometheus.job_history import WAITING, GpuHistory, NodeHistory
-from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.history.prometheus.job_history import UNSPLIT, WAITING, GpuHistory, NodeHistory
+from gpumond.model.readings import POWER, STEP, UTILIZATION
 from gpumond.model.split import TimeSplit
 from gpumond.report.gpu_summary import GpuSummary
 from gpumond.report.names import GpuRef
+from gpumond.report.pace import Pace, step_times
 from gpumond.report.stats import GpuStats
 
 FITTING_ROUNDS = 30
@@ -26,7 +27,7 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
             seen = gpu.total.split
             scale = min(seconds / seen.total, 1) if seen.total else 0
             unknown = TimeSplit(unknown=seconds - seen.total * scale)
-            gpu.total.split = unknown.plus(seen, scale)
+            _recount(gpu.total, unknown.plus(seen, scale))
             gpu.total.joules = power * seen.total * scale or None
         return gpus
     splits = [gpu.total.split for gpu in gpus]
@@ -35,8 +36,8 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
         if split.observed and gpu.total.observed:  # the scraped time stands for all of it
             scale = split.observed / gpu.total.observed
             gpu.total.sums = {k: [n * scale for n in pair] for k, pair in gpu.total.sums.items()}
-            gpu.steady.split = TimeSplit().plus(gpu.steady.split, scale)
-        gpu.total.split = split.plus(TimeSplit(unknown=max(seconds - split.total, 0)))
+            _recount(gpu.steady, TimeSplit().plus(gpu.steady.split, scale))
+        _recount(gpu.total, split.plus(TimeSplit(unknown=max(seconds - split.total, 0))))
         if "energy" in figures:
             gpu.total.joules = figures["energy"] * (
                 power / sum(watts) if all(watts) else 1 / len(gpus)
@@ -46,6 +47,15 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
             gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
         max(gpus, key=lambda gpu: gpu.total.peak_memory or 0).total.peak_memory = peak
     return gpus
+
+
+def _recount(stats: GpuStats, split: TimeSplit) -> None:
+    """Unsplit time keeps its share of the working time, and step times theirs of the busy time."""
+    if stats.unsplit:
+        stats.unsplit *= split.working / stats.split.working
+    if stats.busy:
+        stats.steps = {step: n * split.busy / stats.busy for step, n in stats.steps.items()}
+    stats.split = split
 
 
 def _counted(figures: dict[str, float], seen: TimeSplit) -> TimeSplit:
@@ -64,7 +74,10 @@ def _counted(figures: dict[str, float], seen: TimeSplit) -> TimeSplit:
 def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
     gpu = GpuSummary(GpuRef(node, history.card))
     gpu.memory_total = history.means.get("memory_total_bytes")
-    busy, power, waiting = (history.curves.get(name, {}) for name in (UTILIZATION, POWER, WAITING))
+    busy, power, waiting, unsplit, steps = (
+        history.curves.get(name, {}) for name in (UTILIZATION, POWER, WAITING, UNSPLIT, STEP)
+    )
+    gpu.pace = Pace(sorted(steps.items()))
     times = sorted(busy.keys() | power.keys())
     # Each stands for the time until the next scrape, and for no gap.
     gaps = sorted(b - a for a, b in pairwise(times))
@@ -78,7 +91,10 @@ def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
         utilization = busy.get(time)
         share = min(waiting.get(time, 0) / utilization, 1) if utilization else 0
         sums = {} if utilization is None else {UTILIZATION: [utilization * span, span]}
-        gpu.phases[None].add(GpuStats(TimeSplit.of(span, utilization, share), sums=sums))
+        stats = GpuStats(TimeSplit.of(span, utilization, share), sums=sums)
+        stats.unsplit = stats.split.working * unsplit.get(time, 0)
+        stats.steps = step_times([(steps[time], span)] if time in steps else [])
+        gpu.phases[None].add(stats)
     work = gpu.phases[None]
     work.add_means(constant, history.peak_memory)
     return gpu.finish(None)

@@ -8,7 +8,7 @@ from gpumond.detect import constants as c
 from gpumond.history.prometheus.client import Labels, Point
 from gpumond.history.prometheus.job_history import WAITING, GpuHistory, JobHistory
 from gpumond.model.finding import IMBALANCES, Finding
-from gpumond.model.readings import UTILIZATION
+from gpumond.model.readings import CLOCK, LIMIT, POWER, UTILIZATION
 from gpumond.report.findings import Holdup
 from gpumond.report.job_findings import spells
 from gpumond.report.names import GpuRef
@@ -39,7 +39,9 @@ def holdups(
             waits.append(one if f.cause else _backdated(one, history))  # gpumond 0.1 gives no start
     wide: list[Holdup] = []
     if len(history.nodes) > 1:
-        for found in _recorded(history, gpus, share), _by_split(history, gpus, share):
+        # Slow hardware is named at far less waiting than other causes are.
+        mild = (one for one in _by_split(history, gpus, share / 3) if one.cause == "slowed")
+        for found in _recorded(history, gpus, share), _by_split(history, gpus, share), mild:
             known = [*waits, *wide, *hangs]
             new = (one for one in found if not any(_overlap(one, other) for other in known))
             wide += [_backdated(one, history) for one in new]
@@ -167,11 +169,16 @@ def _by_split(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]
             continue
         usual = fmean(busy[ref] for ref in waiters)
         stalled = [ref for ref in suspects if usual - busy[ref] >= c.STALL_GAP]
-        clocks = [
-            fmean(gpus[ref].means.get("sm_clock_hertz", 0) for ref in refs)
-            for refs in (suspects, waiters)
-        ]
-        slowed = 0 < clocks[0] < c.SLOW_CLOCK * clocks[1]
+        slowed = [ref for ref in suspects if _is_slow(ref, gpus, spell)]
         cause = "host_stall" if stalled else "slowed" if slowed else "more_work"
         ratio = fmean(_mean(gpus[ref], WAITING, spell) for ref in waiters)
-        yield Holdup(tuple(stalled or suspects), tuple(waiters), start, end, ratio, cause)
+        yield Holdup(tuple(stalled or slowed or suspects), tuple(waiters), start, end, ratio, cause)
+
+
+def _is_slow(ref: GpuRef, gpus: Gpus, during: Holdup) -> bool:
+    """As in the rules: a card at its power limit is judged by that limit, others by their clock."""
+    gpu = gpus[ref]
+    at_limit = _mean(gpu, POWER, during) >= c.AT_LIMIT * gpu.means.get(LIMIT, float("inf"))
+    name, lower = (LIMIT, c.LOWERED_LIMIT) if at_limit else (CLOCK, c.LOWER_CLOCK)
+    best = max(one.means.get(name, 0) for one in gpus.values() if one.card.model == ref.card.model)
+    return _mean(gpu, UTILIZATION, during) >= c.BUSY and 0 < gpu.means.get(name, 0) < lower * best

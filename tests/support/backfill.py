@@ -47,6 +47,7 @@ class Node:
     uuids: dict = field(default_factory=dict)  # by index, where not the default
     source: str = "nvml"
     split: TimeSplit | None = None  # in place of its jobs'
+    gauges: dict = field(default_factory=dict)  # by name, each GPU's value or a function of time
 
     @property
     def labels(self):
@@ -64,7 +65,7 @@ class Node:
 
 @dataclass
 class Finding:
-    """Only a node with a suspect reports it; or every node of the job, if there are none."""
+    """Only a node with a suspect reports it. With no suspects, those in `on` do, or else all."""
 
     kind: str
     suspects: list = ()  # (node, index)
@@ -75,6 +76,7 @@ class Finding:
     host_cause: str = ""
     rank: str = ""
     xid: str = ""
+    on: list = ()
 
 
 @dataclass
@@ -137,6 +139,8 @@ def _exported(node, jobs, boot):
         yield "gpumond_gpu_power_limit_watts", gpu, *ever, _always(700)
         yield "gpumond_gpu_memory_total_bytes", gpu, *ever, _always(80 * GIB)
         yield from _readings(gpu, [job for job in jobs if index in job.indices(node)], boot)
+        for name, value in node.gauges.items():
+            yield f"gpumond_gpu_{name}", gpu, *ever, value if callable(value) else _always(value)
     for job in jobs:
         yield from _accounts(node, job)
         for finding in job.findings:
@@ -213,7 +217,7 @@ def _accounts(node, job):
 
 def _findings(node, job, finding):
     suspects = [index for where, index in finding.suspects if where is node]
-    if finding.suspects and not suspects:
+    if (finding.suspects and not suspects) or (finding.on and node not in finding.on):
         return
     start, end = finding.start or job.start, finding.end or job.end
     gone = min(end + 2 * LINGER_SECONDS, job.end + LINGER_SECONDS)

@@ -4,6 +4,7 @@ evaluates the rules on what they export."""
 import re
 import subprocess
 from collections import defaultdict
+from typing import NamedTuple
 
 import yaml
 
@@ -47,6 +48,49 @@ def _scrapes(frames, places, node, job_id, source):
             last = {c.key: tuple(each[c.index].values for each in minute) for c in cards}
             yield scrape, Snapshot(frame, node, "nvml", verdict=verdict, last_minute=last)
             scrape += 1
+
+
+class Reading(NamedTuple):
+    """What a node of one GPU exports of it. The defaults are an H200's at work."""
+
+    waiting: float | None = 0
+    busy: float = 1
+    watts: float = 606
+    memory: float = 0.5
+    clock: float = 1980e6
+    limit: float = 700
+    power_cap: int = 0
+    most_waiting: float | None = None
+    paused: float = 0
+    model: str = "H200"
+
+
+def steady(job_id, scrapes):
+    """As `exported`, from a list of each GPU's `Reading` for each scrape, with no detector."""
+    series = defaultdict(dict)
+    for scrape, gpus in enumerate(scrapes):
+        for place, gpu in enumerate(gpus):
+            node, card = f"{job_id}-n{place}", {"gpu": "0", "uuid": str(place)}
+            peer = card | {"job_id": job_id, "model": gpu.model}
+            for name, labels, value in (
+                ("info", {"node": node}, 1),
+                ("gpu_job_info", card | {"job_id": job_id}, 1),
+                ("gpu_power_limit_watts", card, gpu.limit),
+                ("gpu_clock_limited", card | {"reason": "power_cap"}, gpu.power_cap),
+                ("gpu_waiting_ratio", card, gpu.waiting),
+                ("peer_waiting_ratio", peer, gpu.waiting),
+                ("peer_busy_ratio", peer, gpu.busy),
+                ("peer_power_watts", peer, gpu.watts),
+                ("peer_memory_activity_ratio", peer, gpu.memory),
+                ("peer_clock_hertz", peer, gpu.clock),
+                ("peer_most_waiting_ratio", peer, gpu.most_waiting),
+                ("peer_floor_watts", peer, gpu.most_waiting and 130),
+                ("peer_paused_ratio", peer, gpu.most_waiting and gpu.paused),
+            ):
+                if value is not None:
+                    key = f"gpumond_{name}", node, tuple(labels), tuple(labels.values())
+                    series[key][scrape] = value
+    return series
 
 
 def evaluate(folder, rules, series, expr):

@@ -185,6 +185,31 @@ def test_the_card_is_told_from_the_host_and_the_code(report):
     assert (slow["serial"], slow["jobs"], report["one_time_suspects"]) == ("SN-slow", 5, 1)
 
 
+def test_waiting_is_the_main_finding_only_where_no_suspect_explains_it(tmp_path):
+    four = [Node(f"n{n}", 2) for n in range(4)]
+    others = Finding("waiting", on=four[1:])
+    capped = Finding("throttled", [(four[0], 0), (four[0], 1)], "info", cause="lowered_cap")
+    cases = {
+        "waiting: no suspect": [Finding("waiting")],
+        "waiting (turns): ranks take turns": [Finding("waiting", cause="turns")],
+        "straggler (more_work), n0 GPU 1": [
+            others,
+            Finding("straggler", [(four[0], 1)], **MORE_WORK),
+        ],
+        "across_nodes (slowed), n0 GPUs 0, 1: the machine": [others, capped],
+    }
+    jobs = [job(n, 160 + n, 0.9, four, f"u{n}", findings=f) for n, f in enumerate(cases.values())]
+    series = list(backfill.history(four, jobs, jobs[0].start - 60, jobs[-1].end + 300))
+    for one, seconds in (jobs[-1], 3000), (jobs[0], 600):  # the second is too brief to explain it
+        times = list(range(one.start + 120, one.start + seconds, INTERVAL))
+        for index in range(2):
+            labels = four[0].gpu_labels(index) | {"job_id": one.id, "cause": "slowed"}
+            series.append(Series("job_gpu:gpumond_holdup:info", labels, times, [1] * len(times)))
+    with backfill.prometheus(tmp_path, series) as url:
+        lines = fleet(url, "--since=9h").partition("Jobs that wasted most")[2].splitlines()
+    assert [line.rpartition("  ")[2] for line in lines[1:5]] == list(cases)
+
+
 def test_labels_stay_text(urls):
     text = fleet(urls[1], "--top=30")
     assert "\x1b" not in text and r'eve"}\x1b[2J\nall' in text

@@ -26,6 +26,13 @@ WAITS, WORKS, RESTS = TimeSplit(0.4, 0.6), TimeSplit(working=1), TimeSplit(idle=
 ODD = 'a"b\\.*|{c}'
 NEW = "job_gpu_working", "job_gpu_unknown", "timestamp", "finding_waiting", "job_cpu", "job_host"
 
+HARDWARE = {  # the first node's waiting and limit; the second's clock, power and limit
+    "locked": (0.15, 700, (1485e6, 420, 700)),
+    "capped": (0.45, 700, (1000e6, 349, 350)),
+    "full": (0.45, 700, (1300e6, 695, 700)),
+    "policy": (0.45, 350, (1000e6, 349, 350)),
+}
+
 
 def nodes(job_id, *splits, gpus=2, **more):
     return [Node(f"{job_id}{n}", gpus, split=split, **more) for n, split in enumerate(splits)]
@@ -73,7 +80,37 @@ def straggler(job_id, cause="more_work", **more):
     return Job(job_id, START, END, both, findings=[finding], **more)
 
 
+def measured_jobs():
+    """As from nodes that measure waiting and the step."""
+    for cause in "", "turns":
+        job = Job(f"all{cause}", START, END, nodes(f"all{cause}", WAITS, WAITS))
+        job.findings = [Finding("waiting", cause=cause)]
+        yield from scraped(job)
+    for name, until in ("explained", END), ("half", START + HOUR // 2):
+        job = Job(name, START, END, nodes(name, WAITS, WAITS, WAITS))
+        suspect = Finding("straggler", [(job.nodes[1], 1)], end=until, cause="more_work")
+        job.findings = [Finding("waiting", on=job.nodes[::2]), suspect]
+        yield from scraped(job)
+
+    for name, (share, limit, own) in HARDWARE.items():
+        both = nodes(name, TimeSplit(1 - share, share), WORKS)
+        both[0].gauges = {"sm_clock_hertz": 1980e6, "power_limit_watts": limit}
+        both[1].gauges = dict(
+            zip(("sm_clock_hertz", "power_watts", "power_limit_watts"), own, strict=True)
+        )
+        yield from scraped(Job(name, START, END, both))
+
+    def step(t):
+        return (0.24 if t < START + 2400 else 0.31) * (2 if t // INTERVAL % 11 == 0 else 1)
+
+    paced = {"step_seconds": step, "flops_ratio": 0.42, "unsplit": 0}
+    yield from scraped(Job("paced", START, END, nodes("paced", WORKS, WORKS, gauges=paced)))
+    light = nodes("light", WORKS, WORKS, gauges={"unsplit": lambda t: int(t > START + HOUR / 4)})
+    yield from scraped(Job("light", START, END, light), without=["gpu_waiting_ratio"])
+
+
 def jobs():
+    yield from measured_jobs()
     whole = range(START + 120, END, INTERVAL)
     yield from scraped(Job("slow", START, END, nodes("slow", WAITS, WORKS, WAITS)))
     yield from unaware(scraped(Job("blind", START, END, nodes("blind", WAITS, WORKS, WAITS))))
@@ -155,6 +192,54 @@ def test_a_whole_node_is_slow(url, job, cause):
     assert found["verdict"]["text"] == f"GPUs 0, 1 on {job}1 hold the rest up"
     assert findings(found) == [("straggler", f"{job}1", [0, 1], cause)]
     assert found["findings"][0]["waiting_ratio"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("job", HARDWARE)
+def test_slow_hardware_is_told_from_work_at_the_usual_limit(url, job):
+    found, slow = report(url, job), job in ("locked", "capped")
+    assert findings(found) == [("straggler", f"{job}1", [0, 1], "slowed" if slow else "more_work")]
+    assert found["verdict"]["state"] == "problem" and f"on {job}1" in found["verdict"]["text"]
+    assert ("This is the machine" in found["advice"][0]["action"]) == slow
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"), [(None, "none is proven to be the cause"), ("turns", "take turns")]
+)
+def test_all_wait(url, cause, words):
+    found = report(url, job := f"all{cause or ''}")
+    assert findings(found) == [("waiting", f"{job}{n}", [], cause) for n in range(2)]
+    assert found["verdict"]["text"].startswith("All of the job's GPUs wait")
+    assert words in found["verdict"]["text"]
+    assert "waited about 60% of the time" in found["findings"][0]["evidence"]
+    assert "files" not in says(url, job)
+
+
+def test_a_suspect_on_another_node_explains_waiting_while_it_lasts(url):
+    found = report(url, "explained")
+    assert findings(found) == [("straggler", "explained1", [1], "more_work")]
+    assert found["verdict"]["text"] == "GPU 1 on explained1 holds the rest up"
+    rest = [f["start"] for f in report(url, "half")["findings"] if f["kind"] == "waiting"]
+    assert rest == [START + HOUR // 2] * 2
+
+
+def test_step_time_flops_and_a_change_of_pace(url):
+    found = report(url, "paced")
+    assert found["total"]["step_seconds"] == 0.24
+    assert found["total"]["flops_ratio"] == pytest.approx(0.42)
+    [change] = found["pace_changes"]
+    assert change["time"] == pytest.approx(START + 2400, abs=3 * INTERVAL)
+    text = " ".join(says(url, "paced").split())
+    assert "from 0.24 to 0.31 s" in text and "micro-batch" in text
+    assert not found["unchecked"]
+    assert report(url, "slow")["total"]["step_seconds"] is None
+
+
+def test_busy_time_that_could_not_be_split_is_not_called_work(url):
+    found = report(url, "light")
+    assert found["total"]["unsplit_seconds"] == pytest.approx(0.75 * 4 * HOUR, rel=0.03)
+    [note] = found["unchecked"]
+    assert "could not be told from waiting" in note
+    assert found["verdict"]["state"] == "unknown" and "worked" not in found["verdict"]["text"]
 
 
 def test_without_the_rules_waiting_that_no_node_sees_is_not_called_fine(url):

@@ -119,6 +119,101 @@ tests:
               runbook: https://example.org/gpumond/findings.md#hang
       - {eval_time: 5m, alertname: GpuHoldsUpJob}
 
+  - name: both nodes wait; from minute 8 their ranks take turns, and from minute 12 one finds a hang
+    interval: 1m
+    external_labels: *site
+    input_series:
+      - *a
+      - *b
+      - *a_held
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="0",uuid="B0",job_id="7",user="u",account="x"}', values: 1x30}
+      - &a_waits {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="waiting",role="affected",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="waiting",role="affected",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="waiting",role="affected",severity="warning",job_id="7",cause="turns"}', values: _x8 0x22}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="hang",role="affected",severity="critical",job_id="7"}', values: _x12 1x18}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpuJobWaits}
+      - eval_time: 5m
+        alertname: GpuJobWaits
+        exp_alerts:
+          - exp_labels: {job_id: "7", user: u, account: x, severity: warning, audience: job}
+            exp_annotations:
+              summary: The GPUs of job 7 wait on a b, and no GPU is known to be the cause
+              description: They read busy, but spend much of their time waiting. While the job runs, `gpumond why 7` shows where its ranks are.
+              command: gpumond job 7
+              runbook: https://example.org/gpumond/fleet.md#gpujobwaits
+      - eval_time: 9m
+        alertname: GpuJobWaits
+        exp_alerts:
+          - exp_labels: {job_id: "7", user: u, account: x, severity: warning, audience: job}
+            exp_annotations:
+              summary: The GPUs of job 7 wait on a b, and their ranks take turns to be late
+              description: They read busy, but spend much of their time waiting. While the job runs, `gpumond why 7` shows where its ranks are.
+              command: gpumond job 7
+              runbook: https://example.org/gpumond/fleet.md#gpujobwaits
+      - {eval_time: 9m, alertname: GpuHoldsUpJob}
+      - {eval_time: 12m, alertname: GpuJobWaits}
+
+  - name: a launcher's job waits on a, and its namesake on b has a suspect and explains nothing
+    interval: 1m
+    external_labels: *site
+    input_series:
+      - *a
+      - *b
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="waiting",role="affected",severity="warning",job_id="pid-9"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: GpuJobWaits
+        exp_alerts:
+          - exp_labels: {node: a, job_id: pid-9, severity: warning, audience: job}
+            exp_annotations:
+              summary: The GPUs of job pid-9 wait on a, and no GPU is known to be the cause
+              description: They read busy, but spend much of their time waiting. While the job runs, `gpumond why --pid 9` shows where its ranks are.
+              command: 'gpumond why --pid 9  # on a'
+              runbook: https://example.org/gpumond/fleet.md#gpujobwaits
+
+  - name: a waits for b, which is capped; from minute 10 b's own warning tells the operators
+    interval: 1m
+    external_labels: *site
+    input_series:
+      - *a
+      - *b
+      - *a_held
+      - *b_held
+      - *a_waits
+      - {series: 'gpumond_peer_busy_ratio{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_peer_waiting_ratio{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 0.45x30}
+      - {series: 'gpumond_peer_power_watts{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 390x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="a:9466",gpu="0",uuid="A0"}', values: 700x30}
+      - {series: 'gpumond_peer_busy_ratio{instance="b:9466",gpu="0",uuid="B0",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_peer_waiting_ratio{instance="b:9466",gpu="0",uuid="B0",job_id="7"}', values: 0x30}
+      - {series: 'gpumond_peer_power_watts{instance="b:9466",gpu="0",uuid="B0",job_id="7"}', values: 349x30}
+      - {series: 'gpumond_gpu_power_limit_watts{instance="b:9466",gpu="0",uuid="B0"}', values: 350x30}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="throttled",role="suspect",severity="info",job_id="7"}', values: 1x9 stale}
+      - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="throttled",role="suspect",severity="warning",job_id="7"}', values: _x10 1x20}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: GpuSlowerThanPeers}
+      - eval_time: 6m
+        alertname: GpuSlowerThanPeers
+        exp_alerts:
+          - exp_labels: {instance: "b:9466", node: b, severity: warning, audience: operators}
+            exp_annotations:
+              summary: "Slow hardware: GPU 0 of b, in job 7"
+              description: The clock or the power limit is lower than on the job's other GPUs, which wait.
+              runbook: https://example.org/gpumond/fleet.md#gpuslowerthanpeers
+      - eval_time: 6m
+        alertname: GpuHoldsUpJob
+        exp_alerts:
+          - exp_labels: {instance: "b:9466", node: b, gpu: "0", uuid: B0, job_id: "7", severity: warning, audience: job}
+            exp_annotations:
+              summary: "Job 7 waits for GPU 0 of b: slowed"
+              description: *holds_up
+              command: gpumond job 7
+              runbook: https://example.org/gpumond/fleet.md#gpuholdsupjob
+      - {eval_time: 6m, alertname: GpuJobWaits}
+      - {eval_time: 11m, alertname: GpuSlowerThanPeers}
+
   - name: an idle allocation
     interval: 1m
     external_labels: *site

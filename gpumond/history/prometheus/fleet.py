@@ -9,6 +9,7 @@ from gpumond.history.prometheus.fleet_nodes import Nodes
 from gpumond.history.prometheus.fleet_queries import COUNTERS, FINE_SECONDS, Queries
 from gpumond.history.prometheus.fleet_runs import Counters, Key, Node, Owner, Run, Runs
 from gpumond.model.errors import UserError
+from gpumond.model.finding import HELD_UP
 from gpumond.wording.text import span
 
 # A query of 8,000 GPUs scraped every 15 s then reads 12 million samples. Prometheus allows
@@ -133,7 +134,9 @@ class FleetReader:
             self._note(labels, began_at.get((self._key(labels), labels.get("kind")), end), samples)
         for labels, samples in found["rules"]:
             run = self._runs.at(self._key(labels), end)
-            named = run and any(one.suspect == labels.get("uuid") for one in run.symptoms)
+            named = run and any(
+                one.suspect == labels.get("uuid") and one.kind in HELD_UP for one in run.symptoms
+            )
             if samples >= LEAST_RULE_SAMPLES and not named:
                 self._note(labels | {"kind": ACROSS_NODES, "severity": "warning"}, end, samples)
 

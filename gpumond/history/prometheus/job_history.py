@@ -15,7 +15,7 @@ from gpumond.model.split import TimeSplit
 STEPS, COUNTER_STEPS = 120, 400  # a reset loses one step of a counter at most
 LEAST_STEP = 2
 LOOKBACK_SECONDS = 60  # for the readings of a job that only one scrape saw
-WAITING = "waiting_ratio"
+WAITING, UNSPLIT = "waiting_ratio", "unsplit"
 ACTIVE = "node:gpumond_active:info"  # has a sample for each time that the rules ran
 COUNTERS = {
     **{state: f"gpu_{state}_seconds" for state in ("allocated", *TimeSplit._fields)},
@@ -23,11 +23,11 @@ COUNTERS = {
     "cpu": "cpu_seconds",
 }
 PEAKS = "peak_memory_bytes", "cpus", "host_memory_peak_bytes", "host_memory_limit_bytes"
-CURVES = r.UTILIZATION, r.POWER, WAITING
+CURVES = r.UTILIZATION, r.POWER, WAITING, UNSPLIT
 MEANS = (
     r.LIMIT, r.MEMORY_ACTIVITY, "memory_total_bytes", "sm_clock_hertz", "sm_activity_ratio",
     "tensor_activity_ratio", "dram_activity_ratio", "pcie_transmit_bytes_per_second",
-    "pcie_receive_bytes_per_second",
+    "pcie_receive_bytes_per_second", r.FLOPS,
 )  # fmt: skip
 
 
@@ -86,6 +86,8 @@ def read_run(client: Client, run: Run) -> JobHistory:
         gpu_of(labels).peak_memory = value
     first = run.last - (length - 1) // step * step
     curves = {name: f"avg_over_time(gpumond_gpu_{name}{there}{window(step)})" for name in CURVES}
+    # A median, since an estimate of the step time is now and then a multiple of the true one.
+    curves[r.STEP] = f"quantile_over_time(0.5, gpumond_gpu_{r.STEP}{there}{window(step)})"
     for name, found in client.ranges(curves, first, run.last, step).items():
         for labels, points in found:
             gpu_of(labels).curves.setdefault(name, {}).update(points)
