@@ -1,24 +1,25 @@
 """The report on a job's run, from what Prometheus holds of it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from gpumond.detect.constants import BUSY, IDLE, LAPSE_SECONDS
+from gpumond.detect.constants import BUSY, LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
-from gpumond.model.finding import Finding, Verdict
-from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.readings import CLOCK, POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
 from gpumond.report.advice_text import HOLDUP_CAUSES
+from gpumond.report.checks import UNSPLIT_SHARE
 from gpumond.report.document import Json, document
-from gpumond.report.findings import BRIEF_SECONDS, LONG_SHARE, UNREAD_SHARE, FindingLog, Holdup
+from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, FindingLog, Holdup
 from gpumond.report.job_findings import BREAK_SECONDS, Raised, host_sentence, raised
 from gpumond.report.job_gpus import gpu_summaries
 from gpumond.report.job_holdups import holdups
-from gpumond.report.job_waiting import unexplained, waiting_advice
-from gpumond.report.names import name_gpus, name_nodes
-from gpumond.report.stats import GpuStats
+from gpumond.report.job_waiting import shared_waits, unexplained, waiting_action
+from gpumond.report.names import GpuRef, name_gpus, name_nodes
 from gpumond.report.summary import MAX_FINDINGS, Summary
 from gpumond.wording.ranks import process_json, remedy
 from gpumond.wording.text import span
@@ -55,17 +56,21 @@ def job_report(
         findings_left_out=len(findings[MAX_FINDINGS:]),
         holdups=(*waits, *wide),
         hangs=tuple(hangs),
+        waits=shared_waits(findings, end),
+        # Without the clock: nodes are compared only if some wait, so a slow card may go unseen.
+        readings={
+            GpuRef(n.name, g.card): g.means.keys() - {CLOCK} for n in nodes for g in n.gpus.values()
+        },
     )
-    summary = summary._replace(unseen=tuple(_unseen(history, summary, limits, warnings)))
+    summary = summary._replace(
+        unchecked=tuple(_unsplit(summary)),
+        unseen=tuple(_unseen(history, summary, limits, warnings)),
+    )
     report = document(summary)
     _add_ranks(report, found)
     for advice in report["advice"]:
         if advice["kind"] == "outside_wait":  # its usual words are about files
-            all_wait = len(advice["gpus"]) == len(summary.gpus)
-            words = waiting_advice([one for _, one in findings], all_wait)
-            if report["verdict"]["text"] == advice["title"]:
-                report["verdict"]["text"] = words["title"]
-            advice |= words
+            advice["action"] = waiting_action(any(one.cause == "turns" for one in summary.waits))
     return summary, report | {"job": _job(history, end, now)}
 
 
@@ -162,12 +167,6 @@ def _unseen(
         [n.name for n in nodes if not any(gpu.curves.get(UTILIZATION) for gpu in n.gpus.values())],
         "Prometheus has no utilization, as under MIG, so work cannot be told from waiting.",
     )
-    if unsplit := [g.ref for g in summary.gpus if _is_unsplit(g.total)]:
-        yield (
-            f"For much of the job, the work on {name_gpus(unsplit, len(nodes) > 1)} could not be "
-            "told from waiting, so that time only counts as busy. The work may be light: "
-            "`gpumond profile --trace` shows the kernels."
-        )
     watts = [
         g.total.mean(POWER) or 0 for g in summary.gpus if (g.total.mean(UTILIZATION) or 0) >= BUSY
     ]
@@ -179,8 +178,12 @@ def _unseen(
         )
 
 
-def _is_unsplit(stats: GpuStats) -> bool:
-    return stats.unsplit > max(LONG_SHARE * stats.busy, IDLE * stats.observed)
+def _unsplit(summary: Summary) -> Iterator[tuple[str | None, Unchecked]]:
+    cards = defaultdict(list)
+    for gpu in summary.gpus:
+        if gpu.steady.unsplit > UNSPLIT_SHARE * gpu.steady.busy:
+            cards[gpu.ref.node].append(gpu.ref.card)
+    return ((node, Unchecked("unsplit", tuple(each))) for node, each in cards.items())
 
 
 def _unscraped(node: NodeHistory, step: float) -> float:

@@ -12,7 +12,7 @@ from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Kind, Severity
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
 from gpumond.model.xids import explain
 from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
-from gpumond.report.job_waiting import NO_SUSPECT_ACTION
+from gpumond.report.job_waiting import waiting_action
 from gpumond.wording.evidence import names
 from gpumond.wording.next_steps import by_cause
 from gpumond.wording.ranks import cause_text, remedy
@@ -127,7 +127,7 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
         why = "no GPU of the job is proven to be the cause"
         if cause == "turns":
             why = "their ranks took turns to be late"
-        evidence, advice = f"{whom} waited{share}, and {why}.", advice or NO_SUSPECT_ACTION
+        evidence, advice = f"{whom} waited{share}, and {why}.", waiting_action(cause == "turns")
     elif kind in IMBALANCES:
         because, otherwise = HOLDUP_CAUSES.get(cause, HOLDUP_CAUSES[None])
         evidence, advice = (

@@ -1,17 +1,18 @@
 """Nodes whose GPUs all wait: a suspect elsewhere in the job explains it, or none does."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from gpumond.detect.constants import ACROSS_SECONDS, RECENT_SECONDS
 from gpumond.model.finding import Finding
+from gpumond.report.advice_text import SEE_THE_WAITS, TAKING_TURNS, WORDING
 from gpumond.report.findings import Holdup
-from gpumond.wording.next_steps import by_cause
+from gpumond.report.names import GpuRef
 
-NO_SUSPECT_ACTION = (
-    "Look at the network and at the size of the collectives, with NCCL_DEBUG=INFO, and at uneven "
-    "batches, which make ranks take turns to be late. While the job runs, `gpumond why` shows "
-    "where its ranks are."
-)
+
+def waiting_action(turns: bool) -> str:
+    """Prometheus has all of the job's nodes, so there are no others to look at."""
+    return f"{TAKING_TURNS if turns else WORDING['outside_wait'][1]} {SEE_THE_WAITS}"
 
 
 def unexplained(
@@ -32,10 +33,24 @@ def unexplained(
         yield finding._replace(start=start, raised=start)
 
 
-def waiting_advice(findings: Sequence[Finding], all_wait: bool) -> dict[str, str]:
-    """The title and the action for waiting that has no suspect on any of the job's nodes."""
-    who = "All of the job's GPUs wait" if all_wait else "Some of the job's GPUs wait"
-    if any(one.kind == "waiting" and one.cause == "turns" for one in findings):
-        action = by_cause("turns", "") or NO_SUSPECT_ACTION
-        return {"title": f"{who}, and the ranks take turns to be late", "action": action}
-    return {"title": f"{who}, and none is proven to be the cause", "action": NO_SUSPECT_ACTION}
+def shared_waits(findings: Sequence[tuple[str | None, Finding]], end: float) -> tuple[Holdup, ...]:
+    """The `waiting` findings, with those that overlap in time as one."""
+    groups: list[list[Holdup]] = []
+    for node, one in sorted(findings, key=lambda pair: pair[1].start):
+        if one.kind == "waiting" and one.waiting_ratio:
+            if not groups or one.start >= max(wait.end for wait in groups[-1]):
+                groups.append([])
+            refs = tuple(GpuRef(node, card) for card in one.gpus)
+            wait = Holdup((), refs, one.start, one.end or end, one.waiting_ratio, one.cause)
+            groups[-1].append(wait)
+    return tuple(
+        Holdup(
+            (),
+            tuple(dict.fromkeys(ref for wait in group for ref in wait.refs)),
+            group[0].start,
+            max(wait.end for wait in group),
+            fmean(wait.waiting_ratio for wait in group),
+            next((wait.cause for wait in group if wait.cause), None),
+        )
+        for group in groups
+    )

@@ -86,6 +86,9 @@ def measured_jobs():
         job = Job(f"all{cause}", START, END, nodes(f"all{cause}", WAITS, WAITS))
         job.findings = [Finding("waiting", cause=cause)]
         yield from scraped(job)
+    job = Job("briefly", START, END, nodes("briefly", None, None))
+    job.findings = [Finding("waiting", start=END - 900)]
+    yield from scraped(job)
     for name, until in ("explained", END), ("half", START + HOUR // 2):
         job = Job(name, START, END, nodes(name, WAITS, WAITS, WAITS))
         suspect = Finding("straggler", [(job.nodes[1], 1)], end=until, cause="more_work")
@@ -203,15 +206,19 @@ def test_slow_hardware_is_told_from_work_at_the_usual_limit(url, job):
 
 
 @pytest.mark.parametrize(
-    ("cause", "words"), [(None, "none is proven to be the cause"), ("turns", "take turns")]
+    ("cause", "words"), [(None, "no GPU here is shown to be the cause"), ("turns", "take turns")]
 )
 def test_all_wait(url, cause, words):
     found = report(url, job := f"all{cause or ''}")
     assert findings(found) == [("waiting", f"{job}{n}", [], cause) for n in range(2)]
-    assert found["verdict"]["text"].startswith("All of the job's GPUs wait")
+    assert found["verdict"]["text"].startswith("The GPUs wait about 60% of the time")
     assert words in found["verdict"]["text"]
     assert "waited about 60% of the time" in found["findings"][0]["evidence"]
     assert "files" not in says(url, job)
+
+
+def test_nodes_that_wait_at_the_same_time_count_that_time_once(url):
+    assert "for 15 min" in report(url, "briefly")["verdict"]["text"]
 
 
 def test_a_suspect_on_another_node_explains_waiting_while_it_lasts(url):
@@ -238,7 +245,7 @@ def test_busy_time_that_could_not_be_split_is_not_called_work(url):
     found = report(url, "light")
     assert found["total"]["unsplit_seconds"] == pytest.approx(0.75 * 4 * HOUR, rel=0.03)
     [note] = found["unchecked"]
-    assert "could not be told from waiting" in note
+    assert note.startswith("On light0, light1:") and "only counts as busy" in note
     assert found["verdict"]["state"] == "unknown" and "worked" not in found["verdict"]["text"]
 
 
