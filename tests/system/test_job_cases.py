@@ -104,7 +104,9 @@ def measured_jobs():
         yield from scraped(Job(name, START, END, both))
 
     def step(t):
-        return (0.24 if t < START + 2400 else 0.31) * (2 if t // INTERVAL % 11 == 0 else 1)
+        return (0.24 if t < START + 2400 else 0.31) * (
+            2 if (t - START) // INTERVAL % 11 == 9 else 1
+        )
 
     paced = {"step_seconds": step, "flops_ratio": 0.42, "unsplit": 0}
     yield from scraped(Job("paced", START, END, nodes("paced", WORKS, WORKS, gauges=paced)))
