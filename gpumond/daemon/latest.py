@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
 from gpumond.model.poll import TierResult
-from gpumond.model.readings import LIMIT, MEAN_POWER, Tier, most_watts
+from gpumond.model.readings import CLOCK, FLOPS, LIMIT, MEAN_POWER, UTILIZATION, Tier, most_watts
 from gpumond.model.snapshot import RecentXid
 from gpumond.model.xids import explain
 
@@ -34,6 +34,8 @@ class LatestReadings:
         if result.tier == Tier.ACTIVITY and result.links and Tier.ACTIVITY in self._results:
             then, before = self._results[Tier.ACTIVITY]
             result = with_rates(result, before, now - then)
+        if result.tier == Tier.ACTIVITY and Tier.ACTIVITY in self._results:
+            result = self._with_flops(result, since=self._results[Tier.ACTIVITY][0])
         if result.tier == Tier.ENERGY and Tier.ENERGY in self._results:
             then, before = self._results[Tier.ENERGY]
             cheap = self._results.get(Tier.CHEAP)
@@ -95,6 +97,17 @@ class LatestReadings:
             instances=self._instances(),
             link_totals=self._link_totals,
         )
+
+    def _with_flops(self, result: TierResult, since: float) -> TierResult:
+        """Tensor activity is a share of cycles, so it counts for less at a lower clock."""
+        tensor = result.values.get("tensor_activity_ratio")
+        highest = self._slow_values.get("sm_max_clock_hertz")
+        read = [values for time, values in self._window if time > since and CLOCK in values]
+        clocks = [values[CLOCK] for values in [v for v in read if v.get(UTILIZATION)] or read]
+        if tensor is None or not highest or not clocks:
+            return result
+        flops = round(tensor * min(1, sum(clocks) / len(clocks) / highest), 4)
+        return result._replace(values={**result.values, FLOPS: flops})
 
     def _instances(self) -> tuple[MigInstance, ...]:
         _, newest = max(self._results.values(), key=lambda pair: (pair[0], pair[1].tier))

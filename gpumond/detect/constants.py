@@ -78,6 +78,23 @@ POLLING_IN, POLLING_OUT = 2500 * MIB, 1000 * MIB
 DATA_OUT, DATA_RATIO = 200 * MIB, 0.8  # data goes out about as fast as it comes in; requests 0.4
 ACTIVE_UNIT = 0.01  # tensor or DRAM activity; 0.000 in recorded hangs
 
+# A GPU's own signals, as recorded on 17 workloads with each step's true times.
+HEAVY_WORK = 0.28  # of the way from floor to limit; lighter work varies by as much as a wait takes
+DIP = 0.3  # of the way from floor to plateau; work stays above 0.35, and a 20 ms wait gets to 0.25
+DENSE_SM, WAITING_SM = 0.9, 0.12  # SM activity of dense work is 0.76 to 0.97, of NCCL 0.06 to 0.24
+SM_TOLERANCE = 0.06  # of the busy time; the two signals differ by this much where they agree
+RIPPLE = 0.08  # of the peak; waits of 5 ms in each layer make 0.16, and narrow kernels 0.05 at most
+# Occupancy of the active SMs. Blocks are spread over all SMs first, so narrow kernels read 0.14.
+WIDE_OCCUPANCY, FULL_OCCUPANCY = 0.28, 0.4
+DENSE_WATTS = 0.65  # of the limit; the least that kernels which fill the card were seen to draw
+STREAMING = 0.65  # DRAM over SM activity; a few SMs suffice to read a model's weights, at 0.74
+UNEXPLAINED = 0.3  # of the busy time; if that much may be waiting, the time is not called work
+DOUBTED = 0.25  # of the recent busy time, for a doubt to be reported
+REST_SECONDS = 3  # with no work; a longer wait may be a part of one pause
+WAITING_SECONDS = 90  # holds a minute of waiting beside a short pause
+TURNS = 0.25  # of the readings; ranks that all wait for a network never differ
+ARITHMETIC = 0.002  # FP32 activity; 0.000 in recorded waits, and 0.007 up in the lightest work
+
 # Clocks, as a share of a peer's.
 SLOW_CLOCK = 0.7  # the normal power cap alone takes an H200 down to 0.76
 LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
@@ -86,7 +103,8 @@ LOWER_CLOCK = 0.85  # from here down, the clock explains a lower power
 CONFIRMED_SPREAD = 1 / 3  # of `peer-spread`, where a card's own past rules out its silicon
 WORTH_PROVING = 1.5  # of the least waiting that counts; midway to `waiting-share`
 LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
-EXCESS_SECONDS = 6  # lost beyond the threshold: 40% takes 60 s, and 35% 120 s
+EXCESS_SECONDS, EXCESS_OVER = 6, 0.8  # lost beyond that much of the threshold; a third takes 65 s
+STEP_WAIT_SECONDS, STEP_SAMPLES = 20, 8  # of waits that are measured in every step, which suffice
 TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time
 
 # Hang.

@@ -25,7 +25,7 @@ from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import open_questions, set_aside_training, state
 from gpumond.detect.xids import XidMemory
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket
@@ -64,7 +64,7 @@ class Detector:
             "stray_process": stray_processes,
         }
         self._tracker = FindingTracker(thresholds.clear_after)
-        names = "time_split", "hang", "imbalance", "standing", "unchecked", "processes"
+        names = "time_split", "hang", "imbalance", "waiting", "standing", "unchecked", "processes"
         self._failures = dict.fromkeys([*names, *self._checks], 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
         self._verdict = Verdict()
@@ -184,7 +184,9 @@ class Detector:
             both = self._guarded("processes", self._processes.explain, node, both) or both
             findings, self._ended = both[: len(findings)], both[len(findings) :]
         unchecked += self._failed.values()
-        lasting = states, recent, totals, tuple(findings), tuple(unchecked), self._failures, across
+        unsplit = frozenset([key for key, gpu in node.gpus.items() if gpu.doubt in UNSPLIT])
+        judged = tuple(findings), tuple(unchecked), self._failures, across, unsplit
+        lasting = states, recent, totals, *judged
         self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))
         self._ended, self._buckets, self._failed = [], [], {}
         return Verdict(*lasting, *once)
@@ -194,7 +196,7 @@ class Detector:
         # Across a gap, it is not known when one job ended and the next began.
         longest = max([gpu.open.longest_interval for gpu in self._node.gpus.values()], default=0)
         for group in self._node.regroup(self._time if now - self._time <= longest else now):
-            self._ended += [*group.hang.end(), *group.imbalance.end()]
+            self._ended += [*group.hang.end(), *group.imbalance.end(), *group.waiting.end()]
 
     def _close_buckets(self, now: float) -> None:
         for group in self._node.groups.values():
@@ -202,19 +204,24 @@ class Detector:
                 gpu.close_bucket(now, self._present)
             shares = dict(self._guarded("time_split", group.observe))
             for gpu in group.gpus:
-                gpu.settle(None if "time_split" in self._failed else shares.get(gpu, 0))
+                share, doubt = shares.get(gpu, (0, None))
+                gpu.settle(None if "time_split" in self._failed else share, doubt)
                 self._buckets.append(gpu.bucket)
 
     def _judge(self, group: Group, now: float, conditions: list[Condition]) -> list[Finding]:
-        """A job has one finding about being held up, and a hang replaces an imbalance."""
+        """A job has one finding about being held up, which is the gravest that holds."""
         self._ended += self._guarded("hang", group.hang.update, now, group.members)
         if group.hang.finding and "hang" not in self._failed:
-            self._ended += group.imbalance.end(now)
+            self._ended += [*group.imbalance.end(now), *group.waiting.end()]
             return [group.hang.finding]
         if group.holdup or group.imbalance.finding:
             seen = now, group.members, group.holdup, group.peers, conditions
             self._ended += self._guarded("imbalance", group.imbalance.update, *seen)
-        finding = None if "imbalance" in self._failed else group.imbalance.finding
+        if group.imbalance.finding and "imbalance" not in self._failed:
+            self._ended += group.waiting.end()
+            return [group.imbalance.finding]
+        self._ended += self._guarded("waiting", group.waiting.update, now, group.members)
+        finding = None if "waiting" in self._failed else group.waiting.finding
         return [finding] if finding else []
 
     def _guarded(self, name: str, check: Callable[..., Iterable[T]], *args: object) -> list[T]:

@@ -10,6 +10,8 @@ from gpumond.detect import constants as c
 from gpumond.detect.baseline import Baseline, family_limit
 from gpumond.detect.buckets import OpenBucket
 from gpumond.detect.history import History, Window
+from gpumond.detect.meter import Measurement, Meter, has_signals
+from gpumond.model.finding import UNSPLIT, Reason
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.readings import CLOCK, LIMIT, MEMORY_USED
 from gpumond.model.split import Bucket, TimeSplit
@@ -59,6 +61,8 @@ class GpuState:
         self.mode_samples = 0
         self.recent: Window | None = None
         self.busy = self.watts = 0.0  # means of the last bucket
+        self.meter, self.measured = Meter(), Measurement()
+        self._doubts: deque[tuple[float, float, Reason | None]] = deque()  # time and busy seconds
         self._has_history = False
 
     @property
@@ -80,6 +84,17 @@ class GpuState:
     @property
     def is_unclear(self) -> bool:
         return self.mode == "unclear" and (self.recent is None or self.recent.has_flat_power)
+
+    @property
+    def doubt(self) -> Reason | None:
+        """Why a good part of its recent busy time may hold waiting that was not counted."""
+        seconds: dict[Reason | None, float] = {}
+        for _, busy, reason in self._doubts:
+            seconds[reason] = seconds.get(reason, 0) + busy
+        whole = sum(seconds.values())
+        if whole - seconds.pop(None, 0) <= c.DOUBTED * whole:
+            return None
+        return max(seconds, key=seconds.__getitem__)
 
     @property
     def mode_seconds(self) -> float:
@@ -114,7 +129,8 @@ class GpuState:
         start = self.history.edges[-1]
         spun = paused and mode != "unclear"
         columns = self.utilizations, self.powers, self.activities
-        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun)
+        self.measured = self._measure(mode, end)
+        self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun, self.measured)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
             _extend(self.pauses, start, end)
@@ -128,9 +144,22 @@ class GpuState:
         self.mode_samples += len(bucket.readings)
         self.has_worked |= mode == "active"
 
-    def settle(self, waiting_share: float | None) -> None:
+    def _measure(self, mode: Mode, now: float) -> Measurement:
+        if not has_signals(self.bucket.readings[-1]):
+            return Measurement()
+        paused = bool(self.lulls) and now - self.lulls[-1][1] < c.SETTLED_SECONDS
+        measured = self.meter.measure(self.bucket, self.floor, self.rating, paused)
+        return Measurement(1, complete=measured.complete) if mode == "spinning" else measured
+
+    def settle(self, waiting_share: float | None, doubt: Reason | None) -> None:
         """Completes the bucket with the share of its busy time that waited, if that is known."""
-        split = self.bucket.split
+        split, doubts = self.bucket.split, self._doubts
+        if self.bucket.times:
+            doubts.append((self.bucket.times[-1], split.busy, doubt))
+            while doubts[-1][0] - doubts[0][0] >= c.RECENT_SECONDS:
+                doubts.popleft()
+        if doubt in UNSPLIT:
+            self.bucket = self.bucket._replace(unsplit=True)
         if waiting_share != 0:
             unknown = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
             split = unknown if waiting_share is None else split.with_waiting(waiting_share)
@@ -143,9 +172,12 @@ class GpuState:
                 totals.popleft()
             self.recent_split = TimeSplit._make(map(sub, total, totals[0][1]))
 
-    def longest_pause(self, start: float, end: float = inf) -> tuple[float, float]:
+    def longest_pause(
+        self, start: float, end: float = inf, lulls: bool = False
+    ) -> tuple[float, float]:
         """Its part within that time, with the buckets in which it began and ended; or zeros."""
-        parts = [(max(began, start), min(ended, end)) for began, ended in self.pauses]
+        pauses = self.lulls if lulls else self.pauses
+        parts = [(max(began, start), min(ended, end)) for began, ended in pauses]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 

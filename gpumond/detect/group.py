@@ -9,6 +9,8 @@ from gpumond.detect.hang import HangCheck
 from gpumond.detect.imbalance import ImbalanceCheck
 from gpumond.detect.peers import Holdup, Peers, Rank, taking_part
 from gpumond.detect.thresholds import Thresholds
+from gpumond.detect.waiting import WaitingCheck
+from gpumond.model.finding import Reason
 
 
 class Group:
@@ -18,6 +20,7 @@ class Group:
         self.gpus: list[GpuState] = []
         self.hang = HangCheck(job_id, thresholds)
         self.imbalance = ImbalanceCheck(job_id, thresholds)
+        self.waiting = WaitingCheck(job_id, thresholds)
         # What the last bucket showed.
         self.members: list[GpuState] = []  # those that take part in the job's work
         self.least_busy: Rank | None = None  # None unless they differ
@@ -27,8 +30,8 @@ class Group:
         self.fallen: Mapping[GpuState, float] = {}  # the share by which they do less than usual
         self._least = thresholds.waiting_share / 2  # less waiting cannot be told from none
 
-    def observe(self) -> list[tuple[GpuState, float]]:
-        """Takes in the closed buckets. Returns the share of its busy time that a GPU waited."""
+    def observe(self) -> list[tuple[GpuState, tuple[float, Reason | None]]]:
+        """Takes in the closed buckets. Returns what `split.bucket_split` says of each."""
         fresh, least = self._record(), self._least
         self.members = taking_part(self.gpus)
         ranks = [Rank(gpu, gpu.recent) for gpu in self.members if gpu.recent]
@@ -42,12 +45,24 @@ class Group:
             if uneven := self.peers.find_holdup(ranks, least, sigmas=0):
                 self.holdup = self.peers.find_holdup(ranks, least, c.HINT_SIGMAS)
         waiting = split.recent_waiting(ranks, self.holdup, self.fallen, least)
-        calm = not (uneven or waiting or len(self.fallen) > 1 or self.imbalance.finding)
+        named = {*waiting, *(self.holdup.suspects if self.holdup else ())}
+        self.holdup = self._sudden_holdup(ranks) or self.holdup
+        measured = any((rank.window.waiting or 0) >= least for rank in ranks)
+        calm = not (uneven or waiting or measured or len(self.fallen) > 1 or self.imbalance.finding)
         for gpu in fresh:
             window = gpu.recent if calm and gpu.mode == "active" else None
             gpu.baseline.learn(window, gpu.memory_used or 0, sum(gpu.bucket.spans))
-        waiters = [gpu for gpu in fresh if gpu in waiting or gpu.mode == "spinning"]
-        return [(gpu, split.bucket_waiting_share(gpu, waiting.get(gpu, 0))) for gpu in waiters]
+        return [(gpu, split.bucket_split(gpu, waiting.get(gpu, 0), gpu in named)) for gpu in fresh]
+
+    def _sudden_holdup(self, ranks: list[Rank]) -> Holdup | None:
+        """Measured waits need no minute of readings to stand out from chance."""
+        if self.imbalance.finding or len(ranks) < 2 or not any(r.window.in_steps for r in ranks):
+            return None
+        windows = ((gpu, gpu.history.last(c.STEP_WAIT_SECONDS, c.STEP_SAMPLES)) for gpu, _ in ranks)
+        brief = [Rank(gpu, window) for gpu, window in windows if window]
+        if any(rank.window.waiting is None for rank in brief):
+            return None
+        return self.peers.find_holdup(brief, self._least, c.HINT_SIGMAS)
 
     def _record(self) -> list[GpuState]:
         fresh = list(filter(_has_readings, self.gpus))
@@ -75,7 +90,11 @@ class Group:
         """A quick test that spares most buckets the comparison of peers."""
         busy, watts = [r.window.busy for r in ranks], [r.window.watts for r in ranks]
         spread = self.peers.spread * (c.CONFIRMED_SPREAD if self.fallen else 1)
-        return max(busy) - min(busy) >= self._least or min(watts) < (1 - spread) * max(watts)
+        return (
+            max(busy) - min(busy) >= self._least
+            or min(watts) < (1 - spread) * max(watts)
+            or any((rank.window.waiting or 0) >= self._least for rank in ranks)
+        )
 
 
 def _has_readings(gpu: GpuState) -> bool:

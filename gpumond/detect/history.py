@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from gpumond.detect.buckets import Columns
 from gpumond.detect.constants import FLAT_DEVIATION, HISTORY_BUCKETS
+from gpumond.detect.meter import Measurement
 
 _JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
 
 # Count, sum and sum of squares of utilization, power and memory activity; readings without
-# memory activity; count and sum of clocks; seconds spent spinning.
+# memory activity; count and sum of clocks; seconds spent spinning; seconds in which waiting was
+# measured, and measured completely; seconds of that waiting, and of its part in short waits.
 Totals = tuple[float, ...]
 
 
@@ -30,6 +32,9 @@ class Window(NamedTuple):
     memory_off: float  # share of the readings in which no memory moved
     clock: float | None
     spinning: float  # share of the time
+    waiting: float | None  # the same, where the GPU's own signals measured most of the time
+    in_steps: float  # its part in short waits that recur
+    complete: bool  # whether `waiting` is all that there is
 
     @property
     def seconds(self) -> float:
@@ -55,21 +60,28 @@ class Mark(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.edges = [0.0]  # when each bucket ended
-        self._totals: list[Totals] = [(0,) * 13]
+        self._totals: list[Totals] = [(0,) * 17]
 
     def restart(self, time: float) -> None:
         self.edges, self._totals = [time], self._totals[-1:]
 
-    def append(self, end: float, columns: Columns, clock: float | None, spinning: bool) -> None:
-        busy, watts, memory = columns
-        n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clocks, spun = self._totals[-1]
+    def append(
+        self, end: float, columns: Columns, clock: float | None, spinning: bool, own: Measurement
+    ) -> None:
+        (busy, watts, memory), seconds = columns, end - self.edges[-1]
+        n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clocks, spun, *measured = self._totals[-1]
+        if own.share is not None and busy:
+            waited = own.share * sum(busy) / len(busy) * seconds
+            more = seconds, seconds * own.complete, waited, waited * own.in_steps
+            measured = list(map(add, measured, more))
         self._totals.append((
             n + len(busy), u + sum(busy), uu + hypot(*busy) ** 2,
             n_w + len(watts), w + sum(watts), ww + hypot(*watts) ** 2,
             n_m + len(memory), m + sum(memory), mm + hypot(*memory) ** 2,
             off + memory.count(0.0),
             n_clock + 1 if clock else n_clock, clocks + clock if clock else clocks,
-            spun + (end - self.edges[-1]) if spinning else spun,
+            spun + seconds if spinning else spun,
+            *measured,
         ))  # fmt: skip
         self.edges.append(end)
         if len(self.edges) > HISTORY_BUCKETS:
@@ -106,7 +118,8 @@ class History:
 
 
 def _window(start: float, before: Totals, end: float, after: Totals) -> Window | None:
-    n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun = map(sub, after, before)
+    n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun, *own = map(sub, after, before)
+    measured, complete, waited, in_steps = own
     if not n or not n_w or end <= start:
         return None
     u, w = u / n, w / n_w
@@ -119,4 +132,6 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
         m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
         spun / (end - start),
+        waited / measured if 2 * measured >= end - start else None,
+        in_steps / (end - start), 2 * complete >= end - start,
     ))  # fmt: skip

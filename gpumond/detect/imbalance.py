@@ -8,10 +8,10 @@ from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.history import Mark
-from gpumond.detect.peers import Holdup, Peers, Rank, ranks_between
+from gpumond.detect.peers import Holdup, Peers, Rank, mean_load, ranks_between
 from gpumond.detect.proof import find_onset, takes_turns
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.evidence import Imbalance, Load
+from gpumond.model.evidence import Imbalance
 from gpumond.model.finding import Finding
 
 
@@ -125,7 +125,7 @@ class ImbalanceCheck:
         suspects, waiters = map(since_start, episode.holdup)
         if not suspects or not waiters:
             return
-        evidence = Imbalance(waiters[0].window.seconds, _load(waiters), _load(suspects))
+        evidence = Imbalance(waiters[0].window.seconds, mean_load(waiters), mean_load(suspects))
         ratio = min(1, episode.waited / episode.observed)
         pauses = 2 * sum(_has_paused_again(rank, ratio) for rank in waiters) >= len(waiters)
         stalls = evidence.waiters.utilization - evidence.suspects.utilization >= c.STALL_GAP
@@ -170,17 +170,3 @@ def _cause(evidence: Imbalance, stalls: bool, known: set[str | None]) -> str:
     ours, theirs = evidence.suspects.clock_hertz, evidence.waiters.clock_hertz
     slower = ours and theirs and ours < c.SLOW_CLOCK * theirs
     return "slowed" if slower or known == {"slowed"} else "more_work"
-
-
-def _load(ranks: Sequence[Rank]) -> Load:
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return sum(known) / len(known) if len(known) == len(values) else None
-
-    windows = [rank.window for rank in ranks]
-    return Load(
-        sum(window.busy for window in windows) / len(windows),
-        sum(window.watts for window in windows) / len(windows),
-        mean([window.memory for window in windows]),
-        mean([window.clock for window in windows]),
-    )

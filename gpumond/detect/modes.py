@@ -7,7 +7,15 @@ from gpumond.detect import constants as c
 from gpumond.detect.baseline import family_limit
 from gpumond.detect.gpu_state import GpuState, Mode
 from gpumond.model.gpu import Values
-from gpumond.model.readings import CONTEXT_BYTES, MEAN_POWER, MEMORY_USED, NVLINK_RATES
+from gpumond.model.readings import (
+    CONTEXT_BYTES,
+    MEAN_POWER,
+    MEMORY_USED,
+    NVLINK_RATES,
+    PEAK_POWER,
+    STEP,
+    TROUGH_POWER,
+)
 
 ENCODER, DECODER = "encoder_utilization_ratio", "decoder_utilization_ratio"
 
@@ -38,6 +46,11 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
 def is_at_rest(gpu: GpuState) -> bool:
     """Short bursts of work can fall between readings of utilization, but they show in power."""
     return gpu.busy <= c.RESTING and bool(gpu.utilizations and gpu.powers) and _is_flat(gpu.powers)
+
+
+def has_sign_of_hang(gpu: GpuState) -> bool:
+    """For a busy GPU on little and flat power, which alone is just as true of light work."""
+    return not _repeats(gpu) and (bool(gpu.activities) or _has_fallen(gpu))
 
 
 def shows_floor(gpu: GpuState) -> bool:
@@ -80,11 +93,18 @@ def _only_spins(gpu: GpuState, shown: bool) -> bool:
             return False
     if not (shown or _has_fallen(gpu)):
         rated = bool(gpu.limit or family_limit(gpu.card.model))
-        return rated and gpu.busy >= c.EXACTLY_FULL and bool(memory) and not any(memory)
+        silent = bool(memory) and not any(memory)
+        return rated and gpu.busy >= c.EXACTLY_FULL and silent and not _repeats(gpu)
     if gpu.busy >= c.UNBROKEN:
         return True
     # Kernels seem to end, so the power must be that of no work at all, and stay there.
     return steady and gpu.watts <= (1 + c.FLAT) * gpu.floor
+
+
+def _repeats(gpu: GpuState) -> bool:
+    """Whether its power samples show steps, or swing by more than a sensor's noise."""
+    values = gpu.gpu.values
+    return STEP in values or not _is_flat([values.get(TROUGH_POWER, 1), values.get(PEAK_POWER, 1)])
 
 
 def _is_flat(watts: Sequence[float]) -> bool:
@@ -92,7 +112,7 @@ def _is_flat(watts: Sequence[float]) -> bool:
 
 
 def _moves_data(values: Values) -> bool:
-    """Whether there is more traffic than a waiting kernel makes by polling."""
+    """Whether there is arithmetic, or more traffic than a waiting kernel makes by polling."""
     out = values.get("pcie_transmit_bytes_per_second", 0)
     inward = values.get("pcie_receive_bytes_per_second", 0)
     sent, received = values.get(NVLINK_RATES[0], 0), values.get(NVLINK_RATES[1], 0)
@@ -102,6 +122,7 @@ def _moves_data(values: Values) -> bool:
         or (out > c.DATA_OUT and out > c.DATA_RATIO * inward)
         or values.get("tensor_activity_ratio", 0) > c.ACTIVE_UNIT
         or values.get("dram_activity_ratio", 0) > c.ACTIVE_UNIT
+        or values.get("fp32_activity_ratio", 0) > c.ARITHMETIC
     )
 
 

@@ -1,4 +1,8 @@
-"""Who waits for whom. Ranks in step do the same work, so a peer shows how long that work takes."""
+"""Who waits for whom: the suspect is the GPU that does not wait.
+
+Where waiting is not measured, it is inferred. Ranks in step do the same work, so a peer shows how
+long that work takes.
+"""
 
 from collections.abc import Iterable, Sequence
 from math import inf, sqrt
@@ -8,6 +12,7 @@ from gpumond.detect import constants as c
 from gpumond.detect.baseline import work_ratio
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.history import Window
+from gpumond.model.evidence import Load
 from gpumond.model.readings import CONTEXT_BYTES
 
 
@@ -60,7 +65,7 @@ class Peers(NamedTuple):
 
     def find_holdup(self, ranks: Sequence[Rank], least: float, sigmas: float) -> Holdup | None:
         """Looks for GPUs that others wait for, and that those others are not outnumbered by."""
-        busy = sorted((r for r in ranks if r.window.busy >= c.BUSY or r.window.spinning), key=_load)
+        busy = sorted(filter(_may_wait, ranks), key=_load)
         # The typical GPU, and then the lightest, whose group may be a small part of the job.
         for place in dict.fromkeys([(len(busy) - 1) // 2, 0, len(busy) - 1] if busy else []):
             if suspects := self._waited_for(busy[place], ranks, least, sigmas):
@@ -88,12 +93,12 @@ class Peers(NamedTuple):
         ours, theirs = waiter.window, peer.window
         spun = max(0, min(ours.spinning, ours.busy - theirs.busy))
         # A peer at rest may have finished, so that only plain spinning is waiting for it.
-        if ours.busy < c.BUSY or _rests(peer) or _works_on(waiter.gpu, peer.gpu):
+        if _rests(peer) or _works_on(waiter.gpu, peer.gpu):
             return spun
-        worked = self._worked(waiter, peer)
-        if worked is None:
-            return spun
-        return max(spun, ours.busy - max(worked, least_work(waiter)))
+        known = max(spun, _measured_lead(ours, theirs))
+        if ours.complete or ours.busy < c.BUSY or (worked := self._worked(waiter, peer)) is None:
+            return known
+        return max(known, ours.busy - max(worked, least_work(waiter)))
 
     def _worked(self, waiter: Rank, peer: Rank) -> float | None:
         """How long the waiter's work would keep it busy. None if the two are not in step."""
@@ -138,6 +143,8 @@ class Peers(NamedTuple):
     def beyond_chance(self, waiter: Rank, peer: Rank, sigmas: float) -> bool:
         """One reading of a stalling GPU is anything from 0 to 100%, so a few prove nothing."""
         ours, theirs = waiter.window, peer.window
+        if _measured_lead(ours, theirs) >= c.HINT_SIGMAS * c.SM_TOLERANCE:
+            return True
         noise = _noise(ours, ours.busy_variance, theirs.busy_variance, c.COIN_VARIANCE, sigmas)
         if ours.busy - theirs.busy > noise or _is_slower(peer, waiter, c.SLOW_CLOCK):
             return True
@@ -160,6 +167,32 @@ def usual_work_ratio(rank: Rank) -> float | None:
     if not usual.knows_usual or not window.busy:
         return None
     return work_ratio(window.watts, usual.watts, gpu.floor) * usual.busy / window.busy
+
+
+def mean_load(ranks: Sequence[Rank]) -> Load:
+    def mean(values: list[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return sum(known) / len(known) if len(known) == len(values) else None
+
+    windows = [rank.window for rank in ranks]
+    return Load(
+        sum(window.busy for window in windows) / len(windows),
+        sum(window.watts for window in windows) / len(windows),
+        mean([window.memory for window in windows]),
+        mean([window.clock for window in windows]),
+    )
+
+
+def _may_wait(rank: Rank) -> bool:
+    return rank.window.busy >= c.BUSY or bool(rank.window.spinning or rank.window.waiting)
+
+
+def _measured_lead(ours: Window, theirs: Window) -> float:
+    """How much more a GPU waits than a peer, unless the peer too waits for most of that time."""
+    if ours.waiting is None:
+        return 0
+    peer = theirs.busy if theirs.waiting is None else theirs.waiting  # the most that it can wait
+    return ours.waiting - peer if peer <= ours.waiting / 2 else 0
 
 
 def _noise(

@@ -22,13 +22,16 @@ def find_onset(holdup: Holdup, peers: Peers, since: float, thresholds: Threshold
         first, last = waiter.longest_pause(start)
         pause = max(first, start), min(last, first + thresholds.pause + 2 * c.BUCKET_SECONDS)
         ranks = ranks_between(pair, start, inf, *(pause if last else ()))
-        if len(ranks) < len(pair) or ranks[0].window.samples < c.MIN_SAMPLES:
+        if len(ranks) < len(pair):
             continue
-        seconds = ranks[0].window.seconds
-        lost = peers.share_behind(*ranks) * seconds
-        excess = lost - thresholds.waiting_share * seconds
+        window, share = ranks[0].window, peers.share_behind(*ranks)
         # Beside a pause that may be a checkpoint, a second short one proves nothing yet.
-        enough = lost >= c.LOST_SECONDS * (2 if last == pause[1] > 0 else 1) and excess >= most
+        needed = c.LOST_SECONDS * (2 if last == pause[1] > 0 else 1)
+        enough = window.samples >= c.MIN_SAMPLES and share * window.seconds >= needed
+        if window.in_steps >= thresholds.waiting_share:  # then it is known to be no pause
+            enough = window.samples >= c.STEP_SAMPLES
+        excess = (share - c.EXCESS_OVER * thresholds.waiting_share) * window.seconds
+        enough = enough and share >= thresholds.waiting_share and excess >= most
         if enough and peers.beyond_chance(ranks[0], ranks[1], c.PROOF_SIGMAS):
             onset, most = start, excess
     return onset

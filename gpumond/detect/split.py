@@ -1,7 +1,8 @@
-"""How much of each GPU's busy time was waiting.
+"""How much of each GPU's busy time was waiting, where its own signals do not settle that.
 
-Evidence needs a minute of readings. The work found in that minute is then shared out among its
-buckets by their power, so that a pause or a stall is counted where it happened.
+Evidence from peers and from the past needs a minute of readings. The work found in that minute is
+then shared out among its buckets by their power, so that a pause or a stall is counted where it
+happened.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from gpumond.detect import constants as c
 from gpumond.detect.baseline import work_ratio
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.peers import Holdup, Rank, least_work, usual_work_ratio
+from gpumond.model.finding import UNSPLIT, Reason
 
 
 def recent_waiting(
@@ -22,7 +24,7 @@ def recent_waiting(
     for rank in ranks:
         gpu, window = rank
         named = holdup and (gpu in waiting or gpu in holdup.suspects)
-        if named or window.busy < c.BUSY or not (together or window.memory_off):
+        if named or window.complete or window.busy < c.BUSY or not (together or window.memory_off):
             continue
         share = fallen.get(gpu, 0) if together and gpu.baseline.memory else 0
         if (share := share or _memory_off_share(rank)) >= least:
@@ -34,7 +36,11 @@ def fallen_share(rank: Rank) -> float:
     """The share of its time that a GPU waits, if waiting is why it does less than it used to."""
     gpu, window = rank
     usual = gpu.baseline
-    if window.busy < c.BUSY or window.watts >= (1 - c.FLAT_DEVIATION) * usual.watts:
+    if (
+        window.complete
+        or window.busy < c.BUSY
+        or window.watts >= (1 - c.FLAT_DEVIATION) * usual.watts
+    ):
         return 0
     by_power = usual_work_ratio(rank)
     if by_power is None or (window.clock or 0) < c.LOWER_CLOCK * usual.clock:
@@ -56,10 +62,34 @@ def _memory_off_share(rank: Rank) -> float:
     return window.busy - max(worked, least_work(rank) if rank.gpu.limit else 0)
 
 
-def bucket_waiting_share(gpu: GpuState, recent_share: float) -> float:
-    """Of the busy time in the last bucket."""
+def bucket_split(gpu: GpuState, recent_share: float, named: bool) -> tuple[float, Reason | None]:
+    """The share of the last bucket's busy time that waited, and why there may be more.
+
+    `named` says that the GPU's peers show who waits for whom.
+    """
+    own = gpu.measured
     if gpu.mode == "spinning":
-        return 1
+        return 1, None
+    if own.complete:
+        return own.share or 0, None
+    share = max(own.share or 0, _inferred_share(gpu, recent_share))
+    if named or recent_share:
+        return share, "partly_measured" if own.doubt else None
+    if own.doubt in UNSPLIT or (own.share is not None and not own.doubt):
+        return share, own.doubt
+    return share, "unsplit" if _is_unexplained(gpu) else own.doubt
+
+
+def _is_unexplained(gpu: GpuState) -> bool:
+    """Whether much of its busy time is neither known to be waiting, nor proven to be work."""
+    window = gpu.recent
+    if not window or window.busy <= c.IDLE:
+        return not window and gpu.mode == "active"
+    worked = least_work(Rank(gpu, window)) if gpu.limit else window.memory or 0
+    return window.busy - (window.waiting or 0) - worked >= c.UNEXPLAINED * window.busy
+
+
+def _inferred_share(gpu: GpuState, recent_share: float) -> float:
     window, split = gpu.recent, gpu.bucket.split
     if not recent_share or not window or not split.busy:
         return 0

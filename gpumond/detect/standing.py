@@ -1,7 +1,7 @@
 """The node's half of the comparison across nodes. deploy/prometheus/recording.yml has the other.
 
-The time split cannot stand in for this: a lone GPU, or a node that has waited since its job began,
-has nothing to compare with, and may count its waiting as work.
+Where waiting is not measured, a lone GPU or a node that has waited since its job began has nothing
+to compare with, so the means that it is inferred from go out too.
 """
 
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def standings(group: Group, thresholds: Thresholds) -> Iterator[tuple[str, Stand
         recurring = _recurring_share(gpu, thresholds) if len(gpu.lulls) > 1 else 0
         means = window.busy, window.watts, window.memory, window.clock
         notable = recurring if recurring >= least else None
-        yield gpu.card.key, Standing(group.job_id, *means, *doubt, notable)
+        yield gpu.card.key, Standing(group.job_id, *means, *doubt, notable, window.waiting)
 
 
 def _pauses(gpu: GpuState, window: Window, thresholds: Thresholds) -> list[float]:

@@ -7,6 +7,7 @@ from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.group import Group
 from gpumond.detect.hang import find_standstill
+from gpumond.detect.modes import has_sign_of_hang
 from gpumond.detect.node import Node
 from gpumond.detect.peers import Rank
 from gpumond.model.finding import Reason, State, Unchecked
@@ -46,7 +47,8 @@ def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
         yield Unchecked("spinning", cards(standstill.spinning), seconds)
     explained = standstill or group.hang.finding or group.imbalance.finding
     for gpu in group.gpus:
-        if reason := _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold)):
+        reason = _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold))
+        if reason := reason or (None if standstill or gpu.is_unused else gpu.doubt):
             found.setdefault(reason, []).append(gpu)
     for reason, gpus in found.items():
         yield Unchecked(reason, cards(gpus))
@@ -66,14 +68,12 @@ def _lacks(gpu: GpuState, group: Group) -> Reason | None:
 
 def _doubt(gpu: GpuState, group: Group, threshold: float) -> Reason | None:
     if gpu.is_unclear:
-        return "spin_or_work"
+        return "spin_or_work" if has_sign_of_hang(gpu) else None
     if gpu.recent_split.waiting and state(gpu, threshold) == "waiting":
-        return "no_suspect"
+        return None if group.waiting.finding else "no_suspect"
     peer, window = group.least_busy, gpu.recent
-    if not (peer or group.fallen) or not window or window.busy < c.BUSY or gpu.recent_split.waiting:
+    if not peer or not window or window.busy < c.BUSY or gpu.recent_split.waiting:
         return None
-    if group.fallen.get(gpu, 0) >= threshold:
-        return "waiting_or_lighter"
     if gpu.limit or not peer or not c.IDLE < peer.window.busy <= window.busy - threshold:
         return None
     rank = Rank(gpu, window)

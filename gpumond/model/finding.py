@@ -42,14 +42,15 @@ Reason = Literal[
     "spin_or_work",
     "light_work",
     "unsplit",
+    "partly_measured",
     "no_suspect",
-    "waiting_or_lighter",
     "stall_or_cap",
     "xids_unwatched",
     "no_xid_events",
     "xid_gap",
     "check_failed",
 ]
+UNSPLIT: tuple[Reason, ...] = "light_work", "unsplit"  # for these, working only means busy
 
 
 class Finding(NamedTuple):

@@ -9,7 +9,8 @@ KIB, MIB = 2**10, 2**20
 UTILIZATION, MEMORY_ACTIVITY = "utilization_ratio", "memory_activity_ratio"
 POWER, LIMIT = "power_watts", "power_limit_watts"
 MEMORY_USED, CLOCK = "memory_used_bytes", "sm_clock_hertz"
-SM_ACTIVITY, STEP, FLOPS = "sm_activity_ratio", "step_seconds", "flops_ratio"
+SM_ACTIVITY, GRAPHICS_ACTIVITY = "sm_activity_ratio", "graphics_activity_ratio"
+STEP, FLOPS = "step_seconds", "flops_ratio"
 CORRECTED_ERRORS = "ecc_corrected_errors_total"
 RECOVER_IMEX = 5  # the one `recovery_action` that leaves the GPU itself usable
 CONTEXT_BYTES = 256 * MIB  # a framework's CUDA context takes more, and an unused GPU shows less
@@ -46,6 +47,12 @@ class ClockReason(IntFlag):
 NVLINK_RATES = ("nvlink_transmit_bytes_per_second", "nvlink_receive_bytes_per_second")
 # Derived from the energy counter, so it includes what happens between two power samples.
 MEAN_POWER = "mean_power_watts"
+# Derived from the driver's power samples: their mean since the reading before, and of the last half
+# minute their lowest level, the usual level of the upper part, and the highest.
+SAMPLED_POWER, TROUGH_POWER = "sampled_power_watts", "trough_power_watts"
+PLATEAU_POWER, PEAK_POWER = "plateau_power_watts", "peak_power_watts"
+# Derived from its samples of utilization, where there is no GPM to give the true mean.
+MEAN_UTILIZATION = "mean_utilization_ratio"
 
 
 # Cards that report instantaneous power overshoot their limit for a moment, by up to half.

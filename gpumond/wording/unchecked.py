@@ -35,12 +35,11 @@ _SENTENCES: dict[Reason, str] = {
     "light_work": "The work on {gpus} is too light to be told from waiting, so that time only "
     "counts as busy: `gpumond profile --trace` shows the kernels.",
     "unsplit": "The readings of {gpus} do not tell work from waiting, so that time only counts as "
-    "busy: the daemon and `gpumond profile` measure it where the card allows.",
+    "busy: `gpumond profile` measures most work, and with --trace it shows the kernels.",
+    "partly_measured": "Waits under about 50 ms may not show on {gpus}, since that takes power "
+    "samples, SM activity and kernels that fill the card: `gpumond profile --trace` shows them.",
     "no_suspect": "{gpus} waited, and no GPU here is proven to be the cause: it may be on another "
-    "node, or the ranks take turns; watch for longer, or give `gpumond report` all nodes' files.",
-    "waiting_or_lighter": "{gpus} read as busy as before on far less power, which may be waiting "
-    "for another node or lighter work: give `gpumond report` all nodes' files, and log "
-    "utilization.memory if it is missing.",
+    "node, or the ranks take turns; `gpumond job` compares nodes, and `gpumond why` ranks.",
     "stall_or_cap": "{gpus} read far busier than a peer on the same power, which may be a stall or "
     "pipeline stages at their power cap: --power-limit tells them apart.",
     "xids_unwatched": "XIDs of {gpus} are not watched, since the driver refuses to report them: "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpumond.export.family import GPU, Family, Labelled, text
 from gpumond.model.readings import ClockReason
 from gpumond.model.snapshot import Snapshot
-from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
+from gpumond.sources.nvml.readings import DERIVED, MIG_READINGS, READINGS
 
 _LIMITS = {
     reason.name.lower(): int(reason)
@@ -28,10 +28,10 @@ def identity(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
 
 
 def table(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
-    for name, reading in READINGS.items():
+    for name, help in ({name: one.help for name, one in READINGS.items()} | DERIVED).items():
         if name != "clock_reasons":
             samples = [(labels, gpu.values[name]) for labels, gpu in gpus if name in gpu.values]
-            yield Family(f"gpumond_gpu_{name}", reading.help, GPU, samples)
+            yield Family(f"gpumond_gpu_{name}", help, GPU, samples)
     yield Family(
         "gpumond_gpu_xid_errors_total",
         "XID events that gpumond has seen since the boot.",

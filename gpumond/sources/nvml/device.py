@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process
 from gpumond.model.poll import SLOW_SECONDS, TierResult
-from gpumond.model.readings import Tier, possible
+from gpumond.model.readings import GRAPHICS_ACTIVITY, UTILIZATION, Tier, possible
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
 from gpumond.sources.nvml.plan import GpmSampler, QueryPlan
 from gpumond.sources.nvml.readings import MIG_READINGS, READINGS
+from gpumond.sources.nvml.samples import Samples
 
 _NO_INSTANCE = 0xFFFFFFFF
 _CHEAP_CALLS = 8
@@ -51,6 +52,7 @@ class Device:
         )
         self._gpm = GpmSampler(nvml, self.handle)
         self._plan = QueryPlan(nvml, self.handle, _QUERIES, self._gpm)
+        self._samples = Samples(nvml, self.handle)
         self._links: Links | None = None
         self._instances: list[Instance] = []
         self._find_instances()
@@ -66,6 +68,10 @@ class Device:
         if tier == Tier.CHEAP and failed and not answered:
             raise GpuError("failing")
         values = possible(answered)
+        if tier == Tier.CHEAP:
+            values.update(self._samples.read(values.get(UTILIZATION)))
+        elif tier == Tier.ACTIVITY and GRAPHICS_ACTIVITY not in values:
+            values.update(self._samples.mean_utilization())
         return TierResult(
             self.card.key,
             tier,

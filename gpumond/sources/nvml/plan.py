@@ -1,5 +1,6 @@
 """Reads a set of named queries, and learns which of them the card supports. Child only."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -146,6 +147,8 @@ class GpmSampler:
         for metric, id in zip(metrics, ids, strict=True):
             metric.metricId = id
         self._nvml.call("nvmlGpmMetricsGet", request)
+        if any(not metric.nvmlReturn and math.isnan(metric.value) for metric in metrics):
+            return [None] * len(ids)  # both samples are of one 100 ms tick, and the rest reads 0
         return [_entry_error(metric.nvmlReturn) or metric.value for metric in metrics]
 
 

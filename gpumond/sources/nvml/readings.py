@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpumond.model.readings import KIB, MIB, Tier
+from gpumond.model.readings import FLOPS, KIB, MIB, STEP, Tier
 
 
 class Call(NamedTuple):
@@ -100,6 +100,8 @@ READINGS = dict([
          Gpm(3)),
     _row("tensor_activity_ratio", "Share of time in which tensor cores were active.",
          Gpm(5)),
+    _row("fp32_activity_ratio", "Share of time in which the FP32 units were active.",
+         Gpm(12)),
     _row("dram_activity_ratio", "Share of the memory bandwidth that was used.",
          Gpm(10)),
     # Without GPM there is only a call that blocks for 20 ms, so it is made rarely.
@@ -113,6 +115,8 @@ READINGS = dict([
 
     _row("power_default_limit_watts", "Power limit that the card has unless it is changed.",
          Call(_HEALTH, "PowerManagementDefaultLimit", scale=0.001)),
+    _row("sm_max_clock_hertz", "Highest clock of the streaming multiprocessors.",
+         Call(_HEALTH, "MaxClockInfo", (1,), scale=1e6)),
     _row("fan_speed_ratio", "Intended fan speed, as a share of the nominal maximum.",
          Call(_HEALTH, "FanSpeed", scale=0.01)),
     _row("pcie_link_generation", "Current PCIe generation; an idle card lowers it.",
@@ -154,6 +158,12 @@ READINGS = dict([
          Fabric("health_mask", 2)),
 ])
 # fmt: on
+
+# The help of the metrics that are worked out from NVML's answers.
+DERIVED = {
+    STEP: "Period at which the GPU's work repeats, which may be a micro-batch; absent if unclear.",
+    FLOPS: "Share of the card's peak tensor throughput in use.",
+}
 
 # The readings that NVML also gives for each MIG instance.
 MIG_READINGS = (
