@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.finding import Reason
+from gpumond.model.finding import UNSPLIT
 from gpumond.model.readings import CLOCK, LIMIT, POWER
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.gpu_summary import GpuSummary
@@ -14,7 +14,7 @@ from gpumond.traces.kernels import TraceSummary
 
 NOTABLE_WAITING = 0.05  # of the time; less is within the error of the measurement
 UNSPLIT_SHARE = 0.1  # of the busy time
-UNSPLIT_REASONS: tuple[Reason, ...] = "unsplit", "light_work"
+LIMITS_OF_THE_SPLIT = *UNSPLIT, "partly_measured"  # these reasons hint at nothing amiss
 
 
 def is_unsplit(summary: Summary, steady: GpuStats) -> bool:
@@ -23,7 +23,11 @@ def is_unsplit(summary: Summary, steady: GpuStats) -> bool:
     Every run has a few such seconds at its start.
     """
     least = min(max(UNSPLIT_SHARE * steady.busy, MIN_SECONDS * len(summary.gpus)), steady.busy / 2)
-    return steady.unsplit >= least or any(u.reason in UNSPLIT_REASONS for _, u in summary.unchecked)
+    return steady.unsplit >= least or any(u.reason in UNSPLIT for _, u in summary.unchecked)
+
+
+def misses_short_waits(summary: Summary) -> bool:
+    return any(unchecked.reason == "partly_measured" for _, unchecked in summary.unchecked)
 
 
 def ruled_out(summary: Summary, steady: GpuStats) -> Iterator[str]:
@@ -35,7 +39,7 @@ def ruled_out(summary: Summary, steady: GpuStats) -> Iterator[str]:
     yield "stall"
     if all(gpu.total.mean(POWER) for gpu in gpus):
         if not (unsplit or waited or "waiting" in kinds):
-            yield "waiting"
+            yield "long wait" if misses_short_waits(summary) else "waiting"
         if max(Counter(gpu.job for gpu in gpus).values()) > 1 and not (waited or summary.holdups):
             yield "imbalance"
         if not unsplit or max(gpu.steady.observed for gpu in gpus) >= Thresholds().hang_after:

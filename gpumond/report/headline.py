@@ -8,9 +8,10 @@ from gpumond.report.advice import Advice
 from gpumond.report.advice_text import WORDING
 from gpumond.report.bottleneck import MIN_SECONDS
 from gpumond.report.checks import (
+    LIMITS_OF_THE_SPLIT,
     NOTABLE_WAITING,
-    UNSPLIT_REASONS,
     is_unsplit,
+    misses_short_waits,
     ruled_out,
     ruled_out_by_trace,
 )
@@ -63,7 +64,7 @@ def headline(summary: Summary, advice: Sequence[Advice], trace: TraceSummary | N
     per_phase = [work.steady() for gpu in summary.gpus for work in gpu.phases.values()]
     if (longest := max(part.observed for part in per_phase)) < MIN_SECONDS:
         return Headline("unknown", f"Too little GPU work to judge: {span(max(longest, 1))} at most")
-    if summary.unseen or any(u.reason not in UNSPLIT_REASONS for _, u in summary.unchecked):
+    if summary.unseen or any(u.reason not in LIMITS_OF_THE_SPLIT for _, u in summary.unchecked):
         return Headline("unknown", "No verdict: the readings leave questions open")
     return _without_flaws(summary, combined(per_phase))
 
@@ -72,18 +73,20 @@ def _without_flaws(summary: Summary, steady: GpuStats) -> Headline:
     """Says what was checked. Busy time is called work only where the readings show that it is."""
     several, unsplit = len(summary.gpus) > 1, is_unsplit(summary, steady)
     share = steady.split.working / steady.observed
-    if unsplit:
+    if in_doubt := unsplit or misses_short_waits(summary):
         did = f"{'were' if several else 'was'} busy {steady.busy / steady.observed:.0%} of the time"
     else:
         did = f"worked {share:.0%} of the time"
     if (waited := steady.waiting / steady.observed) >= NOTABLE_WAITING:
-        did += f" and waited {'at least ' * unsplit}{waited:.0%}"
+        did += f" and waited {'at least ' * in_doubt}{waited:.0%}"
     did = f"once started, the GPU{'s' * several} {did}"
     if share < WORKED_ENOUGH:
         return Headline("unknown", f"No clear cause, but {did}")
     text = f"No {_any_of(ruled_out(summary, steady))} was found: {did}"
-    if not unsplit:
+    if not in_doubt:
         return Headline("fine", text)
+    if not unsplit:
+        return Headline("unknown", f"{text}; the readings would not show very short waits")
     how = "cannot" if steady.unsplit >= WORKED_ENOUGH * steady.busy else "cannot always"
     return Headline("unknown", f"{text}; the readings {how} tell work from waiting")
 

@@ -6,12 +6,13 @@ from math import inf
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.finding import IMBALANCES, Finding, Reason, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, UNSPLIT, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.readings import SAMPLED_POWER, SM_ACTIVITY
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket
-from gpumond.report.checks import UNSPLIT_REASONS, UNSPLIT_SHARE
+from gpumond.report.checks import UNSPLIT_SHARE
 from gpumond.report.findings import FindingLog, Holdup
 from gpumond.report.joined_findings import with_slow_hardware, with_waits_once
 from gpumond.report.names import GpuRef, name_jobs
@@ -21,7 +22,7 @@ from gpumond.report.summary import MAX_FINDINGS, Summarizer, Summary
 
 _KEPT_BUCKETS = 16  # a node's verdicts are amended a bucket or two after they were given
 # Reasons for not judging that a holdup or a hang across nodes resolves.
-_WHO_HOLDS_UP: tuple[Reason, ...] = "no_suspect", "waiting_or_lighter"
+_WHO_HOLDS_UP: tuple[Reason, ...] = ("no_suspect",)
 _WHETHER_HUNG: tuple[Reason, ...] = "spinning", "spin_or_work"
 
 
@@ -93,8 +94,10 @@ class CrossNode:
 
 
 def _is_measured(bucket: Bucket, verdict: Verdict) -> bool:
-    standing = verdict.standings.get(bucket.card.key)
-    return not bucket.unsplit and standing is not None and standing.waiting is not None
+    """Whether the GPU gave both of its signals, and they left no doubt."""
+    doubts = (one for one in verdict.unchecked if one.reason == "partly_measured")
+    in_doubt = bucket.unsplit or any(bucket.card in one.gpus for one in doubts)
+    return not in_doubt and bucket.readings[-1].keys() >= {SAMPLED_POWER, SM_ACTIVITY}
 
 
 def summarize_node(origin: Origin, frames: Iterable[Frame], detector: Detector) -> Summary:
@@ -212,7 +215,7 @@ def _still_unchecked(
             explained.add(gpu.ref)
     answers = dict.fromkeys(_WHO_HOLDS_UP, explained) | dict.fromkeys(_WHETHER_HUNG, hung)
     split = {g.ref for g in summary.gpus if g.total.unsplit < UNSPLIT_SHARE * g.total.busy}
-    answers |= dict.fromkeys(UNSPLIT_REASONS, split)
+    answers |= dict.fromkeys(UNSPLIT, split)
     for node, unchecked in summary.unchecked:
         answered = answers.get(unchecked.reason, ())
         gpus = tuple(card for card in unchecked.gpus if GpuRef(node, card) not in answered)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.gpu
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 ADVICE = {
-    "healthy": ([], "was found: once started, the GPU worked"),
+    "healthy": ([], "was found: once started, the GPU"),
     "starved": (["input_pipeline"], "The input pipeline starves the GPUs"),
     "copies": (["host_copies"], "copies dominate"),
     "fp32": (["tensor_cores"], "Tensor cores go unused"),

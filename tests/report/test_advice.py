@@ -26,7 +26,9 @@ def blips(seconds):
 @pytest.mark.parametrize("part", ["gpt-healthy", "resnet-healthy", "gemm", "memory-bound"])
 def test_a_healthy_run_gets_none(part, without):
     report = report_of(imports() + play(part, 12, without))
-    assert (kinds(report), report["verdict"]["state"]) == ([], "fine")
+    assert kinds(report) == []
+    assert report["verdict"]["text"].startswith("No stall")
+    assert report["verdict"]["state"] == ("unknown" if report["unchecked"] else "fine")
 
 
 @pytest.mark.parametrize(

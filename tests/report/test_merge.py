@@ -18,6 +18,11 @@ def seconds(report):
     return {(gpu["node"], gpu["index"]): round(gpu["seconds"]) for gpu in report["gpus"]}
 
 
+def left_open(report):
+    """But for the note that these readings, which have no power samples, miss short waits."""
+    return [sentence for sentence in report["unchecked"] if "Waits under" not in sentence]
+
+
 def with_cards(run, **changes):
     for frame in run:
         gpus = tuple(gpu._replace(card=gpu.card._replace(**changes)) for gpu in frame.gpus)
@@ -80,7 +85,7 @@ def test_a_node_waits_for_a_gpu_of_another(jobs):
     assert "GPUs 0, 1 on n1" in advice["evidence"]
     assert advice["seconds_at_stake"] == pytest.approx(300, rel=0.2)
     assert report["gpus"][0]["waiting_seconds"] == pytest.approx(100, rel=0.2)
-    assert report["unchecked"] == []
+    assert left_open(report) == []
 
 
 def test_the_other_nodes_file_answers_what_one_node_leaves_open():
@@ -88,7 +93,7 @@ def test_the_other_nodes_file_answers_what_one_node_leaves_open():
     waiter, staller = (start + play(part, 300) for part in ("gpt-waiting-3", "gpt-stalled-3"))
     assert "no GPU here" in merged(source(waiter, waiter, every=10))["unchecked"][0]
     report = merged(source(waiter, waiter, every=10), source(waiter, staller, every=10, node="n2"))
-    assert (kinds(report), report["unchecked"]) == (["slow_rank"], [])
+    assert (kinds(report), left_open(report)) == (["slow_rank"], [])
 
 
 def test_waiting_that_only_another_node_shows_is_counted_in_its_phase():

@@ -189,7 +189,7 @@ def test_a_profile_keeps_a_gpu_that_did_not_answer_as_the_program_may_have_used_
     ]
     report = document(summarize(run, "train"))
     assert [gpu["index"] for gpu in report["gpus"]] == shown
-    assert bool(report["unchecked"]) == (fault == "hung")
+    assert any("GPU 1" in sentence for sentence in report["unchecked"]) == (fault == "hung")
 
 
 def test_a_split_adds_up_alike_on_every_python():

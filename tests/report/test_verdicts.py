@@ -3,12 +3,12 @@
 import pytest
 
 from gpumond.model.evidence import Load, SharedWait, Standstill
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.readings import SAMPLED_POWER, SM_ACTIVITY
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.model.standing import Standing
 from gpumond.report.document import document
 from gpumond.report.findings import FindingLog, Holdup
 from gpumond.report.joined_findings import with_waits_once
@@ -44,7 +44,9 @@ def summary(seconds, share=lambda time: 0, found=(), reason=None, more=(), cards
     values, unchecked = VALUES | dict(more), (Unchecked(reason, cards),) if reason else ()
     for time in range(START + 5, START + seconds + 1, 5):
         summarizer.add_frame(Frame(time, tuple(Gpu(c, values, time) for c in cards), allocation))
-        buckets = tuple(bucket(c, time, share(time - START), bool(reason), values) for c in cards)
+        buckets = tuple(
+            bucket(c, time, share(time - START), reason in UNSPLIT, values) for c in cards
+        )
         totals = {b.card.key: b.split.plus(totals.get(b.card.key, TimeSplit())) for b in buckets}
         verdict = Verdict(totals=totals, findings=found, unchecked=unchecked, buckets=buckets)
         summarizer.add_verdict(time, verdict)
@@ -116,7 +118,7 @@ def test_a_suspect_explains_the_waiting_that_it_lasted_through(seconds, listed):
     [
         ((0.2, False), True, (0.6, False), (0.2, False)),
         ((0.2, False), False, (0.6, False), (0.6, False)),
-        ((0, True), False, (0.6, False), (0.6, False)),
+        ((0, True), True, (0.6, False), (0.6, False)),
         ((0, True), False, (0, False), (0, False)),
         ((0, True), False, (0, True), (0, True)),
         ((0.4, False), False, (0, True), (0.4, False)),
@@ -126,9 +128,8 @@ def test_other_nodes_fill_in_only_what_a_gpu_did_not_measure(own, measured, wide
     cross_node, card = CrossNode(), CARDS[0]
     cross_node.renumber("n1", Frame(START, (Gpu(card, VALUES, START),)))
     cross_node.add(START, Verdict(buckets=(bucket(card, START, *wide),)))
-    standing = Standing("7", 0.99, 400, None, None, waiting=0.2 if measured else None)
-    verdict = Verdict(standings={card.key: standing})
-    amended = cross_node.amend("n1", bucket(card, START, *own), verdict)
+    values = VALUES | ({SAMPLED_POWER: 400, SM_ACTIVITY: 0.7} if measured else {})
+    amended = cross_node.amend("n1", bucket(card, START, *own, values), Verdict())
     assert (round(amended.split.waiting_share, 3), amended.unsplit) == expected
 
 
@@ -164,6 +165,13 @@ def test_busy_time_that_cannot_be_split_is_not_called_work(reason, seconds, chec
     assert report["verdict"]["text"] == (
         f"No {checked} was found: once started, the GPUs were busy 99% of the time; "
         "the readings cannot tell work from waiting"
+    )
+
+
+def test_a_card_that_shows_only_long_waits_is_cleared_of_those():
+    assert document(summary(600, reason="partly_measured"))["verdict"]["text"] == (
+        "No stall, long wait, imbalance or hang was found: once started, the GPUs were busy 99% "
+        "of the time; the readings would not show very short waits"
     )
 
 
