@@ -6,7 +6,16 @@ from collections.abc import Mapping, Sequence
 from gpumond.daemon.link_counters import LinkTotals, with_rates
 from gpumond.model.gpu import Gpu, Link, MigInstance, Values, Xid
 from gpumond.model.poll import TierResult
-from gpumond.model.readings import CLOCK, FLOPS, LIMIT, MEAN_POWER, UTILIZATION, Tier, most_watts
+from gpumond.model.readings import (
+    CLOCK,
+    FLOPS,
+    LIMIT,
+    MAX_CLOCK,
+    MEAN_POWER,
+    UTILIZATION,
+    Tier,
+    most_watts,
+)
 from gpumond.model.snapshot import RecentXid
 from gpumond.model.xids import explain
 
@@ -100,8 +109,7 @@ class LatestReadings:
 
     def _with_flops(self, result: TierResult, since: float) -> TierResult:
         """Tensor activity is a share of cycles, so it counts for less at a lower clock."""
-        tensor = result.values.get("tensor_activity_ratio")
-        highest = self._slow_values.get("sm_max_clock_hertz")
+        tensor, highest = result.values.get("tensor_activity_ratio"), result.values.get(MAX_CLOCK)
         read = [values for time, values in self._window if time > since and CLOCK in values]
         clocks = [values[CLOCK] for values in [v for v in read if v.get(UTILIZATION)] or read]
         if tensor is None or not highest or not clocks:

@@ -104,7 +104,7 @@ CONFIRMED_SPREAD = 1 / 3  # of `peer-spread`, where a card's own past rules out 
 WORTH_PROVING = 1.5  # of the least waiting that counts; midway to `waiting-share`
 LOST_SECONDS = 20  # any pause this long fills a bucket, and so is known for a pause
 EXCESS_SECONDS, EXCESS_OVER = 6, 0.8  # lost beyond that much of the threshold; a third takes 65 s
-STEP_WAIT_SECONDS, STEP_SAMPLES = 20, 8  # of waits that are measured in every step, which suffice
+STEP_WAIT_SECONDS, STEP_SAMPLES = 20, 7  # of waits that are measured in every step, which suffice
 TURN_FACTOR = 2  # a rank that has itself been waiting must cost the others twice that time
 
 # Hang.

@@ -129,7 +129,7 @@ class GpuState:
         start = self.history.edges[-1]
         spun = paused and mode != "unclear"
         columns = self.utilizations, self.powers, self.activities
-        self.measured = self._measure(mode, end)
+        self.measured = self._measure(mode, start)
         self.history.append(end, columns, bucket.readings[-1].get(CLOCK), spun, self.measured)
         self.recent = self.history.last(c.RECENT_SECONDS, c.RECENT_SAMPLES)
         if paused:
@@ -144,10 +144,10 @@ class GpuState:
         self.mode_samples += len(bucket.readings)
         self.has_worked |= mode == "active"
 
-    def _measure(self, mode: Mode, now: float) -> Measurement:
+    def _measure(self, mode: Mode, start: float) -> Measurement:
         if not has_signals(self.bucket.readings[-1]):
             return Measurement()
-        paused = bool(self.lulls) and now - self.lulls[-1][1] < c.SETTLED_SECONDS
+        paused = bool(self.lulls) and start - self.lulls[-1][1] < c.SETTLED_SECONDS
         measured = self.meter.measure(self.bucket, self.floor, self.rating, paused)
         return Measurement(1, complete=measured.complete) if mode == "spinning" else measured
 
@@ -158,8 +158,9 @@ class GpuState:
             doubts.append((self.bucket.times[-1], split.busy, doubt))
             while doubts[-1][0] - doubts[0][0] >= c.RECENT_SECONDS:
                 doubts.popleft()
-        if doubt in UNSPLIT:
-            self.bucket = self.bucket._replace(unsplit=True)
+        if doubt in UNSPLIT or self.measured.complete:
+            known = self.measured.complete
+            self.bucket = self.bucket._replace(unsplit=doubt in UNSPLIT, measured=known)
         if waiting_share != 0:
             unknown = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
             split = unknown if waiting_share is None else split.with_waiting(waiting_share)

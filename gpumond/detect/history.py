@@ -132,6 +132,6 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
         m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
         spun / (end - start),
-        waited / measured if 2 * measured >= end - start else None,
+        waited / (end - start) if 2 * measured >= end - start else None,
         in_steps / (end - start), 2 * complete >= end - start,
     ))  # fmt: skip

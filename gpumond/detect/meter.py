@@ -34,6 +34,7 @@ class Moment(NamedTuple):
     time: float
     busy: float
     work: float | None
+    sm: float | None
 
     @property
     def waiting(self) -> float:
@@ -56,8 +57,8 @@ class Meter:
         if sampled and last[r.PEAK_POWER] < floor + c.HEAVY_WORK * (limit - floor):
             return Measurement(doubt="light_work")
         by_power = self._beside_means
-        if self._is_always_busy(new):
-            by_power = max(0, sum(one.waiting for one in new) / sum(one.busy for one in new))
+        if self._is_always_busy(new) and (busy := sum(one.busy for one in new)):
+            by_power = max(0, sum(one.waiting for one in new) / busy)
         in_steps = sampled and _longest_rest(new) < c.REST_SECONDS
         shortfall = None if paused and not sampled else self._shortfall(bucket, new)
         if shortfall is None:
@@ -76,7 +77,7 @@ class Meter:
         for time, values in zip(bucket.times, bucket.readings, strict=True):
             self._works.append(work := _work(values, floor))
             if r.UTILIZATION in values:
-                new.append(Moment(time, values[r.UTILIZATION], work))
+                new.append(Moment(time, values[r.UTILIZATION], work, values.get(r.SM_ACTIVITY)))
             busy = values.get(r.GRAPHICS_ACTIVITY, values.get(r.MEAN_UTILIZATION))
             if (means := (values.get(r.SM_ACTIVITY), busy)) != self._means:
                 works = [busy or 0 if one is None else one for one in self._works]
@@ -93,18 +94,30 @@ class Meter:
 
     def _is_always_busy(self, new: Sequence[Moment]) -> bool:
         """Otherwise one reading of utilization is anything from 0 to 100%, and only means count."""
-        latest = islice(reversed(self.moments), max(len(new), c.STEP_SAMPLES))
+        latest = [one.busy for one in islice(reversed(self.moments), max(len(new), c.STEP_SAMPLES))]
         _, mean = self._means
-        return all(one.busy >= c.BUSY for one in latest) and (mean is None or mean >= c.BUSY)
+        return sum(latest) >= c.SPINNING * len(latest) and (mean is None or mean >= c.BUSY)
 
     def _shortfall(self, bucket: Bucket, new: Sequence[Moment]) -> float | None:
         """The share of the busy time that waits, if the working kernels fill the card."""
         sm, busy = (_mean(bucket.readings, name) for name in (r.SM_ACTIVITY, r.GRAPHICS_ACTIVITY))
         if busy is None and self._is_always_busy(new):
             busy = _mean(bucket.readings, r.UTILIZATION)
-        if sm is None or not busy:
+        elif busy is None and sm is not None:
+            sm, busy = self._recent_means()
+        if sm is None or busy is None:
             return None
-        return min(1, max(0, (c.DENSE_SM - sm / busy) / (c.DENSE_SM - c.WAITING_SM)))
+        return min(1, max(0, (c.DENSE_SM - sm / busy) / (c.DENSE_SM - c.WAITING_SM))) if busy else 0
+
+    def _recent_means(self) -> tuple[float | None, float]:
+        """The last minute's SM activity, and the busy time that is sure despite a noisy gauge."""
+        both = [(one.sm, one.busy) for one in self.moments if one.sm is not None]
+        if not both:
+            return None, 0
+        sm, busy = (sum(column) / len(both) for column in zip(*both, strict=True))
+        independent = max(1, min(len(both), self.moments[-1].time - self.moments[0].time))
+        variance = sum((level - busy) ** 2 for _, level in both) / len(both)
+        return sm, max(0, busy - c.HINT_SIGMAS * (variance / independent) ** 0.5)
 
 
 def has_signals(values: Values) -> bool:
@@ -149,7 +162,7 @@ def _is_waiting(bucket: Bucket, shortfall: float, floor: float, limit: float) ->
 def _longest_rest(moments: Sequence[Moment]) -> float:
     """The longest time between two readings with no work in them or in any between them."""
     longest, since = 0.0, None
-    for time, _, work in moments:
+    for time, _, work, _ in moments:
         since = None if work is None or work > c.RESTING else since or time
         longest = max(longest, time - (since or time))
     return longest

@@ -97,8 +97,10 @@ def _only_spins(gpu: GpuState, shown: bool) -> bool:
         return rated and gpu.busy >= c.EXACTLY_FULL and silent and not _repeats(gpu)
     if gpu.busy >= c.UNBROKEN:
         return True
-    # Kernels seem to end, so the power must be that of no work at all, and stay there.
-    return steady and gpu.watts <= (1 + c.FLAT) * gpu.floor
+    # Kernels seem to end, so the power must be that of no work at all, and stay there. Memory that
+    # used to move and is now silent allows for a hot card's higher floor.
+    silent = bool(memory) and not any(memory) and gpu.baseline.has_moved_memory
+    return steady and gpu.watts <= (c.spin_watts(gpu.floor) if silent else (1 + c.FLAT) * gpu.floor)
 
 
 def _repeats(gpu: GpuState) -> bool:

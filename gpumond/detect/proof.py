@@ -28,9 +28,10 @@ def find_onset(holdup: Holdup, peers: Peers, since: float, thresholds: Threshold
         # Beside a pause that may be a checkpoint, a second short one proves nothing yet.
         needed = c.LOST_SECONDS * (2 if last == pause[1] > 0 else 1)
         enough = window.samples >= c.MIN_SAMPLES and share * window.seconds >= needed
-        if window.in_steps >= thresholds.waiting_share:  # then it is known to be no pause
-            enough = window.samples >= c.STEP_SAMPLES
         excess = (share - c.EXCESS_OVER * thresholds.waiting_share) * window.seconds
+        if window.in_steps >= thresholds.waiting_share:  # then it is no pause, and no guess
+            enough = window.samples >= c.STEP_SAMPLES
+            excess = (share - thresholds.waiting_share / 2) * window.seconds
         enough = enough and share >= thresholds.waiting_share and excess >= most
         if enough and peers.beyond_chance(ranks[0], ranks[1], c.PROOF_SIGMAS):
             onset, most = start, excess

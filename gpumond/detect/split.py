@@ -6,6 +6,7 @@ happened.
 """
 
 from collections.abc import Mapping, Sequence
+from math import sqrt
 
 from gpumond.detect import constants as c
 from gpumond.detect.baseline import work_ratio
@@ -86,6 +87,8 @@ def _is_unexplained(gpu: GpuState) -> bool:
     if not window or window.busy <= c.IDLE:
         return not window and gpu.mode == "active"
     worked = least_work(Rank(gpu, window)) if gpu.limit else window.memory or 0
+    noise = c.HINT_SIGMAS * sqrt(window.busy_variance / window.independent)
+    worked += min(noise, worked)  # a stalling GPU's few readings may overstate its busy time
     return window.busy - (window.waiting or 0) - worked >= c.UNEXPLAINED * window.busy
 
 

@@ -26,7 +26,7 @@ def standings(group: Group, thresholds: Thresholds) -> Iterator[tuple[str, Stand
             continue
         most = window.busy - least_work(Rank(gpu, window)) if window.busy >= c.BUSY else 0
         doubt: tuple[float | None, float | None, float | None] = None, None, None
-        if most >= least:
+        if (most := max(most, window.waiting or 0)) >= least:
             doubt = most, gpu.floor, sum(_pauses(gpu, window, thresholds)) / window.seconds
         recurring = _recurring_share(gpu, thresholds) if len(gpu.lulls) > 1 else 0
         means = window.busy, window.watts, window.memory, window.clock

@@ -8,7 +8,7 @@ from functools import lru_cache
 KIB, MIB = 2**10, 2**20
 UTILIZATION, MEMORY_ACTIVITY = "utilization_ratio", "memory_activity_ratio"
 POWER, LIMIT = "power_watts", "power_limit_watts"
-MEMORY_USED, CLOCK = "memory_used_bytes", "sm_clock_hertz"
+MEMORY_USED, CLOCK, MAX_CLOCK = "memory_used_bytes", "sm_clock_hertz", "sm_max_clock_hertz"
 SM_ACTIVITY, GRAPHICS_ACTIVITY = "sm_activity_ratio", "graphics_activity_ratio"
 STEP, FLOPS = "step_seconds", "flops_ratio"
 CORRECTED_ERRORS = "ecc_corrected_errors_total"

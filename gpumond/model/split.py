@@ -72,6 +72,7 @@ class Bucket(NamedTuple):
     rejected: Sequence[str] = ()  # a name for each value that could not be true
     job_ids: tuple[str, ...] = ()  # of the jobs that held the GPU
     unsplit: bool = False  # its `working` time was only seen to be busy, and may hold waiting
+    measured: bool = False  # its own signals settled its split, so that no peer can add to it
 
 
 def spans_of(

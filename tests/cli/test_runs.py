@@ -15,7 +15,7 @@ from gpumond.report.runs import Extent, split_runs, split_traces
 from tests.support.runs import START, frames, play, record, report_of
 from tests.support.traces import BF16, event, write_trace
 
-BUSY = {"utilization_ratio": 1.0, "power_watts": 650.0}
+BUSY = {"utilization_ratio": 1.0, "power_watts": 650.0, "power_limit_watts": 700}
 
 
 def file(node="a", start=0, seconds=100, job="7", gpu=0, command="train", dated=True):

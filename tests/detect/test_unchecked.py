@@ -39,15 +39,20 @@ def test_healthy_work_leaves_nothing_open():
         ("no_utilization", [0, 1], always(None, 600), 120),
         ("no_power", [0, 1], always(1, None), 120),
         ("spinning", [0, 1], turns(WORKING, (1, 125, h100(0))), 500),
-        ("spin_or_work", [0, 1], always(1, 125), 600),
+        ("spin_or_work", [0, 1], always(0.99, 125, h100(0)), 600),
+        ("unsplit", [0, 1], always(1, 125), 600),  # no sign of a hang
         ("no_suspect", [0, 1], turns(WORKING, (1, 365, h100(0.25))), 500),
-        ("waiting_or_lighter", [0, 1], turns((1, 600, LIMITED), (1, 365, LIMITED)), 500),
-        ("stall_or_cap", [1], lambda gpu, time: (1 if gpu else 0.6, 630), 600),
+        ("unsplit", [0, 1], turns((1, 600, LIMITED), (1, 365, LIMITED)), 500),
     ],
 )
 def test_readings_that_leave_a_question_open(reason, gpus, reading, seconds):
     verdict = replay(frames(reading, seconds=seconds))[-1]
     assert (questions(verdict), verdict.findings) == ([(reason, gpus)], ())
+
+
+def test_a_stall_or_a_cap_is_left_open_without_the_limit():
+    verdict = replay(frames(lambda gpu, time: (1 if gpu else 0.6, 630), seconds=600))[-1]
+    assert (questions(verdict), verdict.findings) == ([("unsplit", [0]), ("stall_or_cap", [1])], ())
 
 
 def test_a_gpu_that_never_answers():

@@ -52,7 +52,7 @@ def test_a_name_stays_a_label_when_only_the_numbers_change(name, value, openmetr
         "mismatch": [("power_util_mismatch", "host_stall", [5])],
         "straggler": [("straggler", "more_work", [5])],
         "hang": [("hang", None, [5])],
-        "waiting": [],
+        "waiting": [("waiting", None, [])],
     }.items(),
 )
 def test_the_demo_is_marked_and_has_its_finding_at_once(scenario, expected):

@@ -4,13 +4,24 @@ import random
 
 from gpumond.model.gpu import Card, Link, MigInstance, Process, Values
 from gpumond.model.poll import TierResult
-from gpumond.model.readings import MIB, ClockReason, Tier
+from gpumond.model.readings import (
+    MAX_CLOCK,
+    MIB,
+    PEAK_POWER,
+    PLATEAU_POWER,
+    SAMPLED_POWER,
+    STEP,
+    TROUGH_POWER,
+    ClockReason,
+    Tier,
+)
 from gpumond.sources.demo.scenarios import Role
 from gpumond.sources.nvml.readings import MIG_READINGS
 
 GIB = 1024 * MIB
 LINKS = 18
 UNUSED_WATTS, LOADED_WATTS, SPINNING_WATTS, WORKING_WATTS = 79, 124, 132, 580
+STEP_SECONDS = 0.24  # of work in each step
 LINK_BYTES_PER_SECOND = 4e9  # while it works
 
 
@@ -82,7 +93,19 @@ class DemoCard:
             "memory_clock_hertz": 3201e6,
             "clock_reasons": int(reasons),
             "temperature_celsius": 88 if hot else round(30 + watts / 16),
+            **({} if self.instances or not busy else self._samples(role)),
         }
+
+    def _samples(self, role: Role) -> Values:
+        mean, floor = round(self._watts(role), 1), round(self._watts(Role(spins=1)), 1)
+        plateau = round(self._watts(role._replace(works=1, spins=0)), 1) if role.works else floor
+        values = {
+            SAMPLED_POWER: mean,
+            TROUGH_POWER: floor if role.works < 0.9 else round(0.8 * plateau, 1),
+            PLATEAU_POWER: plateau,
+            PEAK_POWER: round(1.02 * plateau, 1),
+        }
+        return values | {STEP: round(STEP_SECONDS / role.works, 3)} if role.works else values
 
     def _activity(self, role: Role) -> Values:
         return {
@@ -93,6 +116,8 @@ class DemoCard:
             "sm_activity_ratio": round(0.9 * role.works + 0.18 * role.spins, 3),
             "sm_occupancy_ratio": round(0.4 * role.works + 0.05 * role.spins, 3),
             "tensor_activity_ratio": round(0.3 * role.works, 3),
+            MAX_CLOCK: 1980e6,
+            "fp32_activity_ratio": round(0.02 * role.works, 3),
             "dram_activity_ratio": round(0.4 * role.works, 3),
             "pcie_transmit_bytes_per_second": round(20 * MIB * role.works),
             "pcie_receive_bytes_per_second": round(150 * MIB * role.works),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from gpumond.model.gpu import Card, Link, MigInstance, Process
+from gpumond.model.gpu import Card, Link, MigInstance, Process, Values
 from gpumond.model.poll import SLOW_SECONDS, TierResult
-from gpumond.model.readings import GRAPHICS_ACTIVITY, UTILIZATION, Tier, possible
+from gpumond.model.readings import GRAPHICS_ACTIVITY, MAX_CLOCK, UTILIZATION, Tier, possible
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
 from gpumond.sources.nvml.links import Links
 from gpumond.sources.nvml.plan import GpmSampler, QueryPlan
@@ -14,6 +14,7 @@ from gpumond.sources.nvml.samples import Samples
 
 _NO_INSTANCE = 0xFFFFFFFF
 _CHEAP_CALLS = 8
+_SM_CLOCK = 1
 _PROCESS_LISTS: dict[Literal["compute", "graphics", "mps"], str] = {
     "compute": "ComputeRunningProcesses",
     "graphics": "GraphicsRunningProcesses",
@@ -53,6 +54,7 @@ class Device:
         self._gpm = GpmSampler(nvml, self.handle)
         self._plan = QueryPlan(nvml, self.handle, _QUERIES, self._gpm)
         self._samples = Samples(nvml, self.handle)
+        self._max_mhz: int | None = None
         self._links: Links | None = None
         self._instances: list[Instance] = []
         self._find_instances()
@@ -68,14 +70,10 @@ class Device:
         if tier == Tier.CHEAP and failed and not answered:
             raise GpuError("failing")
         values = possible(answered)
-        if tier == Tier.CHEAP:
-            values.update(self._samples.read(values.get(UTILIZATION)))
-        elif tier == Tier.ACTIVITY and GRAPHICS_ACTIVITY not in values:
-            values.update(self._samples.mean_utilization())
         return TierResult(
             self.card.key,
             tier,
-            values,
+            {**values, **self._further_values(tier, values)},
             rejected=tuple(name for name in answered if name not in values),
             failed=tuple(failed),
             processes=self._processes() if tier == Tier.ACTIVITY else None,
@@ -89,6 +87,17 @@ class Device:
         start = self._nvml.clock()
         self._nvml.get("PowerUsage", self.handle)
         return self._nvml.clock() - start < SLOW_SECONDS / _CHEAP_CALLS
+
+    def _further_values(self, tier: Tier, values: Values) -> Values:
+        """What waiting, the step and FLOP utilization are worked out from."""
+        if tier == Tier.CHEAP:
+            return self._samples.read(values.get(UTILIZATION))
+        if tier != Tier.ACTIVITY:
+            return {}
+        if GRAPHICS_ACTIVITY not in values:
+            return self._samples.mean_utilization()
+        self._max_mhz = self._max_mhz or self._nvml.get("MaxClockInfo", self.handle, _SM_CLOCK)
+        return possible({MAX_CLOCK: 1e6 * self._max_mhz}) if self._max_mhz else {}
 
     def _read_links(self, tier: Tier) -> tuple[Link, ...]:
         if tier not in (Tier.ACTIVITY, Tier.HEALTH):

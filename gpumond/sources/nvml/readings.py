@@ -115,8 +115,6 @@ READINGS = dict([
 
     _row("power_default_limit_watts", "Power limit that the card has unless it is changed.",
          Call(_HEALTH, "PowerManagementDefaultLimit", scale=0.001)),
-    _row("sm_max_clock_hertz", "Highest clock of the streaming multiprocessors.",
-         Call(_HEALTH, "MaxClockInfo", (1,), scale=1e6)),
     _row("fan_speed_ratio", "Intended fan speed, as a share of the nominal maximum.",
          Call(_HEALTH, "FanSpeed", scale=0.01)),
     _row("pcie_link_generation", "Current PCIe generation; an idle card lowers it.",
