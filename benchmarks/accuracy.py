@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from benchmarks import accuracy_measured
 from benchmarks.accuracy_frames import DATA, T0, Conditions, OtherCard, compose, recording
 from benchmarks.accuracy_scenarios import HANG, IMBALANCE, Fault, Scenario, scenarios
 from gpumond.detect.detector import Detector
@@ -160,6 +161,8 @@ def main() -> None:
             if CONDITIONS[label].traffic and not recording(name).has_traffic:
                 continue
             print(f"| {' | '.join(score(name, label, args.only, args.seeds))} |", flush=True)
+    if not (args.only or args.conditions):
+        print("\n", *accuracy_measured.table(), sep="")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """CPU, memory and scrape time of gpumond beside nvitop-exporter and an nvidia-smi loop.
 
-    python -m benchmarks.cost [--stand-in GPUS] [--seconds N] [--peer-python PATH]
+    python -m benchmarks.cost [--stand-in GPUS] [--seconds N] [--peer-python PATH] [--earlier PATH]
 
 All run at once, and all of each one's processes count. On a real GPU, start a load first.
 """
@@ -68,11 +68,11 @@ class Contender:
         return 0
 
 
-def start_all(stack, folder, env, peer_python):
-    def ours(*flags):
+def start_all(stack, folder, env, peer_python, earlier):
+    def ours(*flags, program=GPUMOND):
         port = free_port()
         place = ["--web.listen-address", f"127.0.0.1:{port}", "--state-dir", f"{folder}/{port}"]
-        return Contender(stack, [*GPUMOND, "run", *place, *flags], env, port)
+        return Contender(stack, [*program, "run", *place, *flags], env, port)
 
     port, launcher = free_port(), Path(__file__).with_name("nvitop_on_loopback.py")
     peer = [peer_python, launcher, "--port", str(port), "--interval", "1"]
@@ -81,6 +81,8 @@ def start_all(stack, folder, env, peer_python):
         "gpumond, 1 s": ours("--interval", "1s"),
         "gpumond, defaults": ours(),
     }
+    if earlier:
+        contenders["earlier, defaults"] = ours(program=[earlier])
     if shutil.which("nvidia-smi") and "STANDIN_STATE" not in env:
         loop = ["nvidia-smi", f"--query-gpu={SMI_FIELDS}", "--format=csv", "--loop=1"]
         contenders["nvidia-smi loop, 1 s"] = Contender(stack, loop, env)
@@ -133,12 +135,13 @@ def main():
     parser.add_argument("--stand-in", type=int, metavar="GPUS", help="each with 18 links")
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--peer-python", default=sys.executable, help="has nvitop-exporter")
+    parser.add_argument("--earlier", metavar="PROGRAM", help="another gpumond to run beside")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         env = dict(os.environ)
         if args.stand_in:
             env = StandIn(folder, args.stand_in, pids=[os.getpid()], link_kib_a_second=10**6).env
-        contenders = start_all(stack, folder, env, args.peer_python)
+        contenders = start_all(stack, folder, env, args.peer_python, args.earlier)
         results = measure(contenders, args.seconds)
         peer = results["nvitop-exporter, 1 s"]
         for name, figures in results.items():

@@ -3,4 +3,4 @@
 from gpumond.phases import phase
 
 __all__ = ["phase"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -16,6 +16,7 @@ from gpumond.model.finding import Reason
 from gpumond.model.gpu import Values
 from gpumond.model.split import Bucket
 
+_SAMPLED = {r.SAMPLED_POWER, r.SAMPLED_PEAK, r.TROUGH_POWER, r.PLATEAU_POWER, r.PEAK_POWER}
 _HOPPER = re.compile(r"\bG?H\d")  # later cards can hold their power up, so that no wait shows in it
 
 
@@ -50,21 +51,21 @@ class Meter:
 
     def measure(self, bucket: Bucket, floor: float, limit: float, paused: bool) -> Measurement:
         """`paused` says that a pause ended so lately that the SM activity may still hold it."""
-        last, new = bucket.readings[-1], self._take(bucket, floor)
-        sampled = r.SAMPLED_POWER in last
+        last, new = bucket.readings[-1], self._take(bucket, floor, limit)
+        sampled = last.keys() >= _SAMPLED
         if not new or not bucket.split.busy:
             return Measurement(0, complete=sampled)
-        if sampled and last[r.PEAK_POWER] < floor + c.HEAVY_WORK * (limit - floor):
+        if sampled and last[r.PEAK_POWER] < _least_heavy(floor, limit):
             return Measurement(doubt="light_work")
         by_power = self._beside_means
         if self._is_always_busy(new) and (busy := sum(one.busy for one in new)):
             by_power = max(0, sum(one.waiting for one in new) / busy)
         in_steps = sampled and _longest_rest(new) < c.REST_SECONDS
-        shortfall = None if paused and not sampled else self._shortfall(bucket, new)
-        if shortfall is None:
+        shortfall = self._shortfall(bucket, new)
+        if shortfall is None or (paused and not sampled):
             return Measurement(by_power if sampled else None, "partly_measured", False, in_steps)
         hidden = shortfall - self._beside_means
-        if hidden < c.SM_TOLERANCE:
+        if hidden < c.SM_TOLERANCE or paused:
             return Measurement(by_power, None, sampled, in_steps)
         if _is_waiting(bucket, shortfall, floor, limit):
             share = min(1, by_power + hidden)
@@ -72,10 +73,10 @@ class Meter:
         doubt: Reason = "unsplit" if hidden >= c.UNEXPLAINED else "partly_measured"
         return Measurement(by_power if sampled else None, doubt, False, in_steps)
 
-    def _take(self, bucket: Bucket, floor: float) -> list[Moment]:
+    def _take(self, bucket: Bucket, floor: float, limit: float) -> list[Moment]:
         new = []
         for time, values in zip(bucket.times, bucket.readings, strict=True):
-            self._works.append(work := _work(values, floor))
+            self._works.append(work := _work(values, floor, limit))
             if r.UTILIZATION in values:
                 new.append(Moment(time, values[r.UTILIZATION], work, values.get(r.SM_ACTIVITY)))
             busy = values.get(r.GRAPHICS_ACTIVITY, values.get(r.MEAN_UTILIZATION))
@@ -124,17 +125,25 @@ def has_signals(values: Values) -> bool:
     return r.SAMPLED_POWER in values or r.SM_ACTIVITY in values
 
 
-def _work(values: Values, floor: float) -> float | None:
+def _least_heavy(floor: float, limit: float) -> float:
+    return floor + c.HEAVY_WORK * (limit - floor)
+
+
+def _work(values: Values, floor: float, limit: float) -> float | None:
     """None unless power dips to the floor. Other dips are only lighter parts of the work."""
-    if r.SAMPLED_POWER not in values:
+    if not values.keys() >= _SAMPLED:
         return None
+    mean, highest = values[r.SAMPLED_POWER], values[r.SAMPLED_PEAK]
+    moves = values.get(r.MEMORY_ACTIVITY, 0) > c.SILENT_MEMORY
+    if moves and (1 + c.FLAT_DEVIATION) * mean < highest < _least_heavy(floor, limit):
+        return None  # the job has turned to light work, which is no dip in the earlier work
     trough, plateau = values[r.TROUGH_POWER], values[r.PLATEAU_POWER]
     floor = min(trough, (1 + c.FLAT) * floor)
     if plateau <= c.spin_watts(floor):  # the work is too brief to make a plateau
         plateau = values[r.PEAK_POWER]
     if plateau <= c.spin_watts(floor) or trough - floor > c.DIP * (plateau - floor):
         return None
-    return max(0, (values[r.SAMPLED_POWER] - floor) / (plateau - floor))
+    return max(0, (mean - floor) / (plateau - floor))
 
 
 def _is_waiting(bucket: Bucket, shortfall: float, floor: float, limit: float) -> bool:
@@ -143,16 +152,19 @@ def _is_waiting(bucket: Bucket, shortfall: float, floor: float, limit: float) ->
     sm = values.get(r.SM_ACTIVITY) or 1
     occupancy = values.get("sm_occupancy_ratio", 0) / sm
     watts = _mean(bucket.readings, r.SAMPLED_POWER) or _mean(bucket.readings, r.POWER) or 0
-    if r.SAMPLED_POWER not in values or not _HOPPER.search(bucket.card.model or "H100"):
+    sampled = values.keys() >= _SAMPLED
+    if not sampled or not _HOPPER.search(bucket.card.model or "H100"):
         working = bucket.split.busy / bucket.split.observed * (1 - shortfall)
         heavy = watts - floor >= working * (c.DENSE_WATTS * limit - floor)
         if occupancy >= c.FULL_OCCUPANCY and heavy and watts > c.spin_watts(floor):
             return True
-    if r.SAMPLED_POWER not in values:
+    if not sampled:
+        return False
+    if max(one.get(r.SAMPLED_PEAK, 0) for one in bucket.readings) < _least_heavy(floor, limit):
         return False
     # Short waits make power ripple below its peak. Narrow kernels that never stop leave it flat.
     peak = values[r.PEAK_POWER]
-    usual = watts if _work(values, floor) is None else values[r.PLATEAU_POWER]
+    usual = watts if _work(values, floor, limit) is None else values[r.PLATEAU_POWER]
     ripples = peak - usual >= c.RIPPLE * (peak - floor)
     streams = values.get("dram_activity_ratio", 0) >= c.STREAMING * sm
     wide = occupancy >= c.WIDE_OCCUPANCY or peak >= c.PEAK_SHARE * limit

@@ -47,10 +47,11 @@ class ClockReason(IntFlag):
 NVLINK_RATES = ("nvlink_transmit_bytes_per_second", "nvlink_receive_bytes_per_second")
 # Derived from the energy counter, so it includes what happens between two power samples.
 MEAN_POWER = "mean_power_watts"
-# Derived from the driver's power samples: their mean since the reading before, and of the last half
-# minute their lowest level, the usual level of the upper part, and the highest.
-SAMPLED_POWER, TROUGH_POWER = "sampled_power_watts", "trough_power_watts"
-PLATEAU_POWER, PEAK_POWER = "plateau_power_watts", "peak_power_watts"
+# Derived from the driver's power samples: their mean and highest since the reading before, and of
+# the last 45 s their lowest level, the usual level of the upper part, and the highest level.
+SAMPLED_POWER, SAMPLED_PEAK = "sampled_power_watts", "sampled_peak_watts"
+TROUGH_POWER, PLATEAU_POWER = "trough_power_watts", "plateau_power_watts"
+PEAK_POWER = "peak_power_watts"
 # Derived from its samples of utilization, where there is no GPM to give the true mean.
 MEAN_UTILIZATION = "mean_utilization_ratio"
 

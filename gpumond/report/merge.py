@@ -9,7 +9,6 @@ from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import IMBALANCES, UNSPLIT, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.readings import SAMPLED_POWER, SM_ACTIVITY
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket
 from gpumond.report.checks import UNSPLIT_SHARE
@@ -81,9 +80,9 @@ class CrossNode:
                 node, card = self._refs[finding.gpus[0].index]
                 yield node, finding._replace(gpus=(card,), suspects=(card,))
 
-    def amend(self, node: str | None, bucket: Bucket, verdict: Verdict) -> Bucket:
+    def amend(self, node: str | None, bucket: Bucket) -> Bucket:
         """Adds what only the other nodes' GPUs show. What a GPU measured itself stands."""
-        if not bucket.times or _is_measured(bucket, verdict):
+        if not bucket.times or bucket.measured:
             return bucket
         middle = bucket.times[len(bucket.times) // 2]
         recent = self._buckets[self._cards[node][bucket.card.key].index]
@@ -91,13 +90,6 @@ class CrossNode:
         if (share := wide.split.waiting_share) > bucket.split.waiting_share:
             return bucket._replace(split=bucket.split.with_waiting(share), unsplit=wide.unsplit)
         return bucket._replace(unsplit=False) if bucket.unsplit and not wide.unsplit else bucket
-
-
-def _is_measured(bucket: Bucket, verdict: Verdict) -> bool:
-    """Whether the GPU gave both of its signals, and they left no doubt."""
-    doubts = (one for one in verdict.unchecked if one.reason == "partly_measured")
-    in_doubt = bucket.unsplit or any(bucket.card in one.gpus for one in doubts)
-    return not in_doubt and bucket.readings[-1].keys() >= {SAMPLED_POWER, SM_ACTIVITY}
 
 
 def summarize_node(origin: Origin, frames: Iterable[Frame], detector: Detector) -> Summary:
@@ -152,7 +144,7 @@ class _Node:
     def flush(self, until: float) -> None:
         while self._held and self._held[0][0] <= until:
             time, verdict = self._held.popleft()
-            buckets = tuple(self._cross_node.amend(self._name, b, verdict) for b in verdict.buckets)
+            buckets = tuple(self._cross_node.amend(self._name, b) for b in verdict.buckets)
             self.summarizer.add_verdict(time, verdict._replace(buckets=buckets))
 
 

@@ -4,11 +4,19 @@ from array import array
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 
-from gpumond.model.readings import PEAK_POWER, PLATEAU_POWER, SAMPLED_POWER, STEP, TROUGH_POWER
+from gpumond.model.readings import (
+    PEAK_POWER,
+    PLATEAU_POWER,
+    SAMPLED_PEAK,
+    SAMPLED_POWER,
+    STEP,
+    TROUGH_POWER,
+)
 from gpumond.sources.period import period
 
-LEVEL_SECONDS, LEVEL_READS = 30, 4  # the levels are of this long, or else of this many reads
+LEVEL_SECONDS, LEVEL_READS = 45, 4  # the levels are of this long, or else of this many reads
 STEP_SAMPLES = 2048  # 41 s at the usual spacing, which holds four steps of 10 s
 GAP_SPACINGS = 8  # a busy driver takes a sample up to two spacings late
 TROUGH, PEAK, HIGH = 0.03, 0.98, 0.9  # quantiles
@@ -25,14 +33,15 @@ class Waveform:
         """Takes two or more new samples, with the times of the first and the last."""
         self._follow_step(start, end, milliwatts)
         reads = self._reads
-        reads.append((end, array("I", milliwatts)))
+        reads.append((end, array("I", sorted(milliwatts))))  # sorted runs merge quickly
         while len(reads) > LEVEL_READS and not 0 <= end - reads[0][0] < LEVEL_SECONDS:
             reads.popleft()
-        levels = sorted([sample for _, samples in reads for sample in samples])
+        levels = sorted(chain.from_iterable(samples for _, samples in reads))
         trough, peak, high = (levels[int(q * len(levels))] for q in (TROUGH, PEAK, HIGH))
         upper = min(bisect_right(levels, (trough + high) / 2), len(levels) - 1)
         values = {
             SAMPLED_POWER: round(sum(milliwatts) / len(milliwatts) / 1000, 1),
+            SAMPLED_PEAK: round(max(milliwatts) / 1000, 1),
             TROUGH_POWER: round(trough / 1000, 1),
             PLATEAU_POWER: round(levels[(upper + len(levels)) // 2] / 1000, 1),
             PEAK_POWER: round(peak / 1000, 1),

@@ -9,6 +9,7 @@ from gpumond.model.readings import (
     MIB,
     PEAK_POWER,
     PLATEAU_POWER,
+    SAMPLED_PEAK,
     SAMPLED_POWER,
     STEP,
     TROUGH_POWER,
@@ -101,6 +102,7 @@ class DemoCard:
         plateau = round(self._watts(role._replace(works=1, spins=0)), 1) if role.works else floor
         values = {
             SAMPLED_POWER: mean,
+            SAMPLED_PEAK: plateau,
             TROUGH_POWER: floor if role.works < 0.9 else round(0.8 * plateau, 1),
             PLATEAU_POWER: plateau,
             PEAK_POWER: round(1.02 * plateau, 1),
