@@ -48,7 +48,7 @@ def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
     explained = standstill or group.hang.finding or group.imbalance.finding
     for gpu in group.gpus:
         reason = _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold))
-        if reason := reason or (None if standstill or gpu.is_unused else gpu.doubt):
+        if reason := reason or (None if standstill else gpu.doubt):
             found.setdefault(reason, []).append(gpu)
     for reason, gpus in found.items():
         yield Unchecked(reason, cards(gpus))
