@@ -33,6 +33,7 @@ class Window(NamedTuple):
     clock: float | None
     spinning: float  # share of the time
     waiting: float | None  # the same, where the GPU's own signals measured most of the time
+    unmeasured: float  # share of the time
     in_steps: float  # its part in short waits that recur
     complete: bool  # whether `waiting` is all that there is
 
@@ -133,5 +134,5 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
         clock / n_clock if n_clock else None,
         spun / (end - start),
         waited / (end - start) if 2 * measured >= end - start else None,
-        in_steps / (end - start), 2 * complete >= end - start,
+        1 - measured / (end - start), in_steps / (end - start), 2 * complete >= end - start,
     ))  # fmt: skip

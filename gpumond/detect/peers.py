@@ -191,8 +191,10 @@ def _measured_lead(ours: Window, theirs: Window) -> float:
     """How much more a GPU waits than a peer, unless the peer too waits for most of that time."""
     if ours.waiting is None:
         return 0
-    peer = theirs.busy if theirs.waiting is None else theirs.waiting  # the most that it can wait
-    return ours.waiting - peer if peer <= ours.waiting / 2 else 0
+    most = theirs.busy
+    if theirs.waiting is not None:
+        most = theirs.waiting + theirs.unmeasured * theirs.busy
+    return ours.waiting - most if most <= ours.waiting / 2 else 0
 
 
 def _noise(

@@ -6,7 +6,6 @@ from gpumond.model.evidence import Load, SharedWait, Standstill
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.readings import SAMPLED_POWER, SM_ACTIVITY
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.report.document import document
@@ -118,7 +117,7 @@ def test_a_suspect_explains_the_waiting_that_it_lasted_through(seconds, listed):
     [
         ((0.2, False), True, (0.6, False), (0.2, False)),
         ((0.2, False), False, (0.6, False), (0.6, False)),
-        ((0, True), True, (0.6, False), (0.6, False)),
+        ((0, True), False, (0.6, False), (0.6, False)),
         ((0, True), False, (0, False), (0, False)),
         ((0, True), False, (0, True), (0, True)),
         ((0.4, False), False, (0, True), (0.4, False)),
@@ -128,8 +127,7 @@ def test_other_nodes_fill_in_only_what_a_gpu_did_not_measure(own, measured, wide
     cross_node, card = CrossNode(), CARDS[0]
     cross_node.renumber("n1", Frame(START, (Gpu(card, VALUES, START),)))
     cross_node.add(START, Verdict(buckets=(bucket(card, START, *wide),)))
-    values = VALUES | ({SAMPLED_POWER: 400, SM_ACTIVITY: 0.7} if measured else {})
-    amended = cross_node.amend("n1", bucket(card, START, *own, values), Verdict())
+    amended = cross_node.amend("n1", bucket(card, START, *own)._replace(measured=measured))
     assert (round(amended.split.waiting_share, 3), amended.unsplit) == expected
 
 
