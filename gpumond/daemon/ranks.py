@@ -4,6 +4,7 @@ from gpumond.model.finding import HELD_UP, Verdict
 from gpumond.model.snapshot import Frame
 
 HELD_UP_SECONDS = 0.9  # with every poll, but about once a second at most
+SHARED_WAIT_SECONDS = 10.0  # no rank here is late, and that can go on for as long as the job
 QUIET_SECONDS = 60.0  # enough to name the ranks of any other finding, which can last for days
 _MAY_BE_HELD_UP = "spinning", "spin_or_work", "stall_or_cap"
 
@@ -20,9 +21,10 @@ def gpus_by_pid(frame: Frame) -> dict[int, tuple[str, ...]]:
 
 def seconds_between_samples(verdict: Verdict) -> float:
     """Sampling starts at the first sign of waiting, so that a finding has its cause when raised."""
+    alike = {card.key for one in verdict.findings if one.kind == "waiting" for card in one.gpus}
     held_up = (
-        "waiting" in verdict.states.values()
-        or any(finding.kind in HELD_UP for finding in verdict.findings)
+        any(state == "waiting" and key not in alike for key, state in verdict.states.items())
+        or any(one.kind in HELD_UP and one.kind != "waiting" for one in verdict.findings)
         or any(one.reason in _MAY_BE_HELD_UP for one in verdict.unchecked)
     )
-    return HELD_UP_SECONDS if held_up else QUIET_SECONDS
+    return HELD_UP_SECONDS if held_up else SHARED_WAIT_SECONDS if alike else QUIET_SECONDS

@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 from benchmarks.accuracy_measured import NO_STEP, ODD_ONE, alone, heavy_workloads, on_a_node
+from gpumond.daemon.ranks import seconds_between_samples
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import HELD_UP
@@ -60,6 +61,7 @@ def test_shared_waiting_is_raised_from_its_start_and_ends_with_it():
     assert finding.waiting_ratio == pytest.approx(0.57, abs=0.1)
     assert "`gpumond job 1`" in finding_json(finding, "n1")["advice"]
     assert run[-1].findings == ()
+    assert {seconds_between_samples(verdict) for verdict in run if verdict.findings} == {10}
 
 
 def test_ranks_that_take_turns_are_said_to():
