@@ -70,7 +70,7 @@ class Detector:
         self._verdict = Verdict()
         self._ended: list[Finding] = []
         self._buckets: list[Bucket] = []
-        self._time = self._due = self._young_until = -inf
+        self._time = self._due = self._young_until = self._hurried_at = -inf
         self._present: tuple[Gpu, ...] = ()
         self._must_regroup = False
 
@@ -159,9 +159,8 @@ class Detector:
         node = self._node
         if self._must_regroup:
             self._regroup(now)
-        length = c.YOUNG_BUCKET_SECONDS if now < self._young_until else c.BUCKET_SECONDS
-        self._time, self._due = now, (now // length + 1) * length
         self._close_buckets(now)
+        self._time, self._due = now, self._next_due(now)
 
         conditions: list[Condition] = []
         for name, check in self._checks.items():
@@ -190,6 +189,15 @@ class Detector:
         self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))
         self._ended, self._buckets, self._failed = [], [], {}
         return Verdict(*lasting, *once)
+
+    def _next_due(self, now: float) -> float:
+        """Buckets are short in a job's first minute, and now and then when waiting sets in."""
+        rested = now - self._hurried_at >= c.LONG_SECONDS
+        if rested and any(group.begins_to_wait for group in self._node.groups.values()):
+            self._young_until = max(self._young_until, now + c.STEP_WAIT_SECONDS)
+            self._hurried_at = now
+        length = c.YOUNG_BUCKET_SECONDS if now < self._young_until else c.BUCKET_SECONDS
+        return (now // length + 1) * length
 
     def _regroup(self, now: float) -> None:
         self._must_regroup = False

@@ -30,6 +30,17 @@ class Group:
         self.fallen: Mapping[GpuState, float] = {}  # the share by which they do less than usual
         self._least = thresholds.waiting_share / 2  # less waiting cannot be told from none
 
+    @property
+    def begins_to_wait(self) -> bool:
+        """Whether short waits were measured in the last bucket, and few in the minute before."""
+        return len(self.members) > 1 and any(
+            gpu.measured.in_steps
+            and (gpu.measured.share or 0) >= self._least
+            and gpu.recent
+            and (gpu.recent.waiting or 0) < self._least
+            for gpu in self.members
+        )
+
     def observe(self) -> list[tuple[GpuState, tuple[float, Reason | None]]]:
         """Takes in the closed buckets. Returns what `split.bucket_split` says of each."""
         fresh, least = self._record(), self._least

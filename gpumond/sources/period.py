@@ -9,7 +9,7 @@ from typing import NamedTuple
 FEWEST_CELLS, CELLS = 48, 512  # looked at on each scale
 LONGEST_LAG = 24  # cells; a longer period varies by several cells, and shows on a coarser scale
 REPEATS = 4  # that the waveform must hold
-CLEAR = 0.6  # correlation; noise over this many cells stays under 0.2
+CLEAR = 0.7  # correlation; noise over this many cells stays under 0.2
 RIVAL = 0.6  # of the best correlation, for a shorter period to be the true one
 SIGMAS = 5  # over fewer cells, noise correlates more
 DEEP = 0.6  # of the waveform's deviation, that must be left on a coarser scale
