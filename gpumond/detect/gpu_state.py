@@ -179,6 +179,9 @@ class GpuState:
         """Its part within that time, with the buckets in which it began and ended; or zeros."""
         pauses = self.lulls if lulls else self.pauses
         parts = [(max(began, start), min(ended, end)) for began, ended in pauses]
+        parts = [
+            part for part in parts if part[1] - part[0] >= c.REST_SECONDS
+        ]  # else a step's wait
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 

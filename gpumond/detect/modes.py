@@ -13,6 +13,7 @@ from gpumond.model.readings import (
     MEMORY_USED,
     NVLINK_RATES,
     PEAK_POWER,
+    SAMPLED_PEAK,
     STEP,
     TROUGH_POWER,
 )
@@ -31,6 +32,8 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
         return "active" if video > c.IDLE else "idle"
     if level < c.SPINNING or not watts or sum(memory) > c.SILENT_MEMORY * len(memory):
         return "active"
+    if values.get(SAMPLED_PEAK, 0) > c.OVERSHOOT * c.highest_floor(gpu.rating):
+        return "active"  # the power samples saw work that fell between the gauges' readings
     shown = _is_shown_by(resting, gpu)
     if not shown and max(watts) > _most_spin_watts(gpu):
         return "active"
