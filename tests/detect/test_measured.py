@@ -78,7 +78,8 @@ def test_ranks_that_take_turns_are_said_to():
 @pytest.mark.parametrize("others", ["healthy", "spins"])
 def test_one_pause_is_no_finding(seconds, others):
     healthy = part("accumulate", "healthy", 123)
-    spinning = [tick for tick in part("accumulate", "waits-much", 60) if tick.row["power_w"] < 140]
+    ticks = part("accumulate", "waits-much", 60)
+    spinning = [tick for tick in ticks if max(tick.watts, tick.row["power_w"]) < 140]
     paused = healthy + (spinning * 50)[: seconds * truth.HZ] + healthy
     fourth = paused if others == "spins" else part("accumulate", "healthy", 246 + seconds)
     run = verdicts(paused, paused, paused, fourth)
