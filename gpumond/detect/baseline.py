@@ -13,6 +13,9 @@ class Baseline:
         self.rest = inf  # the least that a card like it drew, loaded and idle
         self.peak = 0.0  # the most that it has sustained
         self.job_peak = 0.0  # the same, of any card like it
+        self.top_clock = 0.0  # the highest that it has sustained at work
+        self.work_watts = 0.0  # the mean of its latest readings that were above spinning
+        self._work_readings = 0
         self.has_moved_memory = False  # a GB10's memory activity is stuck at 0
         self._highest = 0.0  # in one reading
         # Its usual work: means of the time in which it worked and nobody waited.
@@ -25,7 +28,12 @@ class Baseline:
         """What it is known to be able to draw, where its limit is not known."""
         return max(self.job_peak, self._highest / c.OVERSHOOT)
 
-    def note_work(self, recent: Window, powers: list[float]) -> None:
+    def note_work(self, recent: Window, powers: list[float], floor: float) -> None:
+        if working := list(filter(c.spin_watts(floor).__lt__, powers)):
+            self._work_readings = min(self._work_readings, c.LONG_SAMPLES) + len(working)
+            self.work_watts += (sum(working) - len(working) * self.work_watts) / self._work_readings
+        if recent.busy >= c.BUSY and recent.clock:
+            self.top_clock = max(self.top_clock, recent.clock)
         self._highest = max(self._highest, 0, *powers)
         self.has_moved_memory |= bool(recent.memory)
         if recent.watts > self.peak and recent.busy > c.RESTING:

@@ -22,11 +22,14 @@ class OpenBucket:
         self.longest_interval: float = LONGEST_INTERVAL  # any longer without a reading is a gap
         self._interval = 0.0  # between readings, lately
         self._closed_read_at = inf
+        self._held = False  # whether the pending reading was kept back from the last bucket
 
     def close(
         self, card: Card, job_ids: tuple[str, ...], now: float, readable: bool
     ) -> tuple[Bucket, Columns]:
         """All busy time counts as working here. `split.py` moves the waiting out of it."""
+        if self._awaits_pace():
+            return Bucket(card, TimeSplit(), job_ids=job_ids), ([], [], [])
         gpus, self.pending = self.pending, []
         _, readings, times, dropped = islice(zip(*gpus, strict=True), 4) if gpus else [()] * 4
         start = self.counted_until if self.counted_until < inf else min([*times, now])
@@ -55,6 +58,15 @@ class OpenBucket:
         if elapsed != self._interval:
             self._interval = min(elapsed, self.longest_interval)
             self.longest_interval = max(BUCKET_SECONDS, GAP_INTERVALS * self._interval)
+
+    def _awaits_pace(self) -> bool:
+        """A first interval that is very long may be a gap or the pace. The next one tells."""
+        first = not self._interval and self.read_at - self._closed_read_at > self.longest_interval
+        if self._held and len(self.pending) > 1:
+            held, then = (gpu.read_at or 0 for gpu in self.pending[:2])
+            self.longest_interval = max(self.longest_interval, GAP_INTERVALS * (then - held))
+        self._held = first and len(self.pending) == 1 and not self._held
+        return self._held
 
     def _spans(self, times: Sequence[float], start: float) -> list[float]:
         """A reading stands for the time since the one before. After a gap, for one interval."""

@@ -86,6 +86,13 @@ class GpuState:
         return self.mode == "unclear" and (self.recent is None or self.recent.has_flat_power)
 
     @property
+    def has_slowed(self) -> bool:
+        """Whether its clock and its power have both fallen far. Waiting keeps the clock up."""
+        clock, usual = self.gpu.values.get(CLOCK, inf), self.baseline
+        fallen = clock < c.SLOW_CLOCK * usual.top_clock and self.watts <= c.FAR_BELOW * usual.peak
+        return fallen and self.busy >= c.BUSY
+
+    @property
     def doubt(self) -> Reason | None:
         """Why a good part of its recent busy time may hold waiting that was not counted."""
         seconds: dict[Reason | None, float] = {}

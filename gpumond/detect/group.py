@@ -91,7 +91,7 @@ class Group:
             gpu.forget_program()
         for gpu in fresh:
             if gpu.mode in ("active", "unclear") and gpu.recent:
-                gpu.baseline.note_work(gpu.recent, gpu.powers)
+                gpu.baseline.note_work(gpu.recent, gpu.powers, gpu.floor)
             if (peak := gpu.baseline.peak) > gpu.baseline.job_peak:
                 for peer in (peer for peer in self.gpus if peer.make == gpu.make):
                     peer.baseline.job_peak = max(peer.baseline.job_peak, peak)

@@ -7,7 +7,7 @@ from gpumond.detect import constants as c
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model import evidence
-from gpumond.model.finding import Finding
+from gpumond.model.finding import Finding, Reason
 from gpumond.model.readings import MEAN_POWER
 
 
@@ -57,7 +57,7 @@ class HangCheck:
             # The odd one out stays who it was, though ranks now time out and exit one by one.
             found = _evidence(standstill, now - self.finding.start)
             self.finding = self.finding._replace(evidence=found)
-        elif all(self._has_hung(gpu, standstill.start) for gpu in standstill.spinning):
+        elif not self.doubt(standstill):
             self.finding = Finding(
                 "hang",
                 "critical",
@@ -75,17 +75,23 @@ class HangCheck:
         finding, self.finding = self.finding, None
         return [finding._replace(end=self._seen_at)] if finding else []
 
-    def _has_hung(self, gpu: GpuState, start: float) -> bool:
+    def doubt(self, standstill: Standstill) -> Reason | None:
+        """Why a standstill is not known to be a hang."""
+        doubts = (self._doubt(gpu, standstill.start) for gpu in standstill.spinning)
+        return next(filter(None, doubts), None)
+
+    def _doubt(self, gpu: GpuState, start: float) -> Reason | None:
         hang_after = self._thresholds.hang_after
         if gpu.history.edges[-1] - start < hang_after:
-            return False
+            return "spinning"
         window = gpu.history.last(hang_after, c.HANG_SAMPLES, not_before=start)
         if window is None or window.samples < c.HANG_SAMPLES:
-            return False
+            return "sparse_spin"
         if window.seconds > c.BUCKET_SECONDS * window.samples and _may_be_checkpoints(gpu):
-            return False
+            return "sparse_spin"
         # Unless its memory activity is known to work, flat power must stand in for it.
-        return window.has_flat_power or bool(gpu.activities and gpu.baseline.has_moved_memory)
+        silent = bool(gpu.activities and gpu.baseline.has_moved_memory)
+        return None if window.has_flat_power or silent else "unsteady_spin"
 
 
 def _may_be_checkpoints(gpu: GpuState) -> bool:
@@ -111,6 +117,6 @@ def _evidence(standstill: Standstill, seconds: float) -> evidence.Standstill:
             sum(gpu.watts for gpu in spinning) / len(spinning),
             0 if lead.recent and lead.recent.memory is not None else None,
         ),
-        max(gpu.baseline.peak for gpu in spinning),
+        max(gpu.baseline.work_watts for gpu in spinning),
         interval if blind else None,
     )

@@ -31,16 +31,20 @@ class IdleCheck:
                     since = self._instances[key] = before.get(key, now)
                 if now - since >= self._idle_after and (mig or not _is_excused(gpu, node)):
                     idle[gpu] = since
-            if idle:
-                yield _condition(job, idle, mig, now)
+            # GPUs that fell idle at quite different times are different findings.
+            while idle:
+                until = min(idle.values()) + self._idle_after
+                together = {gpu: idle.pop(gpu) for gpu in list(idle) if idle[gpu] <= until}
+                yield _condition(job, together, mig, now)
 
 
 def _condition(job: Job, idle: Mapping[GpuState, float], mig: bool, now: float) -> Condition:
     memory, held = sum(gpu.memory_used or 0 for gpu in idle), len({hold.gpu for hold in job.holds})
     loaded = memory >= c.LOADED_BYTES * len(idle) and not mig
     evidence = Unused(now - max(idle.values()), held, memory if loaded else None, mig)
+    subject = job.id, job.run, min(idle, key=idle.__getitem__).card.key
     return Condition(
-        "idle_allocation", (job.id, job.run), "info", None, cards(idle), evidence, job.id or None,
+        "idle_allocation", subject, "info", None, cards(idle), evidence, job.id or None,
         start=min(idle.values()), lingers=False,
     )  # fmt: skip
 

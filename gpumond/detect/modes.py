@@ -34,6 +34,8 @@ def classify(gpu: GpuState, resting: Sequence[GpuState]) -> Mode:
         return "active"
     if values.get(SAMPLED_PEAK, 0) > c.OVERSHOOT * c.highest_floor(gpu.rating):
         return "active"  # the power samples saw work that fell between the gauges' readings
+    if gpu.has_slowed and not (memory and gpu.baseline.has_moved_memory):
+        return "active"  # the low clock explains the low power, and nothing else shows a hang
     shown = _is_shown_by(resting, gpu)
     if not shown and max(watts) > _most_spin_watts(gpu):
         return "active"

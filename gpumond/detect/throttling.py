@@ -35,7 +35,7 @@ class ThrottlingCheck:
             for gpu in group.gpus:
                 if gpu.mode in ("active", "moving", "unclear") or _reasons(gpu) & _HARDWARE:
                     peers = slow.get(gpu, 0)
-                    if cause := self._cause(gpu, bool(peers)):
+                    if cause := self._cause(gpu, bool(peers) or gpu.has_slowed):
                         yield self._condition(gpu, cause, peers, group.job_id)
 
     def _highest_limit(self, gpu: GpuState) -> float:
@@ -65,6 +65,7 @@ class ThrottlingCheck:
         evidence = Slowdown(
             clock, peers or None, values.get("temperature_celsius"),
             gpu.watts or None, gpu.limit, self._full_limit(gpu),
+            gpu.baseline.top_clock if gpu.has_slowed else None,
         )  # fmt: skip
         # A limit that every such card here has always had is the site's policy.
         as_others = not peers and (gpu.limit or 0) >= c.LOWERED_LIMIT * self._highest_limit(gpu)

@@ -44,7 +44,9 @@ def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
     standstill = None if group.shared else find_standstill(group.members)
     if standstill and not group.hang.finding:
         seconds = standstill.spinning[0].history.edges[-1] - standstill.start
-        yield Unchecked("spinning", cards(standstill.spinning), seconds)
+        yield Unchecked(
+            group.hang.doubt(standstill) or "spinning", cards(standstill.spinning), seconds
+        )
     explained = standstill or group.hang.finding or group.imbalance.finding
     for gpu in group.gpus:
         reason = _lacks(gpu, group) or (None if explained else _doubt(gpu, group, threshold))

@@ -34,7 +34,7 @@ class Standstill(NamedTuple):
     resting: tuple[Card, ...]
     unreadable: tuple[Card, ...]
     load: Load  # of those that spin
-    peak_watts: float  # of their earlier work
+    work_watts: float  # the mean of their earlier work
     blind_seconds: float | None  # between readings, if work could hide there
 
 
@@ -62,6 +62,7 @@ class Slowdown(NamedTuple):
     watts: float | None
     limit_watts: float | None
     full_limit_watts: float
+    earlier_clock_hertz: float | None = None  # where no peer, but its own past, shows it slow
 
 
 class LinkEnd(NamedTuple):

@@ -39,6 +39,8 @@ Reason = Literal[
     "no_power",
     "shared",
     "spinning",
+    "sparse_spin",
+    "unsteady_spin",
     "spin_or_work",
     "light_work",
     "unsplit",
@@ -50,6 +52,7 @@ Reason = Literal[
     "xid_gap",
     "check_failed",
 ]
+SPINS: tuple[Reason, ...] = "spinning", "sparse_spin", "unsteady_spin"  # a hang is not yet proven
 UNSPLIT: tuple[Reason, ...] = "light_work", "unsplit"  # for these, working only means busy
 
 

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
 from gpumond.report import rank_advice, slow_text, trace_advice, wait_text
-from gpumond.report.advice_text import HANG_GOES_ON, HOLDUP_CAUSES, HOT_LINE, NO_HOT_LINE, WORDING
+from gpumond.report.advice_text import (
+    HANG_GOES_ON,
+    HOLDUP_CAUSES,
+    HOT_LINE,
+    NO_HOT_LINE,
+    WAITS_FOR_CPU,
+    WORDING,
+)
 from gpumond.report.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks
 from gpumond.report.findings import Holdup
 from gpumond.report.gpu_summary import GpuSummary
@@ -289,7 +296,7 @@ class _Advisor:
         if any(one.in_loader and one.cause for one in processes):
             return advice._replace(kind="input_pipeline", title=WORDING["input_pipeline"][0])
         if any(one.cause == "own_code" and one.place for one in processes):
-            return advice._replace(action=HOT_LINE)
+            return advice._replace(title=WAITS_FOR_CPU, action=HOT_LINE)
         return advice
 
     def _cases(self, gpu: GpuSummary, alone: bool) -> Iterator[tuple[str, _GpuBottleneck]]:

@@ -20,10 +20,10 @@ WORDING = {
         "sooner.",
     ),
     "host_bound": (
-        "The host holds the GPUs up",
-        "GPU readings do not show why. With stacks, `gpumond profile` names the cause and the "
-        "line. A trace (`gpumond profile --trace`) or line_profiler also shows "
-        "what takes the time between kernels.",
+        "The GPUs are often idle",
+        "GPU readings do not show why: the program may be busy elsewhere, or a server may wait for "
+        "requests. With stacks, `gpumond profile` names the cause and the line. A trace "
+        "(`gpumond profile --trace`) or line_profiler also shows what runs between kernels.",
     ),
     "input_pipeline": (
         "The input pipeline starves the GPUs",
@@ -96,6 +96,7 @@ SEE_THE_WAITS = (
     "While the job runs, `gpumond why` shows where its ranks wait. A run under `gpumond profile "
     "--trace` shows which collectives take the time."
 )
+WAITS_FOR_CPU = "The GPUs wait for the CPU"
 HANG_GOES_ON = (
     "If it still hangs, take a stack of {whom} with `gpumond why` or `py-spy dump` before it ends."
 )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple
 
-from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Reason, Unchecked, Verdict
+from gpumond.model.finding import HELD_UP, IMBALANCES, SPINS, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.report.names import GpuRef
@@ -74,13 +75,21 @@ class FindingLog:
         found = sorted([*self._ended, *self._active], key=lambda finding: finding.start)
         hangs = [finding for finding in found if finding.kind == "hang"]
 
-        def is_hang(finding: Finding) -> bool:
-            start, end = finding.start, self.end_of(finding)
-            own = (hang for hang in hangs if hang.job_id == finding.job_id)
-            hung = sum(max(min(end, self.end_of(h)) - max(start, h.start), 0) for h in own)
-            return hung > 0 and end - start - hung <= 2 * BRIEF_SECONDS
+        apart = (self._apart(f, hangs) if f.kind in (*IMBALANCES, "waiting") else f for f in found)
+        return [finding for finding in apart if finding]
 
-        return [f for f in found if not (f.kind in (*IMBALANCES, "waiting") and is_hang(f))]
+    def _apart(self, finding: Finding, hangs: list[Finding]) -> Finding | None:
+        """Until a hang is raised, its first minutes count towards the waiting before it."""
+        start, end = finding.start, self.end_of(finding)
+        own = [h for h in hangs if h.job_id == finding.job_id and h.start < end]
+        hung = sum(max(min(end, self.end_of(hang)) - max(start, hang.start), 0) for hang in own)
+        if not hung:
+            return finding
+        rest, waited = end - start - hung, (finding.waiting_ratio or 0) * (end - start) - hung
+        if rest <= 2 * BRIEF_SECONDS or waited <= BRIEF_SECONDS:
+            return None
+        until = own[-1].start if self.end_of(own[-1]) >= end else finding.end
+        return finding._replace(end=until, waiting_ratio=round(min(1, waited / rest), 3))
 
     def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         def placed(process: Diagnosis, finding: Finding) -> Diagnosis:
@@ -121,12 +130,15 @@ class UncheckedLog:
         self._histories: dict[tuple[Reason, str], _History] = {}
         self._cards: dict[str, Card] = {}
         self._verdict = Verdict()
+        self._first, self._last = inf, -inf  # the times of readings
 
     def add(self, verdict: Verdict) -> None:
         """For each verdict that has buckets."""
         before, self._verdict = self._verdict, verdict
         if len(self._cards) < len(verdict.totals):
             self._cards |= {bucket.card.key: bucket.card for bucket in verdict.buckets}
+        if times := [bucket.times[-1] for bucket in verdict.buckets if bucket.times]:
+            self._first, self._last = min(self._first, *times), max(times)
         if not (verdict.unchecked or before.unchecked):
             return
         present = {(one.reason, one.detail): one for one in verdict.unchecked}
@@ -134,6 +146,9 @@ class UncheckedLog:
             self._histories.setdefault((one.reason, one.detail), _History()).gpus.update(one.gpus)
         seconds = max([bucket.split.total for bucket in verdict.buckets])
         explained = {card for f in verdict.findings if f.kind in HELD_UP for card in f.gpus}
+        outlasted = any(
+            one.reason in SPINS and one.reason != "spinning" for one in present.values()
+        )
         for key, history in self._histories.items():
             if latest := present.get(key):
                 if not history.open:
@@ -142,6 +157,8 @@ class UncheckedLog:
                 history.seconds += seconds
                 history.unbroken += seconds
                 history.latest, history.worked = latest, self._worked(latest)
+            elif outlasted and key[0] == "spinning":  # a later reason says more of the same spell
+                history.seconds = history.unbroken = 0
             elif history.open and history.latest and explained.intersection(history.latest.gpus):
                 history.seconds -= history.unbroken  # a finding has explained this stretch
                 history.unbroken = 0
@@ -155,12 +172,15 @@ class UncheckedLog:
                 gpus = tuple(sorted(history.gpus, key=lambda card: card.index))
                 yield history.latest._replace(gpus=gpus)
         mig = self._histories.get(("no_utilization", ""), _History()).gpus
+        # A long gap parts a log into runs, and the time between them is in no bucket.
+        between = self._last - self._first - whole
+        between = between if between >= BRIEF_SECONDS else 0
         unread = {
-            card: split.unknown
+            card: seconds
             for key, split in totals.items()
             if (card := self._cards[key]) not in mig
-            and split.unknown >= min(BRIEF_SECONDS, UNREAD_SHARE * split.total)
-            and split.unknown
+            and (seconds := split.unknown + between)
+            and seconds >= min(BRIEF_SECONDS, UNREAD_SHARE * split.total)
         }
         if unread:
             yield Unchecked("gaps", tuple(unread), max(unread.values()))
@@ -175,7 +195,7 @@ class UncheckedLog:
         at_end = lasted and self._worked(latest) - history.worked < BRIEF_SECONDS
         if latest.reason == "few_readings":  # true at the start of every run
             return history.seconds >= (1 - LONG_SHARE) * whole
-        if latest.reason == "spinning":  # if the job went on, it was not a hang
+        if latest.reason in SPINS:  # if the job went on, it was not a hang
             return at_end
         longest = max(history.longest, history.unbroken)
         return at_end or longest >= LONG_SECONDS or history.seconds >= LONG_SHARE * whole > 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from gpumond.model.finding import SPINS
 from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.report.advice import Advice
 from gpumond.report.advice_text import WORDING
@@ -51,7 +52,7 @@ def headline(summary: Summary, advice: Sequence[Advice], trace: TraceSummary | N
         return Headline("problem", WORDING["hang"][0])
     if "gpu_fault" in serious:
         return Headline("problem", "A GPU had a fault during the run")
-    spun = max((u.seconds for _, u in summary.unchecked if u.reason == "spinning"), default=0)
+    spun = max((u.seconds for _, u in summary.unchecked if u.reason in SPINS), default=0)
     if spun and (spun >= LONG_SPIN_SECONDS or not advice):
         text = f"The run ends in {span(spun)} of spinning, which may be a hang"
         return Headline("problem" if advice or serious else "unknown", text)

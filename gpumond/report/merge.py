@@ -6,7 +6,7 @@ from math import inf
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.model.finding import IMBALANCES, UNSPLIT, Finding, Reason, Unchecked, Verdict
+from gpumond.model.finding import IMBALANCES, SPINS, UNSPLIT, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
@@ -22,7 +22,7 @@ from gpumond.report.summary import MAX_FINDINGS, Summarizer, Summary
 _KEPT_BUCKETS = 16  # a node's verdicts are amended a bucket or two after they were given
 # Reasons for not judging that a holdup or a hang across nodes resolves.
 _WHO_HOLDS_UP: tuple[Reason, ...] = ("no_suspect",)
-_WHETHER_HUNG: tuple[Reason, ...] = "spinning", "spin_or_work"
+_WHETHER_HUNG: tuple[Reason, ...] = *SPINS, "spin_or_work"
 
 
 class CrossNode:

@@ -28,12 +28,14 @@ def words(slow: SlowGpus, summary: Summary) -> tuple[str, str, str]:
 def _readings(slow: SlowGpus) -> str:
     if not slow.readings:
         return ""
-    clock, peers, celsius, _, limit, full_limit = slow.readings
+    clock, peers, celsius, _, limit, full_limit, earlier = slow.readings
     facts = []
     if limit and slow.cause == "lowered_cap":
         facts.append(f"{limit:.0f} W where such a card has {full_limit:.0f} W")
     if clock and peers:
         facts.append(f"{clock / 1e6:.0f} MHz beside peers at {peers / 1e6:.0f} MHz")
+    elif clock and earlier:
+        facts.append(f"{clock / 1e6:.0f} MHz after {earlier / 1e6:.0f} MHz before")
     if celsius is not None and slow.cause == "thermal":
         facts.append(f"{celsius:.0f} C")
     return ", and ".join(facts)

@@ -11,6 +11,7 @@ from gpumond.report.stats import GpuStats, combined
 
 PAUSE_SECONDS = 30  # no kernel for this long is a pause, not a stall between steps
 PAUSE_READINGS = 5  # in a sparse log, a few zeros in a row are chance
+STRAY_KERNELS = 0.05  # of the usual utilization; so little does not end a pause
 MAX_BINS = 128
 SEGMENTS = 5
 SHORT_SECONDS, FINISH_SECONDS = 600, 5
@@ -23,13 +24,14 @@ class SteadyWork:
         self.total = GpuStats()  # with nothing cut out
         self._bins: list[GpuStats] = []
         self._width = 1.0
+        self._busy = self._observed = 0.0  # seconds, of the time that had work
         self._idle, self._idle_readings = GpuStats(), 0
 
     def add(self, stats: GpuStats, readings: int = 1) -> None:
         self.total.add(stats)
         if not stats.observed:
             return
-        if not stats.busy:
+        if stats.busy <= STRAY_KERNELS * stats.observed * self._busy / (self._observed or 1):
             self._idle.add(stats)
             self._idle_readings += readings
             return
@@ -39,6 +41,7 @@ class SteadyWork:
                 self._append(self._idle)
             self._idle, self._idle_readings = GpuStats(), 0
         self._append(stats)
+        self._busy, self._observed = self._busy + stats.busy, self._observed + stats.observed
 
     def add_means(self, means: dict[str, float], peak_memory: float | None) -> None:
         """Readings that are known only for the whole time."""

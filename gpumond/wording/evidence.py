@@ -42,7 +42,7 @@ _SLOWDOWNS: dict[str | None, str] = {
     "power_brake": "is slowed by the power brake",
     "hardware_slowdown": "is slowed by its hardware protection",
     "lowered_cap": "is held at a lowered power limit",
-    "low_clock": "runs far slower than its peers",
+    "low_clock": "runs at a far lower clock than it should",
 }
 _CALLS = {"hung": "hang", "crashed": "crash"}
 
@@ -175,8 +175,8 @@ def _standstill(evidence: e.Standstill) -> str:
     )
     if load.memory_activity is not None:
         text += " with no memory traffic"
-    if evidence.peak_watts > load.watts:
-        text += f", after working at {evidence.peak_watts:.0f} W"
+    if evidence.work_watts > load.watts:
+        text += f", after working at {evidence.work_watts:.0f} W"
     if resting:
         text += f"; {names(resting)} {agree(resting, 'read')} idle"
     if evidence.unreadable:
@@ -208,10 +208,11 @@ def _strays(finding: Finding, evidence: e.Strays) -> str:
 
 
 def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:
-    clock, peers, celsius, watts, limit, full_limit = evidence
+    clock, peers, celsius, watts, limit, full_limit, earlier = evidence
     facts = []
     if clock:
         beside = f" beside its peers' {peers / 1e6:.0f}" if peers else ""
+        beside = beside or (f" after {earlier / 1e6:.0f} before" if earlier else "")
         facts.append(f"{clock / 1e6:.0f} MHz{beside}")
     if celsius is not None:
         facts.append(f"{celsius:.0f} C")

@@ -29,6 +29,11 @@ _SENTENCES: dict[Reason, str] = {
     "GPU to find out.",
     "spinning": "{gpus} only spun for {time}, which a checkpoint and a hang both do: it is a hang "
     "once it outlasts --detect.hang-after, and `gpumond why` shows where the ranks are.",
+    "sparse_spin": "{gpus} only spun in each reading for {time}, but the readings are so far apart "
+    "that all may have fallen into checkpoints: read more often, or run `gpumond why`.",
+    "unsteady_spin": "{gpus} read busy on little power for {time}, but that power varies more than "
+    "a hung card's, as in very light work: memory activity (utilization.memory) or `gpumond why` "
+    "settles it.",
     "spin_or_work": "{gpus} read busy on little power, which may be a hang or very light work: "
     "`gpumond why` settles it; if they are missing, memory activity (utilization.memory), the "
     "power limit (--power-limit) and the daemon's readings of traffic help to tell.",

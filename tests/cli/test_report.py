@@ -36,7 +36,7 @@ def report(capsys, *words, code=0):
 def test_text_is_marked_starts_with_the_verdict_and_cannot_steer_a_terminal(capsys, recording):
     lines = report(capsys, recording).split("\n")
     assert lines[0].startswith("Simulated")
-    assert lines[1] == "The host holds the GPUs up."
+    assert lines[1] == "The GPUs are often idle."
     assert lines[-2].startswith(r"train\x1b[2J  0 ")
     assert all(line.isprintable() for line in lines)
 
@@ -103,7 +103,7 @@ def test_bad_input_gets_one_line(capsys, monkeypatch, log, words, cause):
 
 def test_the_brief_has_verdict_figures_and_next_step_but_no_table():
     lines = brief(summary_of(source(STARVED))).splitlines()
-    assert lines[0] == "The host holds the GPUs up."
+    assert lines[0] == "The GPUs are often idle."
     assert "idle 7" in lines[2]
     assert any(line.startswith("  Next: GPU readings do not show why") for line in lines)
     assert len(lines) <= 10

@@ -53,7 +53,7 @@ def test_start_up_pauses_and_a_change_of_work_are_no_flaw(run):
 )
 def test_a_stalling_host_starves_the_gpu(part, lost, without):
     (advice,) = report_of(imports() + play(part, 40, without))["advice"]
-    assert (advice["kind"], advice["title"]) == ("host_bound", "The host holds the GPUs up")
+    assert (advice["kind"], advice["title"]) == ("host_bound", "The GPUs are often idle")
     assert advice["seconds_at_stake"] == pytest.approx(40 * lost, rel=0.15)
 
 
