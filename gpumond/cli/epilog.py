@@ -47,14 +47,21 @@ def run(args: argparse.Namespace) -> int:
     stacks = saved.stacks_of(status, job_id)
     beside = output.with_name(f"gpumond-stacks-{job_id}.txt")
     if is_first:
-        lines = [job_summary(status, job_id)]
+        has_others = any(node != config.node for node in expand(nodes))
+        lines = [job_summary(status, job_id), paragraph(_scope(job_id, config.node, has_others))]
         lines += [_in_summary(stacks, status["node"], output, beside)] if stacks else []
-        if stacks and any(node != config.node for node in expand(nodes)):
+        if stacks and has_others:
             lines.append(paragraph(f"Other nodes add the stacks that they have to {beside.name}."))
         append(output, "\n".join(["", *lines, ""]))
     elif stacks:
         append_privately(beside, _titled(stacks, status["node"]))
     return 0
+
+
+def _scope(job_id: str, node: str, has_others: bool) -> str:
+    if has_others:
+        return f"This covers one node only, {node}. For all nodes, run `gpumond job {job_id}`."
+    return f"This covers one node, {node}. For the job's history, run `gpumond job {job_id}`."
 
 
 def _in_summary(stacks: Saved, node: str, output: Path, beside: Path) -> str:

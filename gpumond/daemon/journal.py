@@ -10,6 +10,7 @@ from gpumond.model.job import Usage
 from gpumond.model.snapshot import Snapshot
 from gpumond.model.xids import explain
 from gpumond.wording.findings import finding_json
+from gpumond.wording.next_steps import xid_step
 from gpumond.wording.unchecked import sentence
 
 XID_QUIET_SECONDS = 60.0  # a job's clean-up can raise thousands of the same
@@ -79,7 +80,7 @@ class Journal:
                         job_ids=[job.id for job in snapshot.frame.allocation.holders(gpu.card.key)],
                         origin=xid.origin,
                         meaning=xid.meaning,
-                        advice=xid.action,
+                        advice=xid_step(code, [gpu.card]),
                     )
 
     def _note_watches(self, snapshot: Snapshot) -> None:

@@ -10,7 +10,8 @@ from gpumond.model.poll import XidWatch
 from gpumond.model.snapshot import Json, RecentXid, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
-from gpumond.wording.findings import finding_json
+from gpumond.wording.findings import Advise, finding_json
+from gpumond.wording.next_steps import next_step, owner_step
 from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
 
@@ -37,16 +38,18 @@ def status(snapshot: Snapshot) -> Json:
     }
 
 
-def _conclusions(snapshot: Snapshot, judged: Verdict | Usage) -> Json:
+def _conclusions(snapshot: Snapshot, judged: Verdict | Usage, advise: Advise = next_step) -> Json:
     return {
-        "findings": _findings(snapshot, judged.findings),
+        "findings": _findings(snapshot, judged.findings, advise),
         "unchecked": list(map(sentence, judged.unchecked)),
     }
 
 
-def _findings(snapshot: Snapshot, findings: Iterable[Finding]) -> list[Json]:
+def _findings(
+    snapshot: Snapshot, findings: Iterable[Finding], advise: Advise = next_step
+) -> list[Json]:
     node, offset = snapshot.node, snapshot.clock_offset
-    return gravest_first(finding_json(one, node, offset) for one in findings)
+    return gravest_first(finding_json(one, node, offset, advise) for one in findings)
 
 
 def _wall(snapshot: Snapshot, time: float | None) -> float | None:
@@ -143,5 +146,5 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         **usage.figures(),
         **_unsplit(usage.split, unsplit),
         "host_memory_source": usage.host.memory_source,
-        **_conclusions(snapshot, usage),
+        **_conclusions(snapshot, usage, owner_step),
     }

@@ -7,12 +7,12 @@ class XidMeaning(NamedTuple):
     meaning: str
     origin: Literal["hardware", "application", "unknown"]  # firmware counts as hardware
     needs_reset: bool
-    action: str
+    action: str  # {gpu} stands for the GPU's index
 
 
 _DEBUG = "Restart the job, and run it under compute-sanitizer if that recurs."
 _RESTART = "Restart the job. Suspect the GPU only if unrelated jobs meet the same error."
-_RESET = "Drain the node, reset the GPU, and run `gpumond clear -i GPU`."
+_RESET = "Drain the node, reset the GPU, and run `gpumond clear -i {gpu}`."
 _VENDOR = "Drain the node, reset the GPU, and send nvidia-bug-report.sh's output to the vendor."
 _WATCH = "Nothing for now. Tell the vendor if it recurs."
 _KERNEL_LOG = "Look for the XID in the kernel log, which has the details."
@@ -45,7 +45,7 @@ _XIDS = {
     64: _fatal("a bad memory row or page could not be set aside", _VENDOR),
     68: _application("the video decoder raised an exception"),
     69: _application("the graphics engine was given an illegal command"),
-    74: _fatal("an NVLink error", "Read `gpumond nvlink -e`, drain the node and reset the GPU."),
+    74: _fatal("an NVLink error", f"Read `gpumond nvlink -e -i {{gpu}}`. {_RESET}"),
     79: _fatal("the GPU fell off the bus", "Drain and reboot the node; check power and seating."),
     92: _handled("a high rate of single-bit ECC errors"),
     94: _handled("a memory error, confined to one job", "Restart that job; others may go on."),

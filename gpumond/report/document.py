@@ -15,6 +15,7 @@ from gpumond.report.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuSt
 from gpumond.report.summary import Summary
 from gpumond.report.trace_document import trace_fields
 from gpumond.traces.kernels import TraceSummary
+from gpumond.wording.next_steps import owner_step
 from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
 
@@ -37,7 +38,10 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "end": summary.end,
         "verdict": headline(summary, advice, trace)._asdict(),
         "advice": list(map(_advice, advice)),
-        "findings": [reported(finding, node, profiled) for node, finding in summary.findings],
+        "findings": [
+            reported(finding, node, profiled, advise=owner_step)
+            for node, finding in summary.findings
+        ],
         "findings_left_out": summary.findings_left_out,
         "unchecked": [*_unchecked(summary), *summary.unseen],
         "pace_changes": list(_pace_changes(gpus)),

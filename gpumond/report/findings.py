@@ -9,7 +9,7 @@ from gpumond.model.finding import HELD_UP, IMBALANCES, SPINS, Finding, Reason, U
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.report.names import GpuRef
-from gpumond.wording.findings import finding_json
+from gpumond.wording.findings import Advise, finding_json
 from gpumond.wording.next_steps import next_step
 
 # What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
@@ -47,11 +47,13 @@ class Holdup(NamedTuple):
         return max(min(self.end, end) - max(self.start, start), 0)
 
 
-def reported(finding: Finding, node: str | None, over: bool, offset: float = 0) -> dict[str, Any]:
+def reported(
+    finding: Finding, node: str | None, over: bool, offset: float = 0, advise: Advise = next_step
+) -> dict[str, Any]:
     """As JSON. If the run is `over`, the next step cannot be to look at its processes."""
-    result = finding_json(finding, node, offset)
+    result = finding_json(finding, node, offset, advise)
     if over:
-        result["advice"] = next_step(finding._replace(end=finding.raised))
+        result["advice"] = advise(finding._replace(end=finding.raised))
     return result
 
 

@@ -14,7 +14,7 @@ from gpumond.model.xids import explain
 from gpumond.report.advice_text import HOLDUP_CAUSES, WORDING
 from gpumond.report.job_waiting import waiting_action
 from gpumond.wording.evidence import names
-from gpumond.wording.next_steps import by_cause
+from gpumond.wording.next_steps import by_cause, xid_step
 from gpumond.wording.ranks import cause_text, remedy
 
 BREAK_SECONDS = 150  # longer than the longest usual scrape interval
@@ -121,7 +121,7 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
         shares = [share for curve in curves for t, share in curve.items() if start < t <= end]
         ratio = round(sum(shares) / len(shares), 3) if shares else None
     whom = names(suspects or gpus)
-    advice = by_cause(cause, whom) or _NEXT.get(kind)
+    advice = by_cause(cause, suspects or gpus) or _NEXT.get(kind)
     share = f" about {ratio:.0%} of the time" if ratio else ""
     if kind == "waiting":
         why = "no GPU of the job is proven to be the cause"
@@ -136,7 +136,8 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
         )
     elif head.get("xid", "").isdecimal():
         xid = explain(int(head["xid"]))
-        evidence, advice = f"{whom} reported XID {head['xid']}: {xid.meaning}.", xid.action
+        evidence = f"{whom} reported XID {head['xid']}: {xid.meaning}."
+        advice = xid_step(int(head["xid"]), suspects or gpus)
     else:
         why = f" ({cause.replace('_', ' ')})" if cause else ""
         evidence = f"{names(gpus) if kind == 'hang' else whom} {_WHAT[kind]}{why}."

@@ -1,5 +1,6 @@
 """A finding as JSON, which every view of it is drawn from."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gpumond.model.finding import Finding
@@ -7,8 +8,12 @@ from gpumond.wording.evidence import describe
 from gpumond.wording.next_steps import next_step
 from gpumond.wording.ranks import process_json
 
+Advise = Callable[[Finding], str]
 
-def finding_json(finding: Finding, node: str | None, clock_offset: float = 0) -> dict[str, Any]:
+
+def finding_json(
+    finding: Finding, node: str | None, clock_offset: float = 0, advise: Advise = next_step
+) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "severity": finding.severity,
@@ -25,5 +30,5 @@ def finding_json(finding: Finding, node: str | None, clock_offset: float = 0) ->
         "end": None if finding.end is None else finding.end + clock_offset,
         "waiting_ratio": finding.waiting_ratio,
         "evidence": describe(finding),
-        "advice": next_step(finding),
+        "advice": advise(finding),
     }

@@ -1,25 +1,33 @@
-"""What to do about a finding."""
+"""What to do about a finding: for an operator, and for the owner of the job.
+
+In a sentence, {suspects} stands for "GPUs 2, 3", and {gpu} for "2,3" as a command's -i takes it.
+"""
+
+from collections.abc import Sequence
 
 from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
+from gpumond.model.gpu import Card
 from gpumond.model.xids import explain
 from gpumond.wording.evidence import names
 from gpumond.wording.ranks import noteworthy, refusal_hint, remedy, who
 from gpumond.wording.text import printable
 
 _LINK_DOWN = (
-    "Collectives over it are slow or fail. See `gpumond nvlink -s -e` and Fabric Manager's log, "
-    "then drain the node and reset the GPU; if the link stays down, have it reseated."
+    "Collectives over it are slow or fail. See `gpumond nvlink -s -e -i {gpu}` and Fabric "
+    "Manager's log, then drain the node and reset the GPU; if the link stays down, have it "
+    "reseated."
 )
+_RESET = "Drain the node, run `gpumond pause`, and reset the GPU with `nvidia-smi -r -i {gpu}`."
 _BY_CAUSE: dict[str | None, str] = {
     "host_stall": "Look at the host side of the rank on {suspects}: data loading, logging, "
     "checkpoints and CPU binding.",
     "more_work": "Check how batches, sequence lengths or layers are divided, since there is more "
     "to do on {suspects}. Nsight Systems or the PyTorch profiler shows which kernels differ.",
     "slowed": "Check the cooling, power limit and clocks of {suspects}: "
-    "`nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE`. The job's own layout may be fine.",
-    "link": "Check the links of {suspects} with `gpumond nvlink -s -e` and the PCIe width, and "
-    "compare the job's speed on other GPUs.",
+    "`nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE -i {gpu}`. The job's own layout may be fine.",
+    "link": "Check the links of {suspects} with `gpumond nvlink -s -e -i {gpu}` and the PCIe "
+    "width, and compare the job's speed on other GPUs.",
     "pauses": "These look like checkpoints or evaluation on {suspects} alone. Make them rarer, "
     "write checkpoints asynchronously or in shards, and spread evaluation over all ranks.",
     "turns": "A different rank is late from step to step. Look for batches or sequences of uneven "
@@ -32,31 +40,33 @@ _BY_CAUSE: dict[str | None, str] = {
     "thermal": "Check its fans, airflow or coolant, and the inlet air.",
     "power_brake": "Check the node's power supplies, and the BMC's event log.",
     "hardware_slowdown": "Check its cooling and power cables, and the BMC's event log.",
-    "lowered_cap": "If that is not meant, restore the limit with `nvidia-smi -pl`, and check the "
-    "BMC's cap.",
-    "low_clock": "See `nvidia-smi -q -d PERFORMANCE,CLOCK` for locked clocks, and check its "
-    "cooling.",
+    "lowered_cap": "If that is not meant, restore the limit with `nvidia-smi -i {gpu} -pl WATTS`, "
+    "and check the BMC's cap.",
+    "low_clock": "See `nvidia-smi -q -d PERFORMANCE,CLOCK -i {gpu}` for locked clocks, and check "
+    "its cooling.",
     "link_down": _LINK_DOWN,
     "link_missing": _LINK_DOWN,
     "all_links_down": "Collectives fail, or fall back to PCIe. See `systemctl status "
     "nvidia-fabricmanager` and its log; if it runs, drain the node and reset all its GPUs.",
     "fabric_down": "Drain the node. See `systemctl status nvidia-fabricmanager` and its log: it "
     "must run, in the driver's version. If it does, reset all GPUs or reboot.",
-    "fabric_unhealthy": "Collectives may be slow or fail. See Fabric in `nvidia-smi -q`, and "
-    "Fabric Manager's log; if it stays, drain the node and reset all its GPUs.",
+    "fabric_unhealthy": "Collectives may be slow or fail. See Fabric in "
+    "`nvidia-smi -q -i {gpu}`, and Fabric Manager's log; if it stays, drain the node and reset "
+    "all its GPUs.",
     "ecc_rate": "Results are still right, but the memory is failing. Reset the GPU when it is next "
     "free, so that bad rows are remapped; if the errors return, tell the vendor.",
-    "pcie_link": "Copies to and from the host are slow. Compare LnkSta with LnkCap in `lspci -vv`. "
-    "Reboot when the node is next free; if the link stays so, have the card or its riser reseated.",
-    "link_errors": "Retries slow every collective. Watch `gpumond nvlink -e`; if the counts keep "
-    "rising after a reset, have the link inspected.",
-    "reset_needed": "Drain the node, run `gpumond pause`, and reset the GPU with `nvidia-smi -r`.",
+    "pcie_link": "Copies to and from the host are slow. Compare LnkSta with LnkCap in "
+    "`{lspci}`. Reboot when the node is next free; if the link stays so, have the card or its "
+    "riser reseated.",
+    "link_errors": "Retries slow every collective. Watch `gpumond nvlink -e -i {gpu}`; if the "
+    "counts keep rising after a reset, have the link inspected.",
+    "reset_needed": _RESET,
     "lost": "Look for XID 79 in the kernel log. Drain and reboot the node.",
     "unanswering": "Look for XIDs in the kernel log. If it does not come back, drain and reboot.",
     "stuck_gauge": "This is the gauge, not a job: it can stick when a process is killed in "
     "mid-kernel. The next CUDA context usually clears it; otherwise reset the GPU.",
-    "impossible_value": "They are left out of every finding. Compare with nvidia-smi; a reset or "
-    "a newer driver may cure it.",
+    "impossible_value": "They are left out of every finding. Compare with "
+    "`nvidia-smi -q -i {gpu}`; a reset or a newer driver may cure it.",
 }
 _BY_READING = {
     "ecc_uncorrected_errors_total": "Distrust the job that met them. Reset the GPU when it is "
@@ -64,8 +74,7 @@ _BY_READING = {
     "row_remap_failed": "Drain the node and ask the vendor for a replacement.",
     "row_remap_pending": "Reset the GPU when it is next free.",
     "page_retirement_pending": "Reboot the node when it is next free.",
-    "recovery_action": "Drain the node, run `gpumond pause`, and reset the GPU with "
-    "`nvidia-smi -r`.",
+    "recovery_action": _RESET,
 }
 _BY_RECOVERY: dict[float, str] = {
     2: "Drain and reboot the node.",
@@ -73,6 +82,18 @@ _BY_RECOVERY: dict[float, str] = {
     "`nvidia-imex-ctl -N`, and restart nvidia-imex on the domain's nodes when they are free.",
     6: "Drain the node, run `gpumond pause`, and reset the GPU's PCIe bus; a reboot does that too.",
     7: "Drain the node, and reboot the whole system: the host, if this is a virtual machine.",
+}
+_TELL = "Tell the cluster's operators about {suspects}."
+_RESUBMIT = (
+    "This is a fault of the hardware, and not of your program. Resubmit the job from its last "
+    f"good checkpoint. {_TELL}"
+)
+# By kind. A job's owner can neither drain a node nor reset a GPU.
+_FOR_OWNER = {
+    "gpu_fault": f"The GPU reported an error. If the job failed, resubmit it. {_TELL}",
+    "nvlink_degraded": "This is the hardware, and not your program. If the job is slow or failed, "
+    f"resubmit it on another node. {_TELL}",
+    "sensor_fault": f"This is the GPU's sensor, and does not harm the job. {_TELL}",
 }
 _CHECKPOINT = "A checkpoint that takes this long looks the same, so see whether files are growing."
 _RERUN = "If it happens again, NCCL_DEBUG=INFO gives NCCL's debug log."
@@ -91,12 +112,12 @@ _UNUSED = (
 
 
 def next_step(finding: Finding) -> str:
-    suspects = names(finding.suspects)
+    suspects = finding.suspects or finding.gpus
     match evidence := finding.evidence:
         case e.Standstill():
             return _with_why(finding, _remedies(finding) or _hang(finding))
         case e.Imbalance() if finding.cause == "host_stall":
-            general = _BY_CAUSE[finding.cause].format(suspects=suspects)
+            general = _about(suspects, _BY_CAUSE[finding.cause])
             return _with_why(finding, _remedies(finding) or general)
         case e.SharedWait():
             return _with_why(finding, _remedies(finding) or _shared_wait(finding))
@@ -107,17 +128,37 @@ def next_step(finding: Finding) -> str:
         case e.Recalled():
             return evidence.advice
         case e.XidCount():
-            return explain(evidence.code).action
+            return xid_step(evidence.code, suspects)
         case e.FaultReading("recovery_action", action) if action in _BY_RECOVERY:
             return _BY_RECOVERY[action]
         case e.FaultReading():
-            return _BY_READING[evidence.name]
-    return _BY_CAUSE[finding.cause].format(suspects=suspects)
+            return _about(suspects, _BY_READING[evidence.name])
+    return _about(suspects, _BY_CAUSE[finding.cause])
 
 
-def by_cause(cause: str | None, suspects: str) -> str | None:
+def owner_step(finding: Finding) -> str:
+    """The next step for the user whose job it is."""
+    if finding.kind not in _FOR_OWNER:
+        return next_step(finding)
+    fatal = finding.kind == "gpu_fault" and finding.severity == "critical"
+    advice = _RESUBMIT if fatal or finding.cause == "ecc" else _FOR_OWNER[finding.kind]
+    return _about(finding.suspects or finding.gpus, advice)
+
+
+def xid_step(code: int, gpus: Sequence[Card]) -> str:
+    return _about(gpus, explain(code).action)
+
+
+def by_cause(cause: str | None, suspects: Sequence[Card]) -> str | None:
     """For a finding of which only the cause is known."""
-    return _BY_CAUSE[cause].format(suspects=suspects) if cause in _BY_CAUSE else None
+    return _about(suspects, _BY_CAUSE[cause]) if cause in _BY_CAUSE else None
+
+
+def _about(gpus: Sequence[Card], advice: str) -> str:
+    indexes = ",".join(map(str, sorted({card.index for card in gpus})))
+    address = gpus[0].pci_bus_id if len(gpus) == 1 else None
+    lspci = f"lspci -vv -s {printable(address)}" if address else "lspci -vv"
+    return advice.format(suspects=names(gpus), gpu=indexes, lspci=lspci)
 
 
 def _remedies(finding: Finding) -> str:

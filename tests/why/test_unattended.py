@@ -171,3 +171,9 @@ def test_stacks_go_to_no_file_that_others_can_read(run_epilog, tmp_path, is_link
         beside.symlink_to(target)
     output = run_epilog()
     assert "cannot be written" in output and "train.py" not in output + target.read_text()
+
+
+@pytest.mark.parametrize(("nodes", "more"), [("gpu001", "history"), ("gpu[001-002]", "all nodes")])
+def test_the_summary_says_that_it_covers_one_node(run_epilog, nodes, more):
+    [line] = [line for line in run_epilog(nodes).splitlines() if "covers one node" in line]
+    assert "gpu001" in line and more in line and "`gpumond job 7`" in line

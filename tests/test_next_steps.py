@@ -1,0 +1,55 @@
+"""Advice names the real GPU, and asks of its reader only what that reader may do."""
+
+import re
+
+import pytest
+
+from gpumond.detect.detector import Detector
+from gpumond.detect.thresholds import Thresholds
+from gpumond.export.status import status
+from gpumond.export.text.job import job_summary
+from gpumond.jobs.ledger import Ledger
+from gpumond.model import evidence
+from gpumond.model.finding import Finding
+from gpumond.model.gpu import Card, Gpu, Xid
+from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.snapshot import Frame, Snapshot
+from gpumond.wording import next_steps
+from gpumond.wording.next_steps import by_cause, next_step, owner_step, xid_step
+
+CARD = Card(3, "GPU-3", pci_bus_id="00000000:3B:00.0")
+OPERATORS_WORK = re.compile("drain|reboot|reset", re.IGNORECASE)
+
+
+def finding(found, kind="gpu_fault", severity="critical"):
+    return Finding(kind, severity, (CARD,), (CARD,), 0, 0, found)
+
+
+def test_every_command_about_a_gpu_has_its_index():
+    advice = [by_cause(cause, [CARD]) for cause in next_steps._BY_CAUSE]
+    advice += [xid_step(code, [CARD]) for code in range(256)]
+    advice += [next_step(finding(evidence.FaultReading(n, 1))) for n in next_steps._BY_READING]
+    commands = re.findall("`((?:nvidia-smi|gpumond nvlink|gpumond clear).*?)`", " ".join(advice))
+    assert {"nvidia-smi -r -i 3", "gpumond clear -i 3"} <= set(commands)
+    assert [command for command in commands if " -i 3" not in command] == []
+    assert [text for text in advice if "{" in text] == []
+    assert "`lspci -vv -s 00000000:3B:00.0`" in by_cause("pcie_link", [CARD])
+    assert " -i 3,5`" in by_cause("slowed", [Card(5), CARD])
+
+
+@pytest.mark.parametrize("kind", ["gpu_fault", "nvlink_degraded", "sensor_fault"])
+@pytest.mark.parametrize("severity", ["warning", "critical"])
+def test_an_owner_is_not_given_the_operators_work_even_after_a_restart(kind, severity):
+    advice = owner_step(finding(evidence.Recalled("It broke.", "Drain it."), kind, severity))
+    assert "operators about GPU 3" in advice and not OPERATORS_WORK.search(advice)
+
+
+def test_the_jobs_summary_says_to_resubmit_and_the_nodes_status_to_drain():
+    gpu = Gpu(CARD, {"utilization_ratio": 1}, 100)._replace(xids=(Xid(79, 100),))
+    frame = Frame(100, (gpu,), Allocation((Job("7", (Hold(CARD.key),)),)))
+    verdict = Detector(Thresholds()).step(frame)
+    usage = Ledger().update(frame, verdict)
+    shown = status(Snapshot(frame, "n1", "nvml", verdict=verdict, usage=usage))
+    assert OPERATORS_WORK.search(shown["findings"][0]["advice"])
+    advice = job_summary(shown, "7").partition("Next:")[2]
+    assert "Resubmit" in advice and not OPERATORS_WORK.search(advice)
