@@ -15,6 +15,8 @@ ENV PATH=/opt/gpumond/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=utility \
     GPUMOND_STATE_DIR=/run/gpumond \
     GPUMOND_WEB_LISTEN_ADDRESS=:9466
+# Clients outside the container's network namespace get no names of users or processes, unless
+# they authenticate or you list their addresses in GPUMOND_WEB_TRUSTED_CLIENTS.
 EXPOSE 9466
 ENTRYPOINT ["gpumond"]
 CMD ["run"]

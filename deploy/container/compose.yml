@@ -12,6 +12,8 @@ services:
   gpumond:
     <<: *service
     build: {context: ../.., dockerfile: deploy/container/Dockerfile}
+    # The Prometheus below sees users' names because it scrapes over loopback. For one on another
+    # host, listen on :9466 and add --web.trusted-clients=ITS_ADDRESS.
     command: [run, --web.listen-address=127.0.0.1:9466]
     pid: host  # NVML speaks of the host's processes
     cgroup: host

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.names import examine_names
 from gpumond.health.doctor.service import examine_service, started_status
 from gpumond.health.doctor.slurm import examine_slurm
 from gpumond.jobs.slurm.settings import SlurmSettings
@@ -25,7 +26,8 @@ def run(args: argparse.Namespace) -> int:
     node = started_status(config)
     failed = False
     gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
-    for result in chain(service_results, gpu_results, examine_slurm(node, config)):
+    slurm_results, name_results = examine_slurm(node, config), examine_names(node, config)
+    for result in chain(service_results, gpu_results, slurm_results, name_results):
         print(_wrap(f"{result.level:6}{result.topic}", result.text), flush=True)
         if result.fix:
             print(_wrap("", f"Fix: {result.fix}"), flush=True)

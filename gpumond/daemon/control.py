@@ -22,7 +22,8 @@ class AlreadyRunning(UserError):
 
 
 class Controlled(Protocol):
-    def status_json(self) -> bytes: ...
+    def status_json(self, uid: int) -> bytes: ...
+    def access(self) -> dict[str, Any]: ...
     def pause(self, seconds: float) -> bool: ...
     def resume(self) -> None: ...
     def clear(self, gpu: str) -> dict[str, Any]: ...
@@ -69,7 +70,7 @@ class Control:
         connection.set_timeout(TIMEOUT)
         request = (await connection.receive())[:256].decode(errors="replace").split()
         if request == ["status"]:
-            reply = self._daemon.status_json()
+            reply = self._daemon.status_json(int(connection.peer))
         else:
             reply = json.dumps(self._answer(request, int(connection.peer))).encode()
         connection.set_timeout(TIMEOUT)
@@ -81,6 +82,8 @@ class Control:
                 return {"error": f"only the daemon's owner or root may {request[0]} it"}
             case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:
                 return {"released": self._daemon.pause(int(seconds))}
+            case ["access"]:
+                return self._daemon.access()
             case ["resume"]:
                 self._daemon.resume()
                 return {}

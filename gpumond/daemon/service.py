@@ -1,7 +1,6 @@
 """The running daemon: threads, signals, reload and shutdown."""
 
 import dataclasses
-import json
 import math
 import os
 import select
@@ -16,6 +15,7 @@ from structlog.typing import FilteringBoundLogger
 
 from gpumond import __version__
 from gpumond.daemon import state_dir
+from gpumond.daemon.access import Access
 from gpumond.daemon.config import Config
 from gpumond.daemon.control import AlreadyRunning, Control
 from gpumond.daemon.hang_signal import HangSignal
@@ -28,10 +28,9 @@ from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
 from gpumond.export.server import Server
-from gpumond.export.status import status
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
-from gpumond.model.snapshot import Json, Snapshot
+from gpumond.model.snapshot import Json
 
 DEFAULT_ADDRESS = "127.0.0.1:9466"
 ANY_FREE_PORT = "127.0.0.1:0"
@@ -52,13 +51,14 @@ class Service:
         self._pipeline = Pipeline(config)
         self._store = SnapshotStore(self._pipeline.snapshot(), config, self._pipeline.clock)
         self._journal = Journal(log, self._pipeline.clock())
-        self._textfile = Textfile(self._store, log)
+        self._access = Access(lambda: self._store.config, log)
+        self._textfile = Textfile(self._store, self._access.in_textfile, log)
         self._ticker = Ticker(self._tick, tick_seconds(config.interval))
         self._failed_at = -math.inf
         self._state_file: StateFile | None = None
         self._hang_signal: HangSignal | None = None
         self._reload_problem: str | None = None
-        self._status: tuple[Snapshot, bytes] | None = None
+        self._server: Server | None = None
 
     def run(self) -> None:
         config = self._store.config
@@ -67,7 +67,8 @@ class Service:
             stack.callback(self._textfile.remove)  # last, when no tick can write it again
             stack.callback(self._close_pipeline)
             address = config.web.listen_address or (ANY_FREE_PORT if job else DEFAULT_ADDRESS)
-            server = Server(address, config.web.config_file, self._store)
+            server = Server(address, config.web.config_file, self._store, self._access.over_http)
+            self._server = server
             stack.callback(server.close)
             if control := self._open_control(job):
                 stack.callback(control.close)
@@ -90,12 +91,11 @@ class Service:
             notify("STOPPING=1")
             self._log.info("stopping")
 
-    def status_json(self) -> bytes:
-        """Built once for each snapshot, so that one user's many requests do not delay another's."""
-        snapshot = self._store.current()
-        if not self._status or self._status[0] is not snapshot:
-            self._status = snapshot, json.dumps(status(snapshot)).encode()
-        return self._status[1]
+    def status_json(self, uid: int) -> bytes:
+        return self._store.local_status(self._access.of_user(uid))
+
+    def access(self) -> Json:
+        return self._access.describe(bool(self._server and self._server.authenticates()))
 
     def pause(self, seconds: float) -> bool:
         with self._lock:
@@ -179,6 +179,8 @@ class Service:
         snapshot = self._pipeline.snapshot()._replace(reload_problem=self._reload_problem)
         self._save(POLL_WAIT_SECONDS)  # first, so that no counter that was seen can fall back
         unsaved = self._state_file.problem if self._state_file else None
+        if (private := snapshot.frame.allocation.private) is not None:
+            self._access.jobs_are_private = private
         self._store.snapshot = snapshot = snapshot._replace(state_problem=unsaved)
         self._journal.note(snapshot, self._store.config.summary_interval)
         if self._hang_signal:
@@ -204,6 +206,7 @@ class Service:
     def _apply(self, new: Config) -> None:
         old = self._store.config
         kept = {name: getattr(old, name) for name in _NEED_A_RESTART}
+        kept["web"] = dataclasses.replace(old.web, trusted_clients=new.web.trusted_clients)
         if changed := [name for name, value in kept.items() if getattr(new, name) != value]:
             self._log.warning("these settings take a restart", settings=changed)
         new = dataclasses.replace(new, **kept)
@@ -214,6 +217,7 @@ class Service:
             self._store.config, self._ticker.trigger.seconds = new, tick_seconds(new.interval)
         finally:
             self._lock.release()
+        self._access.reloaded()
         self._log.info("configuration reloaded")
 
     def _close_pipeline(self) -> None:

@@ -1,28 +1,36 @@
 """The latest snapshot, as the HTTP server, the socket and the textfile see it."""
 
+import functools
+import json
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from gpumond.daemon.config import Config
 from gpumond.export.exposition import Exposition
 from gpumond.export.family import Family
 from gpumond.export.metrics.catalogue import families
+from gpumond.export.names import ALL_NAMES, CACHED_VIEWS, NO_NAMES, View, narrowed, visible
 from gpumond.export.status import status
 from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.gpu import Gpu
-from gpumond.model.job import Job, Usage
 from gpumond.model.snapshot import Snapshot
 
-Judged = TypeVar("Judged", Verdict, Usage)
-
 OVERDUE_SECONDS = 15.0  # the loop ticks at least every 2 s, whatever the intervals
+
+
+class _Cache:
+    """What has been written for one view, each text with the snapshot that it is of."""
+
+    def __init__(self) -> None:
+        self.exposition = Exposition()
+        self.metrics: dict[bool, tuple[Snapshot, bytes]] = {}  # by whether it is OpenMetrics
+        self.status: tuple[Snapshot, bytes] | None = None
 
 
 class SnapshotStore:
     def __init__(self, snapshot: Snapshot, config: Config, clock: Callable[[], float]) -> None:
         self.snapshot, self.config, self._clock = snapshot, config, clock
-        self._exposition = Exposition()
-        self._rendered: dict[bool, tuple[Snapshot, bytes]] = {}
+        self._cache = functools.lru_cache(CACHED_VIEWS)(lambda view: _Cache())
 
     def alive(self) -> bool:
         return self._clock() - self.snapshot.frame.time < OVERDUE_SECONDS
@@ -33,15 +41,26 @@ class SnapshotStore:
     def current(self) -> Snapshot:
         return self.snapshot if self.alive() else _without_readings(self.snapshot)
 
-    def status(self) -> dict[str, Any]:
-        return status(self._public(self.current()))
-
-    def metrics(self, openmetrics: bool) -> bytes:
+    def status(self, view: View = ALL_NAMES) -> dict[str, Any]:
         snapshot = self.current()
-        rendered = self._rendered.get(openmetrics)
+        return status(visible(snapshot, self._exported(view, snapshot)))
+
+    def local_status(self, view: View) -> bytes:
+        """For commands, which `hide-users` does not concern. It is built once for each snapshot,
+        so that one user's many requests do not delay another's."""
+        snapshot = self.current()
+        cache = self._cache(view := narrowed(view, snapshot))
+        if cache.status is None or cache.status[0] is not snapshot:
+            cache.status = snapshot, json.dumps(status(visible(snapshot, view))).encode()
+        return cache.status[1]
+
+    def metrics(self, openmetrics: bool, view: View = ALL_NAMES) -> bytes:
+        snapshot = self.current()
+        cache = self._cache(view := self._exported(view, snapshot))
+        rendered = cache.metrics.get(openmetrics)
         if rendered is None or rendered[0] is not snapshot:
-            text = self._exposition.render(self._families(self._public(snapshot)), openmetrics)
-            rendered = self._rendered[openmetrics] = snapshot, text
+            text = cache.exposition.render(self._families(visible(snapshot, view)), openmetrics)
+            rendered = cache.metrics[openmetrics] = snapshot, text
         return rendered[1]
 
     def _families(self, snapshot: Snapshot) -> Iterator[Family]:
@@ -55,8 +74,8 @@ class SnapshotStore:
 
             yield from jobstats.families(snapshot)
 
-    def _public(self, snapshot: Snapshot) -> Snapshot:
-        return _without_names(snapshot) if self.config.metrics.hide_users else snapshot
+    def _exported(self, view: View, snapshot: Snapshot) -> View:
+        return NO_NAMES if self.config.metrics.hide_users else narrowed(view, snapshot)
 
 
 def _without_readings(snapshot: Snapshot) -> Snapshot:
@@ -67,27 +86,4 @@ def _without_readings(snapshot: Snapshot) -> Snapshot:
         driver=snapshot.driver._replace(up=False, problem="gpumond's poll loop is stuck"),
         verdict=Verdict(totals=last.totals, unchecked=unread, failures=last.failures),
         usage=tuple(u if u.end else u._replace(unchecked=unread) for u in snapshot.usage),
-    )
-
-
-def _without_names(snapshot: Snapshot) -> Snapshot:
-    def anonymous(job: Job) -> Job:
-        return job._replace(user="", account="", uid=None)
-
-    def redacted(judged: Judged) -> Judged:
-        # After a failed check's name comes its error, which may quote anything.
-        unchecked = (one._replace(detail=one.detail.partition(": ")[0]) for one in judged.unchecked)
-        findings = (finding.anonymous() for finding in judged.findings)
-        return judged._replace(findings=tuple(findings), unchecked=tuple(unchecked))
-
-    allocation = snapshot.frame.allocation
-    allocation = allocation._replace(
-        jobs=tuple(map(anonymous, allocation.jobs)),
-        owners={pid: owner._replace(name="", user="") for pid, owner in allocation.owners.items()},
-    )
-    return snapshot._replace(
-        frame=snapshot.frame._replace(allocation=allocation),
-        verdict=redacted(snapshot.verdict),
-        faults_before_pause=tuple(one.anonymous() for one in snapshot.faults_before_pause),
-        usage=tuple(redacted(usage)._replace(job=anonymous(usage.job)) for usage in snapshot.usage),
     )

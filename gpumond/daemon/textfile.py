@@ -2,19 +2,23 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
 from gpumond.daemon.store import SnapshotStore
+from gpumond.export.names import View
 from gpumond.host.atomic_file import replace_file
 
 WRITE_SECONDS = 5.0
 
 
 class Textfile:
-    def __init__(self, store: SnapshotStore, log: FilteringBoundLogger) -> None:
-        self._store, self._log = store, log
+    def __init__(
+        self, store: SnapshotStore, view: Callable[[], View], log: FilteringBoundLogger
+    ) -> None:
+        self._store, self._view, self._log = store, view, log
         self._written_at = -math.inf
         self._problem: str | None = None
         self._path: Path | None = None  # ours only once we have begun to write it
@@ -30,7 +34,7 @@ class Textfile:
             self._written_at = now
         try:
             # node_exporter is another user.
-            replace_file(path, self._store.metrics(openmetrics=False), 0o644)
+            replace_file(path, self._store.metrics(openmetrics=False, view=self._view()), 0o644)
         except OSError as error:
             self.remove()
             if error.strerror != self._problem:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from gpumond.export.names import NO_NAMES, View
 from gpumond.export.settings import split_address
 from gpumond.export.web.listener import Connection, Listener
 from gpumond.export.web.messages import HttpError, Request, Response, parse_request, response_head
@@ -29,7 +30,15 @@ _UNAUTHORIZED = Response(
 
 
 class Server:
-    def __init__(self, address: str, web_config: Path | None, backend: Backend) -> None:
+    def __init__(
+        self,
+        address: str,
+        web_config: Path | None,
+        backend: Backend,
+        view_of: Callable[[socket.socket, str, bool], View] = lambda *_: NO_NAMES,
+    ) -> None:
+        """`view_of` takes a client's socket, its address, and whether it has authenticated."""
+        self._view_of = view_of
         self._policy: Callable[[], Policy] = Policy
         if web_config:
             from gpumond.export.web.config import WebConfig
@@ -38,9 +47,15 @@ class Server:
         sock, self._routes = _bind(address), Routes(backend)
         host, port = sock.getsockname()[:2]
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self.url = f"{'https' if self._policy().tls else 'http'}://{self.address}"
+        self._last_policy = self._policy()
+        self.url = f"{'https' if self._last_policy.tls else 'http'}://{self.address}"
         self._listener = Listener(sock, self._handle)
         self.start, self.close = self._listener.start, self._listener.close
+
+    def authenticates(self) -> bool:
+        """As of the last request, since only the server's thread may reload the web config."""
+        policy = self._last_policy
+        return bool(policy.passwords or (policy.tls and policy.tls.verifies_clients))
 
     async def _handle(self, connection: Connection) -> None:
         connection.set_timeout(REQUEST_SECONDS)
@@ -58,10 +73,11 @@ class Server:
 
     async def _serve_requests(self, connection: Connection) -> None:
         first = (await connection.receive(socket.MSG_PEEK))[:1]  # no TLS state for a silent client
+        certified = False
         if tls := self._policy().tls:
             if first.isalpha():
                 raise HttpError(400, "this port speaks HTTPS")
-            await tls.handshake(connection)
+            certified = await tls.handshake(connection)
         unread = b""
         while True:
             while not (parsed := parse_request(unread)):
@@ -69,9 +85,10 @@ class Server:
                     await connection.wait()
                 unread += await connection.receive()
             (request, unread), policy = parsed, self._policy()
+            self._last_policy = policy
             if policy.tls is not tls:
                 return  # the certificates have changed, so the client must present its own again
-            response = await self._respond(connection, request, policy)
+            response = await self._respond(connection, request, policy, certified)
             headers = {**policy.headers, **({} if request.keep_alive else _CLOSE)}
             await _send(connection, response, headers, with_body=request.method != "HEAD")
             if not request.keep_alive:
@@ -83,7 +100,9 @@ class Server:
                 await connection.wait()
             connection.set_timeout(REQUEST_SECONDS)
 
-    async def _respond(self, connection: Connection, request: Request, policy: Policy) -> Response:
+    async def _respond(
+        self, connection: Connection, request: Request, policy: Policy, certified: bool
+    ) -> Response:
         if policy.passwords:
             if not (credentials := request.headers.get("authorization")):
                 return _UNAUTHORIZED
@@ -92,8 +111,9 @@ class Server:
                 await asyncio.sleep(REFUSAL_SECONDS)
                 return _UNAUTHORIZED
         self._listener.mark_served(connection)
+        client = connection.sock, connection.peer, certified or policy.passwords is not None
         try:
-            return self._routes.answer(request)
+            return self._routes.answer(request, lambda: self._view_of(*client))
         except Exception:
             structlog.get_logger().exception("a request failed")
             return Response(500, b"gpumond failed; its log says why\n")

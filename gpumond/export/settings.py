@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumond.export.web.addresses import Network, networks
 from gpumond.model.settings import optional_path, setting, some_of, switch
 
 GROUPS = "links", "nvlink", "clocks", "window", "mig", "accounting"
@@ -29,7 +30,7 @@ class WebSettings:
     listen_address: str = setting(
         "",
         _optional_address,
-        "HOST:PORT to serve on; :PORT is every interface, which shows user names to the network."
+        "HOST:PORT to serve on; :PORT is every interface."
         " Without it, 127.0.0.1:9466, or inside a job a free loopback port",
     )
     config_file: Path | None = setting(
@@ -37,6 +38,12 @@ class WebSettings:
         optional_path,
         "a Prometheus web config (YAML) for TLS, client certificates and basic auth",
         name="config.file",
+    )
+    trusted_clients: tuple[Network, ...] = setting(
+        "",
+        networks,
+        "addresses and networks that see the names of users, accounts and processes without"
+        " authenticating, such as Prometheus's",
     )
 
 

@@ -57,6 +57,7 @@ class Allocation(NamedTuple):
     mismatches: tuple[str, ...] = ()  # where the scheduler's lists and the node disagree, in words
     cgroups: Mapping[str, str] = {}  # the folder of each job that has one, by its id
     cpus: Mapping[str, int] = {}  # how many the scheduler lists for each job here
+    private: bool | None = None  # the scheduler hides one user's jobs from another, if it says
 
     def holders(self, key: str) -> list[Job]:
         return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]

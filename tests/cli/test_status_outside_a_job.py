@@ -28,7 +28,8 @@ def serve(tmp_path, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def serve(name):
-            daemon = types.SimpleNamespace(status_json=json.dumps(blank | {"node": name}).encode)
+            answer = json.dumps(blank | {"node": name}).encode()
+            daemon = types.SimpleNamespace(status_json=lambda uid, answer=answer: answer)
             stack.enter_context(contextlib.closing(Control(tmp_path / name, daemon))).start()
 
         yield serve

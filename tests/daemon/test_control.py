@@ -19,7 +19,7 @@ def stack():
 
 @pytest.fixture
 def server(tmp_path, stack):
-    daemon = types.SimpleNamespace(status_json=lambda: b"{}")
+    daemon = types.SimpleNamespace(status_json=lambda uid: b"{}")
     return stack.enter_context(contextlib.closing(control.Control(tmp_path, daemon)))
 
 

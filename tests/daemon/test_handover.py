@@ -18,7 +18,7 @@ STATUS = json.loads((Path(__file__).parents[1] / "data/release-0.1/status.json")
 
 def handed_over(folder, **changes):
     answer = json.dumps(STATUS | {"source": "nvml"} | changes).encode()
-    with closing(Control(folder, types.SimpleNamespace(status_json=lambda: answer))) as control:
+    with closing(Control(folder, types.SimpleNamespace(status_json=lambda uid: answer))) as control:
         control.start()
         hand_over(folder)
     return state_file.read(folder, Clock())

@@ -53,7 +53,7 @@ def stack():
 )
 def test_the_format_follows_the_accept_header(server, backend, accept, openmetrics):
     response = get(server, headers={"Accept": accept})
-    assert response.body == backend.metrics(openmetrics)
+    assert response.body == backend.metrics(openmetrics, None)
     assert ("openmetrics" in response.headers["Content-Type"]) == openmetrics
 
 

@@ -221,3 +221,26 @@ def test_any_text_is_a_config_or_one_line_of_complaint(words):
 @given(st.text() | st.binary().map(basic))
 def test_no_stray_header_is_a_password(header):
     assert asyncio.run(Passwords({"prom": HASH}).verify(header, "host", 20)) is False
+
+
+@pytest.mark.parametrize(
+    ("text", "identity", "authenticated"),
+    [
+        (TLS, "scraper", False),
+        (TLS + USERS, None, True),
+        (MUTUAL, "scraper", True),
+        (MUTUAL.replace("RequireAndVerifyClientCert", "VerifyClientCertIfGiven"), "scraper", True),
+        (MUTUAL.replace("RequireAndVerifyClientCert", "VerifyClientCertIfGiven"), None, False),
+    ],
+    ids=["tls", "password", "required", "optional", "not-given"],
+)
+def test_only_a_checked_password_or_certificate_authenticates(
+    config, certificates, text, identity, authenticated
+):
+    seen, headers = [], {"Authorization": basic(b"prom:right")}
+    with serving(web_config=config(text), view_of=lambda *client: seen.append(client[2])) as server:
+        assert (
+            get(server, headers=headers, tls=trusting(certificates, identity=identity)).status
+            == 200
+        )
+    assert seen == [authenticated]

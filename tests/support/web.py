@@ -16,10 +16,10 @@ class FakeBackend:
         self.json = {"schema_version": 1}
         self.is_alive = self.is_ready = True
 
-    def metrics(self, openmetrics):
+    def metrics(self, openmetrics, view):
         return self.text + b"# EOF\n" if openmetrics else self.text
 
-    def status(self):
+    def status(self, view):
         return self.json
 
     def alive(self):
@@ -30,8 +30,9 @@ class FakeBackend:
 
 
 @contextlib.contextmanager
-def serving(backend=None, web_config=None, address="127.0.0.1:0"):
-    with contextlib.closing(Server(address, web_config, backend or FakeBackend())) as server:
+def serving(backend=None, web_config=None, address="127.0.0.1:0", **options):
+    server = Server(address, web_config, backend or FakeBackend(), **options)
+    with contextlib.closing(server):
         server.start()
         yield server
 

@@ -1,12 +1,15 @@
 """What each path answers."""
 
+import functools
 import gzip
 import json
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from gpumond.export.names import CACHED_VIEWS, View
 from gpumond.export.web.messages import Request, Response, quality
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,49 +34,37 @@ _PAGE_HEADERS = {
 class Backend(Protocol):
     """The daemon, as the server sees it. No method may block."""
 
-    def metrics(self, openmetrics: bool) -> bytes:
+    def metrics(self, openmetrics: bool, view: View) -> bytes:
         """The same object until the readings change."""
 
-    def status(self) -> dict[str, Any]: ...
+    def status(self, view: View) -> dict[str, Any]: ...
 
     def alive(self) -> bool: ...
 
     def ready(self) -> bool: ...
 
 
-class Routes:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+class _Responses:
+    """What was last sent to the clients of one view."""
+
+    def __init__(self, backend: Backend, view: View) -> None:
+        self._backend, self._view = backend, view
         self._status, self._status_time = b"", -math.inf
         self._gzipped: dict[str, tuple[bytes, bytes]] = {}  # plain and gzipped, by content type
 
-    def answer(self, request: Request) -> Response:
-        if request.method not in ("GET", "HEAD"):
-            return Response(405, b"gpumond only reads\n", headers={"Allow": "GET, HEAD"})
-        match request.path:
-            case "/metrics":
-                accept = request.headers.get("accept", "")
-                weight = quality(accept, "application/openmetrics-text")
-                openmetrics = weight > 0 and weight >= quality(accept, "text/plain")
-                body = self._backend.metrics(openmetrics)
-                return self._encoded(request, body, OPENMETRICS if openmetrics else TEXT)
-            case "/api/v1/status":
-                return self._encoded(request, self._status_json(), "application/json")
-            case "/healthz" | "/health":  # the second is dcgm-exporter's
-                return _probe(self._backend.alive(), b"the poll loop has stopped\n")
-            case "/readyz":
-                return _probe(self._backend.ready(), b"there are no fresh readings\n")
-            case path if path in _STATIC:
-                name, content_type = _STATIC[path]
-                body = (Path(__file__).with_name("static") / name).read_bytes()
-                return Response(200, body, content_type, _PAGE_HEADERS)
-        return Response(404, b"try /, /metrics, /api/v1/status, /healthz or /readyz\n")
+    def metrics(self, request: Request) -> Response:
+        accept = request.headers.get("accept", "")
+        weight = quality(accept, "application/openmetrics-text")
+        openmetrics = weight > 0 and weight >= quality(accept, "text/plain")
+        body = self._backend.metrics(openmetrics, self._view)
+        return self._encoded(request, body, OPENMETRICS if openmetrics else TEXT)
 
-    def _status_json(self) -> bytes:
+    def status(self, request: Request) -> Response:
         if time.monotonic() - self._status_time > STATUS_SECONDS:
-            self._status = json.dumps(self._backend.status(), separators=(",", ":")).encode()
+            status = self._backend.status(self._view)
+            self._status = json.dumps(status, separators=(",", ":")).encode()
             self._status_time = time.monotonic()
-        return self._status
+        return self._encoded(request, self._status, "application/json")
 
     def _encoded(self, request: Request, body: bytes, content_type: str) -> Response:
         headers = {"Cache-Control": "no-store"}
@@ -83,6 +74,31 @@ class Routes:
                 cached = self._gzipped[content_type] = body, gzip.compress(body, 1, mtime=0)
             body, headers["Content-Encoding"] = cached[1], "gzip"
         return Response(200, body, content_type, headers)
+
+
+class Routes:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._responses = functools.lru_cache(CACHED_VIEWS)(functools.partial(_Responses, backend))
+
+    def answer(self, request: Request, view: Callable[[], View]) -> Response:
+        """`view` is called only for a route that has names."""
+        if request.method not in ("GET", "HEAD"):
+            return Response(405, b"gpumond only reads\n", headers={"Allow": "GET, HEAD"})
+        match request.path:
+            case "/metrics":
+                return self._responses(view()).metrics(request)
+            case "/api/v1/status":
+                return self._responses(view()).status(request)
+            case "/healthz" | "/health":  # the second is dcgm-exporter's
+                return _probe(self._backend.alive(), b"the poll loop has stopped\n")
+            case "/readyz":
+                return _probe(self._backend.ready(), b"there are no fresh readings\n")
+            case path if path in _STATIC:
+                name, content_type = _STATIC[path]
+                body = (Path(__file__).with_name("static") / name).read_bytes()
+                return Response(200, body, content_type, _PAGE_HEADERS)
+        return Response(404, b"try /, /metrics, /api/v1/status, /healthz or /readyz\n")
 
 
 def _probe(ok: bool, message: bytes) -> Response:

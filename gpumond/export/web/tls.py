@@ -40,12 +40,13 @@ class Tls:
         suites = section.get("cipher_suites", _CIPHERS)
         context.set_ciphers(":".join(_choose("cipher_suites", s, _CIPHERS) for s in suites))
         context.verify_mode = chosen("client_auth_type", _CLIENT_AUTH, "NoClientCert")
+        self.verifies_clients = context.verify_mode != ssl.CERT_NONE
         self._allowed_names = frozenset(section.get("client_allowed_sans", ()))
         if self._allowed_names and context.verify_mode != ssl.CERT_REQUIRED:
             raise ValueError(
                 "client_allowed_sans needs client_auth_type: RequireAndVerifyClientCert"
             )
-        if ("client_ca_file" in files) != (context.verify_mode != ssl.CERT_NONE):
+        if ("client_ca_file" in files) != self.verifies_clients:
             raise ValueError("client_ca_file and a client_auth_type that verifies need each other")
         if not files.keys() >= {"cert_file", "key_file"}:
             raise ValueError("tls_server_config needs cert_file and key_file")
@@ -61,7 +62,8 @@ class Tls:
             except OSError:
                 raise ValueError("client_ca_file holds no PEM certificate") from None
 
-    async def handshake(self, connection: Connection) -> None:
+    async def handshake(self, connection: Connection) -> bool:
+        """Says whether the client has shown a certificate, which OpenSSL has then verified."""
         connection.sock = sock = self._context.wrap_socket(
             connection.sock, server_side=True, do_handshake_on_connect=False
         )
@@ -70,6 +72,7 @@ class Tls:
             names: Any = (sock.getpeercert() or {}).get("subjectAltName", ())
             if self._allowed_names.isdisjoint(name for _, name in names):
                 raise ConnectionRefusedError
+        return self.verifies_clients and sock.getpeercert(binary_form=True) is not None
 
 
 def _choose(key: str, word: str, choices: Mapping[str, T]) -> T:

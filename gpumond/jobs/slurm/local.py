@@ -58,6 +58,11 @@ class LocalJobs:
         )
 
     @property
+    def hides_jobs(self) -> bool:
+        """PrivateData=jobs, which is assumed where Slurm runs and slurm.conf cannot be read."""
+        return self.config.hides_jobs if self.config.conf else self.has_slurm
+
+    @property
     def directories(self) -> list[str]:
         """The folders in which jobs are looked for."""
         return [*self._cgroups.parents, *[self.config.spool] * self._has_spool]

@@ -61,7 +61,12 @@ class SlurmScheduler:
         records = {job.id: self._lookups.answers.get((job.id, job.run)) for job in jobs}
         cpus = {job_id: one.cpus for job_id, one in records.items() if one and one.cpus}
         allocation = Allocation(
-            tuple(jobs), owners.by_pid, "slurm", cgroups=local.cgroup_paths, cpus=cpus
+            tuple(jobs),
+            owners.by_pid,
+            "slurm",
+            cgroups=local.cgroup_paths,
+            cpus=cpus,
+            private=local.hides_jobs,
         )
         if not self._own_job:
             files = (f"{UNMATCHED_FILE} {name!a}" for name in sorted(unmatched)[:MAX_KEPT])
