@@ -9,6 +9,7 @@ from gpumond.history.prometheus.fleet_model import ACROSS_NODES, Fleet, FleetJob
 from gpumond.model.finding import HELD_UP, Severity
 from gpumond.model.split import TimeSplit
 from gpumond.report.fleet_suspects import Suspects
+from gpumond.wording.names import NOT_IN_PROMETHEUS
 from gpumond.wording.text import count, span
 
 LISTED_JOBS = 100  # a week of a large cluster has hundreds of thousands
@@ -144,6 +145,10 @@ def _notes(fleet: Fleet) -> list[str]:
         notes.append(
             f"Jobs held GPUs on {count(fleet.unaccounted, 'node')} with no accounts, so their time "
             "is left out. Is `accounting` in metrics.drop there?"
+        )
+    if nameless := sum(not job.user for job in fleet.jobs):
+        notes.append(
+            f"Prometheus has no user's name for {count(nameless, 'job')}. {NOT_IN_PROMETHEUS}"
         )
     if fleet.doubled:
         notes.append(f"{count(fleet.doubled, 'node')} had more than one target; each counts once.")

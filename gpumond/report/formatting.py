@@ -8,6 +8,7 @@ from gpumond.model.gpu import Card
 from gpumond.model.readings import FLOPS, STEP
 from gpumond.report.names import GpuRef, name_gpus
 from gpumond.wording import pace
+from gpumond.wording.names import NOT_IN_PROMETHEUS
 from gpumond.wording.split import BUSY_NOTE, columns, shares
 from gpumond.wording.text import count, energy, size, span
 
@@ -61,6 +62,8 @@ def job_lines(report: Json) -> list[str]:
         return []
     owner = [f"{key} {job[key]}" for key in ("user", "account", "cluster") if job[key]]
     lines = [", ".join([f"Job {job['name']}", *owner, job["state"]]) + "."]
+    if not job["user"]:
+        lines.append(f"Prometheus has no user's name for this job. {NOT_IN_PROMETHEUS}")
     if job["cpu_seconds"] is not None:
         allocated = f", with {count(round(job['cpus']), 'CPU')} allocated" if job["cpus"] else ""
         lines.append(f"CPU time: {span(job['cpu_seconds'])}{allocated}.")

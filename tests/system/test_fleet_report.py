@@ -210,6 +210,12 @@ def test_waiting_is_the_main_finding_only_where_no_suspect_explains_it(tmp_path)
     assert [line.rpartition("  ")[2] for line in lines[1:5]] == list(cases)
 
 
+def test_missing_names_are_explained(report):
+    [nameless] = [row["jobs"] for row in report["users"] if row["user"] is None]
+    [note] = [note for note in report["notes"] if "web.trusted-clients" in note]
+    assert f"no user's name for {nameless} job" in note
+
+
 def test_labels_stay_text(urls):
     text = fleet(urls[1], "--top=30")
     assert "\x1b" not in text and r'eve"}\x1b[2J\nall' in text

@@ -295,6 +295,7 @@ def test_old_nodes_second_scrapers_and_hidden_users_change_little(url, job, spli
     total = [found["total"][f"{state}_seconds"] for state in split._fields]
     assert total == pytest.approx([4 * HOUR * share for share in split], abs=0.01 * 4 * HOUR)
     assert found["job"]["user"] == (None if job == "hidden" else "ada")
+    assert ("web.trusted-clients" in says(url, job)) == (job == "hidden")
     assert (found["job"]["state"], found["job"]["other_runs"]) == ("ended", [])
     assert not found["unchecked"]
 
