@@ -1,4 +1,4 @@
-"""What `profile --trace` costs a program, beside PyTorch's profiler. Needs a GPU, PyTorch and CuPy.
+"""What `profile --trace` costs a program, beside PyTorch's profiler. Needs a GPU and PyTorch.
 
     python -m benchmarks.trace_slowdown [KIND...]
 
@@ -8,6 +8,7 @@ Each program runs alone, and then under `profile --trace` until well after traci
 import argparse
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from pathlib import Path
 from tests.gpu.traced import KINDS
 from tests.support.daemon import GPUMOND
 
-WARM_SECONDS, SAMPLE_SECONDS, TRACED_SECONDS = 1, 2, 16
+WARM_SECONDS, SAMPLE_SECONDS, TRACED_SECONDS = 1, 2, 6
 
 
 def step_ends(step, seconds):
@@ -33,6 +34,9 @@ def job(kind, traced):
     step = KINDS[kind]()
     step()
     found = {"early": step_ends(step, TRACED_SECONDS if traced else WARM_SECONDS)}
+    if traced:
+        while Path(os.environ["GPUMOND_TRACE"], f"{os.getpid()}.began").exists():
+            found["early"] += step_ends(step, 0.2)
     found["late"] = step_ends(step, SAMPLE_SECONDS)
     if not traced:
         from torch.profiler import ProfilerActivity, profile
@@ -65,7 +69,7 @@ def traced_span(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kinds", nargs="*", default=["torch", "torch-tiny", "cupy", "cupy-tiny"])
+    parser.add_argument("kinds", nargs="*", default=["torch", "torch-tiny", "inference"])
     parser.add_argument("--job", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--traced", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

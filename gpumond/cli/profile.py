@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         tracing = prepare(command, args.trace_phase, args.trace_nsys)
 
     def record(program: int, exit_pipe: int, phase_file: int | None) -> None:
+        if tracing and tracing.nsys:
+            tracing.pass_on_kill(launcher)
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 

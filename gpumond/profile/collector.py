@@ -1,4 +1,4 @@
-"""Saves each traced process's raw data beside the recording, and says what was traced."""
+"""Saves each traced process's trace beside the recording, and says what was traced."""
 
 import gzip
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gpumond.history.recording.beside import trace_prefix
+from gpumond.model.files import open_text
 from gpumond.model.snapshot import Frame
 from gpumond.profile.files import PRIVATE, create
 from gpumond.profile.records import Json, chrome_trace
@@ -28,8 +29,12 @@ _STRETCHES = {
     "phase": "the phase {}",
 }
 _NOTHING = (
-    "No trace: no PyTorch or CuPy process launched a kernel, or its Python ignored PYTHONPATH. "
-    "For other programs, install nsys and use --trace-nsys."
+    "No trace: no PyTorch process launched a kernel, or its Python ignored PYTHONPATH. "
+    "For CuPy and other programs, install nsys and use --trace-nsys."
+)
+_ATTACHED = (
+    "PyTorch's profiler stayed attached, which slows launches, because of TEARDOWN_CUPTI=0 or of "
+    "CUDA graphs before CUDA 12.6."
 )
 
 
@@ -81,6 +86,8 @@ class Collector:
                 lines.append(f"Traced {sum(counts):,} kernels in {processes}: {what}.")
         for problem, names in self._problems.items():
             lines.append(f"Trace of {', '.join(names)}: {problem}.")
+        if any(self._tracing.folder.glob("*.attached")):
+            lines.append(_ATTACHED)
         return lines or [_NOTHING]
 
     def _watch(self) -> None:
@@ -102,19 +109,20 @@ class Collector:
                 self._seen.add(path.stem)
                 name = f"pid {path.stem}"
                 try:
-                    head, _, records = path.read_bytes().partition(b"\n")
-                    facts = json.loads(head)
+                    facts = json.loads(path.read_bytes())
                     name = name if facts["rank"] is None else f"rank {facts['rank']}"
-                    problem = self._save(facts, records) if records else self._why(facts)
+                    problem = self._save(facts) if "file" in facts else self._why(facts)
                     path.unlink()
                 except Exception as error:  # the other ranks' traces, and the summary, still count
                     problem = f"none, as it could not be saved ({error})"
                 if problem:
                     self._problems.setdefault(problem, []).append(name)
 
-    def _save(self, facts: Json, records: bytes) -> str | None:
+    def _save(self, facts: Json) -> str | None:
         facts = facts | {"phase": self._tracing.phase}
-        text, kernels, missing = chrome_trace(facts, records, self._node)
+        with open_text(facts["file"]) as chunks:
+            text, kernels, missing = chrome_trace(facts, chunks, self._node)
+        Path(facts["file"]).unlink()
         if not kernels:
             return "none, as it launched no kernel in the traced time"
         rank = "" if facts["rank"] is None else f"rank{facts['rank']}-"

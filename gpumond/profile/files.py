@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpumond.history.recording.beside import traces_beside
 from gpumond.history.recording.writer import SUFFIX
-from gpumond.profile.launch import warn
+from gpumond.profile.stderr import warn
 
 PRIVATE, SHARED = 0o600, 0o666  # stacks hold the paths of their owner's code
 

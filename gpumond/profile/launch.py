@@ -22,21 +22,14 @@ from gpumond.host import procfs
 from gpumond.model.errors import UserError
 from gpumond.profile import signals
 from gpumond.profile.program import Program
-from gpumond.wording.text import printable
+from gpumond.profile.stderr import Stream, warn
 
 # Takes the program's pid, a pipe that closes when the program has ended, and the phase file.
 Record = Callable[[int, int, int | None], None]
 
 RECORDER_TIMEOUT = 10.0  # seconds after the program's end
-
-
-def print_stderr(text: str) -> None:
-    with suppress(OSError):
-        os.write(2, text.encode(errors="backslashreplace") + b"\n")  # tasks share stderr
-
-
-def warn(text: str) -> None:
-    print_stderr(f"gpumond: {printable(text)}")
+_LAST_SIGNAL_SECONDS = 1.0  # in which the signal that ended the program may still reach us
+_INTERRUPTS = signal.SIGINT, signal.SIGTERM, signal.SIGQUIT
 
 
 def launch(
@@ -106,10 +99,13 @@ def _let_go_of_descriptors(keep: Container[int]) -> list[int]:
 
 
 def _wait(pid: int, seconds: float) -> int | None:
-    deadline = time.monotonic() + seconds
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0] and time.monotonic() < deadline:
-        time.sleep(0.002)
-    return ended[1] if ended[0] else None
+    """None if the time is up, or if we are interrupted."""
+    began = time.monotonic()
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        got, waited = signal.sigtimedwait(_INTERRUPTS, 0.002), time.monotonic() - began
+        if waited > (_LAST_SIGNAL_SECONDS if got else seconds):
+            return None
+    return ended[1]
 
 
 class _PhaseFile:
@@ -155,9 +151,10 @@ class _RecorderProcess:
         if not self._pid:
             return
         os.close(self._pipe)
+        began = time.monotonic()
         if (status := _wait(self._pid, seconds)) is None:
             os.kill(self._pid, signal.SIGKILL)
-            warn(f"no summary: the recorder did not finish within {seconds:g} s")
+            warn(f"no summary: the recorder did not finish within {time.monotonic() - began:.0f} s")
         elif os.WIFSIGNALED(status):
             warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(status))})")
 
@@ -168,6 +165,7 @@ class _RecorderProcess:
             devnull = os.open(os.devnull, os.O_RDWR)
             os.dup2(devnull, 0)
             os.dup2(devnull, 1)
+            sys.stderr = Stream()
             self._record(exit_pipe, self._phase_file.descriptor)
             self._phase_file.remove()  # in case the launcher was killed
         except UserError as error:

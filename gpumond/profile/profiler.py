@@ -25,10 +25,10 @@ from gpumond.profile.collector import Collector, Traced
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
 from gpumond.profile.hangs import Alarm
 from gpumond.profile.hook import Hook
-from gpumond.profile.launch import print_stderr, warn
 from gpumond.profile.marks import Marks
 from gpumond.profile.sampling import Sampling
 from gpumond.profile.scope import Scope
+from gpumond.profile.stderr import print_stderr, warn
 from gpumond.profile.tracing import Tracing
 from gpumond.profile.watch import Watch
 from gpumond.report.rank_advice import refused

@@ -1,5 +1,6 @@
 """Starts a program in the state that we were started in, as if it had been run directly."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -11,6 +12,7 @@ from gpumond.host import procfs
 # Python ignores these before any code of ours runs, so how they were given to us is lost.
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 _MAX_ENVIRONMENT = 2**24  # bytes; more than the kernel passes to a program
+_PR_SET_PDEATHSIG = 1
 _FIRST_LINE = 80  # bytes; as much as shells read to tell a script from a binary
 
 
@@ -26,6 +28,7 @@ class Program:
         self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it loses the code
         # posix_spawn cannot pass on an ignored SIGCHLD, and leaves glibc's own signals ignored.
         self._failure, report = os.pipe()
+        self._parent = os.getpid()
         self.pid = os.fork()
         if not self.pid:
             self._become(report)
@@ -41,6 +44,10 @@ class Program:
 
     def _become(self, report: int) -> NoReturn:
         try:
+            # We cannot pass on SIGKILL, so the kernel does.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+            if os.getppid() != self._parent:
+                os.kill(os.getpid(), signal.SIGKILL)
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

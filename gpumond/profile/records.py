@@ -1,58 +1,55 @@
-"""Turns the raw CUPTI records that a traced process has saved into a Chrome trace."""
+"""Cuts PyTorch's trace of a stretch down to its whole steps or its phase, and marks the steps."""
 
-import ctypes
 import json
-import re
-import struct
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
+
+from gpumond.traces.chrome import CUT_OFF, read_items
 
 Json = dict[str, Any]
 Span = tuple[int, int]  # nanoseconds since the epoch
 
 _WHOLE = 0.95  # share of the launches whose kernels a trace must have
 
-# The fields that we read of CUpti_Activity*, which have kept their places from CUDA 11 to 13.
-_KIND = struct.Struct("<I")
-_KERNEL = struct.Struct("<16xQQ8xI4xI3i3i16xI8xQ")
-_COPY = struct.Struct("<4xBBBxQQQI4xII")
-_PEER_COPY = struct.Struct("<4xBBBxQQQI4xI16xI")
-_FILL = struct.Struct("<8xQQQI4xII")
-_CALL = struct.Struct("<4xIQQ4xII")
-_COPIES, _CALLS = {1: _COPY, 22: _PEER_COPY}, {4: "cuda_driver", 5: "cuda_runtime"}
-_FILL_KIND, _KERNEL_KIND = 2, 10
-_DIRECTIONS = dict(enumerate("HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP".split(), 1))  # noqa: SIM905
-_MEMORIES = dict(enumerate(("Pageable", "Pinned", "Device", "Array", "Managed"), 1))
+_CALLS, _WORK = ("cuda_runtime", "cuda_driver"), ("kernel", "gpu_memcpy", "gpu_memset")
+_ARGS = "device", "stream", "grid", "block", "bytes"
 
 
 class _Event(NamedTuple):
     category: str
     name: str
     start: int
-    end: int  # 0 if it was still to finish
+    end: int
     correlation: int  # joins a call and the GPU's work that it launched; 0 if unknown
     args: Json  # of the GPU's work
     thread: int = 0
 
 
-def chrome_trace(facts: Json, records: bytes, node: str) -> tuple[Iterator[str], int, int]:
+def chrome_trace(facts: Json, chunks: Iterator[str], node: str) -> tuple[Iterator[str], int, int]:
     """The text in pieces, the number of kernels in it, and the number that it lacks."""
-    events = _without_stuck_ids(list(_events(facts, records)))
+    events, devices = _read(chunks)
+    events = _without_stuck_ids(events)
     called = {e.correlation: e.start for e in events if e.correlation and not e.args}
-    unfinished = (called.get(e.correlation, 0) for e in events if e.args and e.end <= 0)
-    spans, steps = _spans(facts, min(filter(None, unfinished), default=facts["ended"]))
+    spans, steps = _spans(facts, min(_first_unfinished(events), facts["ended"]))
     events += [_mark("enumerate(DataLoader)#__next__", span, facts) for span in facts["loads"]]
-    events = [event for event in events if 0 < event.start <= event.end]
-    if spans is not None:
-        events = _launched_within(spans, events, called)
+    events = _launched_within(spans, events, called)
     events += [_mark(f"ProfilerStep#{n}", span, facts) for n, span in enumerate(steps, 1)]
     kernels = sum(event.category == "kernel" for event in events)
     missing = _missing_kernels(events, kernels)
-    return _text(events, facts | {"missing_kernels": missing}, node), kernels, missing
+    facts = facts | {"missing_kernels": missing, "devices": devices}
+    return _text(events, facts, node), kernels, missing
+
+
+def _first_unfinished(events: list[_Event]) -> float:
+    """When the first kernel was launched that the GPU had not reached by the trace's end."""
+    done = {event.correlation for event in events if event.args}
+    launches = [e for e in events if not e.args and e.correlation and "Launch" in e.name]
+    last = max((call.start for call in launches if call.correlation in done), default=float("inf"))
+    waiting = (call.start for call in launches if call.start > last)
+    return min(waiting, default=float("inf"))
 
 
 def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
@@ -63,7 +60,7 @@ def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
     """
     outermost: dict[int, _Event] = {}
     stuck = set()
-    for call in sorted((e for e in events if not e.args and e.end > 0), key=lambda e: e.start):
+    for call in sorted((e for e in events if not e.args), key=lambda e: e.start):
         if call.start > outermost.setdefault(call.correlation, call).end:
             stuck.add(call.correlation)
     graphs = {number for number, call in outermost.items() if "GraphLaunch" in call.name}
@@ -74,7 +71,7 @@ def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
 
 def _missing_kernels(events: list[_Event], kernels: int) -> int:
     """Launches with no kernel, if they are more than the edges of a stretch explain."""
-    calls = [event for event in events if event.category in _CALLS.values()]
+    calls = [event for event in events if event.category in _CALLS]
     if any("Capture" in call.name and "Begin" in call.name for call in calls):
         return 0  # a launch into a graph runs nothing
     launches = [call for call in calls if "LaunchKernel" in call.name]
@@ -84,11 +81,11 @@ def _missing_kernels(events: list[_Event], kernels: int) -> int:
     return count - kernels if kernels < _WHOLE * count else 0
 
 
-def _spans(facts: Json, until: int) -> tuple[list[Span] | None, list[Span]]:
-    """The times whose launches count, or None for all, and the whole steps."""
+def _spans(facts: Json, until: float) -> tuple[list[Span], list[Span]]:
+    """The times whose launches count, and the whole steps."""
     steps = list(pairwise(at for at in facts["steps"] if at <= until))
     if facts["stretch"] != "phase":
-        return steps if steps and facts["stretch"] == "steady" else None, steps
+        return steps if steps and facts["stretch"] == "steady" else [(0, facts["ended"])], steps
     spans = [(start, end or facts["ended"]) for start, end in facts["spans"]]
     if len(spans) > 1:  # each time through the phase is a step
         spans = [span for span in spans if span[1] <= until] or spans[:1]
@@ -113,47 +110,23 @@ def _mark(name: str, span: Span, facts: Json) -> _Event:
     return _Event("user_annotation", name, span[0], span[1], 0, {}, facts["pid"])
 
 
-def _events(facts: Json, records: bytes) -> Iterator[_Event]:
-    sizes = {int(kind): size for kind, size in facts["sizes"].items()}
-    kernels = {int(address): _demangled(name) for address, name in facts["kernels"].items()}
-    calls = {key: re.sub(r"_v\d{4,}$", "", name) for key, name in facts["calls"].items()}
-    at = 0
-    while at < len(records):
-        (kind,) = _KIND.unpack_from(records, at)
-        offset, at, thread = at, at + sizes[kind], 0
-        args: Json = {}
-        if kind in _CALLS:
-            call, start, end, thread, correlation = _CALL.unpack_from(records, offset)
-            category, name = _CALLS[kind], calls[f"{kind} {call}"]
-        elif kind == _KERNEL_KIND:
-            start, end, device, stream, *shape, correlation, address = _KERNEL.unpack_from(
-                records, offset
-            )
-            category, name = "kernel", kernels.get(address, "unknown")
-            args = {"device": device, "stream": stream, "grid": shape[:3], "block": shape[3:]}
-        elif kind in _COPIES:
-            way, source, target, *rest = _COPIES[kind].unpack_from(records, offset)
-            length, start, end, device, stream, correlation = rest
-            ends = " -> ".join(_MEMORIES.get(each, "Unknown") for each in (source, target))
-            category, name = "gpu_memcpy", f"Memcpy {_DIRECTIONS.get(way, 'Unknown')} ({ends})"
-            args = {"device": device, "stream": stream, "bytes": length}
-        elif kind == _FILL_KIND:
-            length, start, end, device, stream, correlation = _FILL.unpack_from(records, offset)
-            category, name = "gpu_memset", "Memset (Device)"
-            args = {"device": device, "stream": stream, "bytes": length}
-        else:
-            continue
-        start, end = (time and time + facts["clock"] for time in (start, end))
-        yield _Event(category, name, start, end, correlation, args, thread)
-
-
-def _demangled(name: str) -> str:
-    if name.startswith("_Z"):
-        with suppress(OSError):
-            demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-            demangle.restype = ctypes.c_char_p
-            return (demangle(name.encode(), None, None, None) or name.encode()).decode()
-    return name
+def _read(chunks: Iterator[str]) -> tuple[list[_Event], list[Json]]:
+    """CUDA's calls, the GPU's work, and the properties of the GPUs."""
+    events, head = [], {}
+    for key, value in read_items(chunks):
+        if (key, value) == CUT_OFF:
+            raise ValueError("PyTorch wrote only a part of it")
+        if key != "traceEvents":
+            head[key] = value
+        elif isinstance(value, dict) and value.get("cat") in _CALLS + _WORK and value["ts"] > 0:
+            given, on_gpu = value.get("args", {}), value["cat"] in _WORK
+            args = {name: given[name] for name in _ARGS if on_gpu and name in given}
+            start, length = round(value["ts"] * 1000), round(value["dur"] * 1000)
+            when = start, start + length, given.get("correlation", 0)
+            events.append(_Event(value["cat"], value["name"], *when, args, value["tid"]))
+    base = head.get("baseTimeNanoseconds", 0)
+    events = [event._replace(start=event.start + base, end=event.end + base) for event in events]
+    return events, head.get("deviceProperties", [])
 
 
 def _text(events: list[_Event], facts: Json, node: str) -> Iterator[str]:
@@ -164,7 +137,7 @@ def _text(events: list[_Event], facts: Json, node: str) -> Iterator[str]:
         "gpumond": {"version": 1, **{key: facts.get(key) for key in described}},
         "host_name": node,
         "baseTimeNanoseconds": base,
-        "deviceProperties": [{"computeMajor": facts["major"]}],
+        "deviceProperties": facts["devices"],
     }
     if facts["rank"] is not None:
         head["distributedInfo"] = {"rank": facts["rank"]}

@@ -13,7 +13,7 @@ from gpumond.host.ranks import ranks_under
 from gpumond.host.sampler import RankSampler
 from gpumond.host.stacks import take_stack, with_stacks
 from gpumond.model.rank import RankSample, Refusal, Stack, TaskSample
-from gpumond.profile.launch import warn
+from gpumond.profile.stderr import warn
 from gpumond.profile.turns import Turns
 
 SWEEP_SECONDS = 1.0  # on average; at a fixed pace it could fall in step with the program

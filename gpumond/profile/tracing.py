@@ -1,20 +1,30 @@
 """Prepares a program for `profile --trace`: with our hook in its Python, or under nsys."""
 
+import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumond.host.procfs import read_bytes
-from gpumond.profile.launch import warn
+from gpumond.host.procfs import read, read_bytes
+from gpumond.profile.startup._gpumond_others import VARIABLES
+from gpumond.profile.stderr import warn
 from gpumond.profile.yama import startup_path
 
 FINISH_SECONDS = 120.0  # after the program's end, to convert the traces of all ranks
 NSYS_OUTPUT = "nsys"
 _NSYS_ANSWER_SECONDS = 10.0
 _PYTHON = re.compile(r"\bpython[\d.]*\b|\.py\b")
+_WITHOUT_PYTORCH = re.compile(rb"\b(import|from) +(cupy|jax|numba|tensorflow|warp|pycuda)\b")
+_PROFILERS = {"nsys", "ncu", "nvprof", "compute-sanitizer"}
+_HEAD = 2**22  # bytes of a program, in which its imports or its libraries are named
+_NOTE_PROCESS = 'cat /proc/$$/stat >"$0"; exec "$@"'
 # Compiled programs that run others, which are most often in Python.
 _LAUNCHERS = re.compile(
     r"(ba|da|z|k|c|tc|fi)?sh|env|uvx?|pixi|(micro)?mamba|make|time|timeout|nice|nohup|stdbuf"
@@ -50,8 +60,23 @@ class Tracing(NamedTuple):
             session,
             "-o",
             f"{self.folder}/{NSYS_OUTPUT}",
+            *("/bin/sh", "-c", _NOTE_PROCESS, f"{self.folder}/stat"),
             *program,
         ]
+
+    def pass_on_kill(self, launcher: int) -> None:
+        """If the launcher is killed, the kernel kills nsys, but not the program under it."""
+
+        def watch() -> None:
+            while os.getppid() == launcher:
+                time.sleep(0.01)
+            noted = read(f"{self.folder}/stat") or ""
+            pid = noted.partition(" ")[0]
+            if pid and _started(noted) == _started(read(f"/proc/{pid}/stat") or ""):
+                with suppress(OSError):
+                    os.kill(int(pid), signal.SIGKILL)
+
+        threading.Thread(target=watch, daemon=True).start()
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -62,11 +87,34 @@ def prepare(command: list[str], phase: str | None, force_nsys: bool) -> Tracing 
     if not (program := shutil.which(command[0])):
         return None  # `launch` says so
     try:
-        nsys = _nsys(phase) if force_nsys or _is_compiled(program, command) else None
+        if other := _other_profiler(program, command):
+            raise OSError(f"it has another profiler, by {other}")
+        needs_nsys = force_nsys or _is_compiled(program, command) or _lacks_pytorch(command, phase)
+        nsys = _nsys(phase) if needs_nsys else None
         return Tracing(Path(tempfile.mkdtemp(prefix="gpumond-trace-")), phase, nsys)
     except (OSError, subprocess.SubprocessError) as error:
         warn(f"cannot trace {command[0]}: {error}; the program runs on")
         return None
+
+
+def _started(stat: str) -> list[str]:
+    return stat.rpartition(")")[2].split()[19:20]
+
+
+def _other_profiler(program: str, command: list[str]) -> str | None:
+    """One that shows before the start. A Python program is also watched as it runs."""
+    signs = [*filter(os.environ.get, VARIABLES), *_PROFILERS & {Path(command[0]).name}]
+    if _is_compiled(program, command) and b"libcupti.so" in (read_bytes(program, _HEAD) or b""):
+        signs.append("libcupti")
+    return signs[0] if signs else None
+
+
+def _lacks_pytorch(command: list[str], phase: str | None) -> bool:
+    """Whether its script imports another GPU library instead, and nsys is there to trace it."""
+    scripts = [word for word in command if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
+    code = b" ".join([*map(os.fsencode, command), *(read_bytes(s, _HEAD) or b"" for s in scripts)])
+    other = _WITHOUT_PYTORCH.search(code) and b"torch" not in code
+    return bool(other and not phase and shutil.which("nsys"))
 
 
 def _is_compiled(program: str, command: list[str]) -> bool:
@@ -77,9 +125,7 @@ def _is_compiled(program: str, command: list[str]) -> bool:
 
 def _nsys(phase: str | None) -> str:
     if not (nsys := shutil.which("nsys")):
-        raise OSError(
-            "only PyTorch and CuPy programs are traced without nsys, which is not in PATH"
-        )
+        raise OSError("only PyTorch programs are traced without nsys, which is not in PATH")
     if phase:
         raise OSError("nsys cannot trace a phase")
     subprocess.run(  # a broken nsys would never start the program

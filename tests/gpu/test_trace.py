@@ -49,14 +49,14 @@ def kernels(path):
     return [event for event in events if event.get("cat") == "kernel"]
 
 
-@pytest.mark.parametrize("kind", ["torch-spin", "cupy-spin"])
-def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
+def test_the_kernel_table_agrees_with_another_profiler(tmp_path):
+    kind = "torch-spin"
     python(TRACED, kind, 1, "peer.json", cwd=tmp_path)
     peer = defaultdict(list)
     for event in kernels(tmp_path / "peer.json"):
         peer[event["name"]].append(event["dur"] / 1e6)
 
-    said, report = trace(TRACED, kind, 15, "own.json", cwd=tmp_path)
+    said, report = trace(TRACED, kind, 18, "own.json", cwd=tmp_path)
     assert "in 1 process: steady work" in said
     rows = {row["name"]: row for row in report["trace"]["kernels"]}
 
@@ -70,8 +70,7 @@ def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
         print(
             f"{row['calls'] / steps:.2f} {each_step} {average:.3e} {mean(seconds):.3e} {name[:40]}"
         )
-        # A CuPy program's stretch need not end with a step.
-        assert row["calls"] == pytest.approx(each_step * steps, abs=each_step * ("cupy" in kind))
+        assert row["calls"] == each_step * steps
         assert average == pytest.approx(mean(seconds), rel=0.1, abs=1e-6)
         if "spin_kernel" not in name:  # it would outweigh the rest
             ours, theirs = ours + row["seconds"] / steps, theirs + sum(seconds) / PEER_STEPS
@@ -81,6 +80,15 @@ def test_the_kernel_table_agrees_with_another_profiler(kind, tmp_path):
     assert ours == pytest.approx(theirs, rel=0.03)
     own = kernels(tmp_path / "own.json")  # the program's own profiler still works afterwards
     assert len({event["args"]["correlation"] for event in own}) == sum(map(len, peer.values()))
+
+
+@pytest.mark.parametrize("seconds", [0, 2, 9])
+def test_a_program_that_profiles_itself_keeps_its_whole_profile(seconds, tmp_path):
+    said, _ = trace(TRACED, "inference-spin", seconds, "own.json", cwd=tmp_path)
+    assert "cut short, as it runs its own profiler" in said
+    own = kernels(tmp_path / "own.json")
+    assert sum("spin_kernel" in event["name"] for event in own) == PEER_STEPS
+    assert len({event["args"]["correlation"] for event in own}) == len(own)
 
 
 def test_a_launch_bound_program_keeps_the_kernels_of_autograds_thread(tmp_path):
@@ -96,7 +104,8 @@ def test_a_launch_bound_program_keeps_the_kernels_of_autograds_thread(tmp_path):
 
 @pytest.mark.parametrize(("kind", "kernel"), [("graphs", "sin_kernel"), ("compiled", "gemm")])
 def test_graph_captures_and_compiled_optimizers_run_on(kind, kernel, tmp_path):
-    said, report = trace(TRACED, kind, 9, cwd=tmp_path)
+    said, report = trace(TRACED, kind, 9, "own.json", cwd=tmp_path)
+    assert any(kernel in event["name"] for event in kernels(tmp_path / "own.json"))
     assert "graph break" not in said.lower()
     assert any(kernel in row["name"] for row in report["trace"]["kernels"])
 

@@ -1,10 +1,12 @@
 """Programs that know nothing of gpumond: traced.py KIND SECONDS [TRACE].
 
 Each prints its steps in every second. With TRACE, it runs PyTorch's profiler over 20 steps.
+At its end it joins all its threads.
 """
 
 import json
 import sys
+import threading
 import time
 
 # Spinning draws little power, so the clock holds still from run to run. The host waits in a call.
@@ -39,27 +41,32 @@ def graphs():
 
     x = torch.ones(2**20, device="cuda")
 
+    with torch.cuda.graph(lasting := torch.cuda.CUDAGraph()):
+        x.cos_()
+
     def step():
+        lasting.replay()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             x.sin_()
-            time.sleep(0.05)  # so that tracing starts and stops within a capture
+            time.sleep(0.05)  # so that tracing is due to start and stop within a capture
         graph.replay()
 
     return step
 
 
-def arrays(size, spin=False):
-    import cupy
+def inference(spin=False):
+    """It makes no steps, so tracing starts and stops anywhere."""
+    import torch
 
-    a = cupy.ones((size, size), dtype="float32")
-    body = f"for (auto t = clock64(); clock64() - t < {SPIN_CYCLES};); x = 0"
-    spin_kernel = cupy.ElementwiseKernel("", "int32 x", body, "spin_kernel")
+    x = torch.ones(64, 64, device="cuda")
 
     def step():
+        for _ in range(10):
+            y = (x @ x).relu()
         if spin:
-            spin_kernel(size=1)
-        float(cupy.tanh(a @ a + a).sum())
+            torch.cuda._sleep(SPIN_CYCLES)
+        y.sum().item()
 
     return step
 
@@ -70,9 +77,8 @@ KINDS = {
     "torch-spin": lambda: training(1024, 1024, spin=True),
     "compiled": lambda: training(4096, 2048, compiled=True),
     "graphs": graphs,
-    "cupy": lambda: arrays(4096),
-    "cupy-spin": lambda: arrays(1024, spin=True),
-    "cupy-tiny": lambda: arrays(64),
+    "inference": inference,
+    "inference-spin": lambda: inference(spin=True),
 }
 
 if __name__ == "__main__":
@@ -91,4 +97,6 @@ if __name__ == "__main__":
             for _ in range(20):
                 step()
         profiler.export_chrome_trace(sys.argv[3])
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
     print(json.dumps(rates))

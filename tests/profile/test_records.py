@@ -1,7 +1,6 @@
-"""Ten steps, each with a kernel from the main thread and one from autograd's, as raw records."""
+"""Ten steps, each with a kernel from the main thread and one from autograd's."""
 
 import json
-import struct
 
 import pytest
 
@@ -9,47 +8,50 @@ from gpumond.cli.main import main
 from gpumond.profile.records import chrome_trace
 
 STEP, STUCK = 10**6, 999  # nanoseconds; a correlation id
-LAUNCH, GET_DEVICE, GRAPH, CAPTURE = 1, 2, 3, 4
-CALLS = "cudaLaunchKernel", "cudaGetDevice", "cudaGraphLaunch", "cudaStreamBeginCapture"
+LAUNCH, GET_DEVICE = "cudaLaunchKernel", "cudaGetDevice"
+GRAPH, CAPTURE = "cudaGraphLaunch", "cudaStreamBeginCapture"
 FACTS = {
-    "sizes": {"5": 40, "10": 112},
-    "kernels": {"1": "forward", "2": "backward"},
-    "calls": {f"5 {number}": name for number, name in enumerate(CALLS, 1)},
     "steps": [n * STEP for n in range(1, 12)],
     "ended": 12 * STEP,
     "stretch": "steady",
     "loads": [],
-    "clock": 0,
     "pid": 1,
     "rank": None,
-    "major": 9,
 }
 STARTS = [n * STEP + 1000 for n in range(12)]  # the first and the last are of no whole step
 
 
-def call(start, correlation, name=LAUNCH, finished=True):
-    return struct.pack("<IIQQ4xII4x", 5, name, start, (start + 50) * finished, 1, correlation)
+def call(start, correlation, name=LAUNCH):
+    event = {"cat": "cuda_runtime", "name": name, "ts": start / 1000, "dur": 0.05, "tid": 1}
+    return event | {"args": {"correlation": correlation}}
 
 
-def kernel(start, correlation, name=2):
-    return struct.pack("<I12xQQ60xI8xQ", 10, start + 100, start + 200, correlation, name)
+def kernel(start, correlation, name="backward"):
+    event = call(start + 100, correlation, name) | {"cat": "kernel"}
+    return event | {"args": {"correlation": correlation, "device": 0, "stream": 7}}
 
 
-def convert(*backward):
-    forward = (call(at, n) + kernel(at, n, 1) for n, at in enumerate(STARTS, 1))
-    pieces, kernels, missing = chrome_trace(FACTS, b"".join([*forward, *backward]), "node")
+def convert(*backward, finished=12):
+    calls = [call(at, n) for n, at in enumerate(STARTS, 1)]
+    forward = [kernel(at, n, "forward") for n, at in enumerate(STARTS[:finished], 1)]
+    text = json.dumps({"traceEvents": [*calls, *forward, *backward]})
+    pieces, kernels, missing = chrome_trace(FACTS, iter([text]), "node")
     return "".join(pieces), kernels, missing
+
+
+def test_steps_that_the_gpu_had_not_finished_are_left_out():
+    text, kernels, missing = convert(finished=6)
+    assert (text.count("ProfilerStep"), kernels, missing) == (5, 5, 0)
 
 
 @pytest.mark.parametrize(
     "calls",
     [
         [call(at, STUCK) for at in STARTS],
-        [call(1, STUCK, GET_DEVICE, finished=False), *(call(at, STUCK) for at in STARTS)],
         [call(1, STUCK, GET_DEVICE)],
         [],
     ],
-    ids=["all calls", "after an unfinished call", "one call", "no call"],
+    ids=["all calls", "one call", "no call"],
 )
 def test_a_stuck_id_loses_no_kernel(calls):
     assert convert(*calls, *(kernel(at, STUCK) for at in STARTS))[1:] == (20, 0)

@@ -16,6 +16,7 @@ import pytest
 
 from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
+from gpumond.host import procfs
 from gpumond.model.errors import UserError
 from gpumond.profile import yama
 from tests.support.daemon import GPUMOND, children, wait_for
@@ -75,6 +76,10 @@ def frames_of(path):
 @pytest.fixture
 def frames(tmp_path):
     return lambda: [frame for path in tmp_path.glob("out/*.gz") for frame in frames_of(path)]
+
+
+def has_ended(pid):
+    return ") Z " in (procfs.read(f"/proc/{pid}/stat") or ") Z ")
 
 
 def recorder_of(process):
@@ -325,15 +330,55 @@ def test_after_kill_9_of_everything_the_recording_reads(start, frames):
     assert len(frames()) >= count
 
 
-def test_after_kill_9_of_the_launcher_the_program_runs_on_and_nothing_is_left(
-    start, frames, tmp_path
-):
-    process = start("cat")
+def test_kill_9_ends_the_program_but_not_its_children_and_nothing_is_left(start, frames, tmp_path):
+    process = start("sh", "-c", "exec 3<&0; cat <&3 2>&- & echo $$; exec sleep 600")
+    program = int(process.stdout.readline())
     wait_for(frames)
     process.kill()
+    wait_for(lambda: has_ended(program))
     assert process.stderr.readline().startswith("gpumond on ")
     assert process.communicate("alive\n")[0] == "alive\n"
     assert not list(tmp_path.glob("gpumond-phase-*"))
+
+
+@pytest.fixture
+def full_pipe():
+    source, sink = os.pipe()
+    os.write(sink, bytes(fcntl.fcntl(sink, fcntl.F_GETPIPE_SZ)))
+    yield sink
+    os.close(source), os.close(sink)
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "code"),
+    [
+        (["sh", "-c", "exit 3"], [], 3),
+        (["sh", "-c", "exit 3"], ["--config", "gone.toml", "-o", "gone/run"], 3),
+        (["/bin/false"], ["--trace-phase", "train"], 1),
+        (["no-such-program"], [], 127),
+    ],
+)
+def test_a_full_stderr_does_not_keep_us_from_exiting(start, full_pipe, command, flags, code):
+    assert start(*command, flags=flags, stderr=full_pipe).wait(60) == code
+    assert os.get_blocking(full_pipe)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_full_stderr_does_not_keep_a_signal_from_ending_all(start, frames, full_pipe, number):
+    process = start("sleep", "600", flags=["--config", "gone.toml"], stderr=full_pipe)
+    wait_for(frames)
+    started = children(process.pid)
+    process.send_signal(number)
+    assert process.wait(60) == -number
+    wait_for(lambda: all(map(has_ended, started)))
+
+
+def test_the_wait_for_a_stuck_recorder_can_be_interrupted(start, frames):
+    process = start("sh", "-c", "cat", flags=["--trace"])  # which would wait for over two minutes
+    wait_for(frames)
+    os.kill(recorder_of(process), signal.SIGSTOP)
+    wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+    assert "did not finish" in process.communicate()[1]
 
 
 @pytest.mark.parametrize(

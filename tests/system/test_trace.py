@@ -1,4 +1,4 @@
-"""`profile --trace` as a user runs it, with a stand-in for CUDA and one for nsys."""
+"""`profile --trace` as a user runs it, with PyTorch's real profiler and made-up kernels."""
 
 import gzip
 import json
@@ -6,135 +6,173 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import GPUMOND, gpumond
+from tests.support.daemon import GPUMOND, gpumond, wait_for
 
 pytestmark = pytest.mark.system
 
-CUPY = """
-import ctypes, sys, time, types
-driver = ctypes.PyDLL("libcuda.so.1")  # it holds the GIL, as some of CUDA's callers do
-cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(runtimeGetVersion=lambda: 13000))
-ADD, WARM, NCCL = b"_Z3addPfi", b"warm", b"ncclDevKernel_AllReduce"
-def start():
-    driver.cuInit(0)
-    until = time.time() + 3
-    while not driver.is_traced() and time.time() < until:  # as making a context takes time
-        time.sleep(0.01)
-    time.sleep(0.05)
-def launch(name, times=1):
+# The profiler runs as on a GPU. As it finds no kernels here, its result is replaced.
+KERNELS = """
+import json, os, sys, threading, time, types, torch
+ADD, WARM, NCCL = "add(float*, int)", "warm", "ncclDevKernel_AllReduce"
+api, launched, calls = torch._C._autograd, [], []
+enable, disable = api._enable_profiler, api._disable_profiler
+def enabled(*arguments):
+    enable(*arguments); launched.clear(); calls.append("start")
+def disabled():
+    disable(); calls.append("detach" if getenv(b"TEARDOWN_CUPTI") == b"1" else "stop")
+    events = launched[:]
+    ran = [types.SimpleNamespace(name=lambda e=e: e["name"], device_type=lambda: GPU)
+           for e in events if e["cat"] == "kernel"]
+    def save(path):
+        with open(path, "w") as file:
+            json.dump({"traceEvents": events, "baseTimeNanoseconds": BASE}, file)
+    return types.SimpleNamespace(events=lambda: ran, save=save)
+api._enable_profiler, api._disable_profiler = enabled, disabled
+import ctypes
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+GPU, BASE, ids = api.DeviceType.CUDA, time.time_ns(), iter(range(1, 10**9))
+trace = sys.modules.get("_gpumond_trace")
+def start(seconds=None):
+    if seconds:
+        tracer = trace._helper("tracer")
+        tracer.FIRST_SECONDS = tracer.STRETCH_SECONDS = tracer.GRID_SECONDS = seconds
+    trace._helper("kineto")._threads = set  # there is no CUDA runtime to call
+    for call, _ in torch.cuda._queued_calls:
+        if call.__module__ == trace.__name__:
+            call()
+def is_tracing():
+    return not trace._tracer._ended.is_set()
+def launch(name, times=1, microseconds=5):
     for _ in range(times):
-        driver.launch(name)
+        call = {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "tid": 1, "dur": 0.001}
+        call |= {"ts": (time.time_ns() - BASE) / 1000, "args": {"correlation": next(ids)}}
+        args = call["args"] | {"device": 0, "stream": 7}
+        kernel = {"cat": "kernel", "name": name, "dur": microseconds, "args": args}
+        launched.extend([call, call | kernel])
 """
 TRAINING = """
-import torch
 model = torch.nn.Linear(4, 4)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 compiled = torch.compile(lambda: optimizer.step(), backend="eager")
 model(torch.ones(4)).sum().backward()
 compiled()
-trace = sys.modules["_gpumond_trace"]
-trace.FIRST_SECONDS = trace.STRETCH_SECONDS = trace.GRID_SECONDS = 0.3
-start()
+start(0.5)
 launch(WARM, 9)
 for batch in torch.utils.data.DataLoader(torch.ones(10**5, 4), num_workers=1):
     launch(ADD, 3)
     optimizer.step()
     time.sleep(0.01)
-    if not trace._tracer._thread.is_alive():
+    if not is_tracing():
         break
 with torch._dynamo.config.patch(error_on_recompile=True):
     compiled()
+assert calls[-2:] == ["start", "detach"] and calls.count("detach") == 1
+assert getenv(b"TEARDOWN_CUPTI") is getenv(b"KINETO_LOG_LEVEL") is None
+with torch.profiler.profile() as own:
+    torch.ones(2).sum()
+assert own.events()
 """
-WAITING = """
-import threading, torch
-weight = torch.nn.Parameter(torch.ones(1))
-optimizer = torch.optim.SGD([weight], lr=0.1)
-trace = sys.modules["_gpumond_trace"]
-trace.FIRST_SECONDS = trace.STRETCH_SECONDS = trace.GRID_SECONDS = trace._CALL_SECONDS = 0.5
+SHORT = """
 start()
-def train():
-    while trace._tracer._thread.is_alive():
-        launch(ADD, 3)
-        ctypes.CDLL("libcuda.so.1").synchronize(50_000)
-        optimizer.step()
+launch(ADD, 3000)
+for thread in threading.enumerate():
+    if thread is not threading.current_thread():
+        thread.join()
+if not os.fork():
+    sys.exit(7)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+sys.exit(3)
 """
-IN_A_THREAD = "thread = threading.Thread(target=train); thread.start(); thread.join()"
 PHASED = """
 import gpumond
-driver.cuInit(0)
+start()
 for _ in range(5):
     launch(WARM)
     with gpumond.phase("forward"), gpumond.phase("inner"):
         launch(ADD, 2)
     time.sleep(0.01)
 """
-COLLECTIVES = """
-ctypes.c_int.in_dll(driver, "kernel_ns").value = 2 * 10**9
-start()
-launch(NCCL)
-time.sleep(3)
-"""
-OWN_PROFILER = """
-import torch
+COLLECTIVES = "start(); launch(NCCL, microseconds=2e6); time.sleep(3)"
+DURING = """
 start()
 launch(ADD)
 with torch.profiler.profile() as own:
-    assert not driver.is_traced()
+    assert calls == ["start", "stop", "start", "detach"]
     torch.ones(2).sum()
 assert own.events()
+"""
+BEFORE = """
+with torch.profiler.profile() as own:
+    start()
+    torch.ones(2).sum()
+assert own.events() and not calls
+"""
+LIBRARY = """
+start()
+launch(ADD)
+ctypes.CDLL("./libclient.so")
+assert calls[-1] == "detach"
+"""
+EARLY_LIBRARY = "import ctypes; ctypes.CDLL('./libclient.so')"
+MONITOR = """
+start()
+launch(ADD)
+import torch.profiler._cupti_monitor
+assert calls[-1] == "detach"
 """
 NSYS = """#!/bin/sh
 [ "$1" = profile ] || exit 0
 until [ "$1" = -o ]; do shift; done
-echo export >"$2.sqlite"; shift 2; exec "$@"
+echo export >"$2.sqlite"; shift 2; "$@"
 """
 
 
-def python(code):
-    return [sys.executable, "-c", f"from cupy import *\n{code}"]
+def python(code, first=""):
+    return [sys.executable, "-c", f"{first}\nfrom kernels import *\n{code}"]
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """They run at once, to save time."""
+def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("trace")
-    source = Path(__file__).parents[1] / "support/cupti.c"
-    library = "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", root / "libcuda.so.1"
-    subprocess.run(["gcc", *library, source], check=True)
-    (root / "nvidia/cu13/lib").mkdir(parents=True)
-    (root / "nvidia/cu13/lib/libcupti.so.13").symlink_to(root / "libcuda.so.1")
-    (root / "cupy.py").write_text(CUPY)
+    library = "gcc", "-shared", "-fPIC", "-xc", "-o", root / "libclient.so", "-"
+    subprocess.run(library, input=b"void cuptiSubscribe(void) {}", check=True)
+    (root / "kernels.py").write_text(KERNELS)
+    (root / "arrays.py").write_text("if False: import cupy")
     (root / "nsys").write_text(NSYS)
     (root / "nsys").chmod(0o755)
     (root / "tmp").mkdir()
-    short = python("start(); launch(ADD, 3000); sys.exit(3)")
-    two = ["sh", "-c", 'RANK=0 "$@" & RANK=1 "$@"; wait', "sh", *short]
-    cases = {
-        "ranks": (["--trace", "--", *two], {}),
-        "killed": (
-            [
-                "--trace",
-                "--",
-                *python("start(); launch(ADD, 9); import os; os.kill(os.getpid(), 9)"),
-            ],
-            {},
-        ),
-        "collectives": (["--trace", "--", *python(COLLECTIVES)], {}),
-        "training": (["--trace", "--", *python(TRAINING)], {}),
-        "waiting": (["--trace", "--", *python(WAITING + "train()")], {}),
-        "thread": (["--trace", "--", *python(WAITING + IN_A_THREAD)], {}),
-        "phase": (["--trace-phase", "forward", "--", *python(PHASED)], {}),
-        "own": (["--trace", "--", *python(OWN_PROFILER)], {}),
-        "refused": (["--trace", "--", *short], {"CUPTI_REFUSES": "1"}),
-        "nsys": (["--trace", "--", "/bin/false"], {"PATH": str(root)}),
-        "no-nsys": (["--trace", "--", "/bin/false"], {"PATH": str(root / "tmp")}),
+    return root
+
+
+@pytest.fixture(scope="module")
+def runs(root):
+    """They run at once, to save time."""
+    two = ["sh", "-c", 'RANK=0 "$@" & RANK=1 "$@"; code=$?; wait; exit $code', "sh"]
+    nsys, no_nsys = {"PATH": f"{root}:/bin"}, {"PATH": str(root / "tmp")}
+    programs = {
+        "ranks": ([*two, *python(SHORT)], {}),
+        "killed": (python("start(); launch(ADD, 9); os.kill(os.getpid(), 9)"), {}),
+        "collectives": (python(COLLECTIVES), {}),
+        "training": (python(TRAINING), {}),
+        "before": (python(BEFORE), {}),
+        "during": (python(DURING), {}),
+        "library": (python(LIBRARY), {}),
+        "early-library": (python("start(); assert not calls", EARLY_LIBRARY), {}),
+        "monitor": (python(MONITOR), {}),
+        "under-nsys": (["/bin/false"], nsys | {"NSYS_PROFILING_SESSION_ID": "1"}),
+        "own-nsys": (["nsys", "status"], nsys),
+        "nsys": (["/bin/false"], nsys),
+        "no-nsys": (["/bin/false"], no_nsys),
+        "cupy": ([sys.executable, "arrays.py"], nsys),
+        "cupy-no-nsys": ([sys.executable, "arrays.py"], no_nsys),
     }
-    common = os.environ | dict.fromkeys(("LD_LIBRARY_PATH", "PYTHONPATH"), str(root))
-    common |= {"GPUMOND_DEMO": "healthy", "TMPDIR": str(root / "tmp")}
+    cases = {name: (["--trace", "--", *words], more) for name, (words, more) in programs.items()}
+    cases["phase"] = ["--trace-phase", "forward", "--", *python(PHASED)], {}
+    common = os.environ | {"GPUMOND_DEMO": "healthy", "TMPDIR": str(root / "tmp")}
     started = {
         name: subprocess.Popen(
             [*GPUMOND, "profile", "--no-stacks", "-o", f"{name}-/", *words],
@@ -146,7 +184,7 @@ def runs(tmp_path_factory):
         for name, (words, more) in cases.items()
     }
     said = {
-        name: " ".join(run.communicate(timeout=120)[1].split()) for name, run in started.items()
+        name: " ".join(run.communicate(timeout=240)[1].split()) for name, run in started.items()
     }
     assert not list(root.glob("tmp/gpumond-*"))
     return {name: (run.returncode, said[name], root / f"{name}-") for name, run in started.items()}
@@ -165,8 +203,10 @@ def names(folder):
     return Counter(event["name"].partition("#")[0] for event in events(folder))
 
 
-def test_a_short_program_is_traced_whole_on_every_rank(runs):
-    _, said, folder = runs["ranks"]
+def test_a_short_program_that_forks_and_joins_its_threads_is_traced_whole_on_every_rank(runs):
+    code, said, folder = runs["ranks"]
+    assert code == 3, said
+    assert said.startswith("gpumond on ")  # the profiler has printed nothing
     assert "Traced 6,000 kernels in 2 processes" in said
     assert [path.stat().st_mode & 0o777 for path in folder.glob("*-trace-rank*")] == [0o600] * 2
     for given in folder, *folder.glob("*.jsonl.gz"):
@@ -193,17 +233,6 @@ def test_training_gives_whole_steps_without_warm_up_and_torch_compile_is_undistu
     assert "warm" not in count
 
 
-@pytest.mark.parametrize(("name", "keeps_ids"), [("waiting", True), ("thread", False)])
-def test_no_kernel_is_lost_when_a_stretch_ends_within_a_call(runs, name, keeps_ids):
-    code, said, folder = runs[name]
-    assert code == 0, said
-    kernels = [event["args"] for event in events(folder) if event["cat"] == "kernel"]
-    assert len(kernels) == 3 * names(folder)["ProfilerStep"] > 0
-    assert all(kernel["grid"] == [1, 2, 3] for kernel in kernels)
-    ids = {kernel["correlation"] for kernel in kernels if "correlation" in kernel}
-    assert len(ids) == len(kernels) * keeps_ids
-
-
 def test_a_phase_has_its_own_launches_only(runs):
     assert names(runs["phase"][2]) == {
         "add(float*, int)": 10,
@@ -215,8 +244,14 @@ def test_a_phase_has_its_own_launches_only(runs):
 @pytest.mark.parametrize(
     ("name", "code", "words"),
     [
-        ("own", 0, "as it runs its own profiler"),
-        ("refused", 3, "none, as cuptiActivityRegisterCallbacks failed with NO_PRIVILEGES"),
+        ("before", 0, "none, as it runs its own profiler"),
+        ("during", 0, "cut short, as it runs its own profiler"),
+        ("library", 0, "cut short, as it has a profiler of its own in libclient.so"),
+        ("early-library", 0, "none, as it has a profiler of its own in libclient.so"),
+        ("monitor", 0, "a profiler of its own in torch.profiler._cupti_monitor"),
+        ("under-nsys", 1, "it has another profiler, by NSYS_PROFILING_SESSION_ID"),
+        ("own-nsys", 0, "it has another profiler, by nsys"),
+        ("cupy-no-nsys", 0, "For CuPy and other programs, install nsys"),
         ("killed", -9, "none, as it was killed"),
         ("no-nsys", 1, "without nsys, which is not in PATH"),
     ],
@@ -226,9 +261,20 @@ def test_what_stops_a_trace_is_said_and_leaves_the_program_alone(runs, name, cod
     assert words in runs[name][1]
 
 
-def test_a_compiled_program_runs_under_nsys(runs):
-    code, said, folder = runs["nsys"]
-    assert code == 1
+def test_kill_9_reaches_the_program_under_nsys(root, tmp_path):
+    words = "profile", "--trace-nsys", "--", "sh", "-c", "echo started; exec sleep 100"
+    variables = os.environ | {"PATH": f"{root}:/bin", "GPUMOND_DEMO": "healthy"}
+    run = subprocess.Popen([*GPUMOND, *words], cwd=tmp_path, env=variables, stdout=subprocess.PIPE)
+    assert run.stdout.readline() == b"started\n"
+    wait_for(lambda: list(tmp_path.glob("*.gz")))
+    run.kill()
+    assert run.communicate(timeout=30)[0] == b""  # the program has closed its end
+
+
+@pytest.mark.parametrize(("name", "expected"), [("nsys", 1), ("cupy", 0)])
+def test_a_program_without_pytorch_runs_under_nsys(runs, name, expected):
+    code, said, folder = runs[name]
+    assert code == expected
     assert "Traced with nsys" in said
     assert "The summary leaves the traces out" in said  # this export is no database
     assert [path.read_text() for path in folder.glob("*-trace-nsys.sqlite")] == ["export\n"]
