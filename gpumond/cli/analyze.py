@@ -42,15 +42,15 @@ def run(args: argparse.Namespace) -> int:
             remarks.note(note)
         result = analyze(origin, frames, thresholds, remarks)
     print_notes(args.file, *remarks.notes())
-    print(json.dumps(result, indent=2) if args.json else _text(result))
+    print(json.dumps(result, indent=2) if args.json else _text(result, remarks.guessed_gpus))
     return 0
 
 
-def _text(result: Json) -> str:
+def _text(result: Json, guessed_gpus: bool) -> str:
     title = [
         result["simulated"] and "SIMULATED",
         result["node"],
-        count(len(result["gpus"]), "GPU"),
+        count(len(result["gpus"]), "GPU") + " (a guess)" * guessed_gpus,
         f"{span(result['seconds'])} from {_moment(result, result['start'])}",
     ]
     findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]

@@ -8,8 +8,8 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
-from gpumond.history.options import LogOptions
-from gpumond.history.reader import read_log
+from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.reader import read_nodes
 from gpumond.history.recording.beside import traces_beside
 from gpumond.history.recording.writer import SUFFIX
 from gpumond.model.errors import UserError
@@ -105,7 +105,7 @@ def _readable(files: Sequence[str], options: LogOptions, strays: list[str]) -> I
             continue
         try:
             if not is_trace(path):
-                read_log(path, options)
+                next(iter(read_nodes(path, options, Remarks()).values()))(Remarks())
         except UserError as error:
             recording = path.endswith(SUFFIX)
             strays.append(str(error) if recording else f"{path}: it is no GPU log or trace")

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from stat import S_ISREG
@@ -13,11 +13,11 @@ from gpumond.cli.progress import progress
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import LogOptions, Remarks
-from gpumond.history.reader import read_log
+from gpumond.history.reader import Log, read_log, read_nodes
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Frame
 from gpumond.report.document import Json, document
-from gpumond.report.files import find_copies
+from gpumond.report.files import MAX_FILES, find_copies
 from gpumond.report.flight import with_dumps
 from gpumond.report.merge import summarize
 from gpumond.report.nodes import InputFile
@@ -40,7 +40,9 @@ class Reader:
         self._launches, self._compare = launches, compare
         # Both runs of a comparison are judged by the first one's, so that only the runs differ.
         self._baseline: Thresholds | None = None
-        self._remarks: dict[str, Remarks] = {}
+        self._remarks: dict[Extent, Remarks] = {}
+        self._of_file: dict[str, Remarks] = {}
+        self._nodes: dict[Extent, Callable[[Remarks], Log]] = {}  # of files that hold several
         self._options, self._choice, self._merge = options, choice, merge
         self.notes: list[Note] = []
 
@@ -54,8 +56,9 @@ class Reader:
             runs.append(([], summarize([], Thresholds())))
         reports = []
         for number, (files, summary) in enumerate(runs, 1):
-            traces = [trace for file in files for trace in inputs.logs[file.name]]
-            offsets = tuple(self._remarks[file.name].clock_offset for file in files)
+            paths = list(dict.fromkeys(file.name for file in files))
+            traces = [trace for path in paths for trace in inputs.logs[path]]
+            offsets = tuple(self._remarks[file].clock_offset for file in files)
             summary = summary._replace(clock_offsets=offsets, unseen=self._outages(files))
             loose, dumps = (inputs.traces, inputs.dumps) if number == len(runs) else ([], [])
             traces += loose
@@ -70,7 +73,7 @@ class Reader:
                     report = document(summary)
                 report = with_dumps(report, dumps) if dumps else report
             job = next((file.job for file in files if file.job), None)
-            names = [*(file.name for file in files), *traces, *dumps]
+            names = [*paths, *traces, *dumps]
             reports.append(Reported(names, job, summary, report))
         return reports if inputs.logs or inputs.dumps else self._traces_apart(reports[0])
 
@@ -78,9 +81,10 @@ class Reader:
         outages = (
             f"On {file.origin.node or file.name}: {outage}" if len(files) > 1 else outage
             for file in files
-            if (outage := self._remarks[file.name].outage)
+            for outage in self._remarks[file].unchecked()
         )
-        return tuple(dict.fromkeys(outages))
+        shared = (self._of_file[file.name] for file in files if file in self._nodes)
+        return tuple(dict.fromkeys([*outages, *(o for each in shared for o in each.unchecked())]))
 
     def _traces_apart(self, whole: Reported) -> list[Reported]:
         groups = split_traces((whole.report["trace_ranks"] or {}).get("ranks", ()))
@@ -137,30 +141,46 @@ class Reader:
     def _as_one_run(
         self, paths: Sequence[str], kept: Mapping[str, IO[bytes]]
     ) -> tuple[list[Extent], Summary | None]:
-        remarks = self._remarks = {path: Remarks() for path in paths}
         extents, files = [], []
         for path in paths:
-            origin, frames = read_log(path, self._options, remarks[path])
-            extents.append(extent := Extent(path, origin))
-            frames = _keep(frames, kept[path]) if path in kept else frames
-            files.append(InputFile(path, origin, extent.watch(frames)))
+            of_file = self._of_file[path] = Remarks()
+            nodes = read_nodes(path, self._options, of_file)
+            for read in nodes.values():
+                origin, frames = read(remarks := Remarks() if len(nodes) > 1 else of_file)
+                extents.append(extent := Extent(path, origin))
+                self._remarks[extent] = remarks
+                if len(nodes) > 1:
+                    self._nodes[extent] = read
+                elif path in kept:
+                    frames = _keep(frames, kept[path])
+                files.append(InputFile(path, origin, extent.watch(frames)))
+            if len(files) > MAX_FILES:
+                raise UserError(f"a report takes {MAX_FILES} nodes' logs at most")
         whole = None
         if self._merge or len({file.origin.dated for file in files}) == 1:
             whole = summarize(files, self._thresholds(extents))
         for file in files:
             for _ in file.frames:  # those that the summary has not taken
                 pass
-        self.notes += [(path, note) for path, each in remarks.items() for note in each.notes()]
+        notes = (
+            (file.name, note)
+            for file in extents
+            for remarks in (self._of_file[file.name], self._remarks[file])
+            for note in remarks.notes()
+        )
+        self.notes += dict.fromkeys(notes)
         return extents, whole
 
     def _again(self, file: Extent, kept: Mapping[str, IO[bytes]]) -> InputFile:
+        if file in self._nodes:
+            return InputFile(file.name, *self._nodes[file](Remarks()))
         if file.name in kept:
             return InputFile(file.name, file.origin, _replay(kept[file.name]))
         return InputFile(file.name, *read_log(file.name, self._options))
 
     def _note_guesses(self, runs: Sequence[Sequence[Extent]]) -> None:
         for first, *others in runs:
-            if others and not (first.has_clock or self._merge):
+            if any(o.name != first.name for o in others) and not (first.has_clock or self._merge):
                 note = "has no clock times, and is taken to have started with the other such logs"
                 self.notes.append((first.name, f"{note}; if they are two runs, use --compare"))
 

@@ -30,13 +30,18 @@ def find_standstill(gpus: Sequence[GpuState]) -> Standstill | None:
     if not spinning:
         return None
     silent = [gpu for gpu in gpus if gpu.mode != "spinning"]
-    resting = [gpu for gpu in silent if gpu.gpu.fault in (None, "denied")]
+    resting = [gpu for gpu in silent if not _has_dropped_out(gpu)]
     # Short bursts of work can fall between readings of utilization, but they show in power.
     most = c.SPIN_PREMIUM * max(gpu.watts for gpu in spinning)
     if any(not g.is_unused or (g.make == spinning[0].make and g.watts > most) for g in resting):
         return None
     since = [*(gpu.mode_since for gpu in spinning), *(gpu.unused_since for gpu in resting)]
     return Standstill(max(since), spinning, silent)
+
+
+def _has_dropped_out(gpu: GpuState) -> bool:
+    """It has a fault, or its readings have stopped, as a log's rows do when a GPU is lost."""
+    return gpu.gpu.fault != "denied" and (bool(gpu.gpu.fault) or gpu.gpu.read_at is None)
 
 
 class HangCheck:
@@ -110,8 +115,8 @@ def _evidence(standstill: Standstill, seconds: float) -> evidence.Standstill:
     return evidence.Standstill(
         seconds,
         cards(spinning),
-        cards(gpu for gpu in silent if not gpu.gpu.fault),
-        cards(gpu for gpu in silent if gpu.gpu.fault),
+        cards(gpu for gpu in silent if not (gpu.gpu.fault or _has_dropped_out(gpu))),
+        cards(gpu for gpu in silent if gpu.gpu.fault or _has_dropped_out(gpu)),
         evidence.Load(
             max(lead.utilizations, default=1),
             sum(gpu.watts for gpu in spinning) / len(spinning),

@@ -24,6 +24,8 @@ class Remarks:
 
     def __init__(self) -> None:
         self.outage: str | None = None  # why no GPU could be read as a recording ended
+        self.guessed_gpus = False  # whether their number is a guess
+        self._doubts: dict[str, str] = {}
         self._first: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._shifts: list[tuple[float, float]] = []
@@ -35,6 +37,13 @@ class Remarks:
         """Keeps the first text of each topic, and counts the others."""
         self._first.setdefault(topic, text)
         self._counts[topic] += 1
+
+    def doubt(self, sentence: str, topic: str = "") -> None:
+        """For what keeps the log from being judged in full. The first of each topic is kept."""
+        self._doubts.setdefault(topic or sentence, sentence)
+
+    def unchecked(self) -> list[str]:
+        return [*filter(None, [self.outage]), *self._doubts.values()]
 
     def notes(self) -> list[str]:
         return [

@@ -107,6 +107,6 @@ def analyze(
             reported(finding, origin.node, profiled, remarks.clock_offset(finding.raised))
             for finding in sorted(findings.findings(), key=lambda finding: finding.raised)
         ],
-        "unchecked": [*map(sentence, unchecked.result()), *filter(None, [remarks.outage])],
+        "unchecked": [*map(sentence, unchecked.result()), *remarks.unchecked()],
         "notes": remarks.notes(),
     }

@@ -1,15 +1,19 @@
 """Merges several streams of frames by time, as if one stream had all the GPUs."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from operator import itemgetter
 
+from gpumond.model.errors import UserError
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Job
+from gpumond.model.readings import POWER
 from gpumond.model.snapshot import Frame
 
 MAX_AGE_SECONDS = 30  # of a reading from one file that fills in what another lacks
+_MAX_CLASHES = 60  # frames in a row in which two files give one GPU very different power
 
 
 def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
@@ -19,12 +23,13 @@ def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
     """
     latest: dict[int, tuple[Frame, float]] = {}  # by stream, with the time until which it is valid
     unsent: set[int] = set()
+    clashes: Counter[str] = Counter()
     now = 0.0
     events = heapq.merge(*(_with_expiry(n, s) for n, s in enumerate(streams)), key=itemgetter(0))
     for time, stream, frame, until in events:
         over = all(end < time for _, end in latest.values())
         if unsent and (over or stream in unsent):
-            yield _union(now, latest, unsent)
+            yield _union(now, latest, unsent, clashes)
             unsent.clear()
             latest = {n: pair for n, pair in latest.items() if pair[1] >= time}
         if over and now:
@@ -32,7 +37,7 @@ def overlay(streams: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
         latest[stream], now = (frame, until), time
         unsent.add(stream)
     if unsent:
-        yield _union(now, latest, unsent)
+        yield _union(now, latest, unsent, clashes)
 
 
 def _with_expiry(stream: int, frames: Iterable[Frame]) -> Iterator[tuple[float, int, Frame, float]]:
@@ -42,7 +47,9 @@ def _with_expiry(stream: int, frames: Iterable[Frame]) -> Iterator[tuple[float, 
         yield frame.time, stream, frame, (following or frame).time
 
 
-def _union(time: float, latest: Mapping[int, tuple[Frame, float]], unsent: set[int]) -> Frame:
+def _union(
+    time: float, latest: Mapping[int, tuple[Frame, float]], unsent: set[int], clashes: Counter[str]
+) -> Frame:
     """A GPU that is in several frames has the readings of all, the newest of each.
 
     A frame may be in several unions, but its samples of ranks are only in the first.
@@ -54,6 +61,8 @@ def _union(time: float, latest: Mapping[int, tuple[Frame, float]], unsent: set[i
     for frame in frames:
         for gpu in frame.gpus:
             known = gpus.get(gpu.card.key)
+            if known:
+                _check_alike(known, gpu, clashes)
             gpus[gpu.card.key] = _merged(known, gpu) if known else gpu
         for job in frame.allocation.jobs:
             holds = (*jobs.get((job.id, job.run), job).holds, *job.holds)
@@ -80,6 +89,19 @@ def _gpu_phases(frames: Sequence[Frame]) -> dict[str, str]:
     for frame in sorted(frames, key=lambda frame: -len(frame.gpu_phases)):
         names |= frame.gpu_phases
     return names
+
+
+def _check_alike(one: Gpu, other: Gpu, clashes: Counter[str]) -> None:
+    """Two nodes may share a name such as localhost, or a UUID that was made anonymous."""
+    low, high = sorted(gpu.values.get(POWER, 0) for gpu in (one, other))
+    at_once = abs((one.read_at or 0) - (other.read_at or 0)) <= MAX_AGE_SECONDS
+    clashes[one.card.key] = clashes[one.card.key] + 1 if at_once and 0 < low < high / 2 else 0
+    if clashes[one.card.key] == _MAX_CLASHES:
+        raise UserError(
+            f"two logs name the same node or UUID, but keep giving GPU {one.card.index} different "
+            f"power at one time ({low:.0f} W and {high:.0f} W); if they are of two nodes, give "
+            "each its own host name and UUIDs, or report them one by one"
+        )
 
 
 def _merged(older: Gpu, newer: Gpu) -> Gpu:

@@ -16,6 +16,7 @@ class Extent:
     """When, where and for which job a file was written. It is known once its frames have passed."""
 
     def __init__(self, name: str, origin: Origin) -> None:
+        """A file of several nodes has an extent for each."""
         self.name, self.origin = name, origin
         self.start, self.end = inf, -inf
         self.gpus: set[object] = set()

@@ -11,11 +11,17 @@ from gpumond.cli.main import main
 from gpumond.model.finding import IMBALANCES
 
 FOLDER = Path(__file__).parents[1] / "data/cases"
-_, *CASES = csv.reader((FOLDER / "verdicts.tsv").read_text().splitlines(), delimiter="\t")
+CASES = [
+    case
+    for table in sorted(FOLDER.glob("*.tsv"))
+    for case in csv.reader(table.read_text().splitlines()[1:], delimiter="\t")
+]
 SPLIT = "working_seconds", "waiting_seconds", "idle_seconds"
 
 
 def holds(words, run):
+    if words[0] == "report-hang":
+        return [f["node"] for f in run("report")["findings"] if f["kind"] == "hang"] == words[1:]
     result = run("analyze")
     uneven = [finding for finding in result["findings"] if finding["kind"] in IMBALANCES]
     hangs = [finding for finding in result["findings"] if finding["kind"] == "hang"]
@@ -53,6 +59,11 @@ def holds_of_gpus(words, result, run):
         case ["idle", gpu]:
             idle = [one for one in result["findings"] if one["kind"] == "idle_allocation"]
             return [one["suspects"] for one in idle] == [[int(gpu)]]
+        case ["finding", kind, gpu]:
+            found = [one for one in result["findings"] if one["kind"] == kind]
+            return [one["suspects"] for one in found] == [[int(gpu)]]
+        case ["unchecked-not", text]:
+            return text not in " ".join(run("report")["unchecked"])
         case ["same-split"]:
             report = run("report")
             return split_of(result) == pytest.approx(split_of(report), abs=0.01 * result["seconds"])

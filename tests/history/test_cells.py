@@ -41,11 +41,14 @@ def test_a_dot_groups_thousands_where_commas_mark_decimals():
     assert value("memory.used", "70.123", commas=True) == 70123 * MIB
 
 
-@pytest.mark.parametrize(
-    "text", ["[N/A]", " N/A", "[Not Supported]", "[Unknown Error]", "-", "", "nan", "ERR!", "#N/A"]
-)
+@pytest.mark.parametrize("text", ["[N/A]", " N/A", "[Not Supported]", "-", "", "nan", "#N/A"])
 def test_no_value_is_absent_and_no_fault(text):
     assert value("power.draw", text) == "absent"
+
+
+@pytest.mark.parametrize("text", ["[Unknown Error]", "ERR!"])
+def test_an_error_is_told_from_a_reading_that_the_card_lacks(text):
+    assert value("power.draw", text) == "failing"
 
 
 @pytest.mark.parametrize("text", ["4294967295 %", "101", "-1", "inf", "1e999"])

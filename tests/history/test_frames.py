@@ -119,9 +119,9 @@ def test_a_clock_that_is_set_back_a_little_costs_those_rows(read):
     log = read(smi_log() + smi_log(start=START + 7))
     assert len(log.times) == len({*log.times}) == 18
     assert len({frame.allocation.jobs for frame in log.frames}) == 1
-    assert log.notes == [
-        "line 23 is left out: it is older than the one before (and 1 more like it)"
-    ]
+    early, tied = log.notes
+    assert early == "line 23 is left out: it is older than the one before (and 1 more like it)"
+    assert tied.startswith("line 27 has other readings for a GPU and time that came before")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_log_may_name_jobs_and_phases(read):
 
 def test_nodes_are_never_mixed(read):
     text = "t,host,gpu,util,power\n0,a,0,1,100\n0,b,0,1,200\n1,a,0,1,100\n1,b,0,1,200\n"
-    with pytest.raises(UserError, match=r"line 3 is of node b.* --node"):
+    with pytest.raises(UserError, match="2 nodes: a, b; choose one with --node"):
         read(text)
     log = read(text, node="b")
     assert (log.origin.node, log.column(POWER)) == ("b", [200, 200])
@@ -176,7 +176,7 @@ ACROSS_BLOCKS = {
     "no index": no_index(LONG),
     "a lost row": without_line(LONG, 300),
     "no index and a lost row": without_line(no_index(LONG), 300),
-    "rounded times": re.sub(r"\d\.\d{3},", "0,", LONG),
+    "rounded times": re.sub(r":\d\d\.\d{3},", ",", LONG),
     "an appended run": LONG + re.sub(r"(?m), [^,]*$", "", smi_log(start=START + 150)),
     "a gap": LONG + smi_log(gpus=3, seconds=60, start=START + 9000),
     "a step back": LONG + smi_log(gpus=3, seconds=90, start=START + 100) + LONG,

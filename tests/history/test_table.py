@@ -147,7 +147,7 @@ def test_dmon_with_no_date_or_no_time(read):
 
 
 def test_lines_that_are_no_rows_are_counted(read):
-    error = "Unable to determine the device handle for GPU0000:1A:00.0: Unknown Error\n"
+    error = "slurmstepd says that the step was cancelled\n"
     log = read("".join([HEADER + "\n", *ROWS[:4], error, *ROWS[4:], error]))
     assert log.frames == read(LOG).frames
     assert log.notes == [f"line 6 is left out: {error.strip()!r} (and 1 more like it)"]

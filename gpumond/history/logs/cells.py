@@ -6,13 +6,15 @@ from typing import Literal
 from unicodedata import normalize
 
 from gpumond.history.logs.columns import MAXIMA, Column
+from gpumond.model.gpu import Fault
 from gpumond.model.readings import MIB
 
-Problem = Literal["absent", "impossible", "lost", "unreadable"]
+Problem = Literal["absent", "impossible", "unreadable"] | Fault
 
 _SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014]|\?+|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?"
+    r"|gpu (is lost|requires reset)"
     r"|unknown( error)?|not (supported|available)|(n/a|nan|none) ?(%|w|mib|mhz|c)",
     re.IGNORECASE,
 )
@@ -29,6 +31,16 @@ def clean(text: str) -> str:
 
 def is_absent(text: str) -> bool:
     return _ABSENT.fullmatch(clean(text)) is not None
+
+
+def fault_in(text: str) -> Fault | None:
+    """What an error of NVML's, as the tools print it, says of the GPU."""
+    text = text.lower()
+    if "gpu is lost" in text:
+        return "lost"
+    if "requires reset" in text:
+        return "reset_needed"
+    return "failing" if re.search(r"unknown error|err!", text) and "nvml:" not in text else None
 
 
 def split_number(text: str, whole: bool = False) -> tuple[float, str]:
@@ -62,9 +74,9 @@ def parse_cells(
         except ValueError:
             pass
         if is_absent(text):
-            problems[text] = "lost" if "GPU is lost" in text else "absent"
+            problems[text] = fault_in(text) or "absent"
         elif (parsed := _parse(clean(text).lower(), column, decimal_comma)) is None:
-            problems[text] = "lost" if "GPU is lost" in text else "unreadable"
+            problems[text] = fault_in(text) or "unreadable"
         elif 0 <= parsed <= maximum:
             values[text] = parsed
         else:

@@ -17,6 +17,7 @@ from gpumond.model.readings import (
 )
 
 GRAPHICS = "graphics_activity_ratio"
+XID = "xid"  # the code of the GPU's last XID
 
 # The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
 RATIO_OR_PERCENT = "0 to 1"
@@ -82,13 +83,14 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     "nvlink_transmit_bytes_per_second": (_RATE, "nvlink tx"),
     "ecc_corrected_errors_total": (_NONE, "ecc errors corrected volatile total"),
     "ecc_uncorrected_errors_total": (_NONE, "ecc errors uncorrected volatile total"),
+    XID: (_NONE, "xid errors, xid, xid error, last xid, xid code, xider"),
     "row_remap_pending": (_NONE, "remapped rows pending"),
     "row_remap_failed": (_NONE, "remapped rows failure"),
     "clock_reasons": (_NONE, "clock throttle reasons active, clock throttle reasons,"
                              "throttle reasons, throttle reasons active"),
 }  # fmt: skip
 # Every reading that a column may hold, and its highest possible value.
-MAXIMA = {name: highest(name) for name in _COLUMNS if highest(name) < math.inf}
+MAXIMA = {name: highest(name) for name in _COLUMNS if highest(name) < math.inf} | {XID: 999}
 # Columns that each hold one bit of clock_reasons.
 CLOCK_REASONS = {
     "sw power cap": ClockReason.POWER_CAP,

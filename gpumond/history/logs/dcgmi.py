@@ -12,7 +12,7 @@ from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 
 _DEFAULT_DELAY = 1  # seconds, without -d
-_HEADER = re.compile(r"# ?(?:Entity ?(?:I[dD])?|GPU)((?:[ \t]+[A-Z][A-Z0-9_#]{3,})+)[ \t]*$", re.M)
+_HEADER = re.compile(r"# ?(?:Entity ?(?:I[dD])?|GPU)((?:[ \t]+[A-Z][A-Z0-9_#]{2,})+)[ \t]*$", re.M)
 # MIG instances are GPU-I and GPU-CI. The first versions wrote a GPU's bare number.
 _ROW = re.compile(r"(?:\bGPU[ \t]+|^ *)(\d{1,3})[ \t]+(?=\S)")
 _TITLES = {
@@ -34,7 +34,7 @@ _TITLES = {
     "PCIRX": "pcie_rx_bytes_s",
     "NVLTX": "nvlink_tx_bytes_s",
     "NVLRX": "nvlink_rx_bytes_s",
-}  # GRACT, SMACT, SMOCC, TENSO and DRAMA are known to every table
+}  # GRACT, SMACT, SMOCC, TENSO, DRAMA and XIDER are known to every table
 
 
 def matches(head: str) -> bool:

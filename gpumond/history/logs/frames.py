@@ -7,9 +7,11 @@ from itertools import chain, repeat
 from operator import attrgetter, sub
 
 from gpumond.history.logs.cells import clean
+from gpumond.history.logs.columns import XID
+from gpumond.history.logs.faults import FaultTracker
 from gpumond.history.logs.numbering import number_gpus
-from gpumond.history.logs.rows import LOST, NO_ROWS, UNNUMBERED, Identity, RowParser, Rows
-from gpumond.history.logs.table import Table
+from gpumond.history.logs.rows import NO_ROWS, UNNUMBERED, Identity, RowParser, Rows
+from gpumond.history.logs.table import Message, Table
 from gpumond.history.logs.timeline import Timeline
 from gpumond.history.logs.times import TimeParser
 from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
@@ -18,23 +20,25 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 
-_MAX_MISSED_POLLS = 20  # after which a GPU has left its job
+_SETTLED_POLLS = 20  # alike, after which GPUs that the log no longer covers leave their job
 _GPU_DEFAULTS = Gpu(Card(0))[4:]  # of the fields that no log gives
 
 Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
 
 
 def read_frames(
-    tables: Iterator[Table], options: LogOptions, remarks: Remarks
+    tables: Iterator[Table], node: str | None, options: LogOptions, remarks: Remarks
 ) -> tuple[Origin, Iterator[Frame]]:
-    parser, table = RowParser(remarks), next(tables, None)
-    if table is None or not (rows := parser.parse(table)).lines:
+    parser, messages = RowParser(remarks), deque[Message]()
+
+    def parse(table: Table) -> Rows:
+        messages.extend(table.messages)
+        return parser.parse(table)
+
+    if (table := next(tables, None)) is None or not (rows := parse(table)).lines:
         raise UserError("; ".join(["no row can be read", *remarks.notes()[:1]]))
     labels = parser.layout(table).labels
-    blocks: Iterator[Rows] = chain([rows], map(parser.parse, tables))
-    node = options.node or rows.identities[0].node
-    if node and "node" in labels:
-        blocks = _of_node(blocks, node, chosen=bool(options.node))
+    blocks: Iterator[Rows] = chain([rows], map(parse, tables))
     interval = options.interval or (None if "time" in labels else _default_interval(table, remarks))
     unit = labels["time"][1].scale if "time" in labels and labels["time"][1].unit else None
     if rows.identities[0].card.index == UNNUMBERED:
@@ -47,7 +51,9 @@ def read_frames(
     if times.note:
         remarks.note(times.note)
     timed = _timed(_polls(blocks), Timeline(times, interval, remarks))
-    return Origin(node, dated=times.dated and not interval), _frames(timed, options.groups)
+    faults = FaultTracker(messages, times, remarks)
+    frames = chain(_frames(timed, options.groups, faults), faults.finish())
+    return Origin(node, dated=times.dated and not interval), frames
 
 
 def allocate(
@@ -76,24 +82,6 @@ def _default_interval(table: Table, remarks: Remarks) -> float:
         f"the log has no times; its default of {seconds} s is assumed (--interval sets it)"
     )
     return seconds
-
-
-def _of_node(blocks: Iterator[Rows], node: str, chosen: bool) -> Iterator[Rows]:
-    other, found = "", False
-    for rows in blocks:
-        mask = [identity.node in (node, None) for identity in rows.identities]
-        if not all(mask):
-            line, other = rows.lines[row := mask.index(False)], rows.identities[row].node or ""
-            if not chosen:
-                raise UserError(
-                    f"line {line} is of node {other[:60]}, and those before of {node[:60]}; "
-                    "choose one with --node"
-                )
-        if any(mask):
-            found = True
-            yield rows.select(mask)
-    if not found:
-        raise UserError(f"no row is of node {node}; there are rows of {other}")
 
 
 def _polls(blocks: Iterator[Rows]) -> Iterator[Polls]:
@@ -142,37 +130,48 @@ def _timed(
 
 
 def _frames(
-    blocks: Iterator[tuple[Polls, list[float], list[int]]], groups: Sequence[frozenset[int]]
+    blocks: Iterator[tuple[Polls, list[float], list[int]]],
+    groups: Sequence[frozenset[int]],
+    faults: FaultTracker,
 ) -> Iterator[Frame]:
     jobs: dict[int, tuple[Card, str | None]] = {}
     allocation, phase = Allocation(), None
     last: Sequence[Identity] = ()
-    last_run = unchanged = 0
+    last_run = unchanged = section = polls_in_section = 0
+    ended: set[int] = set()  # GPUs that a logger which was started anew no longer covers
     for (rows, bounds), times, runs in blocks:
         cards = map(attrgetter("card"), rows.identities)
         read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
         fields = cards, rows.values, read_at, rows.rejected, *map(repeat, _GPU_DEFAULTS)
         gpus = tuple(map(Gpu._make, zip(*fields, strict=False)))
-        if any(rows.rejected):
-            gpus = tuple(
-                Gpu(g.card, fault="lost", fault_since=g.read_at) if LOST in g.rejected else g
-                for g in gpus
-            )
-        settled = unchanged >= _MAX_MISSED_POLLS and runs[-1] == last_run and sum(times) >= 0
-        if settled and rows.identities[: bounds[-1]] == [*last] * len(times):
+        settled = unchanged >= _SETTLED_POLLS and runs[-1] == last_run and sum(times) >= 0
+        calm = faults.can_skip(rows) and not any(map(dict.__contains__, rows.values, repeat(XID)))
+        if settled and calm and rows.identities[: bounds[-1]] == [*last] * len(times):
             polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
             rest = map(repeat, Frame(0, (), allocation, phase)[2:])
             yield from map(Frame._make, zip(times, polls, *rest, strict=False))
+            faults.skip_to(Frame(times[-1], (), allocation, phase))
+            polls_in_section = len(times) if rows.sections[bounds[-2]] == section else 1
+            section = rows.sections[bounds[-2]]
             continue
         for time, run, start, end in zip(times, runs, bounds, bounds[1:], strict=False):
             if math.isnan(time):
                 continue
             identities = rows.identities[start:end]
             unchanged = unchanged + 1 if identities == last and run == last_run else 0
-            if unchanged in (0, _MAX_MISSED_POLLS):
-                if unchanged or run != last_run:
-                    jobs = {}
-                jobs |= {one.card.index: (one.card, one.job) for one in identities}
+            restarted = rows.sections[start] != section and polls_in_section > 1
+            polls_in_section = polls_in_section + 1 if rows.sections[start] == section else 1
+            section = rows.sections[start]
+            if unchanged in (0, _SETTLED_POLLS):
+                own = {one.card.index: (one.card, one.job) for one in identities}
+                running = {job for _, job in own.values()}
+                ended |= {i for i, (_, job) in jobs.items() if restarted or job not in running}
+                ended -= own.keys()
+                for index in jobs.keys() - own if run != last_run else ended if unchanged else ():
+                    jobs.pop(index, None)
+                    faults.forget(index)
+                jobs |= own
                 allocation = allocate(dict(jobs.values()), groups, run)
                 last, last_run, phase = identities, run, identities[0].phase
-            yield Frame(time, gpus[start:end], allocation, phase)
+            frame = Frame(time, gpus[start:end], allocation, phase)
+            yield from faults.frames(frame, rows.lines[end - 1])

@@ -13,7 +13,7 @@ _N = r"(\d+|\?\??|None)"
 # The name, fan (-F), codecs (-e), power and limit (-P) depend on gpustat's options.
 _ROW = re.compile(
     rf"\[(\d+)\] (?:([^|\n]{{0,100}})\|)? *{_N} ?\S{{0,4}}C, +(?:(?:\d+|\?\??) %, +)?{_N} %"
-    rf"(?: \([^)\n]{{0,40}}\))?(?:, +{_N} (?:/ +{_N} )?W)? \| +{_N} / +{_N} MB"
+    rf"(?: \([^)\n]{{0,40}}\))?(?:, +{_N}(?: ?W)?(?: / +{_N})?(?: ?W)?)? +\| +{_N} / +{_N} MB"
 )
 _DAMAGED = re.compile(r"\[\d+\] [^|]{0,100}\| *\d+\S{0,4}C,")
 _DRIVER = re.compile(r" +(\d+\.\d[\d.]*|None|N/A)\s*")
@@ -48,8 +48,7 @@ def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
         if row := _ROW.search(text):
             cells = dict(zip(_TITLES, row.groups(""), strict=True))
             if cells["name"].startswith("(("):  # NVML's error, in place of the name and readings
-                lost = "GPU is lost" in cells["name"]
-                cells |= {"name": "", "utilization.gpu": "[GPU is lost]" if lost else ""}
+                cells |= {"name": "", "utilization.gpu": f"[{cells['name'].strip('() ')}]"}
             cells[TIME], cells["hostname"] = records.time_in(text[: row.start()]) or time, host
             yield number, cells
         elif _DAMAGED.search(text):

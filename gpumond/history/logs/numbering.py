@@ -21,9 +21,16 @@ def number_gpus(
     times, sample = parser.parse(rows.times, rows.lines), rows.cut(0, _SAMPLE_ROWS)
     gaps = [b - a for a, b in pairwise(times[:_SAMPLE_ROWS])]
     if not count:
-        count = _count_by_sections(sample) or _count_by_gaps(gaps) or _count_by_values(sample)
+        shown = _count_by_sections(sample) or _count_by_gaps(gaps)
+        count = shown or _count_by_values(sample, gaps)
+        if not shown and count > 1:
+            remarks.doubt(
+                f"That the rows are of {count} GPUs in turn is a guess from their values: "
+                "--gpus sets the number, and logging the index settles it."
+            )
+        remarks.guessed_gpus = True
         remarks.note(
-            f"no column tells the GPUs apart; the rows are taken as {count} "
+            f"no column tells the GPUs apart; as a guess, the rows are taken as {count} "
             f"GPU{'s in turn' if count > 1 else ''} (--gpus sets the number)"
         )
     pause, index, section, last = _pause(gaps, count), 0, rows.sections[0], math.nan
@@ -85,14 +92,18 @@ def _count_by_gaps(gaps: Sequence[float]) -> int | None:
     return None
 
 
-def _count_by_values(sample: Rows) -> int:
+def _count_by_values(sample: Rows, gaps: Sequence[float]) -> int:
     """A GPU keeps its model, and its temperature changes slowly."""
     sizes = (values.get("memory_total_bytes") for values in sample.values)
     models = list(zip((one.card.model for one in sample.identities), sizes, strict=True))
     heat = [values.get("temperature_celsius", math.nan) for values in sample.values]
 
+    # Rows that are each a second or more apart are of one GPU, unless most of them differ.
+    # That one row in several differs is then a pause in its work, such as a checkpoint.
+    typical = median if all(gap >= 1 for gap in gaps) else fmean
+
     def change(lag: int) -> float:
-        return fmean(abs(a - b) for a, b in zip(heat, heat[lag:], strict=False))
+        return typical(abs(a - b) for a, b in zip(heat, heat[lag:], strict=False))
 
     for count in range(2, min(_MAX_INFERRED, len(heat) // 3) + 1):
         if len({*models}) > 1 and models[count:] == models[:-count]:

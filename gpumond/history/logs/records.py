@@ -12,6 +12,7 @@ from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 
 TIME = "timestamp"
+LABEL = "label"  # as a record's last cell, it becomes `Table.labels`
 Record = tuple[int, dict[str, str]]  # a line's number, and one GPU's cells by their titles
 
 _TABLE_ROWS = 1000
@@ -80,24 +81,21 @@ def as_tables(
             lines, rows = zip(*alike, strict=True)
             columns = list(zip(*map(dict.values, rows), strict=True))
             sections = [0] * len(lines)
-            yield Table(lines[0], titles, columns, lines, sections, False, default_interval)
+            labels = columns.pop() if titles[-1] == LABEL else ()
+            own = titles[: len(columns)]
+            yield Table(lines[0], own, columns, lines, sections, False, default_interval, labels)
         batch = list(islice(records, _TABLE_ROWS))
 
 
 def _dates_only_the_run(batch: list[Record]) -> bool:
     """Whether many polls share each time, and not because it is rounded to seconds."""
-    polls = Counter((cells[TIME], cells.get("index")) for _, cells in batch if cells[TIME])
-    if max(polls.values(), default=0) <= _MAX_TIED_POLLS or None in {gpu for _, gpu in polls}:
+    polls = Counter(
+        (cells[TIME], cells.get("index"), cells.get("hostname"), cells.get(LABEL))
+        for _, cells in batch
+        if cells[TIME]
+    )
+    if max(polls.values(), default=0) <= _MAX_TIED_POLLS or None in {poll[1] for poll in polls}:
         return False
-    texts = list(dict.fromkeys(time for time, _ in polls))
+    texts = list(dict.fromkeys(time for time, *_ in polls))
     times = TimeParser(texts, None, "dmy").parse(texts, [0] * len(texts))
     return not any(0 < later - time <= MAX_CLOCK_STEP for time, later in pairwise(times))
-
-
-def choose(names: Iterable[str], kind: str, options: LogOptions) -> str:
-    """The one node or run to read, of those that a file holds."""
-    known = sorted(names)
-    if options.node in known or len(known) == 1:
-        return options.node if options.node in known else known[0]
-    listed = ", ".join(name[:60] for name in known[:12]) + ", ..." * (len(known) > 12)
-    raise UserError(f"the log holds {len(known)} {kind}s: {listed}; choose one with --node")

@@ -11,12 +11,15 @@ from gpumond.history.logs.layout import GPU_INDEX, Fields, Layout, find_layout
 from gpumond.history.logs.table import Table
 from gpumond.history.options import MAX_GPUS, Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.gpu import Card
+from gpumond.model.gpu import Card, Fault
 
 UNNUMBERED = -1  # the index of a GPU that only the order of the rows can tell
-LOST = "lost"  # in `Rows.rejected`, where nvidia-smi says "GPU is lost"
+# Besides readings' names, `Rows.rejected` has the faults that cells state, and ERROR in front of
+# the name of a reading whose cell has another error.
+FAULTS: tuple[Fault, ...] = "lost", "reset_needed"
+ERROR = "error in "
 
-_IDENTITY = "index", "uuid", "bus", "serial", "model", "node", "job", "phase"
+_IDENTITY = "index", "uuid", "bus", "serial", "model", "job", "phase"
 _STYLING = re.compile(r"\x1b\[[0-9;]*m|\0")
 _MAX_CACHED = 1024
 _MIN_PERCENTAGES = 8  # values over 1 in one table that show a column of ratios to be percent
@@ -27,7 +30,6 @@ ParsedColumn = tuple[str, Sequence[str], dict[str, float], dict[str, Problem]]
 
 class Identity(NamedTuple):
     card: Card
-    node: str | None
     job: str | None  # empty where the log names no jobs, None where the GPU has none
     phase: str | None
 
@@ -77,7 +79,7 @@ class RowParser:
         by_gpu = []
         for gpu, fields in layout.readings.items():
             if gpu is not None:
-                labels = {m: labels[m] for m in ("node", "job", "phase") if m in labels}
+                labels = {m: labels[m] for m in ("job", "phase") if m in labels}
                 labels["index"] = [str(gpu)] * len(times)
             identities = self._identify(labels, times, unreadable)
             columns = self._parse_columns(table, fields, layout.decimal_comma)
@@ -136,14 +138,14 @@ class RowParser:
 
     def _identity(self, cells: dict[str, str]) -> Identity | None:
         labels = {name: clean(text)[:100] for name, text in cells.items() if not is_absent(text)}
-        index, uuid, bus, serial, model, node, job, phase = map(labels.get, _IDENTITY)
+        index, uuid, bus, serial, model, job, phase = map(labels.get, _IDENTITY)
         model = model and " ".join(_STYLING.sub(" ", model).split())
         number = GPU_INDEX.fullmatch(index or "")
         name = int(number[1]) if number else None if "index" in cells else uuid or bus or serial
         if name is None and not cells.keys().isdisjoint(_IDENTITY[:4]):
             return None
         card = Card(UNNUMBERED, model=model) if name is None else self._card(name, uuid, bus, model)
-        return Identity(card, node, job if "job" in cells else "", phase)
+        return Identity(card, job if "job" in cells else "", phase)
 
     def _card(self, name: int | str, uuid: str | None, bus: str | None, model: str | None) -> Card:
         known = self._cards.get(name)
@@ -182,8 +184,10 @@ def _readings(
                     values[row][name] = numbers[text]
                 elif problems[text] == "unreadable":
                     unreadable.add(row)
+                elif problems[text] == "failing":
+                    rejected[row] += (ERROR + name,)
                 elif problems[text] != "absent":
-                    rejected[row] += (LOST if problems[text] == "lost" else name,)
+                    rejected[row] += (problems[text] if problems[text] in FAULTS else name,)
         elif len(numbers) > 1:
             for readings, text in zip(values, texts, strict=True):
                 readings[name] = numbers[text]

@@ -6,6 +6,8 @@ An export often holds one whole series after another, so the rows are gathered a
 import math
 import re
 import sys
+from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -13,34 +15,50 @@ from typing import NamedTuple
 
 from gpumond.history.lines import Block, Line
 from gpumond.history.logs import records
-from gpumond.history.logs.columns import GRAPHICS, MAXIMA, recognize
+from gpumond.history.logs.columns import GRAPHICS, MAXIMA, XID, recognize
 from gpumond.history.logs.header import named_rows, parse_header
+from gpumond.history.logs.nodes import NODE_TITLE, UuidNodes, host_of
 from gpumond.history.logs.records import TIME, Record
 from gpumond.history.logs.table import Table
+from gpumond.history.logs.timeline import CLASH
 from gpumond.history.logs.times import TimeParser
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 from gpumond.model.readings import UTILIZATION
+from gpumond.model.xids import explain
 
-MAX_VALUES = 5_000_000
+MAX_VALUES, MAX_NODE_VALUES, MAX_SERIES = 20_000_000, 5_000_000, 200_000
+_MAX_CLASHES = 10  # two exports that overlap may differ in a few values
 _MAX_SKEW = 60  # seconds between the samples of one poll, where each metric has its own query
 _METRIC_TITLE = r"_*(?:metric|field|name|series)(?:[_ ]?name)?_*"
 _VALUE_TITLE = r"_?(?:metric[_ ]?)?val(?:ue)?"
 _METRIC, _VALUE = (re.compile(title, re.IGNORECASE) for title in (_METRIC_TITLE, _VALUE_TITLE))
 _CELL = r"""(?i)(?<![^,;|\s"']){}(?![^,;|\s"'])"""
 _METRIC_NAME = re.compile(r"(?i)DCGM_FI_|[_.](?:util|power)|(?:util|power)\w*[_.]")
-_SCRAPED = re.compile(r"(DCGM_FI_\w+\{.*\}) ([-+.\w]+)(?: (\d{13}))?\s*$", re.MULTILINE)
+_SCRAPED = re.compile(r"(DCGM_(?:FI|EXP)_\w+\{.*\}) ([-+.\w]+)(?: (\d{13}))?\s*$", re.MULTILINE)
 _LABEL = re.compile(r"""(\w{1,60})["']? ?[=:] ?["']([^"']*)""")
 _TITLES = {"index": "index", "uuid": "uuid", "model": "name", "node": "hostname", "job": "job_id"}
+_XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"  # a series for each code, which is in the label xid
+# Labels that say who uses a GPU. They change over time, on one node.
+_USER_LABEL = re.compile(r"(?i)(?:exported_)?(?:pod|namespace|container|job_id)|err_\w+|xid")
 
 
 class _Series(NamedTuple):
     metric: str
     node: str
     gpu: tuple[tuple[str, str], ...]  # titles and cells
+    labels: tuple[tuple[str, str], ...]  # all of them
 
 
-_Poll = dict[_Series, str]
+class _Values(NamedTuple):
+    """One series' samples, as parallel columns."""
+
+    lines: "array[int]"
+    times: list[str]
+    texts: list[str]
+
+
+_Poll = dict[tuple[str, object], tuple[_Series, str]]  # by metric and GPU
 _Polls = dict[tuple[str, int], tuple[int, _Poll]]  # by time and repeat, with the first line
 _Sample = tuple[int, str, _Series | None, str]  # line, time, series and value
 
@@ -97,7 +115,7 @@ def _scraped(lines: Iterable[Line]) -> Iterator[_Sample]:
             yield number, own or time, _series(row[1], (), ()), row[2]
 
 
-@lru_cache(4096)
+@lru_cache(MAX_SERIES)
 def _series(name: str, titles: tuple[str, ...], cells: tuple[str, ...]) -> _Series | None:
     """Labels have a column each, or stand together in the name or in one cell."""
     labels = dict(zip(titles, cells, strict=True))
@@ -112,54 +130,148 @@ def _series(name: str, titles: tuple[str, ...], cells: tuple[str, ...]) -> _Seri
     for *_, meaning, title in sorted(columns):
         if meaning in _TITLES and labels[title]:
             gpu.setdefault(_TITLES[meaning], labels[title])
-    node = gpu.pop("hostname", "") or labels.get("instance", "").partition(":")[0]
-    return _Series(metric, node, tuple(sorted(gpu.items(), key=lambda pair: pair[0] != "index")))
+    named = [cell for title, cell in labels.items() if NODE_TITLE.search(title) and cell]
+    node = gpu.pop("hostname", "") or host_of(labels.get("instance") or next(iter(named), ""))
+    first_index = sorted(gpu.items(), key=lambda pair: (pair[0] != "index", pair[0] != "uuid"))
+    return _Series(metric, node, tuple(first_index), tuple(labels.items()))
 
 
-def _gather(samples: Iterable[_Sample], options: LogOptions) -> tuple[_Polls, dict[_Series, bool]]:
-    """The values at each time, and every series with whether it is a reading."""
-    polls: _Polls = {}
-    known: dict[_Series, bool] = {}
-    size = repeats = 0
+def _gather(samples: Iterable[_Sample]) -> tuple[dict[_Series, _Values], set[str]]:
+    """The series that are readings, and the names of all metrics."""
+    found: dict[_Series, _Values] = {}
+    names, size = set[str](), 0
     for number, time, series, value in samples:
         if series is None:
             continue
-        if series not in known:
-            column = recognize(series.metric)
-            known[series] = column is not None and column.meaning in MAXIMA
-        if not known[series] or (options.node and series.node not in (options.node, "")):
-            continue
-        if not time and series in polls.get(("", repeats), (0, {}))[1]:
-            repeats += 1  # with no times, a poll ends where a series comes again
-        polls.setdefault((time, repeats), (number, {}))[1][series] = sys.intern(value)
-        if (size := size + 1) > MAX_VALUES:
+        if (values := found.get(series)) is None:
+            if len(names) < MAX_SERIES:
+                names.add(series.metric)
+            if _meaning(series.metric) not in MAXIMA:
+                continue
+            values = found[series] = _Values(array("q"), [], [])
+        values.lines.append(number)
+        values.times.append(sys.intern(time))
+        values.texts.append(sys.intern(value))
+        if (size := size + 1) > MAX_VALUES or len(found) > MAX_SERIES:
             raise UserError(
-                f"line {number}: there are more values than the limit of {MAX_VALUES:,}; "
-                "choose a node with --node, or export a shorter time"
+                f"line {number}: the limit is {MAX_VALUES:,} values in {MAX_SERIES:,} series; "
+                "export fewer nodes or a shorter time"
             )
-    return polls, known
+    return found, names
+
+
+def _meaning(metric: str) -> str | None:
+    return (
+        XID if metric == _XID_COUNT else column.meaning if (column := recognize(metric)) else None
+    )
+
+
+def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_Series]]:
+    """Series of one metric and GPU number are of two nodes if their UUIDs differ. With no UUIDs,
+    they are if any label does, but a label of the GPU's user only at one and the same time."""
+    alike: dict[object, list[_Series]] = {}
+    for series in found:
+        if _meaning(series.metric) != XID:
+            alike.setdefault((series.metric, series.node, series.gpu[:1]), []).append(series)
+    telling: dict[str, set[str]] = {}  # by the name that nodes share, the labels that differ
+    for first, *others in alike.values():
+        for other in others:
+            uuids = dict(first.gpu).get("uuid"), dict(other.gpu).get("uuid")
+            differ = {title for title, _ in {*first.labels} ^ {*other.labels}}
+            lasting = {title for title in differ if not _USER_LABEL.fullmatch(title)}
+            a, b = found[first].times, found[other].times
+            in_turn = (a[-1] < b[0] or b[-1] < a[0]) and len(a[0]) == len(b[0])
+            if in_turn or (uuids[0] and uuids[0] == uuids[1]):
+                continue
+            if lasting or not {*a}.isdisjoint(b):
+                telling.setdefault(first.node, set()).update(lasting or differ)
+    for node, titles in telling.items():
+        if all(map(recognize, titles)):
+            titles |= _labels_like_nodes([series for series in found if series.node == node])
+    by_uuid = UuidNodes(remarks)
+    nodes: dict[str, list[_Series]] = {}
+    for series in found:
+        node, gpu = series.node, dict(series.gpu)
+        if titles := telling.get(node, set()):
+            # The labels that we know, such as the model and the bus, describe one GPU.
+            own = [(t, cell) for t, cell in series.labels if t in titles and not recognize(t)]
+            cells = [cell for t, cell in own if NODE_TITLE.search(t)] or [c for _, c in own]
+            if not cells and "uuid" in gpu:
+                cells = [by_uuid.node(f"{node} {gpu.get('index')}", gpu["uuid"])]
+            node = "/".join([node] * bool(node and not "".join(cells).startswith(node)) + cells)
+        nodes.setdefault(node, []).append(series)
+    return nodes
+
+
+def _labels_like_nodes(found: list[_Series]) -> set[str]:
+    """Those that sort the UUIDs into whole nodes, as the exporter's own pod does."""
+    gpus = {(dict(s.gpu).get("index"), dict(s.gpu).get("uuid")) for s in found}
+    nodes = max(Counter(index for index, _ in gpus).values())
+    cells: dict[str, set[tuple[str | None, str]]] = {}
+    for series in found:
+        for title, cell in series.labels:
+            cells.setdefault(title, set()).add((dict(series.gpu).get("index"), cell))
+    return {
+        title
+        for title, pairs in cells.items()
+        if len(pairs) == len(gpus) and len({cell for _, cell in pairs}) == nodes
+    }
+
+
+def _polls(found: dict[_Series, _Values], node: Iterable[_Series], remarks: Remarks) -> _Polls:
+    polls: _Polls = {}
+    clashes = 0
+    for series in node:
+        is_xid = _meaning(series.metric) == XID
+        key = XID if is_xid else series.metric, series.gpu[:1]
+        for count, (number, time, text) in enumerate(zip(*found[series], strict=True)):
+            # With no times, a poll ends where a series comes again.
+            poll = polls.setdefault((time, 0 if time else count), (number, {}))[1]
+            if series.metric == _XID_COUNT:
+                code = dict(series.labels).get("xid", "0") if text.strip("0.") else "0"
+                poll[key] = max(poll.get(key, (series, "0")), (series, code), key=_xid_order)
+            elif is_xid:
+                poll[key] = max(poll.get(key, (series, text)), (series, text), key=_xid_order)
+            elif poll.setdefault(key, (series, text))[1] != text:
+                if (clashes := clashes + 1) > _MAX_CLASHES:
+                    raise UserError(f"line {number}: {CLASH}")
+                said = f"line {number} is left out: its GPU has another value for that time"
+                remarks.count("clash", said)
+    return polls
+
+
+def _xid_order(sample: tuple[_Series, str]) -> tuple[bool, bool, int]:
+    """Of a GPU's XIDs at one time, the gravest is kept."""
+    code = int(digits) if (digits := sample[1].partition(".")[0][:9]).isdecimal() else 0
+    return explain(code).needs_reset, explain(code).origin == "hardware", code
 
 
 def _records(samples: Iterable[_Sample], options: LogOptions, remarks: Remarks) -> Iterator[Record]:
-    polls, known = _gather(samples, options)
-    if not known:
-        return
-    node = records.choose({one.node for one in known if known[one]} or {""}, "node", options)
-    if not polls and node and options.node not in (None, node):
-        raise UserError(f"no row is of node {options.node}; there are rows of {node}")
-    metrics = sorted({series.metric for series in known if known[series]})
-    if {UTILIZATION, GRAPHICS}.isdisjoint(c.meaning for c in map(recognize, metrics) if c):
-        names = ", ".join(sorted({series.metric for series in known}))[:200]
-        raise UserError(f"there is no utilization among {names}; export DCGM_FI_DEV_GPU_UTIL too")
-    labels = sorted({title for series in known for title, _ in series.gpu})
-    empty = dict.fromkeys((*labels, *metrics), "")
-    for number, time, poll in _in_order(polls, options, remarks):
-        gpus: dict[object, dict[str, str]] = {}
-        for series, value in poll.items():
-            cells = gpus.setdefault(series.gpu[:1], {TIME: time, "hostname": node, **empty})
-            cells.update(series.gpu, **{series.metric: value})
-        by_index = sorted(gpus.values(), key=lambda cells: cells.get("index", "").zfill(9))
-        yield from ((number, cells) for cells in by_index)
+    found, names = _gather(samples)
+    if names and {UTILIZATION, GRAPHICS}.isdisjoint(map(_meaning, names)):
+        listed = ", ".join(sorted(names))[:200]
+        raise UserError(f"there is no utilization among {listed}; export DCGM_FI_DEV_GPU_UTIL too")
+    nodes = _nodes(found, remarks)
+    for node, own in nodes.items():
+        if options.node in nodes and node != options.node:
+            continue
+        if {UTILIZATION, GRAPHICS}.isdisjoint(_meaning(series.metric) for series in own):
+            remarks.doubt(f"Node {node or 'unnamed'} is left out, since it has no utilization.")
+            continue
+        if sum(len(found[series].lines) for series in own) > MAX_NODE_VALUES:
+            limit = f"the limit of {MAX_NODE_VALUES:,}"
+            raise UserError(f"a node has more values than {limit}; export a shorter time")
+        labels = sorted({title for series in own for title, _ in series.gpu})
+        metrics = sorted({XID if _meaning(s.metric) == XID else s.metric for s in own})
+        empty = {"hostname": node or "unnamed" * (len(nodes) > 1)}
+        empty |= dict.fromkeys((*labels, *metrics), "")
+        for number, time, poll in _in_order(_polls(found, own, remarks), options, remarks):
+            gpus: dict[object, dict[str, str]] = {}
+            for (metric, gpu), (series, value) in poll.items():
+                cells = gpus.get(gpu) or gpus.setdefault(gpu, {TIME: time, **empty})
+                cells.update(series.gpu, **{metric: value})
+            by_index = sorted(gpus.values(), key=lambda cells: cells.get("index", "").zfill(9))
+            yield from ((number, cells) for cells in by_index)
 
 
 def _in_order(polls: _Polls, options: LogOptions, remarks: Remarks) -> list[tuple[int, str, _Poll]]:

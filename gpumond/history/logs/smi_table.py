@@ -15,11 +15,11 @@ _CARD = re.compile(
     r"\| *([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d|N/A|ERR!)[^|]*\|"
 )
 _START = r"\| *(?:\d+ ?%|N/A|ERR!) +(\d+ ?C|N/A|ERR!) +(?:P\d+|N/A|ERR!) "
-_READINGS = re.compile(_START + r"([^|]*)\|([^|]*)\| *(?:(\d+ ?%) |[A-Z][^|]*\|)")
+_READINGS = re.compile(_START + r"([^|]*)\|([^|]*)\| *(?:(\d+ ?%|ERR!) |[A-Z][^|]*\|)")
 # nvidia-smi's own, which may follow a rank's prefix or an unfinished progress bar.
 _DATE = re.compile(r"([A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d \d{4})\s*$")
 _DAMAGED = re.compile(_START)
-_POWER = re.compile(r"(?:(\d+ ?W)|N/A|ERR!) +/ *(\d+ ?W)?")
+_POWER = re.compile(r"(?:(\d+ ?W|ERR!)|N/A) +/ *(\d+ ?W)?")
 _MEMORY = re.compile(r"(\d+ ?Mi?B) */ *(\d+ ?Mi?B)")
 
 

@@ -8,11 +8,20 @@ from gpumond.history.logs.rows import Rows
 from gpumond.history.logs.times import MAX_CLOCK_STEP, TimeParser
 from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
+from gpumond.model.gpu import Values
+from gpumond.model.readings import POWER
 
+CLASH = (
+    "a GPU keeps having two readings for one time, as if of two nodes, and nothing tells them "
+    "apart; log the host's name too, so that --node can choose, or a file for each node"
+)
 _MAX_SHIFTS = 1000
 _MAX_TIED_ROWS = 20_000
 _MAX_GAP = 300  # seconds; after a longer one, another run begins
 _HOUR = 3600
+# So many times in a row with two sets of readings show two nodes: where the times are too fine for
+# rounding to explain it, and where it may but the power is far apart.
+_MAX_CLASHES, _MAX_ROUNDED_CLASHES = 5, 60
 
 
 class Timeline:
@@ -27,6 +36,9 @@ class Timeline:
         self._last = self._last_logged = -math.inf
         self._step, self._tied_step, self._shift = math.inf, 1.0, 0.0
         self._first_gpus: set[int] = set()
+        self._tied: dict[int, Values] = {}  # the first readings at the last time, by GPU
+        self._differ = self._far_apart = False  # whether later ones at that time do
+        self._clashes = self._rounded_clashes = 0
 
     def add(self, rows: Rows, bounds: Sequence[int]) -> None:
         """Poll n is the rows from bounds[n] up to bounds[n + 1]."""
@@ -46,13 +58,18 @@ class Timeline:
                 self.times += [time + self._shift for time in parsed[poll:]]  # the fast path
                 self.runs += [self._run] * (len(parsed) - poll)
                 self._last, self._step, self._backwards = self.times[-1], steps[-1], 0
+                self._tied = _values(rows, bounds[-2], bounds[-1])
                 break
             time = logged + self._shift
             if 0.0 <= time - self._last <= _MAX_GAP:
                 self._backwards = 0
             else:
                 time = self._after_jump(logged, rows, bounds[poll], bounds[poll + 1])
-            if time > self._last:
+            if time == self._last:
+                self._compare(_values(rows, bounds[poll], bounds[poll + 1]), lines[poll])
+            elif time > self._last:
+                self._check_clashes(time - self._last, lines[poll])
+                self._tied = _values(rows, bounds[poll], bounds[poll + 1])
                 if self.pending > 1:
                     self.spread_ties(time - self._last)
                 self._step, self._last, self.pending = time - self._last, time, 0
@@ -76,6 +93,26 @@ class Timeline:
             for count, poll in enumerate(tied):
                 self.times[poll] += count * self._tied_step
         self.pending = 0
+
+    def _compare(self, values: dict[int, Values], line: int) -> None:
+        for gpu, later in values.items():
+            if (first := self._tied.setdefault(gpu, later)) != later:
+                low, high = sorted([first.get(POWER, 0), later.get(POWER, 0)])
+                self._differ, self._far_apart = True, self._far_apart or 0 < low < high / 2
+        if self._differ:
+            self._remarks.count(
+                "tie",
+                f"line {line} has other readings for a GPU and time that came before; they are "
+                "taken as a later poll whose time was rounded, and not as another node's",
+            )
+
+    def _check_clashes(self, step: float, line: int) -> None:
+        rounded = step < 1.5 or self._last % 60 == step % 60 == 0
+        self._clashes = self._clashes + 1 if self._differ and not rounded else 0
+        self._rounded_clashes = self._rounded_clashes + 1 if self._far_apart else 0
+        self._differ = self._far_apart = False
+        if self._clashes >= _MAX_CLASHES or self._rounded_clashes >= _MAX_ROUNDED_CLASHES:
+            raise UserError(f"line {line}: {CLASH}. If it is one node's, give --interval")
 
     def _after_jump(self, logged: float, rows: Rows, start: int, end: int) -> float:
         """The time of a poll that does not simply follow the one before."""
@@ -104,6 +141,10 @@ class Timeline:
         self._shift += (math.ceil((self._last - time) / _HOUR) + 1) * _HOUR
         self._remarks.shift(logged + self._shift - MAX_CLOCK_STEP, self._shift)
         return logged + self._shift
+
+
+def _values(rows: Rows, start: int, end: int) -> dict[int, Values]:
+    return {rows.identities[row].card.index: rows.values[row] for row in range(start, end)}
 
 
 def _gpus(rows: Rows, start: int, end: int) -> set[int]:

@@ -9,15 +9,17 @@ from gpumond.history.lines import Block
 from gpumond.history.logs import records
 from gpumond.history.logs.cells import is_absent
 from gpumond.history.logs.header import named_rows
-from gpumond.history.logs.records import TIME, Record
+from gpumond.history.logs.records import LABEL, TIME, Record
 from gpumond.history.logs.table import Table
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 
 # An export puts the run's name first, and adds columns that end in __MIN and __MAX.
-# gpu.process.N repeats gpu.N for the GPUs that the process uses.
+# gpu.process.N repeats gpu.N for the GPUs that the process uses. In shared mode, /l:LABEL follows
+# the metrics of every node but the primary one.
 _METRIC = re.compile(
     r"(?i)(?:(.*) - )?(?:system[./])?gpu\.(?:process\.)?(\d{1,3})\.([a-z]+(?:[-_ ][a-z]+)*)"
+    r"(?:/l:(?!.*__M(?:IN|AX)$)(.+))?"
 )
 _MARK = re.compile(r"(?i)gpu\.(?:process\.)?\d+\.(?:gpu|memory|power[WP]|temp\b)")
 _PAIR = re.compile(r'"([^"]{1,200})": *([-+\w.]+)(?=[,}\s])')
@@ -52,23 +54,23 @@ def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iter
         rows = ((number, dict(_PAIR.findall(text))) for number, text in lines)
     else:
         rows = named_rows(lines, matches, remarks)
-    return records.as_tables(_records(rows, options), options)
+    return records.as_tables(_records(rows), options)
 
 
-def _records(rows: Iterable[Record], options: LogOptions) -> Iterator[Record]:
+def _records(rows: Iterable[Record]) -> Iterator[Record]:
     names, found = set[str](), False
     for number, row in rows:
         time = row[title] if (title := _time_key(keys := tuple(row))) else ""
-        gpus: dict[int, dict[str, str]] = {}
-        for key, index, name in _metrics(keys, options):
+        gpus: dict[tuple[str, int], dict[str, str]] = {}
+        for key, gpu, name in _metrics(keys):
             names.add(name)
             # The host's metrics, and other runs, have rows of their own.
             if name in _TITLES and row[key] and not is_absent(row[key]):
-                gpus.setdefault(index, {}).setdefault(name, row[key])
-        for index, values in sorted(gpus.items()) if "gpu" in names else ():
+                gpus.setdefault(gpu, {}).setdefault(name, row[key])
+        for (label, index), values in sorted(gpus.items()) if "gpu" in names else ():
             cells = {title: values.get(name, "") for name, title in _TITLES.items()}
             found = True
-            yield number, {TIME: time, "index": str(index), **cells}
+            yield number, {TIME: time, "index": str(index), **cells, LABEL: label}
     if names and not found:
         raise UserError(
             f"the GPU metrics ({', '.join(sorted(names))[:200]}) hold no utilization "
@@ -83,12 +85,12 @@ def _time_key(keys: tuple[str, ...]) -> str | None:
 
 
 @lru_cache(8)
-def _metrics(keys: tuple[str, ...], options: LogOptions) -> list[tuple[str, int, str]]:
-    """The key, GPU and name of each metric of the run to read."""
-    found = [match for key in keys if (match := _METRIC.fullmatch(key))]
-    run = found and records.choose({match[1] or "" for match in found}, "run", options)
+def _metrics(keys: tuple[str, ...]) -> list[tuple[str, tuple[str, int], str]]:
+    """Each metric's key, its run or node with its GPU, and its name."""
+    found = ((*match.groups(""), key) for key in keys if (match := _METRIC.fullmatch(key)))
     return [
-        (match[0], int(match[2]), _letters(match[3])) for match in found if (match[1] or "") == run
+        (key, ("/".join(filter(None, [run, node])) or "primary", int(gpu)), _letters(name))
+        for run, gpu, name, node, key in found
     ]
 
 
