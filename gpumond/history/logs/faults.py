@@ -77,11 +77,11 @@ class FaultTracker:
         while self._last and self._messages:
             time, last = self._time_of(message := self._messages.popleft()), self._last
             frame = self._without_readings(message, time, last)
-            if frame.gpus or frame.time > last.time:
+            if frame != last:
                 yield frame
         if unplaced := self._unplaced:
             self._remarks.doubt(
-                f"Line {unplaced.line} reports a fault of a GPU that the log's rows do not identify "
+                f"Line {unplaced.line} reports a fault of a GPU that the rows do not identify "
                 f"({unplaced.text!r}): look in the kernel log, and log pci.bus_id too."
             )
 
@@ -102,7 +102,8 @@ class FaultTracker:
         self._take(message, time, now)
         if now > last.time:
             self._missed.update(self._cards.keys())
-        return self._completed(last._replace(time=now, gpus=()), {})
+        gpus = {gpu.card.index: gpu._replace(xids=()) for gpu in last.gpus if now == last.time}
+        return self._completed(last._replace(time=now), gpus)
 
     def _from_cells(self, gpu: Gpu, now: float) -> Gpu:
         index, rejected = gpu.card.index, gpu.rejected

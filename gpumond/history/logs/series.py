@@ -166,14 +166,17 @@ def _meaning(metric: str) -> str | None:
     )
 
 
-def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_Series]]:
-    """Series of one metric and GPU number are of two nodes if their UUIDs differ. With no UUIDs,
-    they are if any label does, but a label of the GPU's user only at one and the same time."""
+def _telling_labels(found: dict[_Series, _Values]) -> dict[str, set[str]]:
+    """The labels that tell apart nodes which have one name or none, by that name.
+
+    Series of one metric and GPU number are of two nodes if their UUIDs differ. With no UUIDs,
+    they are if any label does, but a label of the GPU's user only at one and the same time.
+    """
     alike: dict[object, list[_Series]] = {}
     for series in found:
         if _meaning(series.metric) != XID:
             alike.setdefault((series.metric, series.node, series.gpu[:1]), []).append(series)
-    telling: dict[str, set[str]] = {}  # by the name that nodes share, the labels that differ
+    telling: dict[str, set[str]] = {}
     for first, *others in alike.values():
         for other in others:
             uuids = dict(first.gpu).get("uuid"), dict(other.gpu).get("uuid")
@@ -188,6 +191,11 @@ def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_S
     for node, titles in telling.items():
         if all(map(recognize, titles)):
             titles |= _labels_like_nodes([series for series in found if series.node == node])
+    return telling
+
+
+def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_Series]]:
+    telling = _telling_labels(found)
     by_uuid = UuidNodes(remarks)
     nodes: dict[str, list[_Series]] = {}
     for series in found:
