@@ -16,12 +16,19 @@ route:
         - matchers: ['user!~"[A-Za-z0-9._-]*[A-Za-z][A-Za-z0-9._-]*"']
           receiver: owner-unknown
           routes:
+            # A hang or a fault is sent at once, and never waits behind the job's other alerts.
+            - &urgent
+              matchers: [severity="critical"]
+              group_by: [cluster, job_id, user, node, alertname]
+              group_wait: 0s
+              group_interval: 30s
             # With no scheduler, the same id on two nodes is two jobs.
             - &launched
               matchers: [job_id=~"pid-.*"]
               group_by: [cluster, job_id, user, node]
         # A group that wants its jobs' alerts in one place:
-        # - {matchers: [account="physics"], receiver: physics-chat, routes: [*launched]}
+        # - {matchers: [account="physics"], receiver: physics-chat, routes: [*urgent, *launched]}
+        - *urgent
         - *launched
 
 # Put your pager, chat, mail server and domain here.

@@ -10,6 +10,17 @@ LINKS = {  # a table's column, and where a click on it leads
     "node": "/d/gpumond-node?var-node=${__value.raw}&${__url_time_range}",
     "job_id": "/d/gpumond-job?var-job=${__value.raw}&${__url_time_range}",
 }
+OTHER_DASHBOARDS = {  # Grafana's schema requires each of these keys
+    "type": "dashboards",
+    "title": "GPUs",
+    "tags": ["gpumond"],
+    "icon": "dashboard",
+    "tooltip": "",
+    "asDropdown": False,
+    "includeVars": False,
+    "keepTime": True,
+    "targetBlank": False,
+}
 
 CLUSTER = 'cluster=~"$cluster"'
 JOB = f'{CLUSTER},job_id="$job"'
@@ -329,7 +340,7 @@ def dashboard(name, rows, *variables):
         "time": {"from": "now-3h", "to": "now"},
         "refresh": "1m",
         "graphTooltip": 1,
-        "links": [{"type": "dashboards", "tags": ["gpumond"], "keepTime": True}],
+        "links": [OTHER_DASHBOARDS],
         "templating": {"list": [source, cluster, *variables]},
         "panels": panels,
     }

@@ -6,6 +6,7 @@ groups:
   - name: gpumond-hardware
     rules:
       # No job_id label: a fault is the same alert whichever jobs come and go.
+      # The summary names the jobs that it hit, even if they have ended, or else the GPU's holders.
       - alert: GpuFault
         expr: |
           group by (cluster, instance, node, gpu, uuid, kind) (
@@ -15,8 +16,13 @@ groups:
         annotations:
           summary: &on_gpu >-
             {{ $labels.kind }} on GPU {{ $labels.gpu }} of {{ $labels.node }},
-            {{- with printf "group by (job_id) (gpumond_gpu_job_info{instance=%q,uuid=%q})"
-              $labels.instance $labels.uuid | query }} in job
+            {{- $gpu := printf "cluster=%q,instance=%q,uuid=%q" $labels.cluster $labels.instance $labels.uuid }}
+            {{- $jobs := printf "gpumond_gpu_job_info{%s}" $gpu }}
+            {{- if eq $labels.kind "gpu_fault" }}
+            {{- $jobs = printf `gpumond_finding{%s,kind='gpu_fault',job_id!=''}
+              or job_gpu:gpumond_fault:info{%s} or on () %s` $gpu $gpu $jobs }}
+            {{- end }}
+            {{- with printf "group by (job_id) (%s)" $jobs | query }} in job
             {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}
             {{- else }} in no job{{ end }}
             {{- $of := printf "{cluster=%q,instance=%q,uuid=%q,kind=%q}"
@@ -28,7 +34,13 @@ groups:
             {{- with .Labels.xid }} XID {{ . }} ({{ $why.Labels.cause }})
             {{- else }} {{ .Labels.cause }}{{ end }}
             {{- end }}
-          description: The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
+          description: >-
+            The GPU is lost, does not answer, needs a reset or has no fabric. Drain the node.
+            {{- $of := printf "cluster=%q,instance=%q,uuid=%q" $labels.cluster $labels.instance $labels.uuid }}
+            {{- with printf "last_over_time(gpumond_gpu_serial_info{%s}[1d])" $of
+              | query }} Serial number: {{ first . | label "serial" }}.{{ end }}
+            {{- with printf "last_over_time(gpumond_gpu_info{%s,pci_bus_id!=''}[1d])" $of
+              | query }} PCI address: {{ first . | label "pci_bus_id" }}.{{ end }}
           runbook: &of_kind >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}findings.md#{{ $labels.kind }}
@@ -41,7 +53,13 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: *on_gpu
-          description: The GPU still works, but has reported a hardware error.
+          description: >-
+            The GPU still works, but has reported a hardware error.
+            {{- $of := printf "cluster=%q,instance=%q,uuid=%q" $labels.cluster $labels.instance $labels.uuid }}
+            {{- with printf "last_over_time(gpumond_gpu_serial_info{%s}[1d])" $of
+              | query }} Serial number: {{ first . | label "serial" }}.{{ end }}
+            {{- with printf "last_over_time(gpumond_gpu_info{%s,pci_bus_id!=''}[1d])" $of
+              | query }} PCI address: {{ first . | label "pci_bus_id" }}.{{ end }}
           runbook: *of_kind
 
       - alert: GpuNvlinkDegraded
@@ -53,7 +71,13 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: *on_gpu
-          description: A link is down or missing, or its errors climb.
+          description: >-
+            A link is down or missing, or its errors climb.
+            {{- $of := printf "cluster=%q,instance=%q,uuid=%q" $labels.cluster $labels.instance $labels.uuid }}
+            {{- with printf "last_over_time(gpumond_gpu_serial_info{%s}[1d])" $of
+              | query }} Serial number: {{ first . | label "serial" }}.{{ end }}
+            {{- with printf "last_over_time(gpumond_gpu_info{%s,pci_bus_id!=''}[1d])" $of
+              | query }} PCI address: {{ first . | label "pci_bus_id" }}.{{ end }}
           runbook: *of_kind
 
       - alert: GpuThrottled
@@ -210,25 +234,74 @@ groups:
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}fleet.md#gpujobwaits
 
-      - alert: GpuJobHung
+      # One alert for each job, for an hour. The fault itself may stand for weeks.
+      - alert: GpuJobHitByFault
         expr: |
-          job:gpumond_hung_nodes:count
-          * on (cluster, job_id) group_left (user, account)
-          topk by (cluster, job_id) (1,
-            last_over_time(gpumond_gpu_job_info{account!=""}[2m])
-            or on (cluster, job_id) last_over_time(gpumond_gpu_job_info{account="", user!=""}[2m])
-            or on (cluster, job_id) group by (cluster, job_id) (job:gpumond_hung_nodes:count)
+          group by (cluster, job_id, user, account) (
+            job_gpu:gpumond_fault:info{job_id!~"pid-.*"}
+            unless on (cluster, uuid, job_id) last_over_time(job_gpu:gpumond_fault:info[1d] offset 1h)
           )
           or
           group by (cluster, node, job_id, user, account) (
-            gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
-            * on (cluster, instance, job_id) group_left (user, account)
-            topk by (cluster, instance, job_id) (1,
-              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
-              or on (cluster, instance, job_id) gpumond_finding{kind="hang"}
-            )
+            job_gpu:gpumond_fault:info{job_id=~"pid-.*"}
+            unless on (cluster, uuid, job_id) last_over_time(job_gpu:gpumond_fault:info[1d] offset 1h)
           )
-        for: 2m
+        labels: {severity: critical, audience: job}
+        annotations:
+          summary: >-
+            {{ $job := printf "cluster=%q,job_id=%q" $labels.cluster $labels.job_id -}}
+            {{ with $labels.node }}{{ $job = printf "%s,node=%q" $job . }}{{ end -}}
+            Job {{ $labels.job_id }} was hit by a hardware fault on
+            {{- range $n, $hit := printf "job_gpu:gpumond_fault:info{%s}" $job
+              | query | sortByLabel "gpu" | sortByLabel "node" }}
+            {{- if lt $n 8 }}{{ if $n }},{{ end }} GPU {{ .Labels.gpu }} of {{ .Labels.node }}
+            {{- else if eq $n 8 }} and more{{ end }}
+            {{- end }}
+          description: >-
+            This is not the fault of your program, and the operators have their own alert.
+            Unless the job still makes progress, resubmit it from its last good checkpoint.
+          command: >-
+            {{ if match "^pid-" $labels.job_id -}}
+            gpumond status --job {{ $labels.job_id }}  # on {{ $labels.node }}
+            {{- else -}}
+            gpumond job {{ $labels.job_id }}{{ with $labels.cluster }} --cluster {{ . }}{{ end }}
+            {{- end }}
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpujobhitbyfault
+
+      - alert: GpuAllocationIdle
+        expr: |
+          count by (cluster, instance, node, job_id) (
+            gpu:gpumond_finding:info{kind="idle_allocation", role="suspect"}
+          )
+          * on (cluster, instance, job_id) group_left (user, account)
+          topk by (cluster, instance, job_id) (1,
+            last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
+          )
+          unless on (cluster, job_id) job:gpumond_hung_nodes:count
+        for: 10m
+        labels: {severity: info, audience: job}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} does not use GPU
+            {{- range printf `group by (gpu) (
+              gpumond_finding{kind='idle_allocation',role='suspect',instance=%q,job_id=%q})`
+              $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
+            {{- end }} of {{ $labels.node }}
+          description: The job holds GPUs that others could use.
+          command: *report
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}findings.md#idle_allocation
+
+  # PyTorch ends a hung job after 10 minutes, so this has no `for`, and is evaluated often.
+  # docs/fleet.md adds up the delays.
+  - name: gpumond-hangs
+    interval: 5s
+    rules:
+      - alert: GpuJobHung
+        expr: job:gpumond_hung:info
         labels: {severity: critical, audience: job}
         annotations:
           summary: >-
@@ -261,31 +334,6 @@ groups:
           runbook: >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}findings.md#hang
-
-      - alert: GpuAllocationIdle
-        expr: |
-          count by (cluster, instance, node, job_id) (
-            gpu:gpumond_finding:info{kind="idle_allocation", role="suspect"}
-          )
-          * on (cluster, instance, job_id) group_left (user, account)
-          topk by (cluster, instance, job_id) (1,
-            last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
-          )
-          unless on (cluster, job_id) job:gpumond_hung_nodes:count
-        for: 10m
-        labels: {severity: info, audience: job}
-        annotations:
-          summary: >-
-            Job {{ $labels.job_id }} does not use GPU
-            {{- range printf `group by (gpu) (
-              gpumond_finding{kind='idle_allocation',role='suspect',instance=%q,job_id=%q})`
-              $labels.instance $labels.job_id | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
-            {{- end }} of {{ $labels.node }}
-          description: The job holds GPUs that others could use.
-          command: *report
-          runbook: >-
-            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
-              | reReplaceAll "/*$" "/" }}findings.md#idle_allocation
 
   - name: gpumond-itself
     rules:

@@ -2,6 +2,7 @@
 # Each number in it is the detector's, and is followed by its name there.
 groups:
   - name: gpumond-jobs
+    interval: 15s  # a hang's mail waits for this group
     rules:
       # Nodes that are not paused. topk, because an upgrade can leave two versions for a while.
       - record: node:gpumond_active:info
@@ -332,7 +333,8 @@ groups:
           job_gpu:gpumond_troubled:info
           and on (cluster, instance, uuid) gpumond_gpu_state{state="idle"} == 1
 
-      # Some node finds a hang, and on every other the job's GPUs are idle. The value counts nodes.
+      # Some node finds a hang, and on every other the job's GPUs have been idle for a while.
+      # The value counts nodes.
       - record: job:gpumond_hung_nodes:count
         expr: |
           job:gpumond_nodes:count
@@ -340,7 +342,10 @@ groups:
           unless on (cluster, job_id) (
             job_gpu:gpumond_troubled:info
             unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang"}
-            unless job_gpu:gpumond_resting:info
+            unless (
+              job_gpu:gpumond_resting:info
+              and on (cluster, instance, uuid) min_over_time(gpumond_gpu_state{state="idle"}[2m]) == 1
+            )
           )
 
       # Of a hung job that spans nodes: the GPUs that spin, and those that rest or do not answer.
@@ -443,6 +448,63 @@ groups:
         expr: |
           group by (cluster, instance, node, gpu, uuid, job_id) (
             job_gpu:gpumond_holdup:info{severity!="info"}
+          )
+
+      # Each hung job, with its owner. A launcher's job is one node's, so it keeps that label.
+      # This comes after the suspects, so that they are there when the alert names them.
+      - record: job:gpumond_hung:info
+        expr: |
+          job:gpumond_hung_nodes:count
+          * on (cluster, job_id) group_left (user, account)
+          topk by (cluster, job_id) (1,
+            last_over_time(gpumond_gpu_job_info{account!=""}[2m])
+            or on (cluster, job_id) last_over_time(gpumond_gpu_job_info{account="", user!=""}[2m])
+            or on (cluster, job_id) group by (cluster, job_id) (job:gpumond_hung_nodes:count)
+          )
+          or
+          group by (cluster, node, job_id, user, account) (
+            gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
+            * on (cluster, instance, job_id) group_left (user, account)
+            topk by (cluster, instance, job_id) (1,
+              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
+              or on (cluster, instance, job_id) gpumond_finding{kind="hang"}
+            )
+          )
+
+      # The jobs that a fault has hit, for as long as it stands. The rule reads its own last result,
+      # because the job's other series soon end.
+      - record: job_gpu:gpumond_fault:info
+        expr: |
+          group by (cluster, instance, node, gpu, uuid, job_id) (
+            gpu:gpumond_finding:info{kind="gpu_fault", job_id!="", severity!~"warning|info"}
+            or
+            # A contained memory error leaves the GPU usable, but ends the job.
+            gpu:gpumond_finding:info{kind="gpu_fault", job_id!=""}
+            and on (cluster, instance, uuid, job_id) (
+              gpumond_finding_start_timestamp_seconds{cause="ecc", xid!=""}
+              unless gpumond_finding_end_timestamp_seconds{cause="ecc"}
+            )
+            or
+            # The fault of a shared GPU names no job. It hit those that held the GPU when it began.
+            last_over_time(gpumond_gpu_job_info[1m])
+            * on (cluster, instance, uuid) group_left (node)
+            group by (cluster, instance, node, uuid) (
+              gpu:gpumond_finding:info{kind="gpu_fault", job_id="", severity="critical"}
+              unless on (cluster, instance, uuid) last_over_time(
+                gpu:gpumond_finding:info{kind="gpu_fault", severity="critical"}[1d] offset 1m
+              )
+            )
+            or
+            job_gpu:gpumond_fault:info
+            and on (cluster, instance, uuid)
+            gpu:gpumond_finding:info{kind="gpu_fault", job_id="", severity="critical"}
+          )
+          * on (cluster, instance, job_id) group_left (user, account)
+          topk by (cluster, instance, job_id) (1,
+            last_over_time(job_gpu:gpumond_fault:info[1h])
+            or on (cluster, instance, job_id) last_over_time(gpumond_gpu_job_info[2m])
+            or on (cluster, instance, job_id) group without () (gpumond_job_gpu_allocated_seconds_total)
+            or on (cluster, instance, job_id) gpumond_finding{kind="gpu_fault"}
           )
 
   - name: gpumond-time

@@ -5,9 +5,11 @@ import json
 import re
 import threading
 import time
+from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from urllib.request import Request
 
 import pytest
 import yaml
@@ -47,15 +49,41 @@ def webhook(notices):
         server.shutdown()
 
 
-def alertmanager(folder, hook, smarthost):
+def alertmanager(folder, hook, smarthost, hurry=True):
     config = load("alertmanager/alertmanager.yml")
-    for route in config["route"], *config["route"]["routes"]:
+    for route in (config["route"], *config["route"]["routes"]) if hurry else ():
         route |= {"group_wait": "2s", "group_interval": "2s"}
     path = folder / "alertmanager.yml"
     text = yaml.safe_dump(config)
     path.write_text(text.replace("127.0.0.1:5001", hook).replace("127.0.0.1:5025", smarthost))
     flags = f"--config.file={path}", f"--storage.path={folder}/state", "--cluster.listen-address="
     return running("alertmanager", folder, *flags)
+
+
+@pytest.mark.parametrize("owner", [{"user": "ada", "account": "physics"}, {}])
+@pytest.mark.parametrize("job", [{"job_id": "7"}, {"job_id": "pid-7", "node": "n1"}])
+def test_the_shipped_route_sends_a_hang_and_a_fault_after_another_alert(tmp_path, job, owner):
+    """With the shipped timers: an alert that shared the first one's group would wait 30 minutes."""
+    notices, mails = [], []
+    alerts = {"GpuJobWaits": "warning", "GpuJobHung": "critical", "GpuJobHitByFault": "critical"}
+    with (
+        webhook(notices) as hook,
+        mail_server(mails) as smarthost,
+        alertmanager(tmp_path, hook, smarthost, hurry=False) as address,
+    ):
+        for number, (name, severity) in enumerate(alerts.items(), 1):
+            # The first is dated back, so that its group's wait is over.
+            start = datetime.now(timezone.utc) - timedelta(minutes=2 * (number == 1))
+            labels = {"alertname": name, "severity": severity, "audience": "job", **job, **owner}
+            alert = {"labels": labels, "annotations": {"summary": name}}
+            body = json.dumps([alert | {"startsAt": start.isoformat()}]).encode()
+            headers = {"Content-Type": "application/json"}
+            fetch(Request(f"http://{address}/api/v2/alerts", body, headers))
+            wait_for(lambda n=number: (len(notices), len(mails)) == (n, n * bool(owner)), 25)
+    assert [notice["commonLabels"]["alertname"] for notice in notices] == list(alerts)
+    assert {one["receiver"] for one in notices} == {"job-owners" if owner else "owner-unknown"}
+    sent = [(["ada@example.org"], name) for name in alerts if owner]
+    assert [(to, mail["Subject"]) for to, mail in mails] == sent
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +137,8 @@ def test_a_lost_gpu_goes_to_the_operators(fleet):
 
     wait_for(lambda: "gpu_fault on GPU 7 of f1, in no job: lost" in summaries(), 120)
     wait_for(lambda: any("XID 48" in text for text in summaries() if "GPU 6 of f1" in text), 120)
+    [(labels, _)] = fleet.prometheus.query('gpumond_gpu_info{cluster="broken",gpu="7"}')
+    assert f"PCI address: {labels['pci_bus_id']}." in str(fleet.delivered("broken", "operators"))
 
 
 def test_the_owner_gets_one_mail_with_the_cause_the_command_and_the_runbook(fleet):

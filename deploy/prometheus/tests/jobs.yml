@@ -1,6 +1,6 @@
 # tests/system/test_rules.py has more cases, from the readings of a real GPU.
 rule_files: [../recording.yml, ../alerts.yml]
-group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-itself]
+group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-hangs, gpumond-itself]
 
 tests:
   - name: a launcher's job has no account; its cause changes at minute 3, and two jobs scrape b
@@ -63,7 +63,7 @@ tests:
       - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="hang",role="affected",severity="critical",job_id="7"}', values: _x10 1x20}
     alert_rule_test:
       - {eval_time: 9m, alertname: GpuJobHung}
-      - eval_time: 12m
+      - eval_time: 10m
         alertname: GpuJobHung
         exp_alerts:
           - exp_labels: {job_id: "7", user: u, account: x, severity: critical, audience: job}
@@ -97,6 +97,18 @@ tests:
               runbook: https://example.org/gpumond/findings.md#hang
       - {eval_time: 15m, alertname: GpuHoldsUpJob}
       - {eval_time: 15m, alertname: GpuAllocationIdle}
+
+  - name: a spins while b works, and is idle at minute 5 only
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *a_held
+      - *b_held
+      - *a_hangs
+      - {series: 'gpumond_gpu_state{instance="b:9466",gpu="0",uuid="B0",state="idle"}', values: 0x4 1 0x9}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GpuJobHung}
 
   - name: with no scheduler, the same id on two nodes is two jobs
     interval: 1m

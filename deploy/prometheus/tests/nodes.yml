@@ -1,6 +1,6 @@
 # promtool test rules deploy/prometheus/tests/*.yml
 rule_files: [../recording.yml, ../alerts.yml]
-group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-itself]
+group_eval_order: [gpumond-jobs, gpumond-waste, gpumond-hardware, gpumond-inefficiency, gpumond-hangs, gpumond-itself]
 
 tests:
   - name: findings on a GPU that two jobs share, from minute 5 until a pause at minute 20
