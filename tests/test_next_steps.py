@@ -53,3 +53,15 @@ def test_the_jobs_summary_says_to_resubmit_and_the_nodes_status_to_drain():
     assert OPERATORS_WORK.search(shown["findings"][0]["advice"])
     advice = job_summary(shown, "7").partition("Next:")[2]
     assert "Resubmit" in advice and not OPERATORS_WORK.search(advice)
+
+
+def test_an_xid_keeps_the_job_that_it_hit_until_it_hits_another():
+    detector, named = Detector(Thresholds()), {}
+    for time in range(0, 400, 2):
+        job_id = "7" if time < 100 else "8" if time >= 300 else None
+        xids = (Xid(48, time),) * (time in (50, 200, 350))
+        gpu = Gpu(CARD, {"utilization_ratio": 0}, time)._replace(xids=xids)
+        jobs = (Job(job_id, (Hold(CARD.key),)),) if job_id else ()
+        verdict = detector.step(Frame(time, (gpu,), Allocation(jobs)))
+        named[time] = [one.job_id for one in verdict.findings]
+    assert [named[time] for time in (60, 150, 250, 340, 360)] == [["7"]] * 4 + [["8"]]

@@ -39,7 +39,8 @@ class XidMemory:
         for code, time in faults:
             known = self.seen.get((gpu.card.key, code))
             times, first = (known.times + 1, known.first) if known else (1, time)
-            seen = SeenXid(gpu.card, code, times, first, now, job_id, interrupted=False)
+            hit = job_id or (known.job_id if known else None)  # it may repeat after its job
+            seen = SeenXid(gpu.card, code, times, first, now, hit, interrupted=False)
             self.seen[gpu.card.key, code] = seen
         return bool(faults)
 
@@ -81,7 +82,7 @@ def _condition(seen: SeenXid) -> Condition:
     cause = "xid_reset" if xid.needs_reset else "xid_unknown" if xid.origin == "unknown" else "xid"
     return Condition(
         "gpu_fault",
-        (seen.card.key, seen.code),
+        (seen.card.key, seen.code, seen.job_id),  # so that the next job it hits is named too
         "critical" if xid.needs_reset else "warning",
         _CAUSES.get(seen.code, cause),
         (seen.card,),
