@@ -88,10 +88,11 @@ class FindingLog:
         if not hung:
             return finding
         rest, waited = end - start - hung, (finding.waiting_ratio or 0) * (end - start) - hung
-        if rest <= 2 * BRIEF_SECONDS or waited <= BRIEF_SECONDS:
+        if rest <= 2 * BRIEF_SECONDS or (waited <= BRIEF_SECONDS and finding.raised > own[0].start):
             return None
+        ratio = round(min(1, waited / rest), 3) if waited > 0 else finding.waiting_ratio
         until = own[-1].start if self.end_of(own[-1]) >= end else finding.end
-        return finding._replace(end=until, waiting_ratio=round(min(1, waited / rest), 3))
+        return finding._replace(end=until, waiting_ratio=ratio)
 
     def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         def placed(process: Diagnosis, finding: Finding) -> Diagnosis:
