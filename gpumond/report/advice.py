@@ -84,6 +84,7 @@ class _GpuBottleneck(NamedTuple):
     phase: str | None
     evidence: str
     seconds: float
+    action: str | None
 
 
 class _Advisor:
@@ -280,6 +281,8 @@ class _Advisor:
                 worst = max(each, key=lambda case: case.seconds)
                 evidence = self._where(worst, concerned) + worst.evidence
                 advice = _advice(kind, evidence, seconds, concerned)._replace(phases=phases)
+                if len({case.action for case in each}) == 1:  # or else the cards differ
+                    advice = advice._replace(action=worst.action or advice.action)
                 yield self._host_cause(advice, worst) if kind == "host_bound" else advice
 
     def _host_cause(self, advice: Advice, worst: _GpuBottleneck) -> Advice:
@@ -304,8 +307,9 @@ class _Advisor:
             seconds = work.steady().observed
             if phase is None and len(gpu.phases) > 1 and seconds < UNMARKED_SECONDS:
                 continue
-            for kind, share, evidence in bottlenecks(work, gpu.memory_total, self._trace, alone):
-                yield kind, _GpuBottleneck(gpu, phase, evidence, share * seconds)
+            found = bottlenecks(work, gpu.memory_total, self._trace, alone, gpu.ref.card.model)
+            for kind, share, evidence, action in found:
+                yield kind, _GpuBottleneck(gpu, phase, evidence, share * seconds, action)
 
     def _where(self, worst: _GpuBottleneck, concerned: Iterable[GpuRef]) -> str:
         where = "" if worst.phase is None else f'in phase "{worst.phase}"'

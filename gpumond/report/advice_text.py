@@ -1,9 +1,30 @@
 """The fixed words of the advice."""
 
+from gpumond.traces.tensor_cores import TensorCores
+
 _OPERATORS = (
     "This is the machine and not your program: tell the cluster's operators, and ask for "
     "another node meanwhile (--exclude)."
 )
+
+_SEND_LESS = (
+    "Send less: keep data on the GPU, or send it small (uint8, cropped) and convert it there."
+)
+_OVERLAP = "Copy with non_blocking=True on a stream of its own, so that copies overlap kernels."
+# For where a trace shows what memory the copies come from.
+PIN_COPIES = f"{_SEND_LESS} Copy from pinned memory (pin_memory=True). {_OVERLAP}"
+OVERLAP_COPIES = f"{_SEND_LESS} {_OVERLAP}"
+
+# By what the cards have. None is for cards that are not known.
+USE_TENSOR_CORES = {
+    cores: f"If the work is matrix products or convolutions, run it in {how}, and keep dimensions "
+    "multiples of 8. Other arithmetic cannot use them."
+    for cores, how in {
+        None: "half precision (torch.autocast)",
+        TensorCores.FP16: "fp16 (torch.autocast with float16, and a GradScaler for training)",
+        TensorCores.BF16: "bf16 (torch.autocast) or allow TF32",
+    }.items()
+}
 
 # By kind: the title, and what to do.
 WORDING = {
@@ -43,20 +64,14 @@ WORDING = {
     "communication": (
         "Communication holds the job up",
         "Overlap it with compute (DDP's buckets, FSDP's prefetch, async_op=True), or send less: "
-        "accumulate gradients under no_sync(), reduce in bf16, or give each GPU a larger batch. "
+        "accumulate gradients under no_sync(), reduce in 16 bits, or give each GPU a larger batch. "
         "Check with NCCL_DEBUG=INFO that NCCL uses NVLink and InfiniBand, and not sockets.",
     ),
     "host_copies": (
         "Host-to-device copies dominate",
-        "Send less: keep data on the GPU, or send it small (uint8, cropped) and convert it there. "
-        "Copy from pinned memory (pin_memory=True, non_blocking=True), on a stream of its own so "
-        "that copies overlap kernels.",
+        f"{OVERLAP_COPIES} If they come from pageable memory, pin it first (pin_memory=True).",
     ),
-    "tensor_cores": (
-        "Tensor cores go unused",
-        "If the work is matrix products or convolutions, run it in bf16 (torch.autocast) or allow "
-        "TF32, and keep dimensions multiples of 8. Other arithmetic cannot use them.",
-    ),
+    "tensor_cores": ("Tensor cores go unused", USE_TENSOR_CORES[None]),
     "larger_batch": (
         "Memory leaves room for a larger batch",
         "The kernels are too small to fill the GPU. Double the batch while it fits, and adjust "

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
+from gpumond.report.advice_text import OVERLAP_COPIES, PIN_COPIES, USE_TENSOR_CORES
 from gpumond.report.stats import DRAM, PCIE_IN, PCIE_OUT, SM, TENSOR, ZERO_UTILIZATION, GpuStats
 from gpumond.report.steady import SteadyWork
 from gpumond.traces.kernels import TraceSummary
+from gpumond.traces.tensor_cores import TensorCores, least, of_card
 from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
@@ -15,6 +17,7 @@ NEAR_LIMIT = 0.8  # of the power limit: such a GPU is saturated
 UPLOAD_RATE = 2.5 * 2**30  # about half of what a copy from pageable memory reaches on PCIe 3
 LOADED_IDLE = 0.18  # of the power limit, drawn by a Hopper card with a process and no kernel
 TRACE_SHARE = 0.2  # of a trace's time, for one cause to be reported
+PAGEABLE_SHARE = 0.2  # of the time of the copies to the GPU; pinning less would gain little
 TINY_KERNEL = 15e-6  # seconds; about what it costs Python to launch one
 TENSOR_GAIN = 0.5  # tensor cores are taken to halve the time of the work that moves to them
 
@@ -23,19 +26,25 @@ class Bottleneck(NamedTuple):
     kind: str
     share: float  # of the steady time, that is at stake
     evidence: str  # begins in lower case
+    action: str | None = None  # in place of the kind's own
 
 
 def bottlenecks(
-    work: SteadyWork, memory_total: float | None, trace: TraceSummary | None, alone: bool
+    work: SteadyWork,
+    memory_total: float | None,
+    trace: TraceSummary | None,
+    alone: bool,
+    model: str | None,
 ) -> list[Bottleneck]:
     """`alone` says that the run has no other GPU, which this one might wait for or talk to."""
     steady = work.steady()
     if steady.observed < MIN_SECONDS:
         return []
+    card = of_card(model)
     if trace:
-        found = [each for each in trace_bottlenecks(trace) if each.kind != "input_pipeline"]
+        found = [each for each in trace_bottlenecks(trace, card) if each.kind != "input_pipeline"]
     else:
-        found = list(filter(None, [_uploads(steady, alone), _unused_tensor_cores(steady)]))
+        found = list(filter(None, [_uploads(steady, alone), _unused_tensor_cores(steady, card)]))
     if any(each.kind == "host_copies" for each in found) and not (trace and _loader(trace)):
         return found  # the copies explain the idle time
     if (steady.mean(POWER) or 0) >= NEAR_LIMIT * (steady.mean(LIMIT) or float("inf")):
@@ -47,19 +56,36 @@ def bottlenecks(
     return found
 
 
-def trace_bottlenecks(trace: TraceSummary) -> list[Bottleneck]:
-    """What a trace shows by itself."""
+def trace_bottlenecks(trace: TraceSummary, card: TensorCores | None = None) -> list[Bottleneck]:
+    """What a trace shows by itself. `card` is what the readings beside it say of the GPU."""
     found = list(filter(None, [_loader(trace)]))
     if trace.upload_share >= TRACE_SHARE:
-        evidence = f"copies to the GPU take {trace.upload_share:.0%} of the traced time"
-        evidence += " with no kernel running beside them"
-        largest = next(row for row in trace.tables["copies"] if "HtoD" in row.name)
-        pageable = ", mostly from pageable memory" if "Pageable" in largest.name else ""
-        found.append(Bottleneck("host_copies", trace.upload_share, evidence + pageable))
-    if (share := trace.fp32_matrix_share) >= TRACE_SHARE:
+        found.append(_traced_uploads(trace))
+    card = least([card, trace.tensor_cores])
+    if card != TensorCores.NONE and (share := trace.fp32_matrix_share) >= TRACE_SHARE:
         evidence = f"matrix kernels that do without them take {share:.0%} of the traced time"
-        found.append(Bottleneck("tensor_cores", share * TENSOR_GAIN, evidence))
+        found.append(
+            Bottleneck("tensor_cores", share * TENSOR_GAIN, evidence, USE_TENSOR_CORES[card])
+        )
     return found
+
+
+def _traced_uploads(trace: TraceSummary) -> Bottleneck:
+    evidence = f"copies to the GPU take {trace.upload_share:.0%} of the traced time"
+    evidence += " with no kernel running beside them"
+    rows = [row for row in trace.tables["copies"] if "HtoD" in row.name]
+
+    def share_from(*kinds: str) -> float:
+        seconds = sum(row.seconds for row in rows if any(kind in row.name for kind in kinds))
+        return seconds / sum(row.seconds for row in rows)
+
+    action = None
+    if (pageable := share_from("Pageable")) >= PAGEABLE_SHARE:
+        evidence += f", {'mostly' if pageable > 0.5 else 'partly'} from pageable memory"
+        action = PIN_COPIES
+    elif share_from("Pinned", "Managed") > 1 - PAGEABLE_SHARE:
+        action = OVERLAP_COPIES
+    return Bottleneck("host_copies", trace.upload_share, evidence, action)
 
 
 def _loader(trace: TraceSummary) -> Bottleneck | None:
@@ -87,9 +113,9 @@ def _uploads(steady: GpuStats, alone: bool) -> Bottleneck | None:
     return Bottleneck("host_copies", 1 - computing, evidence)
 
 
-def _unused_tensor_cores(steady: GpuStats) -> Bottleneck | None:
+def _unused_tensor_cores(steady: GpuStats, card: TensorCores | None) -> Bottleneck | None:
     cores, tensor, dram = steady.mean(SM), steady.mean(TENSOR), steady.mean(DRAM)
-    if cores is None or tensor is None or dram is None:
+    if cores is None or tensor is None or dram is None or card == TensorCores.NONE:
         return None
     # Work that is bound by memory gains nothing from faster arithmetic.
     if cores < 0.6 or tensor > 0.01 or dram > 0.6 * cores:
@@ -98,7 +124,7 @@ def _unused_tensor_cores(steady: GpuStats) -> Bottleneck | None:
         f"the cores were active {cores:.0%} of the time and the tensor cores {tensor:.1%}, "
         f"with {dram:.0%} of the memory bandwidth in use"
     )
-    return Bottleneck("tensor_cores", cores * TENSOR_GAIN, evidence)
+    return Bottleneck("tensor_cores", cores * TENSOR_GAIN, evidence, USE_TENSOR_CORES[card])
 
 
 def _host_gaps(

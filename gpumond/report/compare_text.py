@@ -1,7 +1,7 @@
 """A comparison in sentences and tables, for a terminal and for the page."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpumond.report import formatting
 from gpumond.report.document import Json
@@ -35,7 +35,10 @@ _COLUMNS = "Before", "After", "Change"
 
 def full(result: Json) -> str:
     head = [printable(f"{title(result)}."), *map(paragraph, sentences(result))]
-    shown = (table(each.header, each.rows) + _below(each.note) for each in tables(result))
+    shown = (
+        table(each.header, map(_cut, each.rows) if each.names else each.rows) + _below(each.note)
+        for each in tables(result)
+    )
     return "\n\n".join(["\n".join(head), *shown])
 
 
@@ -145,9 +148,7 @@ def _kernels(kernels: list[Json]) -> Table:
     rows: list[list[str | None]] = []
     for kernel in kernels[:KERNEL_ROWS]:
         old, new, change = _cells(kernel | {"name": "step_seconds"})
-        name = kernel["name"].removeprefix("void ")
-        short = name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 3] + "..."
-        rows.append([old, new, change or kernel["status"], short])
+        rows.append([old, new, change or kernel["status"], kernel["name"].removeprefix("void ")])
     more = len(kernels) - KERNEL_ROWS
     note = f"And {count(more, 'more kernel')}, which --json lists." if more > 0 else ""
     header = [*_COLUMNS, f"Kernel, by its time in a {kernels[0]['per'] if kernels else 'call'}"]
@@ -174,6 +175,12 @@ def _value(name: str, value: float | None) -> str | None:
         return f"{value:.0%}"
     words = {"duration_seconds": span, "energy_joules": energy, "peak_memory_bytes": size}
     return words.get(name, formatting.brief_time)(value)
+
+
+def _cut(row: Sequence[str | None]) -> list[str | None]:
+    """For a terminal. A kernel's name is in the last column, and the page keeps all of it."""
+    *cells, last = row
+    return [*cells, f"{last[: NAME_LENGTH - 3]}..." if last and len(last) > NAME_LENGTH else last]
 
 
 def _below(note: str) -> str:

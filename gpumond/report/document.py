@@ -27,6 +27,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
     phases = dict.fromkeys(phase for gpu in gpus for phase in gpu.phases)
     marked = any(phase is not None for phase in phases)
     profiled = any(origin.command for origin in summary.origins)
+    suspects = _suspects(summary, advice)
     return {
         "schema_version": 1,
         "version": __version__,
@@ -51,9 +52,16 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
             for phase in phases
             if marked
         ],
-        "gpus": [_gpu(gpu, marked) for gpu in gpus],
+        "gpus": [_gpu(gpu, marked) | {"suspect": gpu.ref in suspects} for gpu in gpus],
         **trace_fields(trace),
     }
+
+
+def _suspects(summary: Summary, advice: Sequence[Advice]) -> set[GpuRef]:
+    """The GPUs that others waited for. Pauses for checkpoints count only if they get advice."""
+    waits = (each for each in (*summary.holdups, *summary.hangs) if each.cause != "pauses")
+    advised = {ref for each in advice if each.kind == "slow_rank" for ref in each.gpus}
+    return advised.union(*(each.suspects for each in waits))
 
 
 def _unchecked(summary: Summary) -> list[str]:

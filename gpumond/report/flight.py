@@ -31,6 +31,8 @@ def with_dumps(report: Json, paths: Sequence[str]) -> Json:
         verdict = Headline("problem", flight_text.title(causes))._asdict()
     elif not report["nodes"] and not report["advice"]:
         text = f"No missed collective is seen in the dumps of {count(len(run.dumps), 'rank')}"
+        if not run.dumps:
+            text = "No verdict: the dumps' names do not tell their ranks"
         verdict = Headline("unknown", text)._asdict()
     elif doubts and verdict["state"] == "fine":
         verdict = Headline("unknown", "No verdict: the dumps leave questions open")._asdict()
@@ -67,7 +69,7 @@ def _finding(causes: Sequence[Root], stalls: Sequence[Stall], dumps: Mapping[int
         "end": None,
         "waiting_ratio": None,
         "evidence": flight_text.evidence(causes, stalls, dumps),
-        "advice": flight_text.ADVICE[causes[0].cause],
+        "advice": flight_text.advice(causes),
     }
 
 

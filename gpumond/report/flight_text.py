@@ -16,7 +16,10 @@ _DETAIL = (
     "Every rank must make the same calls in the same order, with tensors of one size and type. "
     "Look for a branch on the rank or the data; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each call."
 )
-_GPU = "Look for an Xid in the kernel log of the suspects' nodes, and for a kernel that never ends."
+_GPU = (
+    "The suspects' GPUs may have failed: look for a CUDA error in their logs, for an Xid in their "
+    "nodes' kernel logs, and for a kernel that never ends."
+)
 ADVICE: dict[Cause, str] = {
     "missed": "Find what the suspects did after their last call: read their logs, or run "
     "`gpumond why` while the job still hangs.",
@@ -29,6 +32,18 @@ ADVICE: dict[Cause, str] = {
     "stuck": "If the job did hang, check the network and the GPUs: look for Xids, and run with "
     "NCCL_DEBUG=INFO. With TORCH_NCCL_ENABLE_TIMING=1, dumps show whose GPU never started a call.",
 }
+
+
+def advice(roots: Sequence[Root]) -> str:
+    """Dumps do not pair sends with receives, so one on a failed GPU looks unmatched."""
+    cause = roots[0].cause
+    if cause == "deadlock" and any(root.stall.entry.peer is not None for root in roots):
+        return (
+            "Look for an Xid in the kernel logs of these ranks' nodes: a GPU that fails in a send "
+            "or receive looks like this. If there is none, check that each send has its receive, "
+            "in the same order."
+        )
+    return ADVICE[cause]
 
 
 def title(roots: Sequence[Root]) -> str:
@@ -73,7 +88,7 @@ def _root(root: Root, dumps: Mapping[int, Dump]) -> Iterator[str]:
         yield f"At call {stall.entry.number} of {_group(stall.group)}, the ranks differ: {calls}."
         return
     waiting = stall.waiting
-    verb = "gave up" if stall.entry.done else agree(waiting, "wait")
+    verb = "gave up" if stall.entry.done or stall.entry.failed else agree(waiting, "wait")
     places = {rank: _place(entry) for rank, entry in waiting.items() if entry.call}
     where = f" ({_alike(places)})" if len(set(places.values())) > 1 else _at(stall.entry)
     yield f"{_ranks(waiting)} {verb} in {_call(stall)}{where}."
@@ -100,6 +115,14 @@ def gaps(run: Run, world: range) -> Iterator[str]:
     yield from (f"Left out {problem}." for problem in run.unread[:SHOWN])
     if len(run.unread) > SHOWN:
         yield f"Left out {count(len(run.unread) - SHOWN, 'more dump')} that cannot be read."
+    if run.unnamed:
+        yield (
+            f"Left out {count(len(run.unnamed), 'dump')}, such as {run.unnamed[0]}: the number in "
+            "the name is no rank of the job, or two ranks share it. End each name in the global "
+            "rank, as in trace_7."
+        )
+    if not run.dumps:
+        return
     if run.superseded:
         yield f"There are several dumps of {_ranks(run.superseded)}. Only the latest was used."
     if run.foreign:

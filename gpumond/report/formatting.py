@@ -33,7 +33,7 @@ class Table(NamedTuple):
     note: str = ""  # goes below it; may hold `commands`
     names: int = 0  # the column that names each row; the page puts it first
     shares: Sequence[Mapping[str, float]] = ()  # for a bar in each row of the page
-    marked: Sequence[int] = ()  # the rows that stand out on the page
+    marked: Sequence[int] = ()  # the rows of suspects
 
 
 def figure_columns(table: Table) -> set[int]:

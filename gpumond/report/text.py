@@ -71,11 +71,13 @@ def _tables(report: Json) -> Iterator[str]:
     columns, gpus = formatting.FigureColumns(report), report["gpus"]
     header, cells = columns.header, columns.cells
     if gpus:
-        rows = [[formatting.gpu_label(report, gpu), *cells(gpu)] for gpu in gpus]
+        rows = [
+            [formatting.gpu_label(report, gpu), *cells(gpu), _mark(gpu["suspect"])] for gpu in gpus
+        ]
         if len(gpus) > 1:
-            rows.append(["all", *cells(report["total"])])
+            rows.append(["all", *cells(report["total"]), ""])
         notes = (note for note in columns.notes if note not in formatting.total_notes(report))
-        yield "\n".join([table(["GPU", *header], rows), *notes])
+        yield "\n".join([table(["GPU", *header, ""], rows), *notes])
     if report["phases"]:
         rows = [
             [formatting.phase_label(phase), label, *cells(figures)]
@@ -85,10 +87,15 @@ def _tables(report: Json) -> Iterator[str]:
         yield table(["Phase", "GPU", *header], rows)
 
 
+def _mark(suspect: bool) -> str:
+    return "<- suspect" * suspect
+
+
 def _ranks(report: Json) -> Iterator[str]:
     if report.get("trace_ranks"):
         ranks = trace_text.rank_table(report, RANK_ROWS)
-        lines = table(ranks.header, ranks.rows) if ranks.rows else ""
+        rows = [[*row, _mark(n in ranks.marked)] for n, row in enumerate(ranks.rows)]
+        lines = table([*ranks.header, ""], rows) if rows else ""
         yield f"{lines}\n{paragraph(ranks.note)}".strip("\n")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumond.report.advice_text import IN_LOADER, ON_HOST, TRACED_GAPS, TRACED_MORE_WORK
 from gpumond.report.bottleneck import TINY_KERNEL, TRACE_SHARE, trace_bottlenecks
-from gpumond.traces.events import COLLECTIVE
+from gpumond.traces.collectives import is_collective
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.split import Rank
 from gpumond.wording.text import agree, ranges
@@ -25,8 +25,8 @@ class Lead(NamedTuple):
     kind: str
     share: float  # of the traced time, that is at stake
     evidence: str  # begins in lower case
-    title: str | None = None  # in place of the kind's own
-    action: str | None = None
+    action: str | None = None  # in place of the kind's own
+    title: str | None = None
 
 
 def name_ranks(ranks: Sequence[Rank]) -> str:
@@ -62,7 +62,9 @@ def by_itself(trace: TraceSummary) -> Iterator[Lead]:
     yield from (Lead(*each) for each in trace_bottlenecks(rest))
     if not trace.gpus and (share := rest.share("data_loading")) >= TRACE_SHARE:
         evidence = f"the program waits for its DataLoader for {share:.0%} of the traced time"
-        yield Lead("input_pipeline", share, evidence, "The input pipeline holds the program up")
+        yield Lead(
+            "input_pipeline", share, evidence, title="The input pipeline holds the program up"
+        )
     ranks = [rank for rank in rest.gpus if not rank.cut_off]
     if trace.steady and ranks and (idle := median(r.share("idle") for r in ranks)) >= IDLE_SHARE:
         evidence = f"nothing runs on the GPU for {idle:.0%} of the traced time"
@@ -94,19 +96,19 @@ def _straggler(trace: TraceSummary) -> Lead:
         f"{own:.0%} of the time, against {theirs:.0%}"
     )
     title = f"{names.capitalize()} {agree(late, 'hold')} the rest up"
-    return Lead("slow_rank", wait * len(others) / len(trace.ranks), evidence, title, action)
+    return Lead("slow_rank", wait * len(others) / len(trace.ranks), evidence, action, title)
 
 
 def _collective_share(trace: TraceSummary) -> float:
     rows = trace.tables["kernels"]
-    collectives = sum(row.seconds for row in rows if COLLECTIVE.match(row.name))
+    collectives = sum(row.seconds for row in rows if is_collective(row.name))
     return collectives and collectives / sum(row.seconds for row in rows)
 
 
 def _from_totals(trace: TraceSummary) -> Iterator[Lead]:
     if not (whole := total_seconds(trace)):
         return
-    collectives = [row for row in trace.tables["kernels"] if COLLECTIVE.match(row.name)]
+    collectives = [row for row in trace.tables["kernels"] if is_collective(row.name)]
     uploads = [row for row in trace.tables["copies"] if "HtoD" in row.name]
     for kind, what, rows in (
         ("communication", "collectives", collectives),

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
+from gpumond.traces.collectives import is_collective
+from gpumond.traces.tensor_cores import TensorCores
+
 MAX_NAMES = 100_000
 MAX_LAUNCHES = 200_000  # that are listed: the earliest
 MAX_LENGTH = 86400e6  # nothing that a profiler times lasts a day; such an event lost one end
-COLLECTIVE = re.compile(r"(void )?(nccl|msccl|nvshmem|deep_ep::|\S*cross_device_reduce)", re.I)
 # Ranges on the host, by their names in PyTorch and as people name them with NVTX.
 _RANGE = re.compile(
     r"(?P<profiler>ProfilerStep[#*])"
@@ -55,6 +57,10 @@ class Intervals:
     def add(self, start: float, length: float) -> None:
         self.starts.append(start)
         self.ends.append(start + length)
+
+    def extend(self, other: "Intervals") -> None:
+        self.starts += other.starts
+        self.ends += other.ends
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -107,6 +113,19 @@ class Process:
         # By thread, with their names. They are kept only while the file shows no GPU.
         self.operators: dict[str, tuple[Intervals, list[str]]] = {}
 
+    def add_host(self, other: "Process") -> None:
+        for kind, intervals in other.ranges.items():
+            self.ranges[kind].extend(intervals)
+        for name, ends in other.optimizers.items():
+            self.optimizers[name] += ends
+        self.last_launch = max(self.last_launch, other.last_launch)
+        self.operators |= other.operators
+
+    def add_devices(self, other: "Process") -> None:
+        for name, device in other.devices.items():
+            for part, intervals in vars(device).items():
+                getattr(self.devices[name], part).extend(intervals)
+
 
 class Events:
     def __init__(self, path: str, launches: bool) -> None:
@@ -117,8 +136,9 @@ class Events:
         self.rank: int | None = None
         self.world_size: int | None = None
         self.epoch = 0  # the clock's zero, in nanoseconds
-        self.has_tensor_cores = True
+        self.cards: dict[str, TensorCores | None] = {}  # by the GPU's number
         self.steady = True  # false if the file says that its gaps are not idle time
+        self.has_gpu = False
         self.skipped = 0
         self.cut_off = False
         self.notes: list[str] = []
@@ -133,9 +153,12 @@ class Events:
     def add_launch(self, table: str, launch: Launch) -> None:
         row, process = self.row(table, launch.name), self.processes[launch.process]
         row.add(launch.length / 1e6)
-        process.operators.clear()
+        if not self.has_gpu:
+            self.has_gpu = True
+            for each in self.processes.values():
+                each.operators.clear()
         device, name = process.devices[launch.device], launch.name
-        if COLLECTIVE.match(name) or (table == "copies" and "PtoP" in name):
+        if is_collective(name) or (table == "copies" and "PtoP" in name):
             device.collectives.add(launch.start, launch.length)
         elif table == "copies" and "HtoD" in name:
             device.uploads.add(launch.start, launch.length)
@@ -164,7 +187,8 @@ class Events:
         return True
 
     def add_operator(self, key: str, thread: str, name: str, start: float, length: float) -> None:
-        if not (process := self.processes[key]).devices:
+        if not self.has_gpu:
+            process = self.processes[key]
             if thread not in process.operators:
                 process.operators[thread] = Intervals(), []
             intervals, names = process.operators[thread]

@@ -6,16 +6,18 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from gpumond.traces import tensor_cores
 from gpumond.traces.events import MAX_LAUNCHES, CallStats, Events, Launch
 from gpumond.traces.split import Rank, split
 from gpumond.traces.stragglers import Stragglers, find_stragglers
+from gpumond.traces.tensor_cores import TensorCores
 
 TABLES = "kernels", "copies", "api_calls"
 # cuBLAS, cuDNN and CUTLASS name a kernel after its instructions: these use plain FP32 units.
 _FP32_MATRIX = re.compile(
     r"sgemm|scudnn|gemm.*(ffma|simt)|(ffma|simt).*(gemm|fprop|grad)|[dw]grad\w*_engine", re.I
 )
-_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,9})", re.I)
+_RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,9})", re.I)
 
 
 class TraceSummary(NamedTuple):
@@ -27,6 +29,7 @@ class TraceSummary(NamedTuple):
     numbered: bool  # whether some ranks' numbers are ours, for want of the job's
     launches: Sequence[tuple[int | None, Launch]] | None  # with the rank; the first starts at 0
     fp32_of_compute: float  # the share in matrix kernels that leave the GPU's tensor cores unused
+    tensor_cores: TensorCores | None  # of the cards that have any
     steady: bool
     skipped: int  # flawed events
     notes: Sequence[tuple[str, str]]  # a file, and what is amiss with it
@@ -69,15 +72,14 @@ def summarize(files: Iterable[Events], with_launches: bool) -> TraceSummary:
     """Holds one file's events at a time."""
     total, ranks, notes = Events("", False), [], []
     launches: list[tuple[float, str, Launch]] = []
-    fp32, epoch = 0.0, None
+    fp32, epoch, cards = 0.0, None, []
     for events in files:
-        own = list(split(events))
-        named = _RANK_IN_NAME.search(Path(events.path).name)
-        if named and len(own) == 1 and events.rank is None:
-            own = [own[0]._replace(rank=int(named[1]))]
+        own = _with_numbers(list(split(events)), events.path)
         ranks += own
         notes += [(events.path, note) for note in _notes(events)]
-        fp32 += _fp32_matrix_seconds(events, own)
+        if (cores := _tensor_cores(events, own)) != TensorCores.NONE:
+            fp32 += _fp32_matrix_seconds(events, own)
+            cards.append(cores)
         total.world_size = events.world_size or total.world_size
         total.steady &= events.steady
         total.skipped += events.skipped
@@ -111,10 +113,31 @@ def summarize(files: Iterable[Events], with_launches: bool) -> TraceSummary:
         numbered,
         listed if with_launches else None,
         fp32 and fp32 / sum(rank.compute for rank in ranks),
+        tensor_cores.least(cards),
         total.steady,
         total.skipped,
         notes,
     )
+
+
+def _with_numbers(ranks: list[Rank], path: str) -> list[Rank]:
+    """A merged file's own rank is that of only one of its processes, whose pids may name theirs."""
+    if len({rank.process for rank in ranks}) > 1:
+        return [rank._replace(rank=_rank_in(rank.process)) for rank in ranks]
+    if len(ranks) == 1 and ranks[0].rank is None:
+        return [ranks[0]._replace(rank=_rank_in(Path(path).name))]
+    return ranks
+
+
+def _rank_in(name: str) -> int | None:
+    return int(named[1]) if (named := _RANK_IN_NAME.search(name)) else None
+
+
+def _tensor_cores(events: Events, ranks: Sequence[Rank]) -> TensorCores | None:
+    """Of the cards that ran kernels. A workstation also lists the one that drives its screen."""
+    used = [events.cards[rank.device] for rank in ranks if rank.device in events.cards]
+    described = tensor_cores.least(used or events.cards.values())
+    return described or tensor_cores.of_kernels(name for _, name in events.rows)
 
 
 def _notes(events: Events) -> Iterator[str]:
@@ -132,7 +155,7 @@ def _fp32_matrix_seconds(events: Events, ranks: Sequence[Rank]) -> float:
     plain = sum(row.seconds for row in rows if _FP32_MATRIX.search(row.name[:300]))
     devices = [device for each in events.processes.values() for device in each.devices.values()]
     whole = sum(end - start for device in devices for start, end in device.compute) / 1e6
-    if not whole or not events.has_tensor_cores:
+    if not whole:
         return 0
     return min(plain / whole, 1) * sum(rank.compute for rank in ranks)
 

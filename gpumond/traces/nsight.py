@@ -12,6 +12,7 @@ from typing import Any
 from gpumond.model.files import open_bytes
 from gpumond.traces.chrome import check_size
 from gpumond.traces.events import MAX_LENGTH, Events, Launch
+from gpumond.traces.tensor_cores import of_card
 
 MAGIC = "SQLite format 3\0"
 CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -56,8 +57,8 @@ def _unpacked(path: str) -> Iterator[Path]:
 
 
 def _process(global_id: object) -> str:
-    """A global id holds the process id above 24 bits of thread id."""
-    return str(global_id >> 24 & 0xFFFFFF) if isinstance(global_id, int) else ""
+    """A global id holds the machine and the process id above 24 bits of thread id."""
+    return f"{global_id >> 24:013}" if isinstance(global_id, int) else ""
 
 
 class _Export:
@@ -77,8 +78,9 @@ class _Export:
         names = {key: str(value) for key, value in self._select("StringIds", "id value")}
         for (epoch,) in self._select("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"):
             events.epoch = epoch if isinstance(epoch, int) else 0
-        majors = [major for (major,) in self._select("TARGET_INFO_GPU", "computeMajor")]
-        events.has_tensor_cores = not any(isinstance(each, int) and each < 7 for each in majors)
+        for number, model, major in self._select("TARGET_INFO_GPU", "id name computeMajor"):
+            # CUDA's numbers may differ from these, so every card of the node counts.
+            events.cards[f"card {number}"] = of_card(model, major)
         self._launches(names)
         has_gpu = any(process.devices for process in events.processes.values())
         for start, length, thread, key in self._timed(f"{CUPTI}RUNTIME", "globalTid nameId"):

@@ -1,15 +1,19 @@
 """Reads a Chrome trace, as PyTorch's profiler writes it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from gpumond.traces.chrome import BROKEN, CUT_OFF, read_items
 from gpumond.traces.events import MAX_LENGTH, Events, Launch
+from gpumond.traces.owners import MERGED, Owners, Row
+from gpumond.traces.tensor_cores import of_card
 
 MAX_MICROSECONDS = 1e18
 NEAR_ZERO = 60e6  # a start of 0 is true only in a trace whose other events begin this soon
 MAX_AT_ZERO = 10_000  # events held until that is known
+MAX_OPEN = 1000  # events of a thread that have begun and not ended
 # By the event's category. Before PyTorch 1.13 they were Kernel, Memcpy, Memset and Runtime.
 TABLES = {
     "kernel": "kernels",
@@ -31,7 +35,8 @@ _OPERATOR = re.compile(r"(?!\w*c10d|autograd::engine)(\w+::|\w+Backward\d*$|Comp
 def read_pytorch(chunks: Iterator[str], events: Events) -> None:
     at_zero: list[tuple[dict[str, Any], float]] = []
     earliest = float("inf")
-    for key, value in read_items(chunks):
+    reader = _Reader(events)
+    for key, value in _whole_events(read_items(chunks)):
         if key != "traceEvents":
             _describe(events, key, value)
         elif not isinstance(value, dict):
@@ -43,7 +48,7 @@ def read_pytorch(chunks: Iterator[str], events: Events) -> None:
                 events.skipped += 1
             elif start:
                 earliest = min(earliest, start)
-                _add(events, value, start, length)
+                reader.add(value, start, length)
             elif length and len(at_zero) < MAX_AT_ZERO:
                 at_zero.append((value, length))
             else:
@@ -52,15 +57,45 @@ def read_pytorch(chunks: Iterator[str], events: Events) -> None:
         events.skipped += len(at_zero)
     else:
         for value, length in at_zero:
-            _add(events, value, 0, length)
+            reader.add(value, 0, length)
+    reader.owners.settle(events)
+
+
+def _whole_events(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Joins each begin ("B") and end ("E") into one event. Either alone is a broken one."""
+    begun: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for key, value in items:
+        if key != "traceEvents" or not isinstance(value, dict) or value.get("ph") not in ("B", "E"):
+            yield key, value
+            continue
+        stack = begun[f"{value.get('pid')} {value.get('tid')}"]
+        if value["ph"] == "B":
+            stack.append(value)
+            if len(stack) > MAX_OPEN:
+                del stack[0]
+                yield key, BROKEN
+        elif stack:
+            # An end need not have a name. It then ends the innermost event.
+            named = (
+                n for n in reversed(range(len(stack))) if stack[n].get("name") == value.get("name")
+            )
+            begin = stack.pop(next(named, -1))
+            start, end = _number(begin.get("ts")), _number(value.get("ts"))
+            length = None if start is None or end is None else end - start
+            yield key, begin | {"ph": "X", "dur": length, "args": _args(begin) | _args(value)}
+        else:
+            yield key, BROKEN
+    yield from (("traceEvents", BROKEN) for stack in begun.values() for _ in stack)
 
 
 def _describe(events: Events, key: str, value: Any) -> None:
     if (key, value) == CUT_OFF:
         events.cut_off = True
     elif key == "deviceProperties" and isinstance(value, list):
-        majors = [each.get("computeMajor") for each in value if isinstance(each, dict)]
-        events.has_tensor_cores = not any(isinstance(each, int) and each < 7 for each in majors)
+        for number, card in enumerate(value):
+            if isinstance(card, dict):
+                cores = of_card(card.get("name"), card.get("computeMajor"))
+                events.cards[str(card.get("id", number))] = cores
     elif key == "distributedInfo" and isinstance(value, dict):
         events.rank, events.world_size = _whole(value.get("rank")), _whole(value.get("world_size"))
     elif key == "gpumond" and isinstance(value, dict):
@@ -72,26 +107,50 @@ def _describe(events: Events, key: str, value: Any) -> None:
         events.epoch = _whole(value) or 0
 
 
-def _add(events: Events, event: dict[str, Any], start: float, length: float) -> None:
-    category, name = str(event.get("cat")).lower(), event["name"]
-    table = TABLES.get(category)
-    if table == "api_calls":
-        events.add_call("", name, start, length)
-    elif table:
-        args = event["args"] if isinstance(event.get("args"), dict) else {}
-        launch = Launch(start, length, name, "", str(args.get("device", event.get("pid"))))
-        if events.launches is not None:
-            launch = launch._replace(
-                stream=_whole(args.get("stream")),
-                grid=_shape(args.get("grid")),
-                block=_shape(args.get("block")),
-                bytes=_whole(args.get("bytes")),
-            )
-        events.add_launch(table, launch)
-    elif category in HOST and event.get("pid") != "CUDA functions":
-        known = events.add_range("", name, start, length)
-        if not known and _OPERATOR.match(name):
-            events.add_operator("", str(event.get("tid")), name, start, length)
+class _Reader:
+    def __init__(self, events: Events) -> None:
+        self._events, self.owners = events, Owners()
+        self._steps: dict[tuple[str, str, str], tuple[float, float]] = {}
+
+    def add(self, event: dict[str, Any], start: float, length: float) -> None:
+        events, args = self._events, _args(event)
+        category, name, pid = str(event.get("cat")).lower(), event["name"], _id(event.get("pid"))
+        table = TABLES.get(category)
+        if table == "api_calls":
+            host = self.owners.host(pid, _whole(args.get("correlation")))
+            events.add_call(host, name, start, length)
+        elif table:
+            row = Row(pid, _id(args.get("device", pid)))
+            owner = self.owners.gpu(row, _whole(args.get("correlation")))
+            launch = Launch(start, length, name, owner, row.device)
+            if events.launches is not None:
+                launch = launch._replace(
+                    stream=_whole(args.get("stream")),
+                    grid=_shape(args.get("grid")),
+                    block=_shape(args.get("block")),
+                    bytes=_whole(args.get("bytes")),
+                )
+            events.add_launch(table, launch)
+        elif category in HOST and pid != "CUDA functions":
+            host = self.owners.host(pid, None)
+            if name.startswith("ProfilerStep#"):
+                self._check_step((pid, category, name), start, start + length)
+            if not events.add_range(host, name, start, length) and _OPERATOR.match(name):
+                events.add_operator(host, f"{pid} {event.get('tid')}", name, start, length)
+
+    def _check_step(self, key: tuple[str, str, str], start: float, end: float) -> None:
+        """A process is in a step only once. Ranks in containers may well share a pid."""
+        if (other := self._steps.get(key)) and start < other[1] and other[0] < end:
+            raise ValueError(MERGED)
+        self._steps[key] = start, end
+
+
+def _args(event: dict[str, Any]) -> dict[str, Any]:
+    return event["args"] if isinstance(event.get("args"), dict) else {}
+
+
+def _id(value: object) -> str:
+    return str(value if (number := _whole(value)) is None else number)
 
 
 def _number(value: object) -> float | None:

@@ -53,7 +53,10 @@ def split(events: Events) -> Iterator[Rank]:
     if events.rank is not None and len(on_gpus) > 1:
         work = [sum(end - start for g in vars(d).values() for start, end in g) for *_, d in on_gpus]
         on_gpus = [each for each, w in zip(on_gpus, work, strict=True) if w >= STRAY * max(work)]
-    for name, key, process, device in sorted(on_gpus, key=lambda e: (len(e[0]), *e[:2])):
+    on_gpus.sort(key=lambda each: (len(each[0]), each[0]))
+    if len({name for name, *_ in on_gpus}) < len(on_gpus):  # several processes see a GPU 0
+        on_gpus.sort(key=lambda each: each[1])
+    for name, key, process, device in on_gpus:
         yield from _rank(events, key, name, process, device)
     if not on_gpus:
         for key, process in events.processes.items():

@@ -26,7 +26,7 @@ class Stragglers(NamedTuple):
 
 def find_stragglers(ranks: Sequence[Rank]) -> Stragglers:
     if len({rank.rank for rank in ranks}) < len(ranks):
-        return Stragglers(doubt="a rank appears twice; give one trace for each rank of one run")
+        return Stragglers(doubt="a rank appears twice, in two traces or with two GPUs")
     ranks = [rank for rank in ranks if rank.collectives and not rank.cut_off]
     if len(ranks) < 2:
         return Stragglers(doubt="fewer than two whole traces show collectives")

@@ -105,6 +105,28 @@ CASES = {
         "unfinished",
         [2],
     ),
+    "a failed GPU whose host queued the next call": (
+        lambda: Job(4).call(REST, done=True).call([2]).call(ALL),
+        "unfinished",
+        [2],
+    ),
+    "failed GPUs in groups of two": (
+        lambda: (
+            Job(4, g1=[0, 1], g2=[2, 3])
+            .call([1], group="1", done=True)
+            .call([0], group="1")
+            .call([3], group="2", done=True)
+            .call([2], group="2")
+            .call([1, 2, 3])
+        ),
+        "unfinished",
+        [0, 2],
+    ),
+    "a call that timed out": (
+        lambda: Job(4).call(REST, done=True, state="scheduled"),
+        "missed",
+        [2],
+    ),
     "a circle": (lambda: Job(4, g1=[0, 2]).call(REST).call([2], group="1"), "deadlock", [2]),
     "two groups in another order": (
         lambda: Job(4, g1=list(ALL)).call(REST).call(ALL, group="1").call([2]),
@@ -173,6 +195,42 @@ class TestCauses:
         assert blame(document) == ("no_dump", [2])
         assert "several dumps of rank 1" in document["unchecked"][0]
         assert "rank 2: by their times, of another run" in document["unchecked"][1]
+
+    def test_a_call_that_ended_when_it_was_aborted(self, tmp_path, report):
+        late = {"time_discovered_completed_ns": int((START + 601) * 1e9)}
+        job = Job(4).call(REST, done=True, **late)
+        assert blame(report(job.write(tmp_path))) == ("missed", [2])
+
+    @pytest.mark.parametrize("calls", [0, 1, 5])
+    def test_a_group_that_was_made_again(self, tmp_path, report, calls):
+        job = Job(4, g1=[0, 2])
+        job.counts = {rank: {} for rank in ALL}
+        for _ in range(calls):
+            job.call(ALL, done=True, pg_id=2)
+        assert blame(report(job.call(REST, pg_id=2).write(tmp_path))) == ("missed", [2])
+
+    @pytest.mark.parametrize(
+        ("name", "expected"),
+        [
+            ("rank{0}_trace.pkl", ("missed", [2])),
+            ("rank_{0}_step_1", ("missed", [2])),
+            ("rank0_trace_{0}", ("missed", [2])),
+            ("trace_471{0}", ([],)),
+            ("trace_pid{0}", ([],)),
+        ],
+    )
+    def test_only_a_rank_in_a_name_counts(self, tmp_path, report, name, expected):
+        Job(4).call(REST).write(tmp_path)
+        for rank in ALL:
+            (tmp_path / f"trace_{rank}").rename(tmp_path / name.format(rank))
+        document = report(tmp_path)
+        assert blame(document) == expected
+        assert document["findings"] or "Left out 4 dumps" in document["unchecked"][0]
+
+    def test_two_ranks_with_one_number_do_not_replace_each_other(self, tmp_path, report):
+        Job(4).call(REST).write(tmp_path / "a", [0, 1])
+        Job(4, start=START + 0.001).call([2, 3]).write(tmp_path / "b", [0, 1])
+        assert report(tmp_path)["verdict"]["text"].startswith("No verdict: the dumps' names")
 
     def test_the_oldest_format(self, tmp_path, report):
         job = Job(4).call(REST)

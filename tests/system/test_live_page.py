@@ -284,3 +284,11 @@ def test_selection_focus_and_scrolling_survive_updates(page, backend):
         page.evaluate("getSelection().removeAllRanges()")
         expect(sentence).to_contain_text("11%")
         expect(page.locator("#held")).to_be_hidden()
+
+
+def test_the_table_of_jobs_marks_the_suspect(page, backend):
+    with serving(backend) as server:
+        open_page(page, server.url)
+        expect(page.locator("#jobs td:has(.chip)")).to_have_text(["4242 suspect GPU 2"])
+        backend.json = backend.json | {"findings": []}
+        expect(page.locator("#jobs .chip")).to_have_count(0)

@@ -11,6 +11,7 @@ from gpumond.report import html
 from gpumond.report.document import document
 from gpumond.report.formatting import Table
 from gpumond.report.nodes import InputFile
+from gpumond.report.text import full
 from gpumond.traces.formats import read_traces
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.dumps import Job
@@ -371,3 +372,42 @@ def test_the_header_is_green_only_if_all_was_judged(page, show, without, fine):
     assert (colour == "rgb(21, 150, 107)") == fine
     assert page.locator("#unchecked p:has-text('no power')").count() == (not fine)
     assert ("No readings of power" in page.text_content("#plot")) == (not fine)
+
+
+def test_paper_has_the_whole_timeline_and_every_column(page, show, mismatch):
+    show(mismatch)
+    page.emulate_media(media="print")
+    # The page is laid out again for the paper, and no script draws it again.
+    page.evaluate("document.querySelector('main').style.width = '700px'")
+    frame, axis = (page.locator(each).first.bounding_box() for each in ("#plot", ".nsewdrag"))
+    assert 0.9 * frame["width"] < axis["x"] + axis["width"] - frame["x"] <= frame["width"]
+    assert page.locator("#gpus table").bounding_box()["width"] <= 700
+
+
+def test_a_comparison_has_whole_names(page, report, tmp_path):
+    name, paths = f"{'long::' * 400}end", []
+    for length in 50, 90:
+        (folder := tmp_path / str(length)).mkdir()
+        paths.append(write_trace(folder, event("kernel", name, 100, length)))
+    report("--compare", *paths)
+    page.check("#kernel-changes input")
+    cell = page.locator("#kernel-changes tbody th")
+    assert cell.inner_text() == name and cell.evaluate("th => th.scrollWidth <= th.clientWidth")
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_on_a_phone_a_kernels_name_stays_beside_its_figures(page, report, tmp_path, whole):
+    page.set_viewport_size(PHONE)
+    report(write_trace(tmp_path, event("kernel", "long::" * 40, 100, 50)))
+    page.set_checked("#kernels input", whole)
+    page.locator("#kernels .scroll").evaluate("area => area.scrollLeft = area.scrollWidth")
+    name, last = (page.locator(f"#kernels tbody {c}").last.bounding_box() for c in ("th", "td"))
+    assert 0 < name["x"] < name["x"] + name["width"] <= last["x"] < PHONE["width"]
+
+
+def test_the_table_of_gpus_marks_the_suspect(page, show, mismatch):
+    show(mismatch)
+    labels = [" ".join(text.split()) for text in page.locator("#gpus tbody th").all_inner_texts()]
+    assert labels == ["0", "1", "2 suspect", "all"]
+    marked = [line for line in full(document(mismatch)).splitlines() if "<- suspect" in line]
+    assert [line.split()[0] for line in marked] == ["2"]

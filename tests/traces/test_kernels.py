@@ -114,3 +114,20 @@ def test_odd_events_give_a_report_or_a_message(tmp_path_factory, events):
         text = full(document(Summary(), trace))
         assert text.replace("\n", "").isprintable()
         assert "nan" not in text
+
+
+def test_begin_and_end_events_nest_and_a_lone_one_is_counted(tmp_path):
+    def mark(phase, time, **more):
+        return {"ph": phase, "ts": time, "pid": 0, "tid": 7, **more}
+
+    path = write_trace(
+        tmp_path,
+        mark("E", 5),
+        mark("B", 10, cat="gpu_user_annotation", name="forward"),
+        mark("B", 20, cat="kernel", name=BF16),
+        mark("E", 50),
+        mark("E", 90),
+        mark("B", 95, cat="kernel", name=BF16),
+    )
+    trace = read_traces([path])
+    assert (trace.skipped, trace.ranks[0].compute) == (2, pytest.approx(30e-6))

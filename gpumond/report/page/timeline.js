@@ -156,6 +156,8 @@ class Timeline {
       yaxis2: yAxis("Power, W", [0, 0.47], Math.max(run.powerLimit, peakPower) || 100),
     };
     Plotly.react(plot, data, layout, { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false });
+    // With a view box, the style sheet can scale the charts for printing.
+    for (const svg of plot.querySelectorAll(".main-svg")) svg.setAttribute("viewBox", `0 0 ${layout.width} ${layout.height}`);
     [...this.part("legend").children].forEach((button, n) => {
       button.ariaPressed = run.lines[n].drawn;
       button.firstChild.style.color = colours[n];

@@ -15,6 +15,7 @@ MAX_RANKS = 2**17
 KEPT = 8  # of a group's last collectives, and of its first unfinished ones
 KEPT_TRANSFERS = 64  # unfinished sends and receives of a group
 MAX_GROUPS = 1000
+DEFAULT = "0"  # the name of the group of all ranks
 _MAX_TEXT = 300
 # These may end on one rank before another has entered.
 _ONE_WAY = re.compile("broadcast|^_?(reduce|scatter|gather)(_oop)?$|coalesced")
@@ -44,6 +45,7 @@ class Entry(NamedTuple):
     done: bool
     started: bool
     call: Call | None
+    failed: bool  # it timed out, or was aborted
 
 
 class Progress(NamedTuple):
@@ -56,6 +58,7 @@ class Progress(NamedTuple):
     gloo: bool
     collectives: dict[int, Entry]
     transfers: tuple[Entry, ...]  # unfinished
+    previous: int | None = None  # the last number of an earlier group of this name
 
 
 class Counters(NamedTuple):
@@ -95,18 +98,38 @@ def digest(raw: Raw, locate: Locate) -> Dump:
         titles[name] = _text(title)
     if len(titles) > MAX_GROUPS:
         raise ValueError("too many groups")
+    earlier = {name: _of_earlier_group(each) for name, each in by_group.items()}
+    # Destroying the default group destroys all others, and their names are then used again.
+    destroyed, first_id = -1, 0
+    if earlier.get(DEFAULT):
+        destroyed, first_id = earlier[DEFAULT][-1][0], by_group[DEFAULT][-1][1].get("pg_id", 0)
+    progress = {}
+    for name, each in by_group.items():
+        current = [pair for pair in each[len(earlier[name]) :] if pair[0] > destroyed]
+        if current and current[-1][1].get("pg_id", 0) >= first_id:
+            previous = _number(earlier[name][-1][1]) if earlier[name] else None
+            progress[name] = _progress(current, counters, locate)._replace(previous=previous)
     times = list(map(_time, entries))
     pauses = heapq.nlargest(3, (b - a for a, b in pairwise(times)))  # two may be of start-up
     last = entries[-1] if entries else None
     return Dump(
         {_text(name): _ranks(each["ranks"]) for name, each in config.items()},
         titles,
-        {name: _progress(each, counters, locate) for name, each in by_group.items()},
+        progress,
         counters,
         _entry(len(entries) - 1, last, _is_done(last), locate) if last else None,
         times[0] if entries and entries[0].get("record_id") == 0 else None,
         pauses[2] if len(pauses) == 3 else 0,
     )
+
+
+def _of_earlier_group(entries: list[tuple[int, Raw]]) -> list[tuple[int, Raw]]:
+    """A group that is destroyed and made again keeps its name, and counts its calls from 1."""
+    for n in range(len(entries) - 1, 0, -1):
+        before, after = entries[n - 1][1], entries[n][1]
+        if before.get("pg_id", 0) < after.get("pg_id", 0) or _number(before) > _number(after) == 1:
+            return entries[:n]
+    return []
 
 
 def _progress(
@@ -158,15 +181,20 @@ def _with_states(
     all_done = bool(counted and 0 < counted.enqueued == counted.completed)
     result: list[tuple[int, Raw, bool]] = []
     batch: tuple[object, bool] | None = None
+    went_on = False
     for order, raw in reversed(entries):
         key = _number(raw), raw.get("p2p_seq_id")
-        done = _is_done(raw)
+        failed = _has_failed(raw) and not went_on
+        went_on = went_on or (raw["state"] == "completed" and not _has_failed(raw))
+        done = _is_done(raw) and not failed
         if _operation(raw).lower().endswith("coalesced") and not (batch and batch[0] == key):
             batch = key, done
             if _operation(raw) == "coalesced":
                 continue
         elif batch and batch[0] == key:
             done = done or batch[1]
+        elif failed:
+            pass  # the counters count it as completed
         elif _TRANSFER.search(raw["profiling_name"]):
             done = done or raw.get("p2p_seq_id", math.inf) <= transfers_done
         elif counted and not raw.get("p2p_seq_id") and raw["profiling_name"][:4] != "gloo":
@@ -201,6 +229,7 @@ def _entry(order: int, raw: Raw, done: bool, locate: Locate) -> Entry:
         done,
         raw["state"] != "scheduled",
         locate(stack),
+        not done and _has_failed(raw),
     )
 
 
@@ -211,6 +240,15 @@ def _tensor(raw: Raw) -> str:
 
 def _is_done(raw: Raw) -> bool:
     return raw["state"] == "completed" or bool(raw.get("retired"))
+
+
+def _has_failed(raw: Raw) -> bool:
+    """NCCL's watchdog also retires a call that timed out, and aborting one ends its kernel."""
+    if not raw["profiling_name"].startswith("nccl"):
+        return False
+    if raw["state"] != "completed":
+        return bool(raw.get("retired"))
+    return _small(raw.get("time_discovered_completed_ns") or 0) / 1e9 - _time(raw) >= _timeout(raw)
 
 
 def _operation(raw: Raw) -> str:

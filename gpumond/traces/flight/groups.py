@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpumond.traces.flight.dump import Counters, Dump, Progress
-
-DEFAULT = "0"
+from gpumond.traces.flight.dump import DEFAULT, Counters, Dump, Progress
 
 
 class Group(NamedTuple):
@@ -18,7 +16,7 @@ class Group(NamedTuple):
 
 def world_of(dumps: Mapping[int, Dump]) -> range:
     listed = {ranks for dump in dumps.values() for ranks in dump.members.values() if ranks}
-    return range(max([*dumps, *map(max, listed)]) + 1)
+    return range(max([*dumps, *map(max, listed)], default=-1) + 1)
 
 
 def groups_of(dumps: Mapping[int, Dump]) -> list[Group]:
@@ -26,9 +24,15 @@ def groups_of(dumps: Mapping[int, Dump]) -> list[Group]:
     world = world_of(dumps)
     found: dict[tuple[str, Sequence[int]], dict[int, Progress]] = {}
     titles: dict[str, str] = {}
+    remade = {
+        (name, each.previous): each.local_id
+        for dump in dumps.values()
+        for name, each in dump.progress.items()
+        if each.previous is not None
+    }
     for rank, dump in dumps.items():
         titles |= dump.titles
-        for name, progress in dump.progress.items():
+        for name, progress in _current(dump, remade).items():
             members = world if name == DEFAULT else dump.members.get(name, ())
             if name.startswith("#"):  # an id, which other ranks may use for other groups
                 members = (rank,)
@@ -37,6 +41,18 @@ def groups_of(dumps: Mapping[int, Dump]) -> list[Group]:
         Group(name, titles[name], members or sorted(each), bool(members) and name[:1] != "#", each)
         for (name, members), each in found.items()
     ]
+
+
+def _current(dump: Dump, remade: Mapping[tuple[str, int], int | None]) -> dict[str, Progress]:
+    """A rank whose calls end where its peers made the group again has made none in the new one."""
+    ended = [
+        name
+        for name, each in dump.progress.items()
+        if each.previous is None
+        and remade.get((name, each.entered), each.local_id) != each.local_id
+    ]
+    unused = {name: Progress(None, 0, 0, 0, dump.progress[name].gloo, {}, ()) for name in ended}
+    return unused if DEFAULT in unused else dump.progress | unused
 
 
 def counters_of(dump: Dump, group: Group) -> Counters | None:

@@ -77,7 +77,8 @@ def _outdated(group: Group, entered: dict[int, int], dumps: Mapping[int, Dump]) 
     for rank, each in group.progress.items():
         counters = dumps[rank].counters.get(-1 if each.local_id is None else each.local_id)
         if counters and not each.transferred and not each.gloo:
-            met = max(met, min(counters.completed, each.entered) - MAX_LEAD)
+            failed = (n - 1 for n, entry in each.collectives.items() if entry.failed)
+            met = max(met, min(counters.completed, each.entered, *failed) - MAX_LEAD)
     return (rank for rank, number in entered.items() if 0 <= number < met)
 
 
@@ -149,6 +150,8 @@ def _is_brief(stall: Stall, dumps: Mapping[int, Dump]) -> bool:
     for rank, entry in stall.waiting.items():
         waited = dumps[rank].written - entry.time
         usual = min(max(MIN_WAIT, USUAL_PAUSES * dumps[rank].pause), entry.timeout)
+        if entry.failed:
+            return False
         if entry.done:  # it failed, unless the missing ranks came after their dumps were written
             written = [dumps[each].written - entry.time for each in stall.missing]
             if waited < entry.timeout and max(written) < MIN_WAIT:

@@ -40,6 +40,10 @@ export function health(gpu, gpus, findings) {
   return { name: lost ? "lost" : "faulty", tone: unreadable ? "critical" : faults[0].severity };
 }
 
+// The finding for which others wait for this GPU, if there is one.
+export const blame = (gpu, gpus, findings) =>
+  concerning(gpu, gpus, findings).find((finding) => !isOfHardware(finding) && finding.severity !== "info");
+
 function xidLine(xid, now) {
   const ofJob = xid.origin === "application";
   const tone = xid.needs_reset ? "critical" : ofJob ? "info" : "warning";
@@ -112,16 +116,15 @@ export function gpuCard(gpu, status, findings, now) {
   const values = gpu.readings;
   const own = concerning(gpu, status.gpus, findings);
   const sick = health(gpu, status.gpus, findings);
-  const blame = own.find((finding) => !isOfHardware(finding));
-  const suspect = blame && blame.severity !== "info";
-  const tone = [sick?.tone, suspect && blame.severity].filter(Boolean).sort()[0]; // critical first
+  const suspect = blame(gpu, status.gpus, findings);
+  const tone = [sick?.tone, suspect?.severity].filter(Boolean).sort()[0]; // critical first
   const limit = values.power_limit_watts;
   const state = gpu.state === "working" && gpu.recent.unsplit_seconds ? "busy" : gpu.state;
   const chip = (key, tone, text) => keyed(key, element("span", `chip ${tone}`, text));
   const title = element("div", "title",
     element("h3", "", `GPU ${gpu.index}`),
     sick && chip("health", sick.tone, sick.name),
-    suspect && chip("suspect", blame.severity, "suspect"),
+    suspect && chip("suspect", suspect.severity, "suspect"),
     (gpu.up || !sick) && chip("state", state, status.paused_until ? "paused" : state));
   title.title = joined(gpu.model, gpu.uuid, gpu.pci_bus_id, gpu.serial && `serial ${gpu.serial}`);
   const classes = ["card gpu", tone && `marked ${tone}`, suspect && "suspect"];

@@ -3,7 +3,7 @@
 import { remember } from "./chart.js";
 import { element, figure, keyed, update, withCode } from "./dom.js";
 import { allFindings, conclusions } from "./findings.js";
-import { gpuCard, health } from "./gpu.js";
+import { blame, gpuCard, health } from "./gpu.js";
 import {
   ABSENT, age, clock, energy, gibibytes, gpuWord, joined, known, past, percent, shares, span, watts,
 } from "./words.js";
@@ -21,7 +21,16 @@ function hostMemory(job) {
   return known(peak) && `${least}${gibibytes(peak)}${limit ? ` of ${gibibytes(limit)}` : ""} GiB`;
 }
 
-function jobRow(job, now, anyBusy) {
+// Beside the job's id, where a phone shows it without scrolling.
+function suspectChip(job, gpus, findings) {
+  const own = findings.filter((finding) => !job.end && (finding.job_id ?? job.job_id) === job.job_id);
+  const suspects = gpus.filter((gpu) => job.gpus.includes(gpu.index) && blame(gpu, gpus, own));
+  if (!suspects.length) return null;
+  const text = `suspect ${gpuWord(suspects.length)} ${suspects.map((gpu) => gpu.index).join(", ")}`;
+  return element("span", `chip ${blame(suspects[0], gpus, own).severity}`, text);
+}
+
+function jobRow(job, now, anyBusy, chip) {
   const split = shares(job);
   if (!anyBusy) delete split.busy;
   const cells = [
@@ -30,7 +39,9 @@ function jobRow(job, now, anyBusy) {
     ...Object.values(split).map(percent), energy(job.energy_joules),
     known(job.cpu_seconds) && span(job.cpu_seconds), hostMemory(job),
   ];
-  return keyed(job.job_id, element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT))));
+  const row = element("tr", "", ...cells.map((text) => element("td", "", text || ABSENT)));
+  if (chip) row.firstChild.append(" ", chip);
+  return keyed(job.job_id, row);
 }
 
 function notices(status, now, answers) {
@@ -92,7 +103,7 @@ function show(status, now, answers) {
     notices: notices(status, now, answers),
     totals: totals(gpus, findings),
     gpus: gpus.map((gpu) => gpuCard(gpu, status, findings, now)),
-    jobs: jobs.map((job) => jobRow(job, now, anyBusy)),
+    jobs: jobs.map((job) => jobRow(job, now, anyBusy, suspectChip(job, gpus, findings))),
     findings: conclusions(status, now),
   });
 }

@@ -1,0 +1,109 @@
+"""Gives each GPU row of a Chrome trace to its process.
+
+A GPU's events carry the GPU's number as their pid. That is enough for one process, but people also
+merge the traces of several ranks into one file.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpumond.traces.events import Events, Process
+
+MAX_CORRELATIONS = 1000  # kept of each process and GPU: the first
+MERGED = (
+    "it holds several ranks whose events cannot be told apart; name each rank's own trace, "
+    "or give each rank's GPU its own pid when you merge them"
+)
+
+
+class Row(NamedTuple):
+    pid: str
+    device: str
+
+
+class Owners:
+    """While a file is read, events are filed under the keys that `host` and `gpu` return."""
+
+    def __init__(self) -> None:
+        self._turns: list[str] = []  # the hosts' pids, in the order of their runs of events
+        self._hosts: dict[str, set[object]] = defaultdict(set)  # with their correlation ids
+        self._rows: dict[Row, set[object]] = defaultdict(set)
+        self._keys: dict[tuple[Row, str | None], str] = {}  # by the row and the host before it
+
+    def host(self, pid: str, correlation: int | None) -> str:
+        # One turn more than there are hosts already shows that they are interleaved.
+        _note(self._hosts[pid], correlation)
+        if self._turns[-1:] != [pid] and len(self._turns) <= len(self._hosts):
+            self._turns.append(pid)
+        return f"host {pid}"
+
+    def gpu(self, row: Row, correlation: int | None) -> str:
+        _note(self._rows[row], correlation)
+        before = self._turns[-1] if self._turns else None
+        return self._keys.setdefault((row, before), f"gpu {len(self._keys)}")
+
+    def settle(self, events: Events) -> None:
+        """Leaves `events` with one process for each rank."""
+        filed = events.processes
+        hosts = {pid: filed[f"host {pid}"] for pid in self._hosts}
+        if not (ranks := _ranks_among(hosts)):
+            whole = Process()
+            for each in hosts.values():
+                whole.add_host(each)
+            hosts, ranks = {"": whole}, [""]
+        owners = self._owners(ranks)
+        names = {
+            owner: f"{n:06} {owner[1]}" for n, owner in enumerate(dict.fromkeys(owners.values()))
+        }
+        events.processes = defaultdict(Process)
+        for (pid, _), name in names.items():
+            events.processes[name].add_host(hosts.get(pid) or Process())
+        for key, owner in owners.items():
+            events.processes[names[owner]].add_devices(filed[key])
+        if not owners:
+            events.processes.update({f"{n:06} {pid}": hosts[pid] for n, pid in enumerate(ranks)})
+        if events.launches:
+            events.launches = [
+                e._replace(process=names[owners[e.process]]) for e in events.launches
+            ]
+
+    def _owners(self, ranks: list[str]) -> dict[str, tuple[str, str]]:
+        """For each key of a GPU: its host's pid, and a name that sets its rank apart."""
+        rows = sorted(self._rows, key=lambda row: (len(row.pid), row))
+        keys = self._keys.items()
+        if len(ranks) == 1:
+            shared = len({row.device for row in rows}) < len(rows)  # each rank saw its GPU as 0
+            ordered = sorted(keys, key=lambda item: rows.index(item[0][0]))
+            return {key: (ranks[0], row.pid * shared) for (row, _), key in ordered}
+        if self._turns == ranks and {before for _, before in self._keys} == set(ranks):
+            return {key: (str(before), str(before)) for (_, before), key in keys}  # concatenated
+        if 0 < len(rows) < len(ranks):
+            raise ValueError(MERGED)
+        hosts = {row: self._host_of(row, ranks) for row in rows}
+        if len(rows) == len(ranks) and not any(hosts.values()):
+            hosts = dict(zip(rows, sorted(ranks, key=lambda pid: (len(pid), pid)), strict=True))
+        ordered = sorted(keys, key=lambda item: rows.index(item[0][0]))
+        return {key: (hosts[row], row.pid) for (row, _), key in ordered}
+
+    def _host_of(self, row: Row, ranks: list[str]) -> str:
+        """The one with the same pid, or the only one whose calls launched these kernels."""
+        if all(each.pid in ranks for each in self._rows):
+            return row.pid
+        launchers = [pid for pid in ranks if self._hosts[pid] & self._rows[row]]
+        return launchers[0] if len(launchers) == 1 else ""
+
+
+def _note(correlations: set[object], correlation: int | None) -> None:
+    if correlation is not None and len(correlations) < MAX_CORRELATIONS:
+        correlations.add(correlation)
+
+
+def _ranks_among(hosts: dict[str, Process]) -> list[str]:
+    """Processes that each mark steps, or each launch kernels. Empty unless there are several."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for pid, process in hosts.items():
+        signs = *process.ranges, *process.optimizers, *["launches"] * bool(process.last_launch)
+        for sign in signs:
+            alike[sign].append(pid)
+    most = max(alike.values(), key=len, default=[])
+    return most if len(most) > 1 else []
