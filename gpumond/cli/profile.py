@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import nullcontext
 
 from gpumond.model.errors import UserError
 from gpumond.profile.launch import launch
@@ -52,12 +53,11 @@ def run(args: argparse.Namespace) -> int:
         tracing = prepare(command, args.trace_phase, args.trace_nsys)
 
     def record(program: int, exit_pipe: int, phase_file: int | None) -> None:
-        if tracing and tracing.nsys:
-            tracing.pass_on_kill(launcher)
         # Imported only here, so that the program starts at once, and even if this fails.
         from gpumond.profile import profiler
 
-        profiler.record(args, launcher, program, exit_pipe, phase_file, tracing)
+        with tracing.passing_on_kill(launcher) if tracing and tracing.nsys else nullcontext():
+            profiler.record(args, launcher, program, exit_pipe, phase_file, tracing)
 
     variables = {} if args.no_stacks else ptracer_variables()
     if not tracing:

@@ -12,6 +12,7 @@ from gpumond.traces.chrome import CUT_OFF, read_items
 Json = dict[str, Any]
 Span = tuple[int, int]  # nanoseconds since the epoch
 
+_NEVER = 2**63
 _WHOLE = 0.95  # share of the launches whose kernels a trace must have
 
 _CALLS, _WORK = ("cuda_runtime", "cuda_driver"), ("kernel", "gpu_memcpy", "gpu_memset")
@@ -33,7 +34,7 @@ def chrome_trace(facts: Json, chunks: Iterator[str], node: str) -> tuple[Iterato
     events, devices = _read(chunks)
     events = _without_stuck_ids(events)
     called = {e.correlation: e.start for e in events if e.correlation and not e.args}
-    spans, steps = _spans(facts, min(_first_unfinished(events), facts["ended"]))
+    spans, steps = _spans(facts, _first_unfinished(events))
     events += [_mark("enumerate(DataLoader)#__next__", span, facts) for span in facts["loads"]]
     events = _launched_within(spans, events, called)
     events += [_mark(f"ProfilerStep#{n}", span, facts) for n, span in enumerate(steps, 1)]
@@ -43,13 +44,13 @@ def chrome_trace(facts: Json, chunks: Iterator[str], node: str) -> tuple[Iterato
     return _text(events, facts, node), kernels, missing
 
 
-def _first_unfinished(events: list[_Event]) -> float:
+def _first_unfinished(events: list[_Event]) -> int:
     """When the first kernel was launched that the GPU had not reached by the trace's end."""
     done = {event.correlation for event in events if event.args}
     launches = [e for e in events if not e.args and e.correlation and "Launch" in e.name]
-    last = max((call.start for call in launches if call.correlation in done), default=float("inf"))
+    last = max((call.start for call in launches if call.correlation in done), default=_NEVER)
     waiting = (call.start for call in launches if call.start > last)
-    return min(waiting, default=float("inf"))
+    return min(waiting, default=_NEVER)
 
 
 def _without_stuck_ids(events: list[_Event]) -> list[_Event]:
@@ -81,11 +82,12 @@ def _missing_kernels(events: list[_Event], kernels: int) -> int:
     return count - kernels if kernels < _WHOLE * count else 0
 
 
-def _spans(facts: Json, until: float) -> tuple[list[Span], list[Span]]:
+def _spans(facts: Json, unfinished: int) -> tuple[list[Span], list[Span]]:
     """The times whose launches count, and the whole steps."""
+    until = min(unfinished, facts["ended"])
     steps = list(pairwise(at for at in facts["steps"] if at <= until))
     if facts["stretch"] != "phase":
-        return steps if steps and facts["stretch"] == "steady" else [(0, facts["ended"])], steps
+        return steps if steps and facts["stretch"] == "steady" else [(0, unfinished)], steps
     spans = [(start, end or facts["ended"]) for start, end in facts["spans"]]
     if len(spans) > 1:  # each time through the phase is a step
         spans = [span for span in spans if span[1] <= until] or spans[:1]

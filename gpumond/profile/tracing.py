@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,19 +65,26 @@ class Tracing(NamedTuple):
             *program,
         ]
 
-    def pass_on_kill(self, launcher: int) -> None:
+    @contextmanager
+    def passing_on_kill(self, launcher: int) -> Iterator[None]:
         """If the launcher is killed, the kernel kills nsys, but not the program under it."""
 
         def watch() -> None:
+            path, noted = f"{self.folder}/stat", ""
             while os.getppid() == launcher:
-                time.sleep(0.01)
-            noted = read(f"{self.folder}/stat") or ""
+                time.sleep(0.02)
+                noted = noted or read(path) or ""  # before the folder is removed
             pid = noted.partition(" ")[0]
             if pid and _started(noted) == _started(read(f"/proc/{pid}/stat") or ""):
                 with suppress(OSError):
                     os.kill(int(pid), signal.SIGKILL)
 
-        threading.Thread(target=watch, daemon=True).start()
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            watcher.join(0.3)  # the launcher's pipe closes before we are given a new parent
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -91,6 +91,14 @@ def test_a_program_that_profiles_itself_keeps_its_whole_profile(seconds, tmp_pat
     assert len({event["args"]["correlation"] for event in own}) == len(own)
 
 
+@pytest.mark.parametrize(("kind", "seconds"), [("inference", 18), ("thread", 0)])
+def test_a_program_without_steps_is_traced_again_and_again(kind, seconds, tmp_path):
+    said, _ = trace(TRACED, kind, seconds, "own.json", cwd=tmp_path)
+    assert "steady work" in said and "cut short, as it runs its own profiler" in said
+    own = kernels(tmp_path / "own.json")
+    assert len({event["args"]["correlation"] for event in own}) == len(own) >= 20 * PEER_STEPS
+
+
 def test_a_launch_bound_program_keeps_the_kernels_of_autograds_thread(tmp_path):
     """That thread is often inside a CUDA call when a stretch begins or ends."""
     said, report = trace(TRACED, "torch-tiny", 15, cwd=tmp_path)
@@ -104,7 +112,7 @@ def test_a_launch_bound_program_keeps_the_kernels_of_autograds_thread(tmp_path):
 
 @pytest.mark.parametrize(("kind", "kernel"), [("graphs", "sin_kernel"), ("compiled", "gemm")])
 def test_graph_captures_and_compiled_optimizers_run_on(kind, kernel, tmp_path):
-    said, report = trace(TRACED, kind, 9, "own.json", cwd=tmp_path)
+    said, report = trace(TRACED, kind, 14, "own.json", cwd=tmp_path)
     assert any(kernel in event["name"] for event in kernels(tmp_path / "own.json"))
     assert "graph break" not in said.lower()
     assert any(kernel in row["name"] for row in report["trace"]["kernels"])

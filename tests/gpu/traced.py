@@ -71,6 +71,22 @@ def inference(spin=False):
     return step
 
 
+def in_a_thread(step):
+    """The main thread only waits, so tracing cannot hold the work."""
+    seconds = iter([18])
+
+    def steps():
+        until = time.monotonic() + next(seconds, 0.01)
+        while time.monotonic() < until:
+            step()
+
+    def run():
+        (thread := threading.Thread(target=steps)).start()
+        thread.join()
+
+    return run
+
+
 KINDS = {
     "torch": lambda: training(4096, 2048),
     "torch-tiny": lambda: training(64, 8),
@@ -78,6 +94,7 @@ KINDS = {
     "compiled": lambda: training(4096, 2048, compiled=True),
     "graphs": graphs,
     "inference": inference,
+    "thread": lambda: in_a_thread(inference(spin=True)),
     "inference-spin": lambda: inference(spin=True),
 }
 

@@ -14,7 +14,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 _SILENT = "9"  # above all of Kineto's log levels
@@ -111,7 +111,8 @@ class Kineto:
         self.start()
         with _variable("TEARDOWN_CUPTI", "1"):
             before = _threads()
-            self._api._disable_profiler()
+            with suppress(RuntimeError):  # over the records, which we do not need
+                self._api._disable_profiler()
             waiting, deadline = _threads() - before, time.monotonic() + _DETACH_SECONDS
             while waiting & _threads() and time.monotonic() < deadline:
                 libraries = ctypes.CDLL(self._torch._C.__file__)

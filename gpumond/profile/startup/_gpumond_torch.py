@@ -5,7 +5,9 @@ The wrappers stay for good, since torch.compile compiles again when a function c
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import operator
 import sys
 import threading
 import time
@@ -15,14 +17,33 @@ from contextlib import contextmanager
 from typing import Any
 
 _MAX_MARKS = 50_000
-_STEP_SECONDS = 5.0  # the longest that we wait for a step to end
-_CAPTURE_SECONDS = 30.0  # and for a capture
+_CALL_SECONDS = 1.0  # and a step's time, for the main thread to come out of a call
+_CAPTURE_SECONDS = 30.0  # for a graph's capture to end
 WAIT_SECONDS = 60.0  # the longest that the program waits for us
 
 
 def _find(module: str, name: str) -> Any:
     """It imports nothing, and finds nothing in a module that is still being imported."""
     return vars(sys.modules[module]).get(name) if module in sys.modules else None
+
+
+class _Hold:
+    """Has the main thread wait between two bytecodes, where it is in no CUDA call.
+
+    Python lets it call one C function there, which tests an object's truth. That runs no Python
+    code, since torch.compile would trace it.
+    """
+
+    def __init__(self) -> None:
+        self.arrived, self.released = threading.Lock(), threading.Lock()
+        self.arrived.acquire()
+        self.released.acquire()
+        wait = functools.partial(self.released.acquire, timeout=WAIT_SECONDS)
+        calls = map(operator.methodcaller("__call__"), [self.arrived.release, wait])
+        run_all = functools.partial(operator.contains, calls, object())  # which gives False
+        request = ctypes.py_object(type("Request", (), {"__bool__": staticmethod(run_all)})())
+        ctypes.pythonapi["Py_IncRef"](request)  # the call may come at any later time
+        ctypes.pythonapi["Py_AddPendingCall"](ctypes.pythonapi.PyObject_IsTrue, request)
 
 
 class Torch:
@@ -40,7 +61,7 @@ class Torch:
         """In a fork's child, which has none of them."""
         self._changed = threading.Condition()
         self._captures: set[int] = set()  # the graphs that are being captured
-        self._holding = self._held = self._switching = False
+        self._switching = self._capture_waits = False
 
     @property
     def is_loader_worker(self) -> bool:
@@ -52,25 +73,26 @@ class Torch:
         return (self.steps[-1] - self.steps[-2]) / 1e9 if len(self.steps) > 1 else 0
 
     @contextmanager
-    def at_rest(self, is_waiting: Callable[[], bool]) -> Iterator[None]:
-        """Holds the program between two steps, if it makes any, and outside graph captures.
+    def at_rest(self, is_waiting: Callable[[], bool]) -> Iterator[bool]:
+        """Keeps graph captures out, and holds the main thread. Gives whether that succeeded.
 
-        A CUDA call that tracing starts or stops in may leave its id to the thread's later calls.
         `is_waiting` says that the program waits for us already.
         """
-        patience = min(2 * self.step_seconds + 0.2, _STEP_SECONDS) if self.steps else 0
-        deadline = time.monotonic() + patience
+        with self._changed:
+            self._switching = True
+            self._changed.wait_for(lambda: not self._captures, _CAPTURE_SECONDS)
+        hold = None if is_waiting() else _Hold()
         try:
-            with self._changed:
-                self._holding = True
-                while not (self._held or is_waiting()) and time.monotonic() < deadline:
-                    self._changed.wait(0.02)
-                self._switching = True
-                self._changed.wait_for(lambda: not self._captures, _CAPTURE_SECONDS)
-            yield
+            deadline, held = time.monotonic() + _CALL_SECONDS + self.step_seconds, True
+            while hold and not (hold.arrived.acquire(timeout=0.02) or is_waiting()):
+                if self._capture_waits or not (held := time.monotonic() < deadline):
+                    break
+            yield held
         finally:
+            if hold:
+                hold.released.release()
             with self._changed:
-                self._holding = self._held = self._switching = False
+                self._switching = False
                 self._changed.notify_all()
 
     def wrap(self) -> None:
@@ -105,8 +127,9 @@ class Torch:
         @functools.wraps(original)
         def begin(graph: object, *arguments: Any, **keywords: Any) -> Any:
             with self._changed:
+                self._capture_waits = self.has_graphs = True
                 self._changed.wait_for(lambda: not self._switching, WAIT_SECONDS)
-                self.has_graphs = True
+                self._capture_waits = False
                 result = original(graph, *arguments, **keywords)
                 self._captures.add(id(graph))
             return result
@@ -133,19 +156,11 @@ class Torch:
                 # With several optimizers, as in a GAN, the first one counts the steps.
                 self._optimizer = self._optimizer or id(optimizer)
                 if self._optimizer == id(optimizer):
-                    self._end_step()
+                    self.steps.append(time.time_ns())
+                    self.step_count += 1
                 original(optimizer)
 
         return after_step
-
-    def _end_step(self) -> None:
-        if self._holding and not self._captures:
-            with self._changed:
-                self._held = self._holding
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: not self._held, WAIT_SECONDS)
-        self.steps.append(time.time_ns())
-        self.step_count += 1
 
     def _load(self, original: Any) -> Any:
         def next_batch(loader: object) -> Any:

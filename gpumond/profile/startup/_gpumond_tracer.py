@@ -43,7 +43,7 @@ class Tracer:
         self._ending, self._tracing, self._ended = (threading.Event() for _ in range(3))
         self._spans: list[list[int]] = []  # of the phase; the end is 0 while it lasts
         self._problem = self._file = ""
-        self._exiting = False
+        self._exiting = self._spoilt = False
 
     def begin(self, in_phase: bool, problem: str) -> None:
         """The program has just started CUDA, and waits until tracing has begun."""
@@ -126,7 +126,8 @@ class Tracer:
         while not (launches or self._ending.is_set()):
             del self._spans[:-1]
             facts, result, launches = self._stretch(MAX_SECONDS)
-        self._keep({**facts, "stretch": "phase", "spans": self._spans}, result)
+        if result:
+            self._keep({**facts, "stretch": "phase", "spans": self._spans}, result)
 
     def _seek_steady_work(self) -> None:
         before: Counter[str] = Counter()
@@ -167,12 +168,30 @@ class Tracer:
             time.sleep(_DRAIN_SECONDS)
             facts: dict[str, Any] = {"began": began, "ended": ended, "dropped": kineto.is_full}
         finally:
-            with torch.at_rest(self._ending.is_set):
-                stopped, result = time.time_ns(), kineto.stop()
+            stopped, result = self._stop()
         facts["stopped"] = stopped
         facts["steps"] = [at for at in torch.steps.copy() if began <= at <= ended]
         facts["loads"] = [at for at in torch.loads.copy() if began <= at[0] <= ended]
-        return facts, result, kineto.launches(result)
+        return facts, result, kineto.launches(result) if result else Counter()
+
+    def _stop(self) -> tuple[int, Any]:
+        """The time, and the result unless it is spoilt.
+
+        A CUDA call that tracing stops in leaves its id to all the thread's later calls, and PyTorch
+        then fails on the next profile. Detaching clears the ids.
+        """
+        can_detach = self._kineto.can_detach(self._torch.has_graphs)
+        with self._torch.at_rest(self._ending.is_set) as held:
+            stopped, result = time.time_ns(), None
+            try:
+                result = self._kineto.stop()
+            except RuntimeError:
+                if self._spoilt or not can_detach:
+                    raise
+            self._spoilt = result is None
+            if can_detach and (self._spoilt or not held) and not self._exiting:
+                self._kineto.detach()
+        return stopped, result
 
     def _wait(self) -> bool:
         """False once tracing is to end."""
