@@ -1,6 +1,6 @@
 """Collects a whole run's findings, and what could not be judged, from each verdict."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, NamedTuple
@@ -57,6 +57,25 @@ def reported(
     return result
 
 
+def apart_from_hangs(finding: Finding, hangs: Sequence[Finding], now: float) -> Finding | None:
+    """Until a hang is raised, its first minutes count towards the waiting before it."""
+    if finding.kind not in (*IMBALANCES, "waiting"):
+        return finding
+    start, end = finding.start, finding.end or now
+    own = (hang for hang in hangs if hang.job_id == finding.job_id)
+    spans = [(max(start, hang.start), min(end, hang.end or now)) for hang in own]
+    if not (spans := [(first, last) for first, last in spans if first < last]):
+        return finding
+    # The nodes of a job each raise the same hang.
+    first, last = min(first for first, _ in spans), max(last for _, last in spans)
+    hung = min(last - first, sum(last - first for first, last in spans))
+    rest, waited = end - start - hung, (finding.waiting_ratio or 0) * (end - start) - hung
+    if rest <= 2 * BRIEF_SECONDS or (waited <= BRIEF_SECONDS and finding.raised > first):
+        return None
+    ratio = round(min(1, waited / rest), 3) if waited > 0 else finding.waiting_ratio
+    return finding._replace(end=first if last == end else finding.end, waiting_ratio=ratio)
+
+
 class FindingLog:
     def __init__(self, limit: int) -> None:
         """Of the findings that have ended, the `limit` longest are kept."""
@@ -76,23 +95,7 @@ class FindingLog:
         """Without any waiting that is no more than a part of the job's hangs."""
         found = sorted([*self._ended, *self._active], key=lambda finding: finding.start)
         hangs = [finding for finding in found if finding.kind == "hang"]
-
-        apart = (self._apart(f, hangs) if f.kind in (*IMBALANCES, "waiting") else f for f in found)
-        return [finding for finding in apart if finding]
-
-    def _apart(self, finding: Finding, hangs: list[Finding]) -> Finding | None:
-        """Until a hang is raised, its first minutes count towards the waiting before it."""
-        start, end = finding.start, self.end_of(finding)
-        own = [h for h in hangs if h.job_id == finding.job_id and h.start < end]
-        hung = sum(max(min(end, self.end_of(hang)) - max(start, hang.start), 0) for hang in own)
-        if not hung:
-            return finding
-        rest, waited = end - start - hung, (finding.waiting_ratio or 0) * (end - start) - hung
-        if rest <= 2 * BRIEF_SECONDS or (waited <= BRIEF_SECONDS and finding.raised > own[0].start):
-            return None
-        ratio = round(min(1, waited / rest), 3) if waited > 0 else finding.waiting_ratio
-        until = own[-1].start if self.end_of(own[-1]) >= end else finding.end
-        return finding._replace(end=until, waiting_ratio=ratio)
+        return [kept for one in found if (kept := apart_from_hangs(one, hangs, self._time))]
 
     def holdups(self, kinds: Container[str], ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
         def placed(process: Diagnosis, finding: Finding) -> Diagnosis:

@@ -8,13 +8,13 @@ from gpumond.detect.constants import BUSY, LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.readings import CLOCK, POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
 from gpumond.report.advice_text import HOLDUP_CAUSES
 from gpumond.report.checks import UNSPLIT_SHARE
 from gpumond.report.document import Json, document
-from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, FindingLog, Holdup
+from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, Holdup, apart_from_hangs
 from gpumond.report.job_findings import BREAK_SECONDS, Raised, host_sentence, raised
 from gpumond.report.job_gpus import gpu_summaries
 from gpumond.report.job_holdups import holdups
@@ -32,11 +32,9 @@ def job_report(
     start = min(node.start for node in nodes)
     end = max(node.figures.get("end_timestamp_seconds", node.scrapes[-1]) for node in nodes)
     found = [(node.name, one) for node in nodes for one in raised(node, step, start, end)]
-    log = FindingLog(len(found))  # leaves out an imbalance that is only a part of a hang
-    log.add(end, Verdict(findings=tuple(one.finding for _, one in found)))
-    kept = set(map(id, log.findings()))
+    hung = [one.finding for _, one in found if one.finding.kind == "hang"]
     findings: list[tuple[str | None, Finding]] = [
-        (node, one.finding) for node, one in found if id(one.finding) in kept
+        (node, kept) for node, one in found if (kept := apart_from_hangs(one.finding, hung, end))
     ]
     waits, wide, hangs = holdups(history, findings, end, limits.waiting_share)
     known = *waits, *wide, *hangs
