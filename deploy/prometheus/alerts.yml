@@ -422,6 +422,17 @@ groups:
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}fleet.md#gpumondreloadrefused
 
+      - alert: GpumondStateLost
+        expr: |
+          (gpumond_state_lost == 1)
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: gpumond on {{ $labels.node }} could not read its state file, so earlier GPU faults are not known
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondstatelost
+
       - alert: GpumondCheckFailing
         expr: |
           (increase(gpumond_check_failures_total[10m]) > 0)

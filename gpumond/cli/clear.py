@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     saved = True
     for word in dict.fromkeys(words):
         answer = ask_daemon(args.state_dir, f"clear {word}", timeout=10)
-        answer = answer or clear_in_file(args.state_dir, word)
+        answer = answer or clear_in_file(args.state_dir, word, _lost_gpus(args))
         print(printable(f"GPU {answer['index']} ({answer['uuid'] or 'no UUID'}): {_done(answer)}."))
         saved = answer["saved"]
     if not saved:
@@ -32,12 +32,24 @@ def run(args: argparse.Namespace) -> int:
     return 0 if saved else 1
 
 
+def _lost_gpus(args: argparse.Namespace) -> set[str]:
+    """As the driver says now, or if it cannot be asked, as the last daemon saw."""
+    from gpumond.daemon import layers
+    from gpumond.daemon.config import Config
+    from gpumond.health.check import READ_SECONDS
+    from gpumond.health.node_status import read_status
+
+    status = read_status(layers.load(Config, args), READ_SECONDS).status
+    findings = status["findings"] + status["faults_before_pause"] if status else []
+    return {uuid for one in findings if one["cause"] == "lost" for uuid in one["gpu_uuids"]}
+
+
 def _done(answer: Json) -> str:
     parts = [f"cleared XID {', '.join(map(str, answer['xids']))}"] if answer["xids"] else []
-    if "gone" not in answer:
-        parts.append("if it was removed, it is forgotten")
-    elif answer["gone"]:
+    if answer["gone"]:
         parts.append("it is gone, and now forgotten")
-    elif answer["fault"]:
+    elif answer.get("fault"):
         parts.append(f"the driver lists it and cannot read it ({answer['fault']}), which stands")
+    if answer.get("state_lost"):
+        parts.append("the node's warning of a lost state file is over")
     return "; ".join(parts) or "there was nothing to clear"

@@ -1,5 +1,8 @@
-"""Runs the detector and the job ledger, and keeps their counters when thresholds are reloaded."""
+"""Runs the detector and the job ledger, and keeps their results through a pause or a reload."""
 
+from collections.abc import Sequence
+
+from gpumond.detect.carryover import Sighting
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.xids import XidMemory
@@ -17,10 +20,13 @@ class Accounting:
         self._frame = Frame(0, ())
         self._earlier = Verdict()  # the previous detector's final verdict
         self._ended: tuple[Finding, ...] = ()  # since the last step
+        self._reading, self._one_look = True, False
 
     def step(self, frame: Frame, unread: Unchecked | None) -> tuple[Verdict, tuple[Usage, ...]]:
         """`unread` is why no GPU is being read, if none is."""
-        self._frame = frame
+        if unread and self._reading:
+            self._detector.carry(self.sightings(), self._one_look)
+        self._frame, self._reading = frame, unread is None
         verdict = self._with_earlier_totals(self._detector.step(frame))
         verdict = verdict._replace(unchecked=_unchecked(verdict, frame, unread))
         usage = self.ledger.update(frame, verdict)
@@ -32,10 +38,19 @@ class Accounting:
         self.ledger.update(self._frame, self._earlier)
         self._ended += self._earlier.ended
         self.xids.seconds = thresholds.error_memory
+        sightings = self.sightings()
         self._detector = Detector(thresholds, self.xids, self._detector)
+        self.carry(sightings)
         # So that no time is lost between the two. The frame's XIDs and ranks have been counted.
         gpus = tuple(gpu._replace(xids=()) for gpu in self._frame.gpus)
-        self._detector.step(self._frame._replace(gpus=gpus, ranks=()))
+        self._ended += self._detector.step(self._frame._replace(gpus=gpus, ranks=())).ended
+
+    def sightings(self) -> tuple[Sighting, ...]:
+        return self._detector.sightings()
+
+    def carry(self, sightings: Sequence[Sighting], one_look: bool = False) -> None:
+        self._one_look = one_look
+        self._detector.carry(sightings, one_look)
 
     def clear(self, key: str, gone: bool) -> None:
         self._detector.clear(key, gone)

@@ -40,7 +40,7 @@ def _state(status: Json) -> State:
         }
 
     known = {"paused_until": status["paused_until"], "jobs": list(map(account, status["jobs"]))}
-    return from_json(to_json(State()) | known, shift=0)
+    return from_json(to_json(State()) | known | {"findings": None}, shift=0)
 
 
 if __name__ == "__main__":

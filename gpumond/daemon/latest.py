@@ -64,7 +64,7 @@ class LatestReadings:
         self.xid_counts = Counter(self.xid_counts) + Counter(xid.code for xid in xids)
         self.last_xid = xids[-1].code
         for code, time in xids:
-            if explain(code).origin == "application":
+            if not explain(code).is_fault:
                 known = self.application_xids.get(code)
                 self.application_xids[code] = RecentXid(code, known.times + 1 if known else 1, time)
 

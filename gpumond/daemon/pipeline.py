@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from gpumond.daemon import state_file
 from gpumond.daemon.accounts import Accounting
-from gpumond.daemon.clearing import choose, outcome
+from gpumond.daemon.clearing import choose, lost_gpus, outcome
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
 from gpumond.daemon.host import Host, HostWatch
@@ -19,13 +19,12 @@ from gpumond.daemon.state import State
 from gpumond.daemon.unwatched import unwatched
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import AutoScheduler, Scheduler
-from gpumond.model.evidence import XidCount
-from gpumond.model.finding import Finding, Unchecked, Verdict
+from gpumond.model.finding import JOB_KINDS, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
 from gpumond.model.poll import PollResult, Source
 from gpumond.model.readings import TIER_SECONDS, Tier
-from gpumond.model.snapshot import HARDWARE_KINDS, Driver, Frame, Json, RecentXid, Snapshot
+from gpumond.model.snapshot import Driver, Frame, Json, RecentXid, Snapshot
 from gpumond.sources.demo.scenarios import SCENARIOS
 from gpumond.sources.nvml.source import NvmlSource
 
@@ -54,7 +53,7 @@ class Pipeline:
         self._errors: Counter[str] = Counter()
         self._nvml_seconds = 0.0
         self._paused_until: float | None = None
-        self._faults_at_pause: list[Finding] = []
+        self._state_lost = False
         self._roster = Roster()
         self._verdict = Verdict()
         self._host: Host | None = None
@@ -111,9 +110,6 @@ class Pipeline:
 
     def pause(self, seconds: float) -> bool:
         """Says whether the driver has been let go."""
-        if self._paused_until is None:  # XIDs need no readings to stand
-            faults = (one for one in self._verdict.findings if one.kind in HARDWARE_KINDS)
-            self._faults_at_pause = [f for f in faults if not isinstance(f.evidence, XidCount)]
         self._paused_until = self.clock() + seconds
         last = self._last_poll
         identities = tuple(Gpu(gpu.card, instances=gpu.instances) for gpu in last.gpus)
@@ -121,25 +117,25 @@ class Pipeline:
         return self._source.release(timeout=2)
 
     def resume(self) -> None:
-        self._paused_until, self._faults_at_pause = None, []
+        self._paused_until = None
 
     def clear(self, word: str) -> Json:
         """Forgets the XIDs of the GPU that `word` names, and the GPU itself if it is gone."""
         xids = list(self._accounting.xids.seen.values())
         cards = *(x.card for x in xids), *self._roster.cards.values(), *(g.card for g in self._gpus)
         faulty = {xid.card.key for xid in xids} | {gpu.card.key for gpu in self._gpus if gpu.fault}
-        card = choose(word, cards, faulty)
-        self._roster.cards.pop(card.key, None)
+        lost = lost_gpus(self._verdict.findings)
+        card = choose(word, cards, faulty | lost)
+        if card.key in lost:  # any other must still be missed if it does not come back
+            self._roster.cards.pop(card.key, None)
+        state_lost, self._state_lost = self._state_lost, False
         self._source.forget(card.key)
         self._latest[card.key].application_xids.clear()
-        self._faults_at_pause = [
-            one for one in self._faults_at_pause if card.key not in (c.key for c in one.gpus)
-        ]
         self.poll()
         gpu = next((gpu for gpu in self._gpus if gpu.card.key == card.key), None)
         self._accounting.clear(card.key, gone=gpu is None)
         gone = gpu is None and self._last_poll.up
-        return outcome(card, xids, gone=gone, fault=gpu.fault if gpu else None)
+        return outcome(card, xids, gone=gone, fault=gpu and gpu.fault, state_lost=state_lost)
 
     def state(self) -> State:
         counted = {key: v for key, v in self._latest.items() if v.xid_counts}
@@ -150,16 +146,25 @@ class Pipeline:
             {key: v.last_xid for key, v in counted.items() if v.last_xid is not None},
             self._paused_until,
             self._accounting.ledger.accounts(),
+            self._accounting.sightings(),
+            {gpu.card.key: gpu.instances for gpu in self._last_poll.gpus if gpu.instances},
+            self._state_lost,
         )
 
-    def restore(self, state: State) -> None:
-        """Before the first poll."""
+    def restore(self, state: State, one_look: bool = False) -> None:
+        """Before the first poll. With `one_look`, the first readings settle each finding."""
+        self._state_lost = state.lost
+        self._accounting.carry(state.findings, one_look)
         self._roster, self._paused_until = Roster(state.cards), state.paused_until
         self._accounting.xids.seen = {(xid.card.key, xid.code): xid for xid in state.xids}
         self._accounting.ledger.take_over(state.accounts)
         for key, counts in state.xid_counts.items():
             latest = self._latest[key]
             latest.xid_counts, latest.last_xid = counts, state.last_xids.get(key)
+        if state.paused_until is not None:  # the driver cannot be asked which GPUs there are
+            gpus = (Gpu(card, instances=state.instances.get(card.key, ())) for card in state.cards)
+            self._take(PollResult(tuple(gpus)))
+            self._discover()
 
     def recall(self) -> list[str]:
         """For a command that reads the driver itself: takes up the state that a daemon left.
@@ -169,7 +174,8 @@ class Pipeline:
         if self._config.demo:
             return []
         state, unread = state_file.recall(self._config.state_dir, self.clock)
-        self.restore(state._replace(accounts=()))
+        of_node = tuple(one for one in state.findings if one.finding.kind not in JOB_KINDS)
+        self.restore(state._replace(accounts=(), findings=of_node), one_look=True)
         return unread
 
     def recall_pause(self) -> None:
@@ -250,10 +256,9 @@ class Pipeline:
         verdict, usage = self._accounting.step(frame, unread)
         watches = {key: self._source.xid_watch(key) for key in seen}
         missed = *unwatched(gpus, watches), *(self._host.failures.values() if self._host else ())
+        missed += (Unchecked("state_lost"),) if self._state_lost else ()
         self._verdict = verdict = verdict._replace(unchecked=(*verdict.unchecked, *missed))
         errors = dict(self._errors)
-        lasting = {(one.kind, one.cause, one.gpus) for one in verdict.findings}
-        unseen = [f for f in self._faults_at_pause if (f.kind, f.cause, f.gpus) not in lasting]
         return Snapshot(
             frame,
             self._node,
@@ -270,7 +275,6 @@ class Pipeline:
             paused_until=self._paused_until,
             clock_offset=self.clock.offset(),
             recent_xids={key: self._recent_xids(key, frame.time) for key in seen},
-            faults_before_pause=tuple(unseen),
         )
 
     def _recent_xids(self, key: str, now: float) -> tuple[RecentXid, ...]:

@@ -1,28 +1,30 @@
 """What outlasts a restart, and its form as JSON.
 
-Every key of the file is spelled out here, so that a rename in the model cannot drop data.
+The file's types are declared apart from the model, so that a rename there cannot drop data.
 """
 
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
+from msgspec import Meta, Struct, convert, to_builtins
+
+from gpumond.detect.carryover import Sighting
 from gpumond.detect.xids import ACTION, ENERGY, REMAP, SeenXid
 from gpumond.jobs.ledger import Account
-from gpumond.model.evidence import Recalled, Strays
-from gpumond.model.finding import Finding, Kind, Severity
-from gpumond.model.gpu import Card
-from gpumond.model.job import Hold, HostUsage, Job, Usage
-from gpumond.model.rank import Diagnosis, HostCause
+from gpumond.model.evidence import Evidence, Recalled, Strays
+from gpumond.model.finding import JOB_KINDS, Finding, Kind, Severity
+from gpumond.model.gpu import Card, MigInstance
+from gpumond.model.job import Attribution, Hold, HostUsage, Job, Usage
+from gpumond.model.rank import Diagnosis, HostCause, Shortage
 from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
 from gpumond.wording.evidence import describe
 from gpumond.wording.next_steps import next_step
 
-T = TypeVar("T")
-
 VERSION = 1
-_MARKS = {"energy_joules": ENERGY, "remap_pending": REMAP, "recovery_action": ACTION}
+_EVIDENCE = {kind.__name__: kind for kind in get_args(Evidence)}
+
+_Number = Annotated[float, Meta(ge=-1e18, le=1e18)]  # which also refuses NaN
 
 
 class State(NamedTuple):
@@ -32,254 +34,305 @@ class State(NamedTuple):
     last_xids: Mapping[str, int] = {}  # by Card.key
     paused_until: float | None = None
     accounts: tuple[Account, ...] = ()
+    findings: tuple[Sighting, ...] = ()  # those that last
+    instances: Mapping[str, tuple[MigInstance, ...]] = {}  # by Card.key, without readings
+    lost: bool = False  # an earlier state could not be read, and no operator has cleared that
+
+
+class _Card(Struct):
+    index: int
+    uuid: str | None = None
+    model: str | None = None
+    minor: int | None = None
+    pci_bus_id: str | None = None
+    serial: str | None = None
+
+    @classmethod
+    def of(cls, card: Card) -> "_Card":
+        return cls(card.index, card.uuid, card.model, card.minor, card.pci_bus_id, card.serial)
+
+    def load(self) -> Card:
+        return Card(self.index, self.uuid, self.model, self.minor, self.pci_bus_id, self.serial)
+
+
+class _Instance(Struct):
+    gpu_instance: int
+    uuid: str
+    profile: str | None
+    compute_instance: int | None
+
+    @classmethod
+    def of(cls, mig: MigInstance) -> "_Instance":
+        return cls(mig.gpu_instance, mig.uuid, mig.profile, mig.compute_instance)
+
+    def load(self) -> MigInstance:
+        return MigInstance(self.gpu_instance, self.uuid, self.profile, {}, self.compute_instance)
+
+
+class _Xid(Struct):
+    gpu: _Card
+    code: int
+    times: int
+    first: _Number
+    last: _Number
+    job_id: str | None = None
+    energy_joules: _Number | None = None
+    remap_pending: _Number | None = None
+    recovery_action: _Number | None = None
+
+    @classmethod
+    def of(cls, xid: SeenXid) -> "_Xid":
+        marks = map(xid.marks.get, (ENERGY, REMAP, ACTION))
+        return cls(_Card.of(xid.card), xid.code, xid.times, xid.first, xid.last, xid.job_id, *marks)
+
+    def load(self, shift: float) -> SeenXid:
+        read = {ENERGY: self.energy_joules, REMAP: self.remap_pending, ACTION: self.recovery_action}
+        marks = {name: value for name, value in read.items() if value is not None}
+        first, last = self.first + shift, self.last + shift
+        return SeenXid(self.gpu.load(), self.code, self.times, first, last, self.job_id, marks)
+
+
+class _Process(Struct):
+    pid: int
+    suspect: bool
+    rank: int | None = None
+    gpu: _Card | None = None
+    cause: HostCause | None = None
+    shortage: Shortage | None = None
+    in_loader: bool = False
+    exited: bool = False
+
+    @classmethod
+    def of(cls, one: Diagnosis) -> "_Process":
+        why = one.cause, one.shortage, one.in_loader, one.exited
+        return cls(one.pid, one.suspect, one.rank, _Card.of(one.gpu) if one.gpu else None, *why)
+
+    def load(self) -> Diagnosis:
+        return Diagnosis(
+            self.pid, self.rank, self.gpu.load() if self.gpu else None, self.suspect, self.cause,
+            in_loader=self.in_loader, shortage=self.shortage, exited=self.exited,
+        )  # fmt: skip
+
+
+class _Finding(Struct, kw_only=True):
+    kind: str  # a later release may know more kinds
+    severity: Severity
+    cause: str | None = None
+    job_id: str | None = None
+    gpus: list[_Card]
+    suspects: list[_Card]
+    start: _Number
+    raised: _Number
+    end: _Number  # of one that lasts, when it was last known to hold
+    waiting_ratio: _Number | None = None
+    processes: list[_Process] = []
+    # The name and fields of its evidence. The sentences stand in if that type has changed.
+    facts: tuple[str, Any] | None = None
+    evidence: str
+    advice: str
+    evidence_with_processes: str | None = None  # `hide-users` needs the pair without them
+    advice_with_processes: str | None = None
+
+    @classmethod
+    def of(cls, finding: Finding, until: float) -> "_Finding":
+        end = finding.end or max(until, finding.raised)
+        anonymous = (finding := finding._replace(end=end)).anonymous()
+        named = anonymous if isinstance(finding.evidence, Strays) else finding
+        return cls(
+            kind=finding.kind,
+            severity=finding.severity,
+            cause=finding.cause,
+            job_id=finding.job_id,
+            gpus=list(map(_Card.of, finding.gpus)),
+            suspects=list(map(_Card.of, finding.suspects)),
+            start=finding.start,
+            raised=finding.raised,
+            end=end,
+            waiting_ratio=finding.waiting_ratio,
+            processes=list(map(_Process.of, finding.processes)),
+            facts=(type(named.evidence).__name__, named.evidence),
+            evidence=describe(anonymous),
+            advice=next_step(anonymous),
+            evidence_with_processes=describe(named),
+            advice_with_processes=next_step(named),
+        )
+
+    def load(self, shift: float, job_id: str | None) -> Finding:
+        evidence = self.evidence_with_processes or self.evidence
+        advice = self.advice_with_processes or self.advice
+        finding = Finding(
+            kind=convert(self.kind, Kind),
+            severity=self.severity,
+            cause=self.cause,
+            gpus=tuple(card.load() for card in self.gpus),
+            suspects=tuple(card.load() for card in self.suspects),
+            start=self.start + shift,
+            raised=self.raised + shift,
+            end=self.end + shift,
+            waiting_ratio=self.waiting_ratio,
+            evidence=Recalled(evidence, advice, (self.evidence, self.advice)),
+            job_id=job_id,
+            processes=tuple(process.load() for process in self.processes),
+        )
+        if not self.facts:
+            return finding
+        try:
+            typed = finding._replace(evidence=convert(self.facts[1], _EVIDENCE[self.facts[0]]))
+            describe(typed), next_step(typed)  # each raises on evidence that it cannot word
+        except (ValueError, LookupError, ArithmeticError):
+            return finding
+        return typed
+
+
+class _Hold(Struct):
+    gpu: str
+    mig_uuid: str | None = None
+
+
+class _Job(Struct, kw_only=True):
+    job_id: str
+    holds: list[_Hold]
+    user: str
+    uid: int | None = None
+    account: str
+    partition: str
+    attributed_by: str  # a later release may know more schedulers
+    start: _Number
+    end: _Number | None = None
+    counted_until: _Number
+    partial: bool
+    working_seconds: _Number
+    waiting_seconds: _Number
+    idle_seconds: _Number
+    unknown_seconds: _Number
+    has_activity: bool = False
+    energy_joules: _Number | None = None
+    peak_memory_bytes: _Number | None = None
+    cpu_seconds: _Number | None = None
+    cpus: int | None = None
+    host_memory_peak_bytes: int | None = None
+    host_memory_limit_bytes: int | None = None
+    host_memory_source: Literal["cgroup", "processes"] | None = None
+    findings: list[_Finding]
+
+    @classmethod
+    def of(cls, account: Account) -> "_Job":
+        usage, job = account.usage, account.usage.job
+        return cls(
+            job_id=job.id,
+            holds=[_Hold(hold.gpu, hold.mig_uuid) for hold in job.holds],
+            user=job.user,
+            uid=job.uid,
+            account=job.account,
+            partition=job.partition,
+            attributed_by=job.source,
+            start=usage.start,
+            end=usage.end,
+            counted_until=account.counted_until,
+            partial=usage.partial,
+            working_seconds=usage.split.working,
+            waiting_seconds=usage.split.waiting,
+            idle_seconds=usage.split.idle,
+            unknown_seconds=usage.split.unknown,
+            has_activity=usage.has_activity,
+            energy_joules=usage.energy_joules,
+            peak_memory_bytes=usage.peak_memory_bytes,
+            cpu_seconds=usage.host.cpu_seconds,
+            cpus=usage.host.cpus,
+            host_memory_peak_bytes=usage.host.peak_bytes,
+            host_memory_limit_bytes=usage.host.limit_bytes,
+            host_memory_source=usage.host.memory_source,
+            findings=[_Finding.of(one, account.counted_until) for one in usage.findings],
+        )
+
+    def load(self, shift: float) -> Account:
+        known = self.attributed_by in get_args(Attribution)
+        job = Job(
+            id=self.job_id,
+            holds=tuple(Hold(hold.gpu, hold.mig_uuid) for hold in self.holds),
+            user=self.user,
+            uid=self.uid,
+            account=self.account,
+            partition=self.partition,
+            source=convert(self.attributed_by, Attribution) if known else "process",
+        )
+        usage = Usage(
+            job=job,
+            start=self.start + shift,
+            end=None if self.end is None else self.end + shift,
+            split=TimeSplit(
+                self.working_seconds, self.waiting_seconds, self.idle_seconds, self.unknown_seconds
+            ),
+            has_activity=self.has_activity,
+            energy_joules=self.energy_joules,
+            peak_memory_bytes=self.peak_memory_bytes,
+            findings=tuple(one.load(shift, job.id) for one in _known(self.findings)),
+            partial=self.partial,
+            host=HostUsage(
+                cpu_seconds=self.cpu_seconds,
+                cpus=self.cpus,
+                peak_bytes=self.host_memory_peak_bytes,
+                limit_bytes=self.host_memory_limit_bytes,
+                memory_source=self.host_memory_source,
+            ),
+        )
+        return Account(usage, self.counted_until + shift)
+
+
+class _File(Struct):
+    gpus: list[_Card]
+    xids: list[_Xid]
+    xid_counts: dict[str, dict[int, int]]
+    last_xids: dict[str, int]
+    jobs: list[_Job]
+    paused_until: _Number | None = None
+    findings: list[_Finding] | None = None
+    mig: dict[str, list[_Instance]] = {}
+    lost: bool = False
 
 
 def to_json(state: State) -> Json:
-    return {
-        "gpus": list(map(_card_json, state.cards)),
-        "xids": list(map(_xid_json, state.xids)),
-        "xid_counts": state.xid_counts,
-        "last_xids": state.last_xids,
-        "paused_until": state.paused_until,
-        "jobs": list(map(_account_json, state.accounts)),
-    }
+    file = _File(
+        list(map(_Card.of, state.cards)),
+        list(map(_Xid.of, state.xids)),
+        {key: dict(counts) for key, counts in state.xid_counts.items()},
+        dict(state.last_xids),
+        list(map(_Job.of, state.accounts)),
+        state.paused_until,
+        [_Finding.of(*sighting) for sighting in state.findings],
+        {key: list(map(_Instance.of, own)) for key, own in state.instances.items()},
+        state.lost,
+    )
+    data: Json = to_builtins(file, str_keys=True)
+    return data
 
 
 def from_json(data: Json, shift: float) -> State:
     """Adds `shift` to every time. Raises ValueError for anything that `to_json` cannot give."""
-    try:
-        top = _Fields(data, shift)
-        counts, last = top.part("xid_counts"), top.part("last_xids")
-        return State(
-            tuple(map(_card, top.parts("gpus"))),
-            tuple(map(_xid, top.parts("xids"))),
-            {key: _counts(counts.part(key)) for key in counts.data},
-            {key: last.get(key, int) for key in last.data},
-            top.maybe_time("paused_until"),
-            tuple(map(_account, top.parts("jobs"))),
-        )
-    except OverflowError:
-        raise ValueError("a number is too large") from None
-
-
-class _Fields:
-    """A JSON object whose values are checked as they are taken."""
-
-    def __init__(self, data: object, shift: float) -> None:
-        if not isinstance(data, dict):
-            raise ValueError("an entry is not an object")
-        self.data, self._shift = data, shift
-
-    def get(self, name: str, kind: type[T]) -> T:
-        value = self.data.get(name)
-        if kind is float and type(value) is int:
-            value = float(value)
-        if not isinstance(value, kind) or (isinstance(value, float) and not math.isfinite(value)):
-            raise ValueError(f"{name} is missing or wrong")
-        return value
-
-    def maybe(self, name: str, kind: type[T]) -> T | None:
-        return None if self.data.get(name) is None else self.get(name, kind)
-
-    def choice(self, name: str, choices: tuple[str, ...]) -> Any:
-        if (value := self.get(name, str)) not in choices:
-            raise ValueError(f"{name} is unknown")
-        return value
-
-    def maybe_choice(self, name: str, choices: tuple[str, ...]) -> Any:
-        return None if self.data.get(name) is None else self.choice(name, choices)
-
-    def time(self, name: str) -> float:
-        return self.get(name, float) + self._shift
-
-    def maybe_time(self, name: str) -> float | None:
-        return None if self.data.get(name) is None else self.time(name)
-
-    def part(self, name: str) -> "_Fields":
-        return _Fields(self.get(name, dict), self._shift)
-
-    def parts(self, name: str) -> list["_Fields"]:
-        return [_Fields(one, self._shift) for one in self.get(name, list)]
-
-
-def _counts(f: _Fields) -> dict[int, int]:
-    return {int(code): f.get(code, int) for code in f.data}
-
-
-def _card_json(card: Card) -> Json:
-    return {
-        "index": card.index,
-        "uuid": card.uuid,
-        "model": card.model,
-        "minor": card.minor,
-        "pci_bus_id": card.pci_bus_id,
-        "serial": card.serial,
-    }
-
-
-def _card(f: _Fields) -> Card:
-    return Card(
-        index=f.get("index", int),
-        uuid=f.maybe("uuid", str),
-        model=f.maybe("model", str),
-        minor=f.maybe("minor", int),
-        pci_bus_id=f.maybe("pci_bus_id", str),
-        serial=f.maybe("serial", str),
+    file = convert(data, _File, str_keys=True)
+    accounts = tuple(job.load(shift) for job in file.jobs)
+    if file.findings is None:  # a job's finding that lasts then ends where its account does
+        running = [account for account in accounts if account.usage.end is None]
+        lasting = [
+            finding
+            for usage, until in running
+            for finding in usage.findings
+            if finding.kind in JOB_KINDS and (finding.end or 0) >= until
+        ]
+    else:
+        lasting = [one.load(shift, one.job_id) for one in _known(file.findings)]
+    return State(
+        tuple(card.load() for card in file.gpus),
+        tuple(xid.load(shift) for xid in file.xids),
+        file.xid_counts,
+        file.last_xids,
+        None if file.paused_until is None else file.paused_until + shift,
+        accounts,
+        tuple(Sighting(one._replace(end=None), one.end or one.raised) for one in lasting),
+        {key: tuple(one.load() for one in own) for key, own in file.mig.items()},
+        file.lost,
     )
 
 
-def _xid_json(xid: SeenXid) -> Json:
-    return {
-        "gpu": _card_json(xid.card),
-        "code": xid.code,
-        "times": xid.times,
-        "first": xid.first,
-        "last": xid.last,
-        "job_id": xid.job_id,
-        **{key: xid.marks.get(reading) for key, reading in _MARKS.items()},
-    }
-
-
-def _xid(f: _Fields) -> SeenXid:
-    marks = {reading: f.maybe(key, float) for key, reading in _MARKS.items()}
-    return SeenXid(
-        card=_card(f.part("gpu")),
-        code=f.get("code", int),
-        times=f.get("times", int),
-        first=f.time("first"),
-        last=f.time("last"),
-        job_id=f.maybe("job_id", str),
-        marks={reading: value for reading, value in marks.items() if value is not None},
-    )
-
-
-def _account_json(account: Account) -> Json:
-    usage, job = account.usage, account.usage.job
-    return {
-        "job_id": job.id,
-        "holds": [{"gpu": hold.gpu, "mig_uuid": hold.mig_uuid} for hold in job.holds],
-        "user": job.user,
-        "uid": job.uid,
-        "account": job.account,
-        "partition": job.partition,
-        "attributed_by": job.source,
-        "start": usage.start,
-        "end": usage.end,
-        "counted_until": account.counted_until,
-        "partial": usage.partial,
-        "working_seconds": usage.split.working,
-        "waiting_seconds": usage.split.waiting,
-        "idle_seconds": usage.split.idle,
-        "unknown_seconds": usage.split.unknown,
-        "energy_joules": usage.energy_joules,
-        "peak_memory_bytes": usage.peak_memory_bytes,
-        "cpu_seconds": usage.host.cpu_seconds,
-        "cpus": usage.host.cpus,
-        "host_memory_peak_bytes": usage.host.peak_bytes,
-        "host_memory_limit_bytes": usage.host.limit_bytes,
-        "host_memory_source": usage.host.memory_source,
-        "findings": [_finding_json(one, account.counted_until) for one in usage.findings],
-    }
-
-
-def _account(f: _Fields) -> Account:
-    job = Job(
-        id=f.get("job_id", str),
-        holds=tuple(Hold(h.get("gpu", str), h.maybe("mig_uuid", str)) for h in f.parts("holds")),
-        user=f.get("user", str),
-        uid=f.maybe("uid", int),
-        account=f.get("account", str),
-        partition=f.get("partition", str),
-        source=f.choice("attributed_by", ("scontrol", "file", "process", "launcher", "log")),
-    )
-    usage = Usage(
-        job=job,
-        start=f.time("start"),
-        end=f.maybe_time("end"),
-        split=TimeSplit(
-            working=f.get("working_seconds", float),
-            waiting=f.get("waiting_seconds", float),
-            idle=f.get("idle_seconds", float),
-            unknown=f.get("unknown_seconds", float),
-        ),
-        energy_joules=f.maybe("energy_joules", float),
-        peak_memory_bytes=f.maybe("peak_memory_bytes", float),
-        findings=tuple(_finding(one, job.id) for one in f.parts("findings")),
-        partial=f.get("partial", bool),
-        host=_host(f),
-    )
-    return Account(usage, f.time("counted_until"))
-
-
-def _host(f: _Fields) -> HostUsage:
-    return HostUsage(
-        cpu_seconds=f.maybe("cpu_seconds", float),
-        cpus=f.maybe("cpus", int),
-        peak_bytes=f.maybe("host_memory_peak_bytes", int),
-        limit_bytes=f.maybe("host_memory_limit_bytes", int),
-        memory_source=f.maybe_choice("host_memory_source", ("cgroup", "processes")),
-    )
-
-
-def _finding_json(finding: Finding, until: float) -> Json:
-    """Evidence is kept as sentences, so `hide-users` needs a second pair without the processes."""
-    # One that goes on is raised anew.
-    finding = finding._replace(end=finding.end or max(until, finding.raised))
-    anonymous = finding.anonymous()
-    named = anonymous if isinstance(finding.evidence, Strays) else finding
-    return {
-        "kind": finding.kind,
-        "severity": finding.severity,
-        "cause": finding.cause,
-        "gpus": list(map(_card_json, finding.gpus)),
-        "suspects": list(map(_card_json, finding.suspects)),
-        "start": finding.start,
-        "raised": finding.raised,
-        "end": finding.end,
-        "waiting_ratio": finding.waiting_ratio,
-        "evidence": describe(anonymous),
-        "advice": next_step(anonymous),
-        "processes": list(map(_process_json, finding.processes)),
-        "evidence_with_processes": describe(named),
-        "advice_with_processes": next_step(named),
-    }
-
-
-def _process_json(process: Diagnosis) -> Json:
-    return {
-        "pid": process.pid,
-        "rank": process.rank,
-        "gpu": process.gpu and _card_json(process.gpu),
-        "suspect": process.suspect,
-        "cause": process.cause,
-    }
-
-
-def _process(f: _Fields) -> Diagnosis:
-    return Diagnosis(
-        pid=f.get("pid", int),
-        rank=f.maybe("rank", int),
-        gpu=_card(f.part("gpu")) if f.maybe("gpu", dict) else None,
-        suspect=f.get("suspect", bool),
-        cause=f.maybe_choice("cause", get_args(HostCause)),
-    )
-
-
-def _finding(f: _Fields, job_id: str) -> Finding:
-    anonymous = f.get("evidence", str), f.get("advice", str)
-    evidence = f.maybe("evidence_with_processes", str) or anonymous[0]
-    advice = f.maybe("advice_with_processes", str) or anonymous[1]
-    return Finding(
-        kind=f.choice("kind", get_args(Kind)),
-        severity=f.choice("severity", get_args(Severity)),
-        cause=f.maybe("cause", str),
-        gpus=tuple(map(_card, f.parts("gpus"))),
-        suspects=tuple(map(_card, f.parts("suspects"))),
-        start=f.time("start"),
-        raised=f.time("raised"),
-        end=f.time("end"),
-        waiting_ratio=f.maybe("waiting_ratio", float),
-        evidence=Recalled(evidence, advice, anonymous),
-        job_id=job_id,
-        processes=tuple(map(_process, f.parts("processes") if "processes" in f.data else ())),
-    )
+def _known(findings: list[_Finding]) -> list[_Finding]:
+    return [finding for finding in findings if finding.kind in get_args(Kind)]

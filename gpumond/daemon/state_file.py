@@ -136,7 +136,9 @@ class StateFile:
         if problem:
             self._log.warning("starting without the state", problem=problem, kept_as=SET_ASIDE)
             self._in_the_way = True
-        return self._written
+        # The last daemon may have set a file aside, and then failed to write its own.
+        alone = os.path.lexists(self._folder / SET_ASIDE) and not (self._folder / NAME).exists()
+        return self._written._replace(lost=True) if problem or alone else self._written
 
     def save(self, state: State, wait: float = POLL_WAIT_SECONDS) -> bool:
         """Says whether the file now holds it. If not, the next call tries again."""

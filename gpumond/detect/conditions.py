@@ -63,6 +63,10 @@ class FindingTracker:
             self._see(key, condition, now)
         return self._expire(now, present)
 
+    def forget(self) -> None:
+        """Drops the findings without ending them, since they are carried over."""
+        self._entries.clear()
+
     def stop_lingering(self, key: str) -> None:
         """That GPU's findings end with the next update, unless they still hold."""
         for entry in self._entries.values():

@@ -123,7 +123,8 @@ HOT_CELSIUS = 83  # where most cards begin to slow down, for logs that give no r
 RETRAIN_SECONDS = 180  # after a reset: three reads of the health tier; not measured
 ECC_RATE, ECC_ERRORS = 100, 1000  # a second, and in all; sound memory corrects a few a day at most
 PCIE_LOAD = 0.5  # utilization at which no card keeps its link slow to save power
-PCIE_SECONDS = 130  # of load, which then holds two reads of the health tier
+TWO_HEALTH_READS = 130  # seconds that hold two reads of the health tier
+RECHECK_SECONDS = 20  # a finding from before a gap must miss three verdicts, since signs flicker
 NARROW_PCIE = 0.25  # of the slot's lanes; half is common by design
 LINK_ERRORS, LINK_ERROR_RISES = 100, 3  # a healthy link corrects one now and then; not measured
 

@@ -4,11 +4,12 @@ A frame only adds its readings to the open buckets. When they close, one pass le
 each GPU's time split, to who waits for whom, and to findings.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import TypeVar
 
 from gpumond.detect import constants as c
+from gpumond.detect.carryover import Carryover, Sighting
 from gpumond.detect.conditions import Condition, FindingTracker
 from gpumond.detect.ecc import EccRateCheck
 from gpumond.detect.fabric import fabric_faults
@@ -23,7 +24,7 @@ from gpumond.detect.processes import ProcessCheck
 from gpumond.detect.standing import standings
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.throttling import ThrottlingCheck
-from gpumond.detect.unchecked import open_questions, set_aside_training, state
+from gpumond.detect.unchecked import is_answered, open_questions, set_aside_training, state
 from gpumond.detect.xids import XidMemory
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
@@ -41,7 +42,7 @@ class Detector:
         xids: XidMemory | None = None,
         earlier: "Detector | None" = None,
     ) -> None:
-        """`earlier` hands over the faults that it holds, which one look would not show."""
+        """`earlier` hands over what it knows of the hardware, which one look would not show."""
         self._thresholds = thresholds
         self._node = Node(thresholds)
         self._by_index: dict[int, GpuState] = {}  # spares every reading the making of its key
@@ -49,7 +50,8 @@ class Detector:
         memory = thresholds.error_memory
         self._ecc: EccRateCheck = earlier._ecc if earlier else EccRateCheck(memory)
         self._pcie: PcieCheck = earlier._pcie if earlier else PcieCheck(memory)
-        self._ecc.error_memory = self._pcie.error_memory = memory
+        self._links: LinkCheck = earlier._links if earlier else LinkCheck(memory)
+        self._ecc.error_memory = self._pcie.error_memory = self._links.error_memory = memory
         self._processes: ProcessCheck = earlier._processes if earlier else ProcessCheck()
         self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
             "xid": self._xids.conditions,
@@ -59,18 +61,20 @@ class Detector:
             "pcie_link": self._pcie.conditions,
             "sensor_fault": sensor_faults,
             "throttled": ThrottlingCheck().conditions,
-            "nvlink_degraded": LinkCheck(thresholds.error_memory).conditions,
+            "nvlink_degraded": self._links.conditions,
             "idle_allocation": IdleCheck(thresholds.idle_after).conditions,
             "stray_process": stray_processes,
         }
         self._tracker = FindingTracker(thresholds.clear_after)
+        self._carried = Carryover(thresholds)
         names = "time_split", "hang", "imbalance", "waiting", "standing", "unchecked", "processes"
-        self._failures = dict.fromkeys([*names, *self._checks], 0)
+        self._failures = dict.fromkeys([*names, "carryover", *self._checks], 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
         self._verdict = Verdict()
         self._ended: list[Finding] = []
         self._buckets: list[Bucket] = []
         self._time = self._due = self._young_until = self._hurried_at = -inf
+        self._judged_at = -inf
         self._present: tuple[Gpu, ...] = ()
         self._must_regroup = False
 
@@ -113,10 +117,27 @@ class Detector:
         """Closes the last buckets of a run."""
         return self._conclude(self._time) if self._node.gpus else self._verdict
 
+    def sightings(self) -> tuple[Sighting, ...]:
+        return self._carried.sightings(self._verdict.findings, self._judged_at)
+
+    def carry(self, sightings: Sequence[Sighting], one_look: bool = False) -> None:
+        """After a break in the readings: these stand until they have been checked again."""
+        self._carried.carry(sightings, self._node)
+        self._carried.one_look = one_look
+        self._tracker.forget()
+        for group in self._node.groups.values():
+            for check in group.hang, group.imbalance, group.waiting:
+                check.end()
+        for finding, _ in sightings:
+            self._links.recall(finding)
+        self._verdict = self._verdict._replace(findings=tuple(one.finding for one in sightings))
+        self._must_regroup = True
+
     def clear(self, key: str, gone: bool) -> None:
         """Forgets a GPU's XIDs, and if it is gone, the GPU."""
         self._xids.forget(key)
         self._tracker.stop_lingering(key)
+        self._ended += self._carried.clear(key, self._time)
         if gone:
             self._node.gpus.pop(key, None)
             self._by_index.clear()
@@ -160,12 +181,12 @@ class Detector:
         if self._must_regroup:
             self._regroup(now)
         self._close_buckets(now)
-        self._time, self._due = now, self._next_due(now)
+        self._time, self._judged_at, self._due = now, now, self._next_due(now)
 
-        conditions: list[Condition] = []
+        seen: list[Condition] = []
         for name, check in self._checks.items():
-            conditions += self._guarded(name, check, node, now)
-        conditions, unchecked = set_aside_training(node, now, conditions)
+            seen += self._guarded(name, check, node, now)
+        conditions, unchecked = set_aside_training(node, now, seen)
         self._ended += self._tracker.update(now, conditions)
         findings = []
         across: dict[str, Standing] = {}
@@ -178,10 +199,14 @@ class Detector:
         recent = {key: gpu.recent_split for key, gpu in node.gpus.items()}
         totals = {key: gpu.total for key, gpu in node.gpus.items()}
         findings += self._tracker.findings
-        if findings or self._ended or self._processes.pending:
-            both = [*findings, *self._ended]
+        both = [*findings, *self._ended]
+        merged = self._guarded("carryover", self._carried.merge, node, now, seen, both)
+        both = both if "carryover" in self._failed else merged
+        if both or self._processes.pending:
             both = self._guarded("processes", self._processes.explain, node, both) or both
-            findings, self._ended = both[: len(findings)], both[len(findings) :]
+        findings = [finding for finding in both if finding.end is None]
+        self._ended = [finding for finding in both if finding.end is not None]
+        unchecked = [one for one in unchecked if not is_answered(one, findings)]
         unchecked += self._failed.values()
         unsplit = frozenset([key for key, gpu in node.gpus.items() if gpu.doubt in UNSPLIT])
         judged = tuple(findings), tuple(unchecked), self._failures, across, unsplit

@@ -6,11 +6,10 @@ from math import inf
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
-from gpumond.detect.modes import instance_activity
 from gpumond.detect.node import Node
 from gpumond.model.evidence import StrayProcess, Strays, Unused
-from gpumond.model.gpu import Gpu
-from gpumond.model.job import Allocation, Job, Owner
+from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.mig import activity
 
 
 class IdleCheck:
@@ -26,7 +25,7 @@ class IdleCheck:
                 if not (gpu := node.gpus.get(hold.gpu)):
                     continue
                 since = inf if hold.mig_uuid else gpu.unused_since
-                if hold.mig_uuid and _is_unused(gpu.gpu, hold.mig_uuid):
+                if hold.mig_uuid and is_unused(gpu, hold):
                     key, mig = (job.id, job.run, hold), True
                     since = self._instances[key] = before.get(key, now)
                 if now - since >= self._idle_after and (mig or not _is_excused(gpu, node)):
@@ -49,9 +48,13 @@ def _condition(job: Job, idle: Mapping[GpuState, float], mig: bool, now: float) 
     )  # fmt: skip
 
 
-def _is_unused(gpu: Gpu, mig_uuid: str) -> bool:
-    levels = [instance_activity(one.values) for one in gpu.instances if one.uuid == mig_uuid]
-    return any(level is not None and level <= c.IDLE for level in levels)
+def is_unused(gpu: GpuState, hold: Hold) -> bool | None:
+    """Of a whole GPU or a MIG instance; None where the readings do not say."""
+    if not hold.mig_uuid:
+        return None if gpu.mode == "unknown" else gpu.is_unused
+    own = (one for one in gpu.gpu.instances if one.uuid == hold.mig_uuid)
+    level = next((activity(gpu.gpu, one) for one in own), None)
+    return None if level is None else level <= c.IDLE
 
 
 def _is_excused(gpu: GpuState, node: Node) -> bool:

@@ -11,6 +11,7 @@ from gpumond.detect.history import Mark
 from gpumond.detect.peers import Holdup, Peers, Rank, mean_load, ranks_between
 from gpumond.detect.proof import find_onset, takes_turns
 from gpumond.detect.thresholds import Thresholds
+from gpumond.model.boards import uses_pcie
 from gpumond.model.evidence import Imbalance
 from gpumond.model.finding import Finding
 
@@ -158,7 +159,8 @@ def _known_cause(gpu: GpuState, conditions: Sequence[Condition]) -> str | None:
     kinds = {one.kind for one in conditions if gpu.card in one.gpus and one.severity != "info"}
     values = gpu.gpu.values
     lanes, most = values.get("pcie_link_lanes", inf), values.get("pcie_link_max_lanes", 0)
-    link = "nvlink_degraded" in kinds or lanes <= c.NARROW_PCIE * most
+    narrow = lanes <= c.NARROW_PCIE * most and uses_pcie(gpu.card.model)
+    link = "nvlink_degraded" in kinds or narrow
     return "slowed" if "throttled" in kinds else "link" if link else None
 
 

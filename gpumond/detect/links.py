@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 
 from gpumond.detect.conditions import Condition
 from gpumond.detect.constants import LINK_ERROR_RISES, LINK_ERRORS
 from gpumond.detect.node import Node
 from gpumond.model.boards import is_sxm
 from gpumond.model.evidence import LinkEnd, LinkFault
-from gpumond.model.finding import Severity
+from gpumond.model.finding import Finding, Severity
 from gpumond.model.gpu import Card, Gpu, Link
 from gpumond.model.readings import UTILIZATION
 
@@ -40,8 +41,16 @@ class _Links:
 
 class LinkCheck:
     def __init__(self, error_memory: float) -> None:
-        self._error_memory = error_memory
+        self.error_memory = error_memory
         self._links: dict[str, _Links] = {}
+
+    def recall(self, finding: Finding) -> None:
+        """An earlier daemon saw these links up, and where they led."""
+        if finding.cause == "link_down" and isinstance(finding.evidence, LinkFault):
+            for end in finding.evidence.ends:
+                far = [card.pci_bus_id for card in finding.gpus if card.key != end.card.key]
+                links = self._links.setdefault(end.card.key, _Links())
+                links.far_ends.update(zip(end.links, cycle(far or [None])))
 
     def conditions(self, node: Node, now: float) -> list[Condition]:
         # MIG takes a card's links down on purpose.
@@ -69,12 +78,12 @@ class LinkCheck:
             yield "link_down", LinkEnd(gpu.card, lost, up)
         elif up < most and up < (expected := _expected(gpu, gpus)):
             yield "link_missing", LinkEnd(gpu.card, down, up, expected)
-        while links.rises and now - links.rises[0][0] > self._error_memory:
+        while links.rises and now - links.rises[0][0] > self.error_memory:
             links.rises.popleft()
         count = sum(sum(rise.values()) for _, rise in links.rises)
         if count >= LINK_ERRORS or len(links.rises) >= LINK_ERROR_RISES:
             noisy = tuple(sorted({number for _, rise in links.rises for number in rise}))
-            yield "link_errors", LinkEnd(gpu.card, noisy, up, 0, count, self._error_memory)
+            yield "link_errors", LinkEnd(gpu.card, noisy, up, 0, count, self.error_memory)
 
 
 def _condition(cause: str, cards: tuple[Card, ...], ends: Sequence[LinkEnd]) -> Condition:

@@ -6,6 +6,7 @@ from math import inf
 from gpumond.detect import constants as c
 from gpumond.detect.baseline import family_limit
 from gpumond.detect.gpu_state import GpuState, Mode
+from gpumond.model import mig
 from gpumond.model.gpu import Values
 from gpumond.model.readings import (
     CONTEXT_BYTES,
@@ -138,16 +139,8 @@ def _worked_between_readings(gpu: GpuState) -> bool:
     return len(readings) == 1 and readings[0].get(MEAN_POWER, 0) > c.UNSEEN_WORK * gpu.watts
 
 
-def instance_activity(values: Values) -> float | None:
-    """How busy a MIG instance is. One that holds no context cannot be."""
-    activity = values.get("graphics_activity_ratio", values.get("sm_activity_ratio"))
-    if activity is None and values.get(MEMORY_USED, inf) < c.NO_CONTEXT_BYTES:
-        return 0
-    return activity
-
-
 def _of_instances(gpu: GpuState) -> Mode:
-    levels = [instance_activity(instance.values) for instance in gpu.gpu.instances]
+    levels = [mig.activity(gpu.gpu, instance) for instance in gpu.gpu.instances]
     if any(level and level > c.IDLE for level in levels):
         return "active"
     return "idle" if levels and None not in levels else "unknown"

@@ -8,6 +8,7 @@ from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.node import Node
+from gpumond.model.boards import uses_pcie
 from gpumond.model.evidence import PcieLink, SlowLink
 from gpumond.model.readings import UTILIZATION
 
@@ -26,16 +27,14 @@ class _Slot:
     fault_at: float = -inf
 
     def note(self, gpu: GpuState, now: float) -> None:
-        values = gpu.gpu.values
-        link = PcieLink(values.get("pcie_link_generation", 0), values["pcie_link_lanes"])
-        load = _load(gpu)
+        link, load = _link(gpu), _load(gpu)
         if sum(load) < c.PCIE_LOAD * len(load):
             self.trusted_from = inf
         elif link != self.link and min(load) >= c.PCIE_LOAD:  # so it has only just been read
             self.trusted_from = now
         else:
             before = self.trusted_from if link == self.link else inf
-            self.trusted_from = min(before, now + c.PCIE_SECONDS)
+            self.trusted_from = min(before, now + c.TWO_HEALTH_READS)
         self.link, self.best = link, PcieLink(*map(max, self.best, link))
 
 
@@ -46,7 +45,7 @@ class PcieCheck:
 
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
         for key, gpu in node.gpus.items():
-            if "pcie_link_lanes" in gpu.gpu.values:
+            if "pcie_link_lanes" in gpu.gpu.values and uses_pcie(gpu.card.model):
                 if key not in self._slots:
                     self._slots[key] = _Slot(gpu.card.model)
                 self._slots[key].note(gpu, now)
@@ -76,6 +75,20 @@ class PcieCheck:
             slot.fault, slot.fault_at = fault, now
         if slot.fault and _reaches(link, slot.fault.expected):
             slot.fault = None
+
+
+def is_slow(gpu: GpuState, expected: PcieLink) -> bool | None:
+    """None where the link was not read, or may only be saving power."""
+    if "pcie_link_lanes" not in gpu.gpu.values:
+        return None
+    if _reaches(_link(gpu), expected):
+        return False
+    return True if min(_load(gpu)) >= c.PCIE_LOAD else None
+
+
+def _link(gpu: GpuState) -> PcieLink:
+    values = gpu.gpu.values
+    return PcieLink(values.get("pcie_link_generation", 0), values["pcie_link_lanes"])
 
 
 def _load(gpu: GpuState) -> list[float]:

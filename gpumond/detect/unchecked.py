@@ -1,6 +1,6 @@
 """What the readings of a job leave open, so that silence never passes for "all is well"."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
@@ -10,7 +10,7 @@ from gpumond.detect.hang import find_standstill
 from gpumond.detect.modes import has_sign_of_hang
 from gpumond.detect.node import Node
 from gpumond.detect.peers import Rank
-from gpumond.model.finding import Reason, State, Unchecked
+from gpumond.model.finding import HELD_UP, Finding, Reason, State, Unchecked
 
 
 def state(gpu: GpuState, threshold: float) -> State:
@@ -54,6 +54,15 @@ def open_questions(group: Group, threshold: float) -> Iterator[Unchecked]:
             found.setdefault(reason, []).append(gpu)
     for reason, gpus in found.items():
         yield Unchecked(reason, cards(gpus))
+
+
+def is_answered(question: Unchecked, findings: Iterable[Finding]) -> bool:
+    """By a finding that was carried over, which its job's own checks do not know of."""
+    kinds = {"spinning": ("hang",), "spin_or_work": ("hang",), "no_suspect": HELD_UP}
+    return any(
+        finding.kind in kinds.get(question.reason, ()) and set(question.gpus) <= set(finding.gpus)
+        for finding in findings
+    )
 
 
 def _lacks(gpu: GpuState, group: Group) -> Reason | None:

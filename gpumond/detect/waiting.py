@@ -25,12 +25,12 @@ class WaitingCheck:
     def update(self, now: float, gpus: Sequence[GpuState]) -> list[Finding]:
         """Returns the findings that have ended."""
         if self.finding:
-            if self._goes_on(gpus):
+            if self.goes_on(gpus):
                 self._seen_at = now
                 self._describe(self.finding.start, self.finding.raised)
             elif now - self._seen_at >= self._thresholds.clear_after:
                 return self.end()
-        elif self._goes_on(gpus) and (start := self._onset(gpus)) is not None:
+        elif self.goes_on(gpus) and (start := self._onset(gpus)) is not None:
             self._marks, self._seen_at = {gpu: gpu.history.mark(start) for gpu in gpus}, now
             self._describe(start, now)
         return []
@@ -40,7 +40,7 @@ class WaitingCheck:
         self._last_end = self._seen_at
         return [finding._replace(end=self._seen_at)] if finding else []
 
-    def _goes_on(self, gpus: Sequence[GpuState]) -> bool:
+    def goes_on(self, gpus: Sequence[GpuState]) -> bool:
         return (
             bool(gpus)
             and all(gpu.recent and (gpu.recent.waiting or 0) >= self._least for gpu in gpus)

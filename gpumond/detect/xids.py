@@ -35,7 +35,7 @@ class XidMemory:
 
     def note(self, gpu: Gpu, job_id: str | None, now: float) -> bool:
         """Returns whether any of the GPU's XIDs is a finding."""
-        faults = [xid for xid in gpu.xids if explain(xid.code).origin != "application"]
+        faults = [xid for xid in gpu.xids if explain(xid.code).is_fault]
         for code, time in faults:
             known = self.seen.get((gpu.card.key, code))
             times, first = (known.times + 1, known.first) if known else (1, time)
@@ -53,7 +53,8 @@ class XidMemory:
             if explain(seen.code).needs_reset:
                 standing = _unless_reset(seen, state.gpu if state else Gpu(seen.card))
             else:
-                standing = seen if now - seen.last < self.seconds else None
+                recent = now - seen.last < self.seconds
+                standing = seen if recent and explain(seen.code).is_fault else None
             if standing:
                 self.seen[key] = standing._replace(card=state.card) if state else standing
                 yield _condition(self.seen[key])

@@ -68,6 +68,5 @@ def visible(snapshot: Snapshot, view: View) -> Snapshot:
     return snapshot._replace(
         frame=snapshot.frame._replace(allocation=allocation),
         verdict=judged(snapshot.verdict),
-        faults_before_pause=tuple(map(finding, snapshot.faults_before_pause)),
         usage=tuple(judged(usage)._replace(job=job(usage.job)) for usage in snapshot.usage),
     )

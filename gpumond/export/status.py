@@ -17,7 +17,8 @@ from gpumond.wording.unchecked import sentence
 
 
 def status(snapshot: Snapshot) -> Json:
-    frame, driver = snapshot.frame, snapshot.driver
+    frame, driver, earlier = snapshot.frame, snapshot.driver, snapshot.faults_before_pause
+    findings = tuple(one for one in snapshot.verdict.findings if one not in earlier)
     return {
         "schema_version": 1,
         "version": __version__,
@@ -28,12 +29,13 @@ def status(snapshot: Snapshot) -> Json:
         "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
         "reload_problem": snapshot.reload_problem,
         "state_problem": snapshot.state_problem,
+        "state_lost": snapshot.state_lost,
         "scheduler": frame.allocation.scheduler,
         "attribution_mismatches": list(frame.allocation.mismatches),
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
-        **_conclusions(snapshot, snapshot.verdict),
-        "faults_before_pause": _findings(snapshot, snapshot.faults_before_pause),
+        **_conclusions(snapshot, snapshot.verdict._replace(findings=findings)),
+        "faults_before_pause": _findings(snapshot, earlier),
         "failing_checks": list(snapshot.failing_checks()),
     }
 

@@ -4,8 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from gpumond.model.finding import Unchecked
 from gpumond.model.snapshot import Json
 from gpumond.wording.text import gpu_names, span
+from gpumond.wording.unchecked import sentence
 
 STALE_SECONDS = 60.0
 UNANSWERING_SECONDS = 300.0
@@ -60,6 +62,8 @@ def problems(status: Json, context: Context) -> list[Problem]:
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
     for text in context.unread_state:
         found.append(Problem(Level.UNKNOWN, f"saved XIDs and lost GPUs are not known: {text}"))
+    if status.get("state_lost"):  # an older daemon does not say
+        found.append(Problem(Level.WARNING, sentence(Unchecked("state_lost")).rstrip(".")))
     if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING

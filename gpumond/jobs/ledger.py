@@ -1,8 +1,9 @@
 """Accounting: each job's usage on this node is the sum of its GPUs' buckets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpumond.model import mig
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Gpu, MigInstance
 from gpumond.model.job import LINGER_SECONDS, HostUsage, Job, Usage
@@ -24,6 +25,7 @@ class Ledger:
     def __init__(self) -> None:
         self._accounts: dict[str, Usage] = {}
         self._gpus: dict[str, Gpu] = {}  # of the latest frame, by Card.key
+        self._layouts: dict[str, Gpu] = {}  # each GPU when it last listed MIG instances
         self._counted_until = 0.0
         self._cpu_read: dict[str, float] = {}  # the latest reading that an account has counted
         self._inherited: dict[str, Account] = {}  # running jobs that we have yet to find again
@@ -53,6 +55,7 @@ class Ledger:
         self._charge(bucket for bucket in verdict.buckets if bucket is not last[bucket.card.key])
         self._note_unseen(frame)
         self._gpus = {gpu.card.key: gpu for gpu in frame.gpus}
+        self._layouts |= {key: gpu for key, gpu in self._gpus.items() if gpu.instances}
         self._open_and_close(frame)
         self._close_inherited(frame)
         if verdict.buckets:
@@ -72,7 +75,8 @@ class Ledger:
                 )
             if usage.end in (None, frame.time):
                 self._accounts[job_id] = _with_findings(usage, verdict)
-        return tuple(self._accounts.values())
+        unseen = (account.usage for account in self._inherited.values())
+        return *self._accounts.values(), *(_with_findings(usage, verdict) for usage in unseen)
 
     def _host(self, usage: Usage, frame: Frame) -> HostUsage:
         job, known = usage.job, usage.host
@@ -134,7 +138,7 @@ class Ledger:
         """A job that had no step here for a moment carries on. A requeued one starts again."""
         if inherited := self._inherited.pop(job.id, None):
             usage, keys = inherited.usage, {hold.gpu for hold in job.holds}
-            gpus = sum(1 / len(frame.allocation.holders(key)) for key in keys)
+            gpus = sum(self._share(job, key, frame.allocation.holders(key)) for key in keys)
             downtime = TimeSplit(unknown=max(frame.time - inherited.counted_until, 0))
             self._counted_until = frame.time
             return usage._replace(job=job, split=usage.split.plus(downtime, gpus))
@@ -152,15 +156,29 @@ class Ledger:
 
     def _charge(self, buckets: Iterable[Bucket]) -> None:
         for bucket in buckets:
-            for job_id in bucket.job_ids:
-                if (usage := self._accounts.get(job_id)) and usage.end is None:
-                    share, energy = 1 / len(bucket.job_ids), usage.energy_joules
+            key, gpu = bucket.card.key, self._gpus.get(bucket.card.key)
+            known = [self._accounts.get(job_id) for job_id in bucket.job_ids]
+            holders = [usage.job if usage else Job("") for usage in known]
+            for usage in known:
+                if usage and usage.end is None:
+                    share, energy = self._share(usage.job, key, holders), usage.energy_joules
                     if bucket.energy_joules is not None:
                         energy = (energy or 0) + share * bucket.energy_joules
-                    split = _split(usage.job, bucket, self._gpus.get(bucket.card.key))
-                    self._accounts[job_id] = usage._replace(
-                        split=usage.split.plus(split, share), energy_joules=energy
+                    levels = map(mig.measured_activity, _instances(usage.job, gpu) if gpu else ())
+                    self._accounts[usage.job.id] = usage._replace(
+                        split=usage.split.plus(_split(usage.job, bucket, gpu), share),
+                        energy_joules=energy,
+                        has_activity=usage.has_activity or any(n is not None for n in levels),
                     )
+
+    def _share(self, job: Job, key: str, holders: Sequence[Job]) -> float:
+        """A MIG instance counts by its size. What several jobs hold is divided evenly."""
+        if not (gpu := self._layouts.get(key)) or not (instances := _instances(job, gpu)):
+            return 1 / len(holders)
+        return sum(
+            mig.size(gpu, one) / sum((key, one.uuid) in holder.holds for holder in holders)
+            for one in instances
+        )
 
 
 def _split(job: Job, bucket: Bucket, gpu: Gpu | None) -> TimeSplit:
@@ -170,30 +188,21 @@ def _split(job: Job, bucket: Bucket, gpu: Gpu | None) -> TimeSplit:
     if not gpu or not (instances := _instances(job, gpu)):
         return bucket.split
     # A card under MIG has no utilization, so the instances' activity stands in for it.
-    known = [a for instance in instances if (a := _activity(gpu, instance)) is not None]
     observed = min(sum(bucket.spans), seconds)
-    activity = sum(known) / len(known) if len(known) == len(instances) else None
-    split = TimeSplit.of(observed, activity)
-    return split.plus(TimeSplit(unknown=seconds - observed))
+    split, whole = TimeSplit(unknown=seconds - observed), sum(mig.size(gpu, i) for i in instances)
+    for one in instances:
+        own = TimeSplit.of(observed, mig.activity(gpu, one))
+        split = split.plus(own, mig.size(gpu, one) / whole)
+    return split
 
 
 def _instances(job: Job, gpu: Gpu) -> list[MigInstance]:
-    return [mig for mig in gpu.instances if (gpu.card.key, mig.uuid) in job.holds]
-
-
-def _activity(gpu: Gpu, instance: MigInstance) -> float | None:
-    for name in "graphics_activity_ratio", "sm_activity_ratio":
-        if name in instance.values:
-            return instance.values[name]
-    # Before Hopper an instance has no activity, so only an unused one is known to be idle.
-    if gpu.processes is None or instance in map(gpu.instance_of, gpu.processes):
-        return None
-    return 0
+    return [one for one in gpu.instances if (gpu.card.key, one.uuid) in job.holds]
 
 
 def _memory(job: Job, gpu: Gpu, holders: int, frame: Frame) -> float | None:
     if instances := _instances(job, gpu):
-        used = [mig.values[MEMORY_USED] for mig in instances if MEMORY_USED in mig.values]
+        used = [one.values[MEMORY_USED] for one in instances if MEMORY_USED in one.values]
         return max(used, default=None)
     if holders == 1:
         return gpu.values.get(MEMORY_USED)

@@ -23,6 +23,7 @@ Kind = Literal[
 ]
 IMBALANCES: tuple[Kind, ...] = "power_util_mismatch", "straggler"
 HELD_UP: tuple[Kind, ...] = *IMBALANCES, "waiting", "hang"
+JOB_KINDS: tuple[Kind, ...] = *HELD_UP, "idle_allocation"  # these end with their job
 Severity = Literal["info", "warning", "critical"]
 State = Literal["idle", "working", "waiting", "unknown"]
 Reason = Literal[
@@ -51,6 +52,7 @@ Reason = Literal[
     "no_xid_events",
     "xid_gap",
     "check_failed",
+    "state_lost",
 ]
 SPINS: tuple[Reason, ...] = "spinning", "sparse_spin", "unsteady_spin"  # a hang is not yet proven
 UNSPLIT: tuple[Reason, ...] = "light_work", "unsplit"  # for these, working only means busy

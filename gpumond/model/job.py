@@ -10,6 +10,7 @@ from gpumond.model.split import TimeSplit
 LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 
 RunKey = tuple[str, str]  # Job.id and Job.run
+Attribution = Literal["scontrol", "file", "process", "launcher", "log"]
 
 
 class Hold(NamedTuple):
@@ -27,7 +28,7 @@ class Job(NamedTuple):
     partition: str = ""
     uid: int | None = None
     # With `process`, `launcher` and `log`, holds are only what was seen in use.
-    source: Literal["scontrol", "file", "process", "launcher", "log"] = "log"
+    source: Attribution = "log"
     suspended: bool = False
     run: str = ""  # tells apart the runs of a requeued job
     alias: str = ""  # as users type an array's task, 4_0, or a heterogeneous job's part, 4+1
@@ -102,12 +103,14 @@ class Usage(NamedTuple):
     unchecked: tuple[Unchecked, ...] = ()  # now, or as the job ended
     partial: bool = False  # the job began or ended unseen, so some of its time is left out
     host: HostUsage = HostUsage()
+    has_activity: bool = False  # its MIG instances have reported theirs
 
     def figures(self) -> dict[str, float | None]:
         """By the names that JSON, metrics and the log share."""
         return {
             "allocated_seconds": round(self.split.total, 3),
             **self.split.as_json(),
+            **dict.fromkeys(self._unmeasured()),
             "energy_joules": self.energy_joules,
             "peak_memory_bytes": self.peak_memory_bytes,
             "cpu_seconds": self.host.cpu_seconds and round(self.host.cpu_seconds, 3),
@@ -116,3 +119,10 @@ class Usage(NamedTuple):
             "host_memory_peak_bytes": self.host.peak_bytes,
             "host_memory_limit_bytes": self.host.limit_bytes,
         }
+
+    def _unmeasured(self) -> list[str]:
+        """A MIG instance shows no waiting, and before Hopper no work either."""
+        if not self.job.holds or not all(hold.mig_uuid for hold in self.job.holds):
+            return []
+        known = self.has_activity or self.split.working
+        return ["waiting_seconds"] if known else ["working_seconds", "waiting_seconds"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from gpumond.model.evidence import XidCount
 from gpumond.model.finding import Finding, Kind, Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, HostUsage, RunKey, Usage
@@ -74,7 +75,18 @@ class Snapshot(NamedTuple):
     reload_problem: str | None = None  # why the last reload was refused
     state_problem: str | None = None  # why the state file cannot be written
     recent_xids: Mapping[str, tuple[RecentXid, ...]] = {}  # by Card.key
-    faults_before_pause: tuple[Finding, ...] = ()  # which have ended only for want of readings
+
+    @property
+    def state_lost(self) -> bool:
+        """Whether a state file could not be read, and no operator has cleared that."""
+        return any(one.reason == "state_lost" for one in self.verdict.unchecked)
+
+    @property
+    def faults_before_pause(self) -> tuple[Finding, ...]:
+        """During a pause, the findings on hardware that it takes readings to check."""
+        findings = self.verdict.findings if self.paused_until is not None else ()
+        hardware = (one for one in findings if one.kind in HARDWARE_KINDS)
+        return tuple(one for one in hardware if not isinstance(one.evidence, XidCount))
 
     def recent_split(self, gpu: Gpu) -> TimeSplit:
         """Of about the last minute. Nothing is said of a GPU that does not answer."""

@@ -53,6 +53,8 @@ _SENTENCES: dict[Reason, str] = {
     "look for Xid in the kernel log.",
     "xid_gap": "XIDs of {gpus} were not watched for up to {time} a short while ago: look for Xid "
     "in the kernel log.",
+    "state_lost": "The state file could not be read, so earlier XIDs and lost GPUs are not known: "
+    "look for Xid in the kernel log and count the GPUs, then run `gpumond clear -i` on any GPU.",
     "check_failed": "A check failed, so its findings are missing ({detail}): please report this "
     "as a bug in gpumond.",
 }

@@ -7,8 +7,12 @@ import pytest
 from gpumond.daemon import state_dir, state_file
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.state import State
+from gpumond.detect.carryover import Sighting
+from gpumond.model.evidence import Slowdown
+from gpumond.model.finding import Finding
+from gpumond.model.gpu import Card
 from tests.support.daemon import gpumond
-from tests.support.standin import DRIVER, GPU_LOST
+from tests.support.standin import DRIVER, GPU_LOST, uuid
 
 
 @pytest.fixture(params=["damaged", "unreadable"])
@@ -64,6 +68,31 @@ def test_a_users_own_state_does_not_hide_the_services_pause(tmp_path, monkeypatc
     pause(tmp_path)
     monkeypatch.setattr(state_dir, "for_commands", lambda job: [own, tmp_path])
     assert state_file.recall(None, Clock())[0].paused_until
+
+
+@pytest.mark.parametrize(("gpus", "kept"), [(2, [0, 1]), (1, [0])])
+def test_clear_forgets_only_a_gpu_that_is_gone(call, nvml, tmp_path, gpus, kept):
+    state_file.write(tmp_path, State(tuple(Card(i, uuid(i)) for i in range(2))), Clock())
+    nvml.set(DRIVER, gpus=gpus)
+    assert ("forgotten" in call("clear", "-i", "1").out) == (gpus == 1)
+    assert [card.index for card in state_file.read(tmp_path, Clock()).cards] == kept
+
+
+@pytest.mark.parametrize(("reasons", "code"), [(0x20, 1), (0, 0)])
+def test_one_look_settles_a_saved_finding(call, nvml, tmp_path, reasons, code):
+    clock, cards = Clock(), (Card(1, uuid(1)),)
+    slowdown = Slowdown(None, None, 90, None, None, 700)
+    hot = Finding("throttled", "warning", cards, cards, clock() - 99, clock(), slowdown, "thermal")
+    state_file.write(tmp_path, State(findings=(Sighting(hot, clock()),)), clock)
+    nvml.set(1, clock_reasons=reasons)
+    assert call("check").code == code
+
+
+def test_a_lost_state_warns_until_it_is_cleared(call, nvml, tmp_path):
+    state_file.write(tmp_path, State((Card(0, uuid(0)),), lost=True), Clock())
+    assert call("check").code == 1
+    assert "lost state file" in call("clear", "-i", "0").out
+    assert call("check").code == 0
 
 
 def test_profile_keeps_to_a_pause(nvml, tmp_path):

@@ -87,6 +87,17 @@ def test_these_xids_call_for_a_reset(code):
     assert explain(code).needs_reset
 
 
+def test_only_faults_of_the_hardware_and_unknown_xids_reach_operators(rig):
+    of_jobs = 11, 25, 39, 60, 70, 77, 80, 82, 86, 89, 96, 105, 126, 135, 139
+    to_ignore = 37, 38, 44, 66, 67, 93, 106, 107, 141, 152, 153, 157, 160, 161
+    assert {explain(code).origin for code in of_jobs} == {"application"}
+    assert {explain(code).origin for code in to_ignore} == {"notice"}
+    for code in 39, 44:
+        rig.nvml.set(1, xid=code, xids=1)
+    rig.until(lambda: len(rig.store.status()["gpus"][1]["recent_xids"]) == 2)
+    assert not rig.findings()
+
+
 def test_an_unknown_xid_warns_and_never_drains(rig):
     rig.nvml.set(1, xid=250, xids=1)
     rig.until(rig.findings)
@@ -100,7 +111,7 @@ def test_a_fatal_xid_outlasts_time_a_pause_a_reload_and_a_restart(sick, tmp_path
     reset(sick)  # in which nothing was reset
     restart(sick, tmp_path, downtime=3600)
     (after,) = sick.store.status()["findings"]
-    assert after | {"raised": 0} == before | {"raised": 0}
+    assert after == before
     assert sick.value("gpumond_gpu_xid_errors_total", gpu="1", xid="95") == 1
     assert judged(sick)[0].drain_reason
 
@@ -176,6 +187,51 @@ def test_clear_does_not_hide_a_lost_gpu_that_the_driver_still_lists(rig):
     rig.until(rig.findings)
     assert clear(rig, "1")["fault"] == "lost"
     assert rig.findings() == [("gpu_fault", "lost", [1])]
+
+
+def test_clear_in_a_pause_still_misses_a_gpu_that_does_not_come_back(sick, tmp_path):
+    sick.pipeline.pause(600)
+    clear(sick, "1")
+    restart(sick, tmp_path, downtime=700, between=lambda: sick.nvml.set(DRIVER, gpus=1))
+    assert sick.findings() == [("gpu_fault", "lost", [1])]
+
+
+def test_a_restart_in_a_pause_keeps_the_gpus_the_job_and_the_faults(start, tmp_path):
+    rig = start(gpus=2, links=0, pids=[os.getpid()], clock_reasons=0x20)
+    rig.advance(80)
+    before = rig.store.status()
+    assert [one["cause"] for one in before["findings"]] == ["thermal"] * 2
+    rig.pipeline.pause(600)
+    restart(rig, tmp_path)
+    after = rig.store.status()
+    assert [gpu["uuid"] for gpu in after["gpus"]] == [uuid(0), uuid(1)]
+    assert [job["job_id"] for job in after["jobs"]] == [before["jobs"][0]["job_id"]]
+    assert after["faults_before_pause"] == before["findings"]
+    rig.pipeline.resume()
+    for _ in range(40):
+        rig.advance(2)
+        starts = [one["start"] for one in rig.store.status()["findings"]]
+        assert starts == [one["start"] for one in before["findings"]]
+
+
+def test_a_lost_state_warns_through_restarts_until_it_is_cleared(rig, tmp_path):
+    (tmp_path / "state.json").write_text('{"version": 1, "xids": [{"code": 79')
+    file = state_file.StateFile(tmp_path, Clock(), structlog.get_logger())
+    rig.pipeline.restore(file.load())
+    restart(rig, tmp_path, downtime=3600)
+    assert [(p.level, p.drain_reason) for p in judged(rig)] == [(Level.WARNING, None)]
+    assert rig.value("gpumond_state_lost") == 1
+    assert clear(rig, "0")["state_lost"]
+    restart(rig, tmp_path)
+    assert not judged(rig) and rig.value("gpumond_state_lost") == 0
+
+
+def test_a_later_scheduler_or_kind_of_finding_is_no_damage():
+    data = sample()
+    data["jobs"][0]["attributed_by"] = "kubelet"
+    data["jobs"][0]["findings"][0]["kind"] = "network_fault"
+    state = from_json(data, 0)
+    assert state.xids and state.accounts[0].usage.split.total == 200
 
 
 def test_only_those_who_may_pause_may_clear():
@@ -315,7 +371,7 @@ def test_an_unusable_file_costs_a_warning_and_is_kept(tmp_path, text):
     (tmp_path / "state.json").write_text(text)
     with capture_logs() as logs:
         file = state_file.StateFile(tmp_path, Clock(), structlog.get_logger())
-        assert file.load() == State()
+        assert file.load() == State(lost=True)
         assert file.save(State(paused_until=1.0), wait=10)
     assert [entry["log_level"] for entry in logs] == ["warning"]
     assert (tmp_path / "state.json.unread").read_text() == text

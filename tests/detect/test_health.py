@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.accuracy import detect
 from benchmarks.accuracy_frames import T0, one_job
-from gpumond.model.gpu import Card, Gpu, Link, Process
+from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process
 from gpumond.model.job import Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame
 from gpumond.wording.evidence import describe
@@ -193,3 +193,28 @@ def test_a_process_on_a_gpu_that_its_job_does_not_hold(owner, complete, expected
     allocation = Allocation((job,), {99: owner}, "slurm", complete)
     found = run(lambda index, time: index == 3 and {"processes": (Process(99),)}, 120, allocation)
     assert gist(found) == expected
+
+
+@pytest.mark.parametrize(("model", "causes"), [("NVIDIA GB10", []), ("NVIDIA L40S", ["pcie_link"])])
+def test_a_placeholder_pcie_link_is_no_fault(model, causes):
+    link = {"generation": 1, "lanes": 1, "max_generation": 5, "max_lanes": 16}
+    values = WORKING | {f"pcie_link_{name}": value for name, value in link.items()}
+    gpus = (Gpu(Card(0, model=model), values, T0 + time) for time in range(0, 300, 5))
+    assert [one.cause for one in detect(Frame(gpu.read_at, (gpu,)) for gpu in gpus)] == causes
+
+
+@pytest.mark.parametrize(
+    ("values", "gpu_instance"),
+    [({}, 1), ({"memory_used_bytes": 2**27}, 1), ({"graphics_activity_ratio": 0.9}, 0)],
+    ids=["no readings", "before Hopper", "beside a busy compute instance"],
+)
+def test_an_empty_mig_slice_is_an_idle_allocation(values, gpu_instance):
+    instances = (
+        MigInstance(0, "MIG-used", values=values, compute_instance=0),
+        MigInstance(gpu_instance, "MIG-empty", values=values, compute_instance=1),
+    )
+    jobs = Allocation(tuple(Job(one.uuid, (Hold("0", one.uuid),)) for one in instances))
+    process = Process(1, gpu_instance=0, compute_instance=0)
+    gpu = Gpu(Card(0), {"power_watts": 90}, processes=(process,), instances=instances)
+    found = detect(Frame(T0 + t, (gpu._replace(read_at=T0 + t),), jobs) for t in range(0, 1200, 10))
+    assert [(one.kind, one.job_id) for one in found] == [("idle_allocation", "MIG-empty")]

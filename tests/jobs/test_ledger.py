@@ -99,6 +99,50 @@ def test_mig_goes_by_each_instances_activity_and_the_power_counts_once(last, unk
     assert a.energy_joules + b.energy_joules == 2 * seen * 300
 
 
+def sliced(*profiles, model="NVIDIA A100", **fields):
+    instances = tuple(MigInstance(i, f"MIG-{i}", profile) for i, profile in enumerate(profiles))
+    card = gpu(0).card._replace(model=model)
+    return gpu(0)._replace(card=card, values={"power_watts": 280}, instances=instances, **fields)
+
+
+def on_slices(id, *numbers):
+    return Job(id, tuple(Hold("GPU-0", f"MIG-{number}") for number in numbers))
+
+
+@pytest.mark.parametrize(
+    ("card", "held", "share"),
+    [
+        (sliced("1g.10gb"), [[0]], 1 / 7),
+        (sliced("1g.10gb", "4g.40gb"), [[0], [1]], 1 / 7),
+        (sliced("1g.10gb+me", "3g.40gb"), [[0, 1]], 4 / 7),
+        (sliced("2c.3g.40gb", "1c.3g.40gb"), [[0], [1]], 2 / 7),
+        (sliced("7g.80gb"), [[0], [0]], 1 / 2),
+        (sliced("1g.6gb", model="NVIDIA A30"), [[0]], 1 / 4),
+    ],
+)
+def test_a_slice_is_billed_by_its_size(card, held, share):
+    jobs = [on_slices(str(id), *numbers) for id, numbers in enumerate(held)]
+    usage = fold(*((time, *jobs) for time in range(0, 12, 2)), gpus=(card,))["0"]
+    assert (usage.split.total, usage.energy_joules) == pytest.approx((10 * share, 2800 * share))
+
+
+def test_a_slice_keeps_its_size_while_its_gpu_is_not_read():
+    ledger, allocation = Ledger(), Allocation((on_slices("7", 0),))
+    ledger.update(Frame(0, (sliced("1g.10gb"),), allocation), Verdict())
+    bucket = Bucket(gpu(0).card, TimeSplit(unknown=70), job_ids=("7",))
+    (usage,) = ledger.update(Frame(70, (gpu(0),), allocation), Verdict(buckets=(bucket,)))
+    assert usage.split.total == pytest.approx(10)
+
+
+@pytest.mark.parametrize(("values", "working"), [({}, None), ({"sm_activity_ratio": 0}, 0)])
+def test_what_a_slice_cannot_show_is_absent(values, working):
+    card = sliced("7g.80gb", processes=())
+    card = card._replace(instances=(card.instances[0]._replace(values=values),))
+    figures = fold(*((time, on_slices("7", 0)) for time in (0, 10)), gpus=(card,))["7"].figures()
+    shown = [figures[f"{state}_seconds"] for state in ("working", "waiting", "idle")]
+    assert shown == [working, None, 10]
+
+
 def test_a_job_keeps_what_was_open_about_its_own_gpus_when_it_ended():
     own, other = (Unchecked("spinning", (GPUS[index].card,), 200) for index in (0, 1))
     ledger = Ledger()

@@ -151,6 +151,7 @@ tests:
     input_series:
       - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
       - {series: 'gpumond_config_last_reload_successful{instance="a:9466"}', values: 1x4 0x9 1x15}
+      - {series: 'gpumond_state_lost{instance="a:9466"}', values: 0x4 1x25}
     alert_rule_test:
       - {eval_time: 9m, alertname: GpumondReloadRefused}
       - eval_time: 11m
@@ -161,6 +162,14 @@ tests:
               summary: gpumond on a refused its new configuration, and keeps the old one
               runbook: https://example.org/gpumond/fleet.md#gpumondreloadrefused
       - {eval_time: 16m, alertname: GpumondReloadRefused}
+      - {eval_time: 3m, alertname: GpumondStateLost}
+      - eval_time: 11m
+        alertname: GpumondStateLost
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, severity: warning, audience: operators}
+            exp_annotations:
+              summary: gpumond on a could not read its state file, so earlier GPU faults are not known
+              runbook: https://example.org/gpumond/fleet.md#gpumondstatelost
 
   - name: GPU 0 refuses XIDs from minute 5 to a pause at 20; 1 has no events, 2 is down, 3 is well
     interval: 1m

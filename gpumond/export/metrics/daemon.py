@@ -24,6 +24,11 @@ def health(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         int(snapshot.reload_problem is None),
     )
     yield single(
+        "gpumond_state_lost",
+        "1 from when a state file could not be read until `gpumond clear`.",
+        int(snapshot.state_lost),
+    )
+    yield single(
         "gpumond_nvml_seconds_total", "Time spent reading from NVML.", driver.seconds_inside
     )
     yield single(

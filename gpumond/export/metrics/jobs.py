@@ -7,7 +7,7 @@ from gpumond.model.snapshot import Snapshot
 
 _JOB = "job_id", "user", "account"
 _ACCOUNTS = {
-    "allocated_seconds": ("gpu_allocated_seconds_total", "GPU time that the job has held here."),
+    "allocated_seconds": ("gpu_allocated_seconds_total", "GPU time held here; MIG counts by size."),
     "working_seconds": ("gpu_working_seconds_total", "GPU time that read busy and did work."),
     "idle_seconds": ("gpu_idle_seconds_total", "GPU time in which no kernel of the job ran."),
     "waiting_seconds": ("gpu_waiting_seconds_total", "GPU time that read busy but was waiting."),

@@ -44,7 +44,10 @@ def _advice(job: Json) -> str | None:
 def _time(job: Json) -> str:
     if job["idle_seconds"] is None:
         return "GPU time: not measured"
-    return "GPU time: " + ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
+    text = ", ".join(f"{share:.0%} {state}" for state, share in shares(job).items())
+    if absent := [state for state in ("working", "waiting") if job[f"{state}_seconds"] is None]:
+        text += f"; {' and '.join(absent)} cannot be measured under MIG"
+    return f"GPU time: {text}"
 
 
 def _host(job: Json) -> str:

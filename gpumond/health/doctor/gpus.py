@@ -40,6 +40,10 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Result]:
     if status and (unsaved := status.get("state_problem")):
         text = f"it cannot be written, so a restart would forget XIDs and accounts: {unsaved}"
         yield Result("FAIL", "state file", text, "Make room in the state folder, or mend its mode.")
+    if status and status.get("state_lost"):
+        text = "one could not be read, so earlier XIDs and lost GPUs are not known"
+        fix = "Look for Xid in the kernel log, then run `gpumond clear -i` on any GPU."
+        yield Result("limit", "state file", text, fix)
     if status and (failing := status["failing_checks"]):
         fix = "Please report it as a bug, with the daemon's log line `check failed`."
         yield Result("FAIL", "detector", f"these checks raise an error: {', '.join(failing)}", fix)

@@ -45,9 +45,9 @@ export const blame = (gpu, gpus, findings) =>
   concerning(gpu, gpus, findings).find((finding) => !isOfHardware(finding) && finding.severity !== "info");
 
 function xidLine(xid, now) {
-  const ofJob = xid.origin === "application";
-  const tone = xid.needs_reset ? "critical" : ofJob ? "info" : "warning";
-  const note = xid.needs_reset ? " Needs a reset." : ofJob ? " Not counted as a fault." : "";
+  const harmless = ["application", "notice"].includes(xid.origin);
+  const tone = xid.needs_reset ? "critical" : harmless ? "info" : "warning";
+  const note = xid.needs_reset ? " Needs a reset." : harmless ? " Not counted as a fault." : "";
   const often = xid.count > 1 ? `${xid.count} times, last ` : "";
   return line(`xid ${xid.code}`, `problem xid ${tone}`,
     element("b", "", `XID ${xid.code}`), `: ${xid.meaning}.${note} `,
