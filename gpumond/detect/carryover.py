@@ -63,6 +63,7 @@ class Carryover:
         """Adds the carried findings to the checks' own. In both lists, some may have ended."""
         if not self._entries:
             return list(raised)
+        raised = [new for one in raised if (new := self._without_idle(one)).gpus]
         others, merged, entries = list(raised), [], []
         # Those that the checks give for just the same GPUs are paired first.
         gpus = {finding.gpus for finding in raised}
@@ -86,6 +87,15 @@ class Carryover:
         self._entries = entries
         waiting = [entry.finding for entry in entries if not entry.raised_again]
         return merged + [one for one in others if not any(_outranks(f, one) for f in waiting)]
+
+    def _without_idle(self, new: Finding) -> Finding:
+        """GPUs that fell idle at different times stay apart, though the check sees one start."""
+        if new.kind != "idle_allocation":
+            return new
+        same = [entry.finding for entry in self._entries if recheck.is_same(entry.finding, new)]
+        carried = [card for finding in same for card in finding.gpus]
+        rest = tuple(card for card in new.gpus if not recheck.overlap([card], carried))
+        return new._replace(gpus=rest, suspects=rest)
 
     def _seen_at(self, finding: Finding, now: float) -> float:
         own = (entry for entry in self._entries if recheck.is_same(entry.finding, finding))

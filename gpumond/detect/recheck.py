@@ -19,7 +19,7 @@ from gpumond.detect.thresholds import Thresholds
 from gpumond.model import evidence as e
 from gpumond.model.finding import IMBALANCES, JOB_KINDS, Finding
 from gpumond.model.gpu import Card
-from gpumond.model.readings import CORRECTED_ERRORS
+from gpumond.model.readings import CLOCK, CORRECTED_ERRORS
 
 
 class Outcome(NamedTuple):
@@ -57,7 +57,7 @@ def look(
     age: float,
 ) -> Outcome:
     """`age` is the time since it was last known to hold."""
-    if any(is_same(finding, condition) for condition in conditions):
+    if finding.kind != "idle_allocation" and any(is_same(finding, one) for one in conditions):
         return Outcome(finding)
     if isinstance(finding.evidence, e.XidCount):  # XidMemory needs no readings
         return _OVER
@@ -127,6 +127,9 @@ def _hardware(finding: Finding, states: Sequence[GpuState], remembered: bool) ->
         case e.SlowLink():
             slow = pcie.is_slow(states[0], evidence.expected)
             return errors if slow is None else Outcome(finding) if slow else _OVER
+        case e.Slowdown(earlier_clock_hertz=earlier) if earlier and states[0].busy >= c.BUSY:
+            if gpus[0].values.get(CLOCK, inf) < c.SLOW_CLOCK * earlier:
+                return Outcome(finding)
         case e.Strays():
             if gpus[0].processes is None:
                 return _UNKNOWN

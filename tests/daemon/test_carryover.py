@@ -188,6 +188,19 @@ def test_a_jobs_finding_ends_with_the_job_even_in_a_pause(jobs):
     assert node.run(2, unread=Unchecked("paused")) == [None]
 
 
+def test_gpus_that_fell_idle_at_different_times_keep_their_own_starts():
+    def idle():
+        return {(one.gpus, one.start) for one in node.verdict.findings}
+
+    node = Node("idle_allocation")
+    node.name = "both"
+    node.run(240, lambda gpu: values(gpu, **EMPTY))
+    before = idle()
+    node.restart()
+    node.run(240, lambda gpu: values(gpu, **EMPTY))
+    assert len(before) == 2 and idle() == before
+
+
 def test_a_reload_that_asks_for_longer_ends_a_hang():
     node = Node("hang")
     node.accounting.set_thresholds(replace(THRESHOLDS, hang_after=3600))
