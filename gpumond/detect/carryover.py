@@ -63,7 +63,7 @@ class Carryover:
         """Adds the carried findings to the checks' own. In both lists, some may have ended."""
         if not self._entries:
             return list(raised)
-        raised = [new for one in raised if (new := self._without_idle(one)).gpus]
+        raised = [rest for rest in map(self._without_idle, raised) if rest.gpus]
         others, merged, entries = list(raised), [], []
         # Those that the checks give for just the same GPUs are paired first.
         gpus = {finding.gpus for finding in raised}

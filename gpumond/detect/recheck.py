@@ -18,7 +18,7 @@ from gpumond.detect.node import Node
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model import evidence as e
 from gpumond.model.finding import IMBALANCES, JOB_KINDS, Finding
-from gpumond.model.gpu import Card
+from gpumond.model.gpu import Card, Gpu
 from gpumond.model.readings import CLOCK, CORRECTED_ERRORS
 
 
@@ -127,15 +127,22 @@ def _hardware(finding: Finding, states: Sequence[GpuState], remembered: bool) ->
         case e.SlowLink():
             slow = pcie.is_slow(states[0], evidence.expected)
             return errors if slow is None else Outcome(finding) if slow else _OVER
-        case e.Slowdown(earlier_clock_hertz=earlier) if earlier and states[0].busy >= c.BUSY:
-            if gpus[0].values.get(CLOCK, inf) < c.SLOW_CLOCK * earlier:
-                return Outcome(finding)
         case e.Strays():
-            if gpus[0].processes is None:
-                return _UNKNOWN
-            left = {one.pid for one in gpus[0].processes} & {one.pid for one in evidence.processes}
-            return Outcome(over_after=c.RECENT_SECONDS) if left else _OVER
-    return _NO_SIGN
+            return _strays(evidence, gpus[0])
+    return Outcome(finding) if _is_below_own_past(finding, states[0]) else _NO_SIGN
+
+
+def _strays(evidence: e.Strays, gpu: Gpu) -> Outcome:
+    if gpu.processes is None:
+        return _UNKNOWN
+    left = {one.pid for one in gpu.processes} & {one.pid for one in evidence.processes}
+    return Outcome(over_after=c.RECENT_SECONDS) if left else _OVER
+
+
+def _is_below_own_past(finding: Finding, gpu: GpuState) -> bool:
+    """Only the finding remembers the clock that a GPU with no peers once had."""
+    earlier = isinstance(finding.evidence, e.Slowdown) and finding.evidence.earlier_clock_hertz
+    return gpu.busy >= c.BUSY and gpu.gpu.values.get(CLOCK, inf) < c.SLOW_CLOCK * (earlier or 0)
 
 
 def _idle(finding: Finding, gpus: Sequence[GpuState], node: Node) -> Outcome:
