@@ -66,7 +66,7 @@ def look(
     if not is_read(finding, node):
         return _UNKNOWN
     if finding.kind not in JOB_KINDS:
-        return _hardware(finding, gpus, remembered=age < thresholds.error_memory)
+        return _hardware(finding, gpus, age, thresholds.error_memory)
     # A reload may have asked for a longer time.
     needed = {"hang": thresholds.hang_after, "idle_allocation": thresholds.idle_after}
     lasted = getattr(finding.evidence, "seconds", inf) + age + c.BUCKET_SECONDS
@@ -104,11 +104,11 @@ def _gpus(finding: Finding, node: Node) -> list[GpuState]:
     return [gpu for gpu in gpus if gpu.card.uuid] or gpus
 
 
-def _hardware(finding: Finding, states: Sequence[GpuState], remembered: bool) -> Outcome:
+def _hardware(finding: Finding, states: Sequence[GpuState], age: float, memory: float) -> Outcome:
     """No check shows it now, which counts once the readings that it rests on have come."""
     gpus = [state.gpu for state in states]
     # Errors stay a finding for a time, and it takes two reads of a counter to see more of them.
-    errors = _UNKNOWN if remembered else Outcome(over_after=c.TWO_HEALTH_READS)
+    errors = _UNKNOWN if age < memory else Outcome(over_after=min(memory, c.TWO_HEALTH_READS))
     match evidence := finding.evidence:
         case e.Unreadable():
             return _OVER
