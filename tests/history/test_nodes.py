@@ -124,3 +124,10 @@ def test_files_of_two_nodes_with_one_name_are_refused(tmp_path, capsys):
         (tmp_path / node).write_text(f"time,host,gpu,util,power\n{rows}")
     assert main(["report", str(tmp_path)]) == 2
     assert "(120 W and 600 W)" in capsys.readouterr().err
+
+
+def test_readings_with_no_label_are_not_dropped_in_silence(tmp_path, capsys):
+    text = log(BOX, top="{p}{d}\n", prefix="{n}: ", times=range(120))
+    (path := tmp_path / "job.out").write_text(text.replace("b: ", "", 300))
+    assert main(["analyze", str(path), "--node", "a"]) == 0
+    assert "lines with no label are left out" in capsys.readouterr().out

@@ -62,8 +62,19 @@ def _read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Ite
 def _read_labelled(
     blocks: Iterator[Block], options: LogOptions, remarks: Remarks
 ) -> Iterator[Table]:
+    spool = _sort_by_label(blocks, options, remarks)
+    for label in sorted(spool.places):
+        try:
+            for table in _read(as_blocks(spool.read(label)), options, remarks):
+                yield table._replace(labels=[label] * len(table.lines))
+        except UserError as error:
+            raise UserError(f"among the lines labelled {label}: {error}") from None
+
+
+def _sort_by_label(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Spool[str]:
     """Each label's lines are a log of their own, if they have readings."""
     sorter, spool, logs, others = LabelSorter(), Spool[str](), set[str](), MessageFilter()
+    unlabelled = 0
     earlier: dict[str, str] = {}  # a header or a time may come a block before the first row
     for block in blocks:
         for label, text in sorter.sort(block).items():
@@ -71,18 +82,19 @@ def _read_labelled(
                 logs.add(label)
             else:
                 next(others.blocks(iter([Block(1, text)])))
+            unlabelled += 0 if label else _count_rows(text, options)
             if label in logs:
                 spool.add(label, earlier.pop(label, "") + text)
             elif len(earlier) < MAX_NODES or label in earlier:
                 earlier[label] = text[-_KEPT_CHARACTERS:]
+    if unlabelled >= _ENOUGH_ROWS:
+        remarks.doubt(
+            "The readings on lines with no label are left out, since most have one: "
+            "put them in a file of their own."
+        )
     if (message := others.first()) and (message.fault or message.xid):
         remarks.doubt(unplaced(message), topic="node")
-    for label in sorted(logs):
-        try:
-            for table in _read(as_blocks(spool.read(label)), options, remarks):
-                yield table._replace(labels=[label] * len(table.lines))
-        except UserError as error:
-            raise UserError(f"among the lines labelled {label}: {error}") from None
+    return spool
 
 
 def _has_labelled_rows(
