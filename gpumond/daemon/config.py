@@ -21,7 +21,11 @@ class PrometheusSettings:
     ca_file: Path | None = setting(
         "", optional_path, "the authority that signed its certificate; without it, the system's"
     )
-    timeout: float = setting("30s", duration("1s", "1h"), "how long to wait for each answer")
+    tenant: str = setting("", str.strip, "the tenant, for Mimir, Cortex or Thanos")
+    tenant_header: str = setting(
+        "", str.strip, "the header that names it; without it, X-Scope-OrgID and THANOS-TENANT"
+    )
+    timeout: float = setting("30s", duration("1s", "1h"), "how long each answer may take in all")
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from typing import Any, get_args
 
 from gpumond import __version__
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, Fleet, FleetJob, Place
+from gpumond.history.prometheus.labels import number
 from gpumond.model.finding import HELD_UP, Severity
 from gpumond.model.split import TimeSplit
 from gpumond.report.fleet_suspects import Suspects
 from gpumond.wording.names import NOT_IN_PROMETHEUS
+from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
 from gpumond.wording.text import count, span
 
 LISTED_JOBS = 100  # a week of a large cluster has hundreds of thousands
@@ -104,7 +106,9 @@ def _main_finding(job: FleetJob) -> dict[str, Any] | None:
         "severity": severities[-1] if severities else None,
         "cause": best.cause or None,
         "host_cause": best.host_cause or None,
-        "suspects": [{"node": node, "index": int(i)} for node, i in places if i.isdecimal()],
+        "suspects": [
+            {"node": node, "index": int(i)} for node, i in places if number(i) is not None
+        ],
     }
 
 
@@ -120,7 +124,7 @@ def _is_waiting_explained(job: FleetJob, samples: Mapping[str, float]) -> bool:
 
 def _notes(fleet: Fleet) -> list[str]:
     notes, steps = [], fleet.coverage
-    seen = [number for number, step in enumerate(steps) if step.nodes]
+    seen = [n for n, step in enumerate(steps) if step.nodes]
     if seen and len(seen) < len(steps):
         parts = {
             "the first {}": steps[: seen[0]],
@@ -150,6 +154,14 @@ def _notes(fleet: Fleet) -> list[str]:
         notes.append(
             f"Prometheus has no user's name for {count(nameless, 'job')}. {NOT_IN_PROMETHEUS}"
         )
+    if fleet.incomplete:
+        notes.append(
+            f"Some of the jobs' counters are missing for {count(fleet.incomplete, 'node')}. Time "
+            "that the others do not explain is unknown. Does a relabeling rule drop them, or does "
+            "gpumond 0.1 run there?"
+        )
+    if fleet.impossible:
+        notes.append(IMPOSSIBLE_VALUES)
     if fleet.doubled:
         notes.append(f"{count(fleet.doubled, 'node')} had more than one target; each counts once.")
     return notes + [f"The answers may be partial: {warning}" for warning in fleet.warnings]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, FleetJob, Place, Symptom
+from gpumond.history.prometheus.labels import number
 from gpumond.model.finding import HELD_UP
 from gpumond.wording.text import count
 
@@ -85,7 +86,7 @@ class Suspects:
             "serial": place.serial or None,
             "cluster": place.cluster or None,
             "node": place.node,
-            "index": int(place.gpu) if place.gpu.isdecimal() else None,
+            "index": number(place.gpu),
             "suspect_jobs": len(named),
             "jobs": len(self._ran[uuid]),
             "users": len(_users(list(named))) or None,

@@ -2,25 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import median
 
 from gpumond.detect.constants import BUSY, LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.prometheus.counters import metric, unaccounted
 from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
 from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.readings import CLOCK, POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
+from gpumond.model.split import TimeSplit
 from gpumond.report.advice_text import HOLDUP_CAUSES
 from gpumond.report.checks import UNSPLIT_SHARE
 from gpumond.report.document import Json, document
 from gpumond.report.findings import BRIEF_SECONDS, UNREAD_SHARE, Holdup, apart_from_hangs
+from gpumond.report.job_energy import node_joules, whole_sum
 from gpumond.report.job_findings import BREAK_SECONDS, Raised, host_sentence, raised
-from gpumond.report.job_gpus import gpu_summaries
+from gpumond.report.job_gpus import gpu_summaries, is_from_first_release
 from gpumond.report.job_holdups import holdups
 from gpumond.report.job_waiting import shared_waits, unexplained, waiting_action
 from gpumond.report.names import GpuRef, name_gpus, name_nodes
 from gpumond.report.summary import MAX_FINDINGS, Summary
+from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
 from gpumond.wording.ranks import process_json, remedy
 from gpumond.wording.text import span
 
@@ -65,6 +70,10 @@ def job_report(
         unseen=tuple(_unseen(history, summary, limits, warnings)),
     )
     report = document(summary)
+    rows = defaultdict(list)
+    for gpu in summary.gpus:
+        rows[gpu.ref.node].append(gpu.total.joules)
+    report["total"]["energy_joules"] = whole_sum([node_joules(n, rows[n.name]) for n in nodes])
     _add_ranks(report, found)
     for advice in report["advice"]:
         if advice["kind"] == "outside_wait":  # its usual words are about files
@@ -130,6 +139,14 @@ def _unseen(
         return [f"On {name_nodes(names)}: {text}"] if names else []
 
     yield from (f"The server's answer may be partial ({w}): ask again later." for w in warnings)
+    if history.impossible:
+        yield IMPOSSIBLE_VALUES
+    lacking = defaultdict(list)
+    for node in nodes:
+        if note := _lacking_counters(node):
+            lacking[note].append(node.name)
+    for note, names in lacking.items():
+        yield from on(names, note)
     yield from on(
         missing := [node.name for node in nodes if _is_missing(node, step, end)],
         "the scrapes stopped before the job's end, so the rest of the time is unknown: see whether "
@@ -139,7 +156,7 @@ def _unseen(
     unknown = [
         gpu
         for gpu in summary.gpus
-        if gpu.ref.node not in (*missing, *uncounted)
+        if gpu.ref.node not in (*missing, *uncounted, *chain(*lacking.values()))
         and gpu.total.split.unknown > max(BRIEF_SECONDS, UNREAD_SHARE / 10 * gpu.total.seconds)
     ]
     yield from on(
@@ -174,6 +191,21 @@ def _unseen(
             "Busy GPUs of the job differ in power, which may be waiting that no node can see: "
             "load gpumond's recording rules, which compare the nodes."
         )
+
+
+def _lacking_counters(node: NodeHistory) -> str | None:
+    figures = node.figures
+    if "allocated" not in figures or is_from_first_release(figures):
+        return None
+    names = ", ".join(map(metric, node.absent)) or "some samples of the job's counters"
+    split = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
+    if rest := unaccounted(figures["allocated"], split):
+        result = f"{span(rest)} of GPU time is unknown"
+    elif len(node.absent) == 1:
+        result = "it was computed from the job's other counters"
+    else:
+        return None
+    return f"Prometheus lacks {names}, so {result}: look for a relabeling rule that drops it."
 
 
 def _unsplit(summary: Summary) -> Iterator[tuple[str | None, Unchecked]]:

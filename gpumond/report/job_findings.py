@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args
 
 from gpumond.detect.constants import LAPSE_SECONDS
-from gpumond.history.prometheus.client import Labels, Series
+from gpumond.history.prometheus.client import Series
 from gpumond.history.prometheus.job_history import NodeHistory
+from gpumond.history.prometheus.labels import Labels, number
 from gpumond.model.evidence import Recalled
 from gpumond.model.finding import HELD_UP, IMBALANCES, Finding, Kind, Severity
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
@@ -71,7 +72,7 @@ def raised(node: NodeHistory, step: float, start: float, end: float) -> list[Rai
     return [
         _rebuilt(node, one._replace(start=max(one.start, start), end=min(one.end, end)))
         for one in found
-        if one.end > start and one.start < end and one.labels[0]["kind"] in get_args(Kind)
+        if one.end > start and one.start < end and one.labels[0].get("kind") in get_args(Kind)
     ]
 
 
@@ -97,23 +98,23 @@ def _lasting(series: list[Series], step: float, end: float) -> Iterator[_Seen]:
 
 def _identity(labels: Labels) -> tuple[object, ...]:
     """The cause of waiting may change while it lasts."""
-    cause = None if labels["kind"] in HELD_UP else labels.get("cause")
-    return labels["kind"], labels.get("job_id"), cause, labels.get("xid")
+    cause = None if labels.get("kind") in HELD_UP else labels.get("cause")
+    return labels.get("kind"), labels.get("job_id"), cause, labels.get("xid")
 
 
 def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
     start, end, lasts, each, ratio = seen
 
-    def cards(*roles: str) -> Any:
-        found = {node.gpus[one["gpu"]].card for one in each if one.get("role") in roles}
+    def cards(of: list[Labels]) -> Any:
+        found = {node.gpus[one["gpu"]].card for one in of}
         return tuple(sorted(found, key=lambda card: card.index))
 
     head = max(each, key=lambda labels: ("host_cause" in labels, "rank" in labels))
     kind, cause, gpus, suspects = (
         head["kind"],
         head.get("cause"),
-        cards("suspect", "affected"),
-        cards("suspect"),
+        cards(each),
+        cards([one for one in each if one.get("role") == "suspect"]),
     )
     waiters = [card for card in gpus if card not in suspects]
     if ratio is None and kind in HELD_UP:
@@ -134,19 +135,21 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
             f"{names(waiters)} waited{share} for {whom}{because}.",
             advice or otherwise,
         )
-    elif head.get("xid", "").isdecimal():
-        xid = explain(int(head["xid"]))
+    elif (code := number(head.get("xid", ""))) is not None:
+        xid = explain(code)
         evidence = f"{whom} reported XID {head['xid']}: {xid.meaning}."
         advice = xid_step(int(head["xid"]), suspects or gpus)
     else:
         why = f" ({cause.replace('_', ' ')})" if cause else ""
-        evidence = f"{names(gpus) if kind == 'hang' else whom} {_WHAT[kind]}{why}."
+        what = _WHAT.get(kind, f"had the finding {kind}")
+        evidence = f"{names(gpus) if kind == 'hang' else whom} {what}{why}."
     if host := _host(node, head):
         evidence = f"{evidence} {host_sentence(host)}".strip()
         advice = remedy(host, is_over=True) or advice
     words = Recalled(evidence, advice or "Tell the cluster's operators: the node's log has more.")
+    severity = head["severity"] if head.get("severity") in get_args(Severity) else "warning"
     finding = Finding(
-        cast(Kind, kind), cast(Severity, head.get("severity", "warning")), gpus, suspects, start,
+        cast(Kind, kind), cast(Severity, severity), gpus, suspects, start,
         start, words, cause, head.get("job_id"), ratio, None if lasts else end,
     )  # fmt: skip
     return Raised(finding, host)
@@ -154,11 +157,11 @@ def _rebuilt(node: NodeHistory, seen: _Seen) -> Raised:
 
 def _host(node: NodeHistory, labels: Labels) -> Diagnosis | None:
     cause, shortage, rank = (labels.get(key, "") for key in ("host_cause", "shortage", "rank"))
-    if cause not in get_args(HostCause) and not rank.isdecimal():
+    if cause not in get_args(HostCause) and number(rank) is None:
         return None
     return Diagnosis(
         0,
-        int(rank) if rank.isdecimal() else None,
+        number(rank),
         node.gpus[labels["gpu"]].card,
         labels.get("role") == "suspect",
         cast(HostCause, cause) if cause in get_args(HostCause) else None,

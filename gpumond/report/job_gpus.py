@@ -5,10 +5,12 @@ from functools import reduce
 from itertools import pairwise
 from statistics import fmean
 
+from gpumond.history.prometheus.counters import unaccounted
 from gpumond.history.prometheus.job_history import UNSPLIT, WAITING, GpuHistory, NodeHistory
 from gpumond.model.readings import POWER, STEP, UTILIZATION
 from gpumond.model.split import TimeSplit
 from gpumond.report.gpu_summary import GpuSummary
+from gpumond.report.job_energy import gpu_joules
 from gpumond.report.names import GpuRef
 from gpumond.report.pace import Pace, step_times
 from gpumond.report.stats import GpuStats
@@ -21,32 +23,33 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
     """`seconds` is how long the node was in the job. What it did not count of that is unknown."""
     ordered = sorted(node.gpus.values(), key=lambda gpu: gpu.card.index)
     gpus = [_from_readings(node.name, gpu, step) for gpu in ordered]
-    figures, watts = node.figures, [gpu.total.mean(POWER) or 0 for gpu in gpus]
+    _divide_time(node.figures, gpus, seconds)
+    energies = gpu_joules(node, ordered, [gpu.total.seconds for gpu in gpus], step)
+    for gpu, joules in zip(gpus, energies, strict=True):
+        gpu.total.joules = joules
+    if peak := node.figures.get("peak_memory_bytes"):  # the job's own, also between two scrapes
+        for gpu in gpus:
+            gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
+        max(gpus, key=lambda gpu: gpu.total.peak_memory or 0).total.peak_memory = peak
+    return gpus
+
+
+def _divide_time(figures: dict[str, float], gpus: list[GpuSummary], seconds: float) -> None:
     if "allocated" not in figures:  # the group `accounting` is dropped
-        for gpu, power in zip(gpus, watts, strict=True):
+        for gpu in gpus:
             seen = gpu.total.split
             scale = min(seconds / seen.total, 1) if seen.total else 0
             unknown = TimeSplit(unknown=seconds - seen.total * scale)
             _recount(gpu.total, unknown.plus(seen, scale))
-            gpu.total.joules = power * seen.total * scale or None
-        return gpus
+        return
     splits = [gpu.total.split for gpu in gpus]
     splits = _fitted(splits, _counted(figures, reduce(TimeSplit.plus, splits)))
-    for gpu, split, power in zip(gpus, splits, watts, strict=True):
+    for gpu, split in zip(gpus, splits, strict=True):
         if split.observed and gpu.total.observed:  # the scraped time stands for all of it
             scale = split.observed / gpu.total.observed
             gpu.total.sums = {k: [n * scale for n in pair] for k, pair in gpu.total.sums.items()}
             _recount(gpu.steady, TimeSplit().plus(gpu.steady.split, scale))
         _recount(gpu.total, split.plus(TimeSplit(unknown=max(seconds - split.total, 0))))
-        if "energy" in figures:
-            gpu.total.joules = figures["energy"] * (
-                power / sum(watts) if all(watts) else 1 / len(gpus)
-            )
-    if peak := figures.get("peak_memory_bytes"):  # the job's own, also between two scrapes
-        for gpu in gpus:
-            gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
-        max(gpus, key=lambda gpu: gpu.total.peak_memory or 0).total.peak_memory = peak
-    return gpus
 
 
 def _recount(stats: GpuStats, split: TimeSplit) -> None:
@@ -58,11 +61,15 @@ def _recount(stats: GpuStats, split: TimeSplit) -> None:
     stats.split = split
 
 
+def is_from_first_release(figures: dict[str, float]) -> bool:
+    return figures.keys() & TimeSplit._fields == {"waiting", "idle"}
+
+
 def _counted(figures: dict[str, float], seen: TimeSplit) -> TimeSplit:
     """gpumond 0.1 counts only waiting and GPUs wholly at rest. The readings divide the rest."""
     total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
-    if "working" in figures or "unknown" in figures:
-        return total
+    if not is_from_first_release(figures):
+        return total.plus(TimeSplit(unknown=unaccounted(figures["allocated"], total)))
     rest = max(figures["allocated"] - total.total, 0)
     if not seen.observed:
         return total._replace(unknown=rest)

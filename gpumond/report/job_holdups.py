@@ -5,8 +5,9 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from statistics import fmean
 
 from gpumond.detect import constants as c
-from gpumond.history.prometheus.client import Labels, Point
+from gpumond.history.prometheus.client import Point
 from gpumond.history.prometheus.job_history import WAITING, GpuHistory, JobHistory
+from gpumond.history.prometheus.labels import Labels
 from gpumond.model.finding import IMBALANCES, Finding
 from gpumond.model.readings import CLOCK, LIMIT, POWER, UTILIZATION
 from gpumond.report.findings import Holdup

@@ -10,11 +10,12 @@ from unittest import mock
 import pytest
 
 from gpumond.cli.main import main
-from gpumond.history.prometheus.client import TooMuch
+from gpumond.history.prometheus.answers import TooMuch
 from gpumond.history.prometheus.fleet_queries import Queries
 from gpumond.model.split import TimeSplit
 from tests.support import backfill
 from tests.support.backfill import Finding, Job, Node, Series
+from tests.support.gateway import gateway, relay, thanos
 
 pytestmark = pytest.mark.system
 
@@ -130,6 +131,25 @@ def report(urls):
 
 def test_both_servers_give_the_same_report(urls, report):
     assert fleet(urls[1], "--json") == report
+
+
+def test_thanos_gives_the_same_report(urls):
+    flags = "--since=30h", "--json"
+    with gateway(thanos(relay(urls[0]), 2 * HOUR)) as url:
+        assert fleet(url, *flags, now=END - 7) == fleet(urls[0], *flags, now=END - 7)
+
+
+@pytest.mark.parametrize("odd", ["", "\x1b[2J²", "9" * 5000], ids=["dropped", "text", "long"])
+def test_odd_labels_change_no_total(urls, odd):
+    def relabel(series):
+        names = series["metric"].keys() & {"gpu", "kind", "severity", "cause", "alias", "serial"}
+        labels = series["metric"] | dict.fromkeys(names, odd)
+        return series | {"metric": {name: text for name, text in labels.items() if text}}
+
+    with gateway(relay(urls[1], relabel)) as url:
+        found, text = fleet(url, "--since=30h", "--json"), fleet(url, "--since=30h")
+    assert found["total"] == fleet(urls[1], "--since=30h", "--json")["total"]
+    assert "\x1b" not in text
 
 
 def test_a_refused_slice_is_halved(urls, report, monkeypatch):

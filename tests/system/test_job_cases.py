@@ -3,9 +3,8 @@
 import contextlib
 import io
 import json
-import threading
+import math
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +13,7 @@ from gpumond.cli.main import main
 from gpumond.model.split import TimeSplit
 from tests.support import backfill
 from tests.support.backfill import Finding, Job, Node, Series
+from tests.support.gateway import gateway, relay, thanos
 from tests.support.prometheus import fetch
 
 pytestmark = pytest.mark.system
@@ -153,6 +153,11 @@ def jobs():
     job = straggler("dropped")
     job.nodes[0].down = ((START + 600, START + 1200),)
     yield from scraped(job, without=("_total", "job_cpus", "job_peak", "job_host"))
+    yield from scraped(straggler("lacks"), without=["job_gpu_working"])
+    for one in scraped(straggler("inf")):
+        if one.name.endswith(("_total", "_watts", "_ratio", "_bytes", "_seconds")):
+            one.values[len(one.values) // 2] = math.inf
+        yield one
     yield from scraped(Job(ODD, START, END, nodes("odd", None), user="e\x1b[2Jve"))
     yield from scraped(Job("running", NOW - HOUR, NOW + HOUR, nodes("running", None, None)))
     for cluster, late in ("Home", 0), ("away", HOUR):
@@ -163,9 +168,10 @@ def jobs():
 def urls(tmp_path_factory):
     """With limits so low that the ranges must be asked in parts."""
     folder, series = tmp_path_factory.mktemp("cases"), [s for s in jobs() if s.times]
+    finite = [s for s in series if math.inf not in s.values]  # its import takes only JSON
     with (
         backfill.prometheus(folder / "p", series, "--query.max-samples=2500") as first,
-        backfill.victoria_metrics(folder / "v", series, "-search.maxPointsPerTimeseries=300") as vm,
+        backfill.victoria_metrics(folder / "v", finite, "-search.maxPointsPerTimeseries=300") as vm,
     ):
         yield {"prometheus": first, "victoria": vm}
 
@@ -308,6 +314,40 @@ def test_without_counters_what_was_not_scraped_is_unknown(url):
     assert "metrics.drop" in note
 
 
+@pytest.mark.parametrize(("job", "words"), [("lacks", "working_seconds_total"), ("inf", "+Inf")])
+def test_a_missing_counter_or_an_infinite_sample_changes_no_total(urls, job, words):
+    found = report(urls["prometheus"], job)
+    total = [found["total"][f"{state}_seconds"] for state in TimeSplit._fields]
+    assert total == pytest.approx([4 * HOUR * share for share in backfill.USUAL], abs=1)
+    assert findings(found) == [("straggler", f"{job}1", [1], "more_work")]
+    assert [gpu["energy_joules"] for gpu in found["gpus"]] == pytest.approx([457 * HOUR] * 4, 0.02)
+    [note] = found["unchecked"]
+    assert words in note
+
+
+@pytest.mark.parametrize("job", ["running", "hang"])
+def test_thanos_gives_the_same_report(urls, job, monkeypatch):
+    monkeypatch.setattr("gpumond.cli.job.time", SimpleNamespace(time=lambda: NOW))
+    with gateway(thanos(relay(urls["prometheus"]), 30 * DAY, "hpc")) as url:
+        found = report(url, job, "--since=730d", "--prometheus.tenant=hpc")
+    assert found == report(urls["prometheus"], job, "--since=730d")
+
+
+@pytest.mark.parametrize("odd", [None, "\x1b[2J²", "9" * 5000], ids=["dropped", "text", "long"])
+@pytest.mark.parametrize(
+    "names", ["gpu", "kind", "role severity", "cause host_cause rank xid uuid model node", "job_id"]
+)
+def test_odd_labels_give_a_report_or_one_line(urls, names, odd, tmp_path):
+    def relabel(series):
+        labels = series["metric"] | dict.fromkeys(series["metric"].keys() & names.split(), odd)
+        return series | {"metric": {name: text for name, text in labels.items() if text}}
+
+    problem = {"gpu": "the label `gpu` of hang0:9466", "job_id": "has no job"}.get(names)
+    with gateway(relay(urls["prometheus"], relabel)) as url:
+        text = says(url, "hang", "--html", tmp_path / "job.html", code=2 if problem else 0)
+    assert (problem or "Job hang") in text and "\x1b" not in text
+
+
 @pytest.mark.parametrize(
     ("later", "state"), [(0, "running when last scraped"), (600, "no longer seen")]
 )
@@ -337,28 +377,6 @@ def test_the_login_nodes_own_cluster_is_the_default(url, tmp_path, monkeypatch):
     assert "these have: Home, away" in says(url, "7", "--cluster=x", code=2)
 
 
-@contextlib.contextmanager
-def gateway(answer):
-    """`answer` gives the status, the headers and the body for a request."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, headers, body = answer(self)
-            self.send_response(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 def test_a_token_follows_a_redirect_only_within_its_server(urls, tmp_path):
     (token := tmp_path / "token").write_bytes(b"\xef\xbb\xbfsesame\r\n")
     flag, heard = f"--prometheus.token-file={token}", []
@@ -384,10 +402,10 @@ def test_a_token_follows_a_redirect_only_within_its_server(urls, tmp_path):
 
 @pytest.mark.parametrize("partial", [{"warnings": ["a store is down"]}, {"isPartial": True}])
 def test_a_partial_answer_is_said(urls, partial):
-    def relay(request):
+    def front(request):
         return 200, {}, json.dumps(json.loads(fetch(urls["prometheus"] + request.path)) | partial)
 
-    with gateway(relay) as url:
+    with gateway(front) as url:
         found = report(url, "running")
         assert found["verdict"]["state"] != "fine" and "partial" in found["unchecked"][0]
         assert "partial" in says(url, "absent", code=2)

@@ -1,13 +1,16 @@
 """Reads every job of a window, one slice of time after another."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from gpumond.history.prometheus.client import Client, Labels, Sample, TooMuch
+from gpumond.history.prometheus.answers import TooMuch
+from gpumond.history.prometheus.client import Client, Sample
+from gpumond.history.prometheus.counters import STATES, TIMES, completed
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, Fleet, Place, Symptom
 from gpumond.history.prometheus.fleet_nodes import Nodes
-from gpumond.history.prometheus.fleet_queries import COUNTERS, FINE_SECONDS, Queries
+from gpumond.history.prometheus.fleet_queries import FINE_SECONDS, Queries
 from gpumond.history.prometheus.fleet_runs import Counters, Key, Node, Owner, Run, Runs
+from gpumond.history.prometheus.labels import Labels
 from gpumond.model.errors import UserError
 from gpumond.model.finding import HELD_UP
 from gpumond.wording.text import span
@@ -27,7 +30,8 @@ class FleetReader:
     def __init__(self, client: Client, start: float, end: float, cluster: str | None) -> None:
         self._client, self._start, self._end, self._cluster = client, start, end, cluster
         self._queries, self._nodes, self._runs = Queries(client, cluster), Nodes(), Runs()
-        self._holding: set[Node] = set()
+        self._holding: set[Key] = set()
+        self._incomplete: set[Node] = set()
         self._slices: list[tuple[float, float]] = []
 
     def read(self) -> Fleet:
@@ -50,10 +54,13 @@ class FleetReader:
             self._take(found, start, end)
             self._slices.append((start, end))
             start = end
-        nodes, accounted = self._nodes, {key.node for key in self._runs.of}
+        nodes, runs = self._nodes, self._runs.of
+        unaccounted = {key.node for key in self._holding - runs.keys()}
+        self._incomplete |= {key.node for key in runs if any(r.unaccounted for r in runs[key])}
         return Fleet(
             self._start, self._end, self._runs.jobs(), nodes.seen, coverage, nodes.simulated,
-            nodes.doubled, len(self._holding - accounted), list(self._client.warnings),
+            nodes.doubled, len(unaccounted), list(self._client.warnings), len(self._incomplete),
+            self._client.impossible,
         )  # fmt: skip
 
     def places(self, uuids: list[str]) -> dict[str, Place]:
@@ -78,11 +85,15 @@ class FleetReader:
         held = defaultdict(set)
         for labels, _ in found["holds"]:
             held[self._key(labels)].add(labels.get("uuid"))
-        self._holding |= {key.node for key in held}
+        self._holding |= held.keys()
         gpus = {key: len(uuids) for key, uuids in held.items()}
         first = {self._key(labels): n for labels, n in sorted(found["first"], key=lambda s: -s[1])}
-        fallen, close = {self._key(labels) for labels, _ in found["resets"]}, []
-        for key, by_owner in self._counters(found).items():
+        fallen = {self._key(labels) for labels, _ in found["resets"]}
+        counters = self._counters(found)
+        self._note_missing(found)
+        # Their last samples cannot be true, but earlier ones may.
+        close = list(first.keys() - counters.keys())
+        for key, by_owner in counters.items():
             now, runs = _furthest(by_owner), self._runs.of.get(key)
             least = first.get(key, now.allocated)
             if runs:
@@ -97,6 +108,13 @@ class FleetReader:
         for n in range(0, len(close), SERIES_AT_ONCE):
             self._look_closely(close[n : n + SERIES_AT_ONCE], gpus, start, end)
         self._describe(found, end)
+
+    def _note_missing(self, found: Found) -> None:
+        """A node that lacks one counter for all of its jobs has it dropped somewhere."""
+        having = Counter(
+            n for name in TIMES for n in {self._nodes.of(s.labels) for s in found[name]}
+        )
+        self._incomplete |= {node for node, names in having.items() if names == len(STATES)}
 
     def _look_closely(
         self, keys: list[Key], gpus: Mapping[Key, int], start: float, end: float
@@ -122,7 +140,7 @@ class FleetReader:
         """Gives each run its name, its GPUs and its findings."""
         for labels, began in found["aliases"]:
             if run := self._runs.at(self._key(labels), began + LOOKBACK_SECONDS):
-                run.alias = labels["alias"]
+                run.alias = labels.get("alias", "")
         for labels, _ in found["holds"]:
             if run := self._runs.at(self._key(labels), end, _owner(labels)):
                 self._hold(run, labels)
@@ -157,12 +175,13 @@ class FleetReader:
     def _counters(self, found: Found) -> dict[Key, list[Counters]]:
         """For each owner. Of a node's several targets, the latest scrape has counted most."""
         values: dict[tuple[Key, Owner], dict[str, float]] = defaultdict(dict)
-        for name in COUNTERS:
+        for name in TIMES:
             for labels, value in found[name]:
                 own = values[self._key(labels), _owner(labels)]
                 own[name] = max(value, own.get(name, 0))
         counters = defaultdict(list)
-        for (key, owner), states in values.items():
+        for (key, owner), scraped in values.items():
+            states = completed(scraped)
             if (allocated := states.pop("allocated", None)) is not None:
                 counters[key].append(Counters(allocated, states, owner))
         return counters

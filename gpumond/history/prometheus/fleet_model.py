@@ -59,3 +59,5 @@ class Fleet(NamedTuple):
     doubled: int  # nodes with several targets
     unaccounted: int  # nodes whose jobs had no counters
     warnings: list[str]  # the server's
+    incomplete: int = 0  # nodes that lack some of their jobs' counters
+    impossible: bool = False  # values such as NaN were left out

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpumond.history.prometheus.client import Labels, Sample
+from gpumond.history.prometheus.client import Sample
 from gpumond.history.prometheus.fleet_runs import Node
+from gpumond.history.prometheus.labels import Labels
 
 Target = tuple[str, str]  # cluster and instance
 

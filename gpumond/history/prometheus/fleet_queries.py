@@ -1,13 +1,15 @@
 """The fleet's queries. They use only functions that every server computes alike."""
 
-from collections.abc import Collection, Mapping
+import math
+from bisect import bisect_left
+from collections.abc import Collection
+from itertools import pairwise
 
 from gpumond.history.prometheus.client import Client, Sample, Series
+from gpumond.history.prometheus.counters import TIMES, metric
 from gpumond.history.prometheus.fleet_model import Place, Step
 from gpumond.history.prometheus.promql import any_of, quote, window
-from gpumond.model.split import TimeSplit
 
-COUNTERS = "allocated", *TimeSplit._fields
 FINE_SECONDS = 15  # the usual scrape interval
 COVERAGE_STEPS = 672  # a quarter of an hour each, in a week
 LEAST_COVERAGE_STEP = 120  # the longest scrape interval that Prometheus's staleness allows
@@ -30,11 +32,11 @@ class Queries:
         def over(function: str, name: str, by: str, *matchers: str, join: str = "max") -> str:
             return f"{join} by ({by}) ({function}({self._select(name, *matchers)}{length}))"
 
-        length, allocated, of_job = window(end - start), _counter("allocated"), 'job_id!=""'
+        length, allocated, of_job = window(end - start), metric("allocated"), 'job_id!=""'
         began, causes = "gpumond_finding_start_timestamp_seconds", f"{_FINDING}, cause, host_cause"
         count, last, gpu = "count_over_time", "last_over_time", "gpu, uuid"
         held = f"{_TARGET}, job_id, {gpu}"
-        queries = {name: over(last, _counter(name), _JOB) for name in COUNTERS} | {
+        queries = {name: over(last, metric(name), _JOB) for name in TIMES} | {
             "first": over("min_over_time", allocated, _JOB, join="min"),
             "resets": over("resets", allocated, _JOB) + " > 0",
             "nodes": over(count, "gpumond_info", f"{_TARGET}, job, node, source"),
@@ -53,30 +55,29 @@ class Queries:
             + f" or on ({held}) "
             + over(count, "job_gpu:gpumond_suspect:info", held),
         }
-        return self._at(queries, end)
+        return self._client.instants(queries, end)
 
     def counters(
         self, start: float, end: float, job_ids: Collection[str]
     ) -> dict[str, list[Series]]:
         """Scrape by scrape."""
         step, ids = FINE_SECONDS, f"job_id=~{any_of(job_ids)}"
-        samples = {name: self._select(_counter(name), ids) + window(step) for name in COUNTERS}
+        samples = {name: self._select(metric(name), ids) + window(step) for name in TIMES}
         queries = {name: f"max by ({_JOB}) (last_over_time({of}))" for name, of in samples.items()}
-        return self._client.ranges(queries, end - (end - start - 1) // step * step, end, step)
+        return self._client.ranges(queries, start, end, step)
 
     def coverage(self, start: float, end: float) -> list[Step]:
         step = min(max((end - start) // COVERAGE_STEPS, LEAST_COVERAGE_STEP), end - start)
-        steps = int((end - start) // step)
         seen = f"count_over_time({self._select('gpumond_info')}{window(step)})"
-        nodes = [0] * steps
-        times = [end - step * n for n in reversed(range(steps))]
-        for n in range(0, steps, STEPS_AT_ONCE):
-            last = times[min(n + STEPS_AT_ONCE, steps) - 1]
-            query = f"count(count by (cluster, node) ({seen}))"
-            for series in self._client.range(query, times[n], last, step):
+        query = f"count(count by (cluster, node) ({seen}))"
+        multiples = range(int(start // step) + 1, math.ceil(end / step))
+        times = [start, *(n * step for n in multiples), end]
+        nodes = [0] * len(times)
+        for after, until in pairwise([*times[:-1:STEPS_AT_ONCE], end]):
+            for series in self._client.range(query, after, until, step):
                 for time, value in series.points:
-                    nodes[round((time - times[0]) / step)] = int(value)
-        return [Step((end - start) / steps, number) for number in nodes]
+                    nodes[bisect_left(times, time)] = int(value)
+        return [Step(b - a, n) for (a, b), n in zip(pairwise(times), nodes[1:], strict=True)]
 
     def places(self, uuids: list[str], start: float, end: float) -> dict[str, Place]:
         """Where each of these cards was last seen in a slice, and its serial number."""
@@ -89,11 +90,12 @@ class Queries:
                 "seen": f"max_over_time({cards}[{end - start:.0f}s:{step:.0f}s])",
                 "serials": f"last_over_time({serials}{window(end - start)})",
             }
-            found = self._at(queries, end)
-            serial = {one["uuid"]: one.get("serial", "") for one, _ in found["serials"]}
+            found = self._client.instants(queries, end)
+            serial = {one.get("uuid"): one.get("serial", "") for one, _ in found["serials"]}
             for one, _ in sorted(found["seen"], key=lambda sample: sample.value):
                 where = (one.get(name, "") for name in ("cluster", "instance", "gpu"))
-                places[one["uuid"]] = Place(*where)._replace(serial=serial.get(one["uuid"], ""))
+                uuid = one.get("uuid", "")
+                places[uuid] = Place(*where)._replace(serial=serial.get(uuid, ""))
         return places
 
     def clusters(self, start: float, end: float) -> list[str]:
@@ -103,15 +105,3 @@ class Queries:
 
     def _select(self, name: str, *matchers: str) -> str:
         return f"{name}{{{','.join([*self._scope, *matchers])}}}"
-
-    def _at(self, queries: Mapping[str, str], time: float) -> dict[str, list[Sample]]:
-        """A range of one point, since VictoriaMetrics moves a recent instant query back by 30 s."""
-        found = self._client.ranges(queries, time, time, 30)
-        return {
-            name: [Sample(one.labels, one.points[0][1]) for one in series]
-            for name, series in found.items()
-        }
-
-
-def _counter(name: str) -> str:
-    return f"gpumond_job_gpu_{name}_seconds_total"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpumond.history.prometheus.counters import unaccounted
 from gpumond.history.prometheus.fleet_model import FleetJob, Place, Symptom
 from gpumond.model.split import TimeSplit
 
@@ -41,10 +42,15 @@ class Run:
     since: float
     last: Counters
     seen: float = 0
+    allocated: float = 0  # inside the window, as is the split
     split: TimeSplit = field(default_factory=TimeSplit)
     alias: str = ""
     gpus: dict[str, Place] = field(default_factory=dict)
     symptoms: list[Symptom] = field(default_factory=list)
+
+    @property
+    def unaccounted(self) -> float:
+        return unaccounted(self.allocated, self.split)
 
     def goes_on(self, allocated: float, owner: Owner) -> bool:
         return allocated >= self.last.allocated and self.may_be_of(owner)
@@ -70,6 +76,7 @@ class Runs:
         run, before = runs[-1], runs[-1].last
         gained = {name: max(n - before.states.get(name, 0), 0) for name, n in now.states.items()}
         run.split, run.seen = run.split.plus(TimeSplit(**gained)), until
+        run.allocated += now.allocated - before.allocated
         owner = now.owner[0] or before.owner[0], now.owner[1] or before.owner[1]
         run.last = Counters(now.allocated, {**before.states, **now.states}, owner)
 
@@ -83,7 +90,7 @@ class Runs:
         for (node, job_id), runs in self.of.items():
             scope = node if job_id.startswith("pid-") else None
             for run in runs:
-                if run.split.total:  # or it had ended before the window, and only lingered
+                if run.split.total or run.unaccounted:  # or it had ended, and only lingered
                     grouped[node.cluster, job_id, run.last.owner, scope].append((node, run))
         return [_job(*key[:3], runs) for key, runs in grouped.items()]
 
@@ -92,7 +99,7 @@ def _job(cluster: str, job_id: str, owner: Owner, runs: Iterable[tuple[Node, Run
     job = FleetJob(cluster, job_id, *owner, "", [], TimeSplit(), {}, [], 0)
     for node, run in runs:
         job.nodes.append(node.name)
-        job.split = job.split.plus(run.split)
+        job.split = job.split.plus(run.split).plus(TimeSplit(unknown=run.unaccounted))
         job.gpus |= run.gpus
         job.symptoms += run.symptoms
         job.alias, job.seen = job.alias or run.alias, max(job.seen, run.seen)

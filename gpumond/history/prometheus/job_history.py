@@ -5,24 +5,28 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpumond.history.prometheus.client import Client, Fold, Labels, Series
+from gpumond.history.prometheus.client import Client, Fold, Point, Series
+from gpumond.history.prometheus.counters import TIMES, completed, metric
 from gpumond.history.prometheus.job_runs import Run, counted
+from gpumond.history.prometheus.labels import Labels, number
 from gpumond.history.prometheus.promql import any_of, window
 from gpumond.model import readings as r
+from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
-from gpumond.model.split import TimeSplit
 
 STEPS, COUNTER_STEPS = 120, 400  # a reset loses one step of a counter at most
 LEAST_STEP = 2
 LOOKBACK_SECONDS = 60  # for the readings of a job that only one scrape saw
-WAITING, UNSPLIT = "waiting_ratio", "unsplit"
+WAITING, UNSPLIT, ENERGY = "waiting_ratio", "unsplit", "energy_joules_total"
 ACTIVE = "node:gpumond_active:info"  # has a sample for each time that the rules ran
 COUNTERS = {
-    **{state: f"gpu_{state}_seconds" for state in ("allocated", *TimeSplit._fields)},
-    "energy": "energy_joules",
-    "cpu": "cpu_seconds",
+    **{name: metric(name) for name in TIMES},
+    "energy": "gpumond_job_energy_joules_total",
+    "cpu": "gpumond_job_cpu_seconds_total",
 }
 PEAKS = "peak_memory_bytes", "cpus", "host_memory_peak_bytes", "host_memory_limit_bytes"
+STAMPS = "start_timestamp_seconds", "end_timestamp_seconds"
+YEAR_SECONDS = 365 * 86400
 CURVES = r.UTILIZATION, r.POWER, WAITING, UNSPLIT
 MEANS = (
     r.LIMIT, r.MEMORY_ACTIVITY, "memory_total_bytes", "sm_clock_hertz", "sm_activity_ratio",
@@ -45,6 +49,7 @@ class NodeHistory:
     simulated: bool = False
     gpus: dict[str, GpuHistory] = field(default_factory=dict)  # by the label `gpu`
     figures: dict[str, float] = field(default_factory=dict)  # by the names in COUNTERS and PEAKS
+    absent: list[str] = field(default_factory=list)  # those of TIMES that Prometheus lacks
     scrapes: list[float] = field(default_factory=list)  # the steps in which it held the GPUs
     start: float = 0
     served_until: float = 0  # its counters, which stay for a while after the job's end
@@ -56,6 +61,7 @@ class JobHistory(NamedTuple):
     nodes: list[NodeHistory]
     step: float
     compared: bool  # the recording rules ran
+    impossible: bool = False  # values such as NaN were left out
 
 
 def read_run(client: Client, run: Run) -> JobHistory:
@@ -79,25 +85,33 @@ def read_run(client: Client, run: Run) -> JobHistory:
         node, nowhere = nodes.get(labels.get("instance", "")), GpuHistory(Card(0))
         return node.gpus.get(labels.get("gpu", ""), nowhere) if node else nowhere
 
+    def is_possible(name: str, value: float) -> bool:
+        client.impossible |= not (possible := r.is_possible(name, value))
+        return possible
+
     for name in MEANS:
         for labels, value in facts[name]:
-            gpu_of(labels).means[name] = value
+            if is_possible(name, value):
+                gpu_of(labels).means[name] = value
     for labels, value in facts["memory"]:
-        gpu_of(labels).peak_memory = value
-    first = run.last - (length - 1) // step * step
+        if is_possible(r.MEMORY_USED, value):
+            gpu_of(labels).peak_memory = value
     curves = {name: f"avg_over_time(gpumond_gpu_{name}{there}{window(step)})" for name in CURVES}
     # A median, since an estimate of the step time is now and then a multiple of the true one.
     curves[r.STEP] = f"quantile_over_time(0.5, gpumond_gpu_{r.STEP}{there}{window(step)})"
-    for name, found in client.ranges(curves, first, run.last, step).items():
+    curves[ENERGY] = f"last_over_time(gpumond_gpu_{ENERGY}{there}{window(step)})"
+    for name, found in client.ranges(curves, run.after, run.last, step).items():
         for labels, points in found:
-            gpu_of(labels).curves.setdefault(name, {}).update(points)
+            # A mean of ones may be rounded to a little more than 1.
+            kept = (point for point in points if is_possible(name, round(point[1], 6)))
+            gpu_of(labels).curves.setdefault(name, {}).update(kept)
 
     _read_peaks(client, run, nodes)
     _read_counters(client, run, nodes)
-    _read_events(client, run, nodes, first, step)
+    _read_events(client, run, nodes, step)
     distinct = {node.name: node for node in nodes.values()}
     ordered = [distinct[name] for name in sorted(distinct, key=lambda name: (len(name), name))]
-    return JobHistory(run, ordered, step, bool(facts["rules"]))
+    return JobHistory(run, ordered, step, bool(facts["rules"]), client.impossible)
 
 
 def _nodes(held: list[Labels], info: list[Labels], cards: list[Labels]) -> dict[str, NodeHistory]:
@@ -107,7 +121,16 @@ def _nodes(held: list[Labels], info: list[Labels], cards: list[Labels]) -> dict[
     nodes: dict[str, NodeHistory] = {}
     by_uuid: dict[str | None, NodeHistory] = {}
     for labels in sorted(held, key=lambda labels: labels.get("instance", "")):
-        instance, uuid, index = labels.get("instance", ""), labels.get("uuid"), labels["gpu"]
+        instance, uuid, index = (
+            labels.get("instance", ""),
+            labels.get("uuid"),
+            labels.get("gpu", ""),
+        )
+        if number(index) is None:
+            raise UserError(
+                f"the label `gpu` of {instance[:80]} is {index[:40]!r}, and not a GPU's index: "
+                "see that no relabeling rule changes or drops it"
+            )
         node = nodes.get(instance) or (by_uuid.get(uuid) if uuid else None)
         if not node:
             known = about.get(instance, {})
@@ -122,20 +145,21 @@ def _nodes(held: list[Labels], info: list[Labels], cards: list[Labels]) -> dict[
 def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
     """A job's counters start at zero, so their values include what no scrape saw."""
     step = (run.before - run.after) // COUNTER_STEPS + 1
-    names = {key: f"gpumond_job_{name}_total" for key, name in COUNTERS.items()}
     queries = {
         key: f"max by (instance) (max_over_time({name}{run.own}{window(step)}))"
-        for key, name in (names | {"held": "gpumond_gpu_job_info"}).items()
+        for key, name in (COUNTERS | {"held": "gpumond_gpu_job_info"}).items()
     }
-    first = run.before - (run.before - run.after - step) // step * step
-    found = client.ranges(queries, first, run.before, step)
+    # No window may reach back into an earlier run, whose counters are higher.
+    found = client.ranges(queries, run.after + step - 1, run.before, step)
     for node in {node.name: node for node in nodes.values()}.values():
         points = {}
         for key, each in found.items():
             own = [s.points for s in each if nodes.get(s.labels.get("instance", "")) is node]
             points[key] = max(own, key=len, default=[])  # of two targets, the fuller
         node.scrapes = [time for time, _ in points.pop("held")] or [run.last]
-        allocated, gpus = points["allocated"], len(node.gpus)
+        node.absent = [name for name in TIMES if not points[name]]
+        points = _completed(points)
+        allocated, gpus = points.get("allocated", []), len(node.gpus)
         # After a reset it holds no more than the time since. A smaller fall is a second scraper's.
         resets = [
             time
@@ -149,18 +173,31 @@ def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> N
         node.start = min(node.start, node.figures.get("start_timestamp_seconds", node.start))
 
 
+def _completed(counters: dict[str, list[Point]]) -> dict[str, list[Point]]:
+    moments: dict[float, dict[str, float]] = defaultdict(dict)
+    for name, points in counters.items():
+        for time, value in points:
+            moments[time][name] = value
+    whole = defaultdict(list)
+    for time in sorted(moments):
+        for name, value in completed(moments[time]).items():
+            whole[name].append((time, value))
+    return whole
+
+
 def _read_peaks(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
-    gauges = (*PEAKS, "start_timestamp_seconds", "end_timestamp_seconds")
+    gauges = *PEAKS, *STAMPS
     peaks: dict[str, tuple[Fold, str]] = {n: ("max", f"gpumond_job_{n}{run.own}") for n in gauges}
     for name, samples in client.folds(peaks, run.after, run.before).items():
         for labels, value in samples:
-            if node := nodes.get(labels.get("instance", "")):
+            # A node's clock may be wrong, and a job may have begun long before its first scrape.
+            if name in STAMPS and not run.after - YEAR_SECONDS < value < run.before + YEAR_SECONDS:
+                client.impossible = True
+            elif node := nodes.get(labels.get("instance", "")):
                 node.figures[name] = max(value, node.figures.get(name, value))
 
 
-def _read_events(
-    client: Client, run: Run, nodes: dict[str, NodeHistory], first: float, step: float
-) -> None:
+def _read_events(client: Client, run: Run, nodes: dict[str, NodeHistory], step: float) -> None:
     concerning = run.on_nodes(f"job_id=~{any_of(['', run.job_id])}")
     events = {
         "lasting": f"gpumond_finding{concerning}",
@@ -169,20 +206,15 @@ def _read_events(
         "ratio": f"gpumond_finding_waiting_ratio{concerning}",
         "waited_for": f"job_gpu:gpumond_waited_for:ratio{run.own}",
     }
-
-    def latest(seconds: float) -> dict[str, str]:
-        return {key: f"last_over_time({name}{window(seconds)})" for key, name in events.items()}
-
+    latest = {key: f"last_over_time({name}{window(step)})" for key, name in events.items()}
     # The rules have no memory, so a verdict stands for a step only if it held in half of it.
     holdup = (
         f"2 * count_over_time(job_gpu:gpumond_holdup:info{run.own}{window(step)}) "
         ">= on (instance) group_left () "
         f"max by (instance) (count_over_time({ACTIVE}{run.on_nodes()}{window(step)}))"
     )
-    answers = [*client.ranges(latest(step) | {"holdup": holdup}, first, run.before, step).items()]
-    if rest := (run.before - run.last) % step:  # what ended the job may first be scraped here
-        answers += client.ranges(latest(rest), run.before, run.before, step).items()
-    for key, found in answers:
+    answers = client.ranges(latest | {"holdup": holdup}, run.after, run.before, step)
+    for key, found in answers.items():
         for series in found:
             node = nodes.get(series.labels.get("instance", ""))
             if node and series.labels.get("gpu") in node.gpus:

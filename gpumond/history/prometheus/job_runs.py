@@ -1,11 +1,13 @@
 """Finds the runs that a job id has had: in which clusters, on which nodes, and when."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from gpumond.history.prometheus.client import Client, Labels, Point
+from gpumond.history.prometheus.client import Client, Point
+from gpumond.history.prometheus.counters import metric
 from gpumond.history.prometheus.promql import any_of, quote, window
 from gpumond.model.job import LINGER_SECONDS
 
@@ -13,7 +15,7 @@ SEARCH_STEPS, LEAST_SEARCH_STEP = 4000, 600
 RUN_STEPS = 1000  # a requeue is placed to within a thousandth of the time that the runs span
 ABSENT_SECONDS = 100  # Slurm holds a requeued job back for two minutes
 OTHER_JOB_SECONDS = 3600  # a counter that restarts after a gap this long counts another run
-ALLOCATED = "gpumond_job_gpu_allocated_seconds_total"
+ALLOCATED = metric("allocated")
 
 
 @dataclass
@@ -46,19 +48,18 @@ class _Sighting(NamedTuple):
 
 def find_runs(client: Client, job: str, since: float, now: float) -> list[Run]:
     """Oldest first. A coarse search finds the hours, and only those are looked at closely."""
-    step = max(since // SEARCH_STEPS, min(LEAST_SEARCH_STEP, since))
-    start = now - (since - 1) // step * step
+    step = max(since // SEARCH_STEPS, min(LEAST_SEARCH_STEP, math.ceil(since)))
     ids = {job}
     if "_" in job or "+" in job:
-        named = f"gpumond_job_start_timestamp_seconds{{alias={quote(job)}}}{window(step)}"
-        found = client.range(f"count by (job_id) (count_over_time({named}))", start, now, step)
-        ids |= {series.labels["job_id"] for series in found}
-    held = f"count_over_time(gpumond_gpu_job_info{{job_id=~{any_of(ids)}}}{window(step)})"
+        named = f"gpumond_job_start_timestamp_seconds{{alias={quote(job)}}}"
+        ids |= {job_id for _, job_id in _search(client, named, now - since, now, step)}
+    held = f"gpumond_gpu_job_info{{job_id=~{any_of(ids)}}}"
     runs = []
-    for labels, points in client.range(f"count by (cluster, job_id) ({held})", start, now, step):
-        for _, group in groupby(enumerate(points), lambda p: round((p[1][0] - now) / step) - p[0]):
-            times = [time for _, (time, _) in group]
-            runs += _stretches(client, labels, times[0] - step, times[-1])
+    for (cluster, job_id), times in _search(client, held, now - since, now, step).items():
+        begins = [b for a, b in pairwise([-step, *times]) if b - a > step]
+        ends = [a for a, b in pairwise([*times, math.inf]) if b - a > step]
+        for first, last in zip(begins, ends, strict=True):
+            runs += _stretches(client, cluster, job_id, max(first - step, now - since), last)
     runs = _joined(client, sorted(runs, key=lambda run: run.first))
     if "_" in job or "+" in job:  # the number may have been another job's, too
         runs = [run for run in runs if run.job_id == job or _is_named(client, run, job)]
@@ -71,15 +72,30 @@ def find_runs(client: Client, job: str, since: float, now: float) -> list[Run]:
     return runs
 
 
-def _stretches(client: Client, labels: Labels, start: float, end: float) -> list[Run]:
+def _search(
+    client: Client, selector: str, after: float, until: float, step: float
+) -> dict[tuple[str, str], list[float]]:
+    """By cluster and job id, the end of each step that has a sample."""
+    query = f"count by (cluster, job_id) (count_over_time({selector}{window(step)}))"
+    # Mimir moves a start that is past its retention, and with it every step. So that no hours
+    # fall between the steps and the end, the last step is also asked for alone.
+    last = until // step * step
+    found = client.range(query, after, until, step) + client.range(query, last, last, step)
+    times: dict[tuple[str, str], set[float]] = defaultdict(set)
+    for labels, points in found:
+        if job_id := labels.get("job_id"):
+            times[labels.get("cluster", ""), job_id].update(t for t, _ in points if t > after)
+    return {key: sorted(each) for key, each in times.items() if each}
+
+
+def _stretches(client: Client, cluster: str, job_id: str, start: float, end: float) -> list[Run]:
     """Times in which the job was seen without a break, and with one owner."""
-    job_id, cluster = labels["job_id"], labels.get("cluster", "")
     step = (end - start) // RUN_STEPS + 1
     held = f"gpumond_gpu_job_info{{job_id={quote(job_id)},cluster={quote(cluster)}}}{window(step)}"
     query = f"count by (instance, user, account) (count_over_time({held}))"
     seen = sorted(
         _Sighting(time, of.get("instance", ""), of.get("user", ""), of.get("account", ""))
-        for of, points in client.range(query, end - (end - start) // step * step, end, step)
+        for of, points in client.range(query, start, end, step)
         for time, _ in points
     )
     runs: list[Run] = []

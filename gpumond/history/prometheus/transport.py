@@ -1,13 +1,16 @@
 """One request to the server: TLS, credentials, redirects, and a line for each way to fail."""
 
-import base64
-import http.client
 import ssl
-import urllib.request
+import threading
+from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlencode, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import urllib3
 import webencodings
+from urllib3.exceptions import HTTPError, NewConnectionError, ProxyError
 
 from gpumond import __version__
 from gpumond.model.errors import UserError
@@ -16,6 +19,8 @@ MAX_ANSWER_BYTES = 2**28
 MAX_SECRET_BYTES = 2**16
 MAX_GET_BYTES = 4000  # proxies refuse long URLs, and some allow nothing but GET
 MAX_REDIRECTS = 3
+PARALLEL = 4  # requests; a server runs 20 at once by default, or two for each core
+TENANT_HEADERS = "X-Scope-OrgID", "THANOS-TENANT"  # of Mimir and Cortex, and of Thanos
 
 
 class Transport:
@@ -27,6 +32,8 @@ class Transport:
         password_file: Path | None = None,
         token_file: Path | None = None,
         ca_file: Path | None = None,
+        tenant: str = "",
+        tenant_header: str = "",
         timeout: float = 30,
     ) -> None:
         try:
@@ -39,36 +46,51 @@ class Transport:
         path = parts.path.rstrip("/").removesuffix("/api/v1")
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"  # safe to print
         self._timeout = timeout
-        self._headers = {"User-Agent": f"gpumond/{__version__}"}
+        self._headers = {"User-Agent": f"gpumond/{__version__}", "Accept-Encoding": "gzip"}
+        if tenant:
+            names = [tenant_header] if tenant_header else TENANT_HEADERS
+            self._headers |= dict.fromkeys(names, tenant)
         username = username or unquote(parts.username or "")
         if token_file and (username or password_file):
             raise UserError("set prometheus.token-file or a user name and password, not both")
         if password_file and not username:
             raise UserError("prometheus.password-file needs prometheus.username")
         if token_file:
-            self._headers["Authorization"] = f"Bearer {_secret(token_file)}"
+            self._headers["authorization"] = f"Bearer {_secret(token_file)}"
         elif username:
             password = _secret(password_file) if password_file else unquote(parts.password or "")
-            pair = f"{username}:{password}".encode(errors="surrogateescape")
-            self._headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+            pair = f"{username}:{password}".encode(errors="surrogateescape").decode("latin-1")
+            self._headers |= urllib3.make_headers(basic_auth=pair)
         try:
             context = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
             why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
             raise UserError(f"cannot read {ca_file}: {why}") from None
-        # With no other handlers, every status comes back as it is, and no redirect is followed.
-        self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.ProxyHandler())
-        self._opener.add_handler(urllib.request.HTTPHandler())
-        self._opener.add_handler(urllib.request.HTTPSHandler(context=context))
+        self._pool = _pool(self.url, context, timeout)
 
     def ask(self, path: str, parameters: dict[str, str]) -> tuple[int, bytes]:
-        """The status and the body."""
-        url, form = self.url + path, urlencode(parameters)
+        """The status and the body, within the timeout."""
+        # A socket's timeout starts again with each byte, so the wait is timed from outside.
+        answer: Future[tuple[int, bytes]] = Future()
+
+        def work() -> None:
+            try:
+                answer.set_result(self._follow(self.url + path, urlencode(parameters)))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        if not wait([answer], self._timeout).done:
+            raise UserError(
+                f"{self.url} gave no whole answer in {self._timeout:g} s (--prometheus.timeout)"
+            )
+        return answer.result()
+
+    def _follow(self, url: str, form: str) -> tuple[int, bytes]:
         for _ in range(MAX_REDIRECTS + 1):
             status, location, body = self._send(url, form)
             if status in (401, 403):
-                raise UserError(self._refusal(status))
+                raise UserError(self._refusal(status, body))
             if not (300 <= status < 400 and location):
                 return status, body
             try:
@@ -86,29 +108,38 @@ class Transport:
         raise UserError(f"{self.url} redirects again and again")
 
     def _send(self, url: str, form: str) -> tuple[int, str | None, bytes]:
-        target, data = (
-            (f"{url}?{form}", None) if len(form) < MAX_GET_BYTES else (url, form.encode())
-        )
+        short = len(form) < MAX_GET_BYTES
         try:
-            request = urllib.request.Request(target, data, self._headers)
-            with self._opener.open(request, timeout=self._timeout) as answer:
-                body = answer.read(MAX_ANSWER_BYTES + 1)
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            raise UserError(self._failure(getattr(error, "reason", None), error)) from None
+            answer = self._pool.request(
+                "GET" if short else "POST",
+                f"{url}?{form}" if short else url,
+                body=None if short else form,
+                headers=self._headers | {"Content-Type": "application/x-www-form-urlencoded"},
+                redirect=False,
+                preload_content=False,
+            )
+            body = answer.read(MAX_ANSWER_BYTES + 1)
+        except (HTTPError, OSError, ValueError) as error:
+            raise UserError(self._failure(error)) from None
         if len(body) > MAX_ANSWER_BYTES:
             raise UserError(f"{self.url} sent more than 256 MiB; try a shorter --since")
         return answer.status, answer.headers.get("Location"), body
 
-    def _refusal(self, status: int) -> str:
-        if "Authorization" in self._headers:
+    def _refusal(self, status: int, body: bytes) -> str:
+        if b"no org id" in body:
+            return f"{self.url} wants a tenant (HTTP {status}): set prometheus.tenant"
+        if "authorization" in self._headers:
             return f"{self.url} refused the password or token (HTTP {status})"
         return (
             f"{self.url} wants credentials (HTTP {status}): set prometheus.username and "
             "prometheus.password-file, or prometheus.token-file"
         )
 
-    def _failure(self, reason: object, error: Exception) -> str:
-        match cause := reason if isinstance(reason, Exception) else error:
+    def _failure(self, error: Exception) -> str:
+        cause: BaseException = error
+        while isinstance(cause, HTTPError) and (inner := cause.__cause__ or cause.__context__):
+            cause = inner
+        match cause:
             case ssl.SSLCertVerificationError():
                 return (
                     f"the certificate of {self.url} is not trusted: "
@@ -116,13 +147,27 @@ class Transport:
                 )
             case ssl.SSLError():
                 return f"TLS with {self.url} failed: {cause.reason}; does it serve https?"
-            case TimeoutError():
-                return f"{self.url} gave no answer in {self._timeout:g} s (--prometheus.timeout)"
-            case OSError():
-                return f"cannot reach Prometheus at {self.url}: {cause.strerror or cause}"
-            case http.client.InvalidURL() | ValueError():  # their text may hold a header
-                return f"cannot ask {self.url}: the URL or the token has a character that is barred"
+            case OSError() if isinstance(error, NewConnectionError | ProxyError):
+                way = " through the proxy" * isinstance(error, ProxyError)
+                return f"cannot reach Prometheus at {self.url}{way}: {cause.strerror or cause}"
+            case _ if isinstance(error, ValueError):  # its text may hold a header
+                return f"cannot ask {self.url}: the URL, token or tenant has a barred character"
         return f"{self.url} broke off its answer, or does not speak HTTP"
+
+
+def _pool(url: str, context: ssl.SSLContext, timeout: float) -> urllib3.PoolManager:
+    """Through the proxy that the environment names, if any."""
+    options: dict[str, Any] = {"ssl_context": context, "retries": False, "maxsize": PARALLEL}
+    options["timeout"] = 2 * timeout  # only ends a request that has been given up
+    parts = urlsplit(url)
+    if not (proxy := getproxies().get(parts.scheme)) or proxy_bypass(parts.netloc):
+        return urllib3.PoolManager(**options)
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+        return urllib3.ProxyManager(address.url, proxy_headers=headers, **options)
+    except ValueError:
+        raise UserError(f"{parts.scheme}_proxy: expected a URL such as http://proxy:3128") from None
 
 
 def _secret(path: Path) -> str:

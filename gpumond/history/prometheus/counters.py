@@ -1,0 +1,28 @@
+"""A job's counters of GPU time. The four states add up to the time allocated."""
+
+from collections.abc import Mapping
+
+from gpumond.model.split import TimeSplit
+
+STATES = TimeSplit._fields
+TIMES = "allocated", *STATES
+
+
+def metric(name: str) -> str:
+    return f"gpumond_job_gpu_{name}_seconds_total"
+
+
+def completed(counters: Mapping[str, float]) -> dict[str, float]:
+    """If just one of the five is missing from a scrape, the others give it."""
+    missing = [name for name in TIMES if name not in counters]
+    if len(missing) != 1:
+        return dict(counters)
+    states = sum(counters.get(name, 0) for name in STATES)
+    value = max(counters["allocated"] - states, 0) if "allocated" in counters else states
+    return {**counters, missing[0]: value}
+
+
+def unaccounted(allocated: float, split: TimeSplit) -> float:
+    """The time that no state's counter has. A little comes of scrapes that differ in time."""
+    rest = allocated - split.total
+    return rest if rest > max(0.001 * allocated, 1) else 0

@@ -1,0 +1,118 @@
+"""The arithmetic of `fleet`, with a fake client that reads made-up series."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+
+import pytest
+
+from gpumond.history.prometheus.client import Client, Sample, Series
+from gpumond.history.prometheus.counters import STATES, TIMES, metric
+from gpumond.history.prometheus.fleet import FleetReader
+from gpumond.report.fleet import document
+from gpumond.report.fleet_suspects import Suspects
+from tests.support import backfill
+from tests.support.backfill import Job, Node
+
+HOUR, START = 3600, 1_700_000_040
+END, NODE = START + 2 * HOUR, Node("a", 2)
+OVER_TIME = {
+    "last_over_time": lambda values: values[-1],
+    "min_over_time": min,
+    "count_over_time": len,
+    "resets": lambda values: sum(b < a for a, b in pairwise(values)) or None,
+}
+
+
+class FakeClient(Client):
+    """It knows one function of one metric. It neither matches nor joins: one node needs neither."""
+
+    def __init__(self, series):
+        self.url, self.warnings, self.impossible = "fake", {}, False
+        self._series = defaultdict(list)
+        for one in series:
+            self._series[one.name].append(one)
+
+    def instant(self, query, at):
+        function, name, window = re.search(r"(\w+)\(([\w:]+)\{.*?\}\[(\d+)s", query).groups()
+        found = []
+        for _, labels, times, values in self._series[name]:
+            inside = [v for t, v in zip(times, values, strict=True) if at - int(window) < t <= at]
+            if inside and (value := OVER_TIME[function](inside)) is not None:
+                value = 1 if query.startswith("count(") else value
+                found += [Sample(labels, value) for _ in self._possible([(at, value)])]
+        return found
+
+    def _range(self, query, start, end, step):
+        times = range(int(start), int(end) + 1, int(step))
+        return [Series(of, [(t, value)]) for t in times for of, value in self.instant(query, t)]
+
+
+def report(*jobs, without=(), change=lambda series: None):
+    dropped = set(map(metric, without))
+    series = list(
+        backfill.history([NODE], jobs, START - HOUR, END, only=lambda name: name not in dropped)
+    )
+    for one in series:
+        change(one)
+    fleet = FleetReader(FakeClient(series), START, END, None).read()
+    return document(fleet, Suspects(fleet.jobs), {}, 8)
+
+
+def hours(row):
+    return [(row[f"{name}_seconds"] or 0) / HOUR for name in ("allocated", *STATES)]
+
+
+def job(start=START + 600, end=START + 600 + HOUR, **more):
+    return Job("7", start, end, [NODE], **more)
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [job()],
+        [job(START - 1800, START + HOUR)],
+        [job(START + HOUR, END + HOUR)],
+        [job(resets=[START + 1201])],
+        [job(START + 600, START + 2400), job(START + 3000, START + 4800)],
+    ],
+    ids=["inside", "began before", "still runs", "reset", "requeued"],
+)
+def test_an_hour_on_two_gpus(jobs):
+    found = report(*jobs)
+    assert hours(found["total"]) == pytest.approx([2, 1.4, 0.4, 0.2, 0], abs=0.001)
+    assert found["total"]["wasted_seconds"] == pytest.approx(0.6 * HOUR, abs=1)
+    assert (found["total"]["jobs"], found["notes"], found["covered_seconds"]) == (1, [], 2 * HOUR)
+
+
+def test_an_id_that_comes_round_to_another_user_is_another_job():
+    found = report(job(START + 600, START + 2400), job(START + 3000, START + 6600, user="bo"))
+    assert {row["user"]: hours(row)[0] for row in found["users"]} == {"ada": 1, "bo": 2}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_one_missing_counter_is_given_by_the_others(name):
+    found = report(job(), without=[name])
+    assert hours(found["total"]) == pytest.approx([2, 1.4, 0.4, 0.2, 0])
+    assert "counters are missing for 1 node" in found["notes"][0]
+
+
+def test_the_time_of_two_missing_counters_is_unknown():
+    found = report(job(), without=["working", "unknown"])
+    assert hours(found["total"]) == pytest.approx([2, 0, 0.4, 0.2, 1.4])
+    assert "counters are missing for 1 node" in found["notes"][0]
+
+
+def test_a_job_with_no_counters_is_said_to_be_left_out():
+    assert "their time is left out" in report(job(), without=TIMES)["notes"][0]
+
+
+@pytest.mark.parametrize("scrape", [30, -1])
+def test_an_infinite_sample_costs_one_scrape_at_most(scrape):
+    def spoil(series):
+        if series.name in map(metric, TIMES):
+            series.values[scrape] = float("inf")
+
+    found = report(job(START + HOUR, END + HOUR), change=spoil)
+    assert hours(found["total"]) == pytest.approx([2, 1.4, 0.4, 0.2, 0], abs=2 / 60 + 0.001)
+    assert "+Inf" in found["notes"][-1]

@@ -1,0 +1,97 @@
+"""The arithmetic of `job`, on a node of two GPUs that a job holds for an hour."""
+
+import pytest
+
+from gpumond.detect.thresholds import Thresholds
+from gpumond.history.prometheus.counters import STATES, TIMES, completed, metric
+from gpumond.history.prometheus.job_history import ENERGY, GpuHistory, JobHistory, NodeHistory
+from gpumond.history.prometheus.job_runs import Run, counted
+from gpumond.model.gpu import Card
+from gpumond.model.readings import LIMIT, POWER, UTILIZATION
+from gpumond.report.job import job_report
+
+START, HOUR, STEP = 1_700_000_000, 3600, 30
+SCRAPES = list(range(START, START + HOUR + 1, STEP))
+COUNTERS = {"allocated": 7200, "working": 4320, "waiting": 1440, "idle": 1440, "unknown": 0}
+
+
+def gpu(index, watts, busy=0.8, scrapes=SCRAPES, read_watts=None):
+    curves = {
+        UTILIZATION: dict.fromkeys(scrapes, busy),
+        POWER: dict.fromkeys(scrapes, read_watts or watts),
+        ENERGY: {time: 5e9 + watts * (time - START) for time in scrapes},
+    }
+    return GpuHistory(Card(index), curves, {LIMIT: 700})
+
+
+def node(*gpus, name="a", without=(), **figures):
+    gpus = gpus or (gpu(0, 500), gpu(1, 500))
+    figures |= completed({key: n for key, n in COUNTERS.items() if key not in without})
+    by_label = {str(one.card.index): one for one in gpus}
+    return NodeHistory(
+        name, gpus=by_label, figures=figures, absent=list(without), scrapes=SCRAPES, start=START
+    )
+
+
+def report(*nodes):
+    history = JobHistory(Run("7", "", START, START + HOUR), list(nodes), STEP, True)
+    return job_report(history, Thresholds(), [], START + 2 * HOUR)[1]
+
+
+def split(figures):
+    return [figures[f"{state}_seconds"] for state in STATES]
+
+
+def energies(found):
+    return [row["energy_joules"] for row in found["gpus"]]
+
+
+def test_a_counter_is_added_up_across_resets():
+    assert counted([(1, 10), (2, 20), (3, 4), (4, 9), (5, 1)], resets=[3, 5]) == 30
+
+
+def test_the_rows_have_equal_times_and_add_up_to_the_counters():
+    found = report(node(gpu(0, 500, busy=1), gpu(1, 500, busy=0.6)))
+    assert split(found["total"]) == pytest.approx([4320, 1440, 1440, 0], abs=0.01)
+    assert [row["seconds"] for row in found["gpus"]] == pytest.approx([HOUR, HOUR], rel=0.01)
+    assert [row["idle_seconds"] for row in found["gpus"]] == pytest.approx([0, 1440], abs=20)
+    assert not found["unchecked"]
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_one_missing_counter_is_given_by_the_others(name):
+    found = report(node(without=[name]))
+    assert split(found["total"]) == pytest.approx([4320, 1440, 1440, 0], abs=0.01)
+    [note] = found["unchecked"]
+    assert metric(name) in note
+
+
+def test_the_time_of_two_missing_counters_is_unknown():
+    found = report(node(without=["waiting", "idle"]))
+    assert split(found["total"]) == pytest.approx([4320, 0, 0, 2880], abs=0.01)
+    [note] = found["unchecked"]
+    assert "48 min of GPU time is unknown" in note and found["verdict"]["state"] != "fine"
+
+
+def test_a_rows_energy_is_its_own_counters():
+    # A share of the job's energy by the power readings would give the first card 779 W.
+    found = report(node(gpu(0, 690), gpu(1, 500, read_watts=364), energy=1190 * HOUR))
+    assert energies(found) == [690 * HOUR, 500 * HOUR]
+    assert found["total"]["energy_joules"] == 1190 * HOUR
+
+
+@pytest.mark.parametrize("counter", [{}, dict.fromkeys(SCRAPES, 0) | {SCRAPES[9]: 1e12}])
+def test_without_a_usable_energy_counter_the_power_readings_give_it(counter):
+    first = gpu(0, 600)
+    first.curves[ENERGY] = counter
+    found = report(node(first, gpu(1, 400)))
+    assert energies(found) == [600 * HOUR, 400 * HOUR]
+    assert found["total"]["energy_joules"] == 1000 * HOUR
+
+
+def test_energy_that_was_not_measured_for_a_row_is_absent():
+    late = [gpu(index, 500, scrapes=SCRAPES[60:]) for index in range(2)]
+    found = report(node(*late, energy=1000 * HOUR))
+    assert (energies(found), found["total"]["energy_joules"]) == ([None, None], 1000 * HOUR)
+    assert energies(report(node(energy=500 * HOUR))) == [None, None]  # shared with another job
+    assert report(node(), node(*late, name="b"))["total"]["energy_joules"] is None
