@@ -33,8 +33,8 @@ _NOTHING = (
     "For CuPy and other programs, install nsys and use --trace-nsys."
 )
 _ATTACHED = (
-    "PyTorch's profiler stayed attached, which slows launches, because of TEARDOWN_CUPTI=0 or of "
-    "CUDA graphs before CUDA 12.6."
+    "PyTorch's profiler stayed attached, which slows launches. It is not detached while other "
+    "threads are at work, with TEARDOWN_CUPTI=0, or with CUDA graphs before CUDA 12.6."
 )
 
 

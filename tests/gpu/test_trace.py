@@ -91,9 +91,14 @@ def test_a_program_that_profiles_itself_keeps_its_whole_profile(seconds, tmp_pat
     assert len({event["args"]["correlation"] for event in own}) == len(own)
 
 
-@pytest.mark.parametrize(("kind", "seconds"), [("inference", 18), ("thread", 0)])
-def test_a_program_without_steps_is_traced_again_and_again(kind, seconds, tmp_path):
-    said, _ = trace(TRACED, kind, seconds, "own.json", cwd=tmp_path)
+def test_work_in_another_thread_runs_on_and_keeps_its_own_profile(tmp_path):
+    said, _ = trace(TRACED, "thread", 0, "own.json", cwd=tmp_path)
+    assert "Traced" in said
+    assert sum("spin_kernel" in e["name"] for e in kernels(tmp_path / "own.json")) == PEER_STEPS
+
+
+def test_a_program_without_steps_is_traced_again_and_again(tmp_path):
+    said, _ = trace(TRACED, "inference", 18, "own.json", cwd=tmp_path)
     assert "steady work" in said and "cut short, as it runs its own profiler" in said
     own = kernels(tmp_path / "own.json")
     assert len({event["args"]["correlation"] for event in own}) == len(own) >= 20 * PEER_STEPS

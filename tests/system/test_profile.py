@@ -374,7 +374,7 @@ def test_a_full_stderr_does_not_keep_a_signal_from_ending_all(start, frames, ful
 
 
 def test_the_wait_for_a_stuck_recorder_can_be_interrupted(start, frames):
-    process = start("sh", "-c", "cat", flags=["--trace"])  # which would wait for over two minutes
+    process = start("sh", "-c", "exec cat", flags=["--trace"])  # it would wait for two minutes
     wait_for(frames)
     os.kill(recorder_of(process), signal.SIGSTOP)
     wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)

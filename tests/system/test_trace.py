@@ -101,7 +101,7 @@ DURING = """
 start()
 launch(ADD)
 with torch.profiler.profile() as own:
-    assert calls == ["start", "stop", "start", "detach"]
+    assert calls[-1] == "detach" and not is_tracing()
     torch.ones(2).sum()
 assert own.events()
 """
@@ -118,10 +118,28 @@ ctypes.CDLL("./libclient.so")
 assert calls[-1] == "detach"
 """
 EARLY_LIBRARY = "import ctypes; ctypes.CDLL('./libclient.so')"
+BUSY = """
+start(0.2)
+trace._helper("tracer").MAX_STRETCHES = 1
+def work():
+    while is_tracing():
+        launch(ADD)
+        time.sleep(0.01)
+    assert "detach" not in calls
+    ctypes.CDLL("./libclient.so")
+    calls.append(calls[-1] + "ed when asked")
+(thread := threading.Thread(target=work)).start()
+thread.join()
+assert calls[-1] == "detached when asked"
+"""
 MONITOR = """
 start()
 launch(ADD)
-import torch.profiler._cupti_monitor
+import contextlib, torch.profiler._cupti_monitor as monitor
+assert is_tracing()  # PyTorch imports it for any optimizer
+os.environ[monitor._LIBCUPTI_PATH_ENV] = "./libclient.so"
+with contextlib.suppress(Exception):  # it has no CUPTI to go on with
+    monitor.start_collection("monitor")
 assert calls[-1] == "detach"
 """
 NSYS = """#!/bin/sh
@@ -162,6 +180,7 @@ def runs(root):
         "during": (python(DURING), {}),
         "library": (python(LIBRARY), {}),
         "early-library": (python("start(); assert not calls", EARLY_LIBRARY), {}),
+        "busy": (python(BUSY), {}),
         "monitor": (python(MONITOR), {}),
         "under-nsys": (["/bin/false"], nsys | {"NSYS_PROFILING_SESSION_ID": "1"}),
         "own-nsys": (["nsys", "status"], nsys),
@@ -248,7 +267,8 @@ def test_a_phase_has_its_own_launches_only(runs):
         ("during", 0, "cut short, as it runs its own profiler"),
         ("library", 0, "cut short, as it has a profiler of its own in libclient.so"),
         ("early-library", 0, "none, as it has a profiler of its own in libclient.so"),
-        ("monitor", 0, "a profiler of its own in torch.profiler._cupti_monitor"),
+        ("monitor", 0, "cut short, as it has a profiler of its own in"),
+        ("busy", 0, "stayed attached"),
         ("under-nsys", 1, "it has another profiler, by NSYS_PROFILING_SESSION_ID"),
         ("own-nsys", 0, "it has another profiler, by nsys"),
         ("cupy-no-nsys", 0, "For CuPy and other programs, install nsys"),

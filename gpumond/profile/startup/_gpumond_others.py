@@ -18,7 +18,7 @@ VARIABLES = (
     "KINETO_USE_DAEMON",
 )
 # These open CUPTI only when they begin to profile.
-MODULES = "cupti", "torch.profiler._cupti_monitor", "triton.profiler", "jax_plugins"
+MODULES = "cupti", "triton.profiler", "jax_plugins"
 _IN_LIBTORCH = "_ZN2at15get_num_threadsEv"  # at::get_num_threads()
 _open = ctypes.CDLL.__init__
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
+import re
 import sys
 import threading
 import time
@@ -19,12 +20,30 @@ from typing import Any
 _MAX_MARKS = 50_000
 _CALL_SECONDS = 1.0  # and a step's time, for the main thread to come out of a call
 _CAPTURE_SECONDS = 30.0  # for a graph's capture to end
+_QUIET_LOOKS, _MAX_LOOKS = 5, 50  # 20 ms apart
+# Where a thread waits for work, and not for the GPU.
+_IDLE = re.compile(
+    r"/(threading|queue|selectors|socket|ssl|subprocess|connection|futures/thread)\.py$"
+)
 WAIT_SECONDS = 60.0  # the longest that the program waits for us
 
 
 def _find(module: str, name: str) -> Any:
     """It imports nothing, and finds nothing in a module that is still being imported."""
     return vars(sys.modules[module]).get(name) if module in sys.modules else None
+
+
+def _others_are_idle(main_is_held: bool) -> bool:
+    """Waits a second for the program's Python threads to run out of work."""
+    known = {threading.get_ident(), threading.main_thread().ident if main_is_held else None}
+    quiet = 0
+    for _ in range(_MAX_LOOKS):
+        others = [frame for thread, frame in sys._current_frames().items() if thread not in known]
+        quiet = quiet + 1 if all(_IDLE.search(f.f_code.co_filename) for f in others) else 0
+        if quiet == _QUIET_LOOKS:
+            return True
+        time.sleep(0.02)
+    return False
 
 
 class _Hold:
@@ -73,21 +92,22 @@ class Torch:
         return (self.steps[-1] - self.steps[-2]) / 1e9 if len(self.steps) > 1 else 0
 
     @contextmanager
-    def at_rest(self, is_waiting: Callable[[], bool]) -> Iterator[bool]:
-        """Keeps graph captures out, and holds the main thread. Gives whether that succeeded.
+    def at_rest(self, is_waiting: Callable[[], bool]) -> Iterator[Callable[[], bool]]:
+        """Keeps graph captures out, and holds the main thread if it can.
 
-        `is_waiting` says that the program waits for us already.
+        `is_waiting` says that the program waits for us already. It gives a function that says
+        whether all the program's threads are out of CUDA.
         """
         with self._changed:
             self._switching = True
             self._changed.wait_for(lambda: not self._captures, _CAPTURE_SECONDS)
         hold = None if is_waiting() else _Hold()
         try:
-            deadline, held = time.monotonic() + _CALL_SECONDS + self.step_seconds, True
-            while hold and not (hold.arrived.acquire(timeout=0.02) or is_waiting()):
-                if self._capture_waits or not (held := time.monotonic() < deadline):
+            deadline, held = time.monotonic() + _CALL_SECONDS + self.step_seconds, False
+            while hold and not (held := hold.arrived.acquire(timeout=0.02)):
+                if is_waiting() or self._capture_waits or time.monotonic() > deadline:
                     break
-            yield held
+            yield lambda: not self._captures and _others_are_idle(held)
         finally:
             if hold:
                 hold.released.release()

@@ -43,7 +43,7 @@ class Tracer:
         self._ending, self._tracing, self._ended = (threading.Event() for _ in range(3))
         self._spans: list[list[int]] = []  # of the phase; the end is 0 while it lasts
         self._problem = self._file = ""
-        self._exiting = self._spoilt = False
+        self._exiting = self._stood_aside = False
 
     def begin(self, in_phase: bool, problem: str) -> None:
         """The program has just started CUDA, and waits until tracing has begun."""
@@ -78,10 +78,15 @@ class Tracer:
 
     def stand_aside(self, problem: str) -> None:
         """Returns once the other profiler has CUPTI to itself."""
+        first, self._stood_aside = not self._stood_aside, True
         if not self._ended.is_set():
             self._problem = self._problem or problem
             self._ending.set()
             self._ended.wait(_WAIT_SECONDS)
+        elif first:  # a thread that was too busy for it may be the one that asks
+            self._ending.set()
+            with suppress(Exception):
+                self._detach()
 
     def _exit(self) -> None:
         if os.getpid() == self._pid:
@@ -108,11 +113,12 @@ class Tracer:
     def _detach(self) -> None:
         if self._exiting or not self._kineto.is_attached:
             return
-        if not self._kineto.can_detach(self._torch.has_graphs):
-            self._save("attached", {})
-            return
-        with self._torch.at_rest(self._ending.is_set):
-            self._kineto.detach()
+        if self._kineto.can_detach(self._torch.has_graphs):
+            with self._torch.at_rest(self._ending.is_set) as is_idle:
+                if is_idle():  # detaching beside a thread that uses CUDA may crash the program
+                    self._kineto.detach()
+                    return
+        self._save("attached", {})
 
     def _trace(self) -> None:
         if not self._phase:
@@ -126,8 +132,7 @@ class Tracer:
         while not (launches or self._ending.is_set()):
             del self._spans[:-1]
             facts, result, launches = self._stretch(MAX_SECONDS)
-        if result:
-            self._keep({**facts, "stretch": "phase", "spans": self._spans}, result)
+        self._keep({**facts, "stretch": "phase", "spans": self._spans}, result)
 
     def _seek_steady_work(self) -> None:
         before: Counter[str] = Counter()
@@ -168,30 +173,14 @@ class Tracer:
             time.sleep(_DRAIN_SECONDS)
             facts: dict[str, Any] = {"began": began, "ended": ended, "dropped": kineto.is_full}
         finally:
-            stopped, result = self._stop()
+            # A call that tracing stops in leaves its id to the thread's later calls, and PyTorch
+            # then fails on the next profile, unless CUPTI is detached before it.
+            with torch.at_rest(self._ending.is_set):
+                stopped, result = time.time_ns(), kineto.stop()
         facts["stopped"] = stopped
         facts["steps"] = [at for at in torch.steps.copy() if began <= at <= ended]
         facts["loads"] = [at for at in torch.loads.copy() if began <= at[0] <= ended]
-        return facts, result, kineto.launches(result) if result else Counter()
-
-    def _stop(self) -> tuple[int, Any]:
-        """The time, and the result unless it is spoilt.
-
-        A CUDA call that tracing stops in leaves its id to all the thread's later calls, and PyTorch
-        then fails on the next profile. Detaching clears the ids.
-        """
-        can_detach = self._kineto.can_detach(self._torch.has_graphs)
-        with self._torch.at_rest(self._ending.is_set) as held:
-            stopped, result = time.time_ns(), None
-            try:
-                result = self._kineto.stop()
-            except RuntimeError:
-                if self._spoilt or not can_detach:
-                    raise
-            self._spoilt = result is None
-            if can_detach and (self._spoilt or not held) and not self._exiting:
-                self._kineto.detach()
-        return stopped, result
+        return facts, result, kineto.launches(result)
 
     def _wait(self) -> bool:
         """False once tracing is to end."""
