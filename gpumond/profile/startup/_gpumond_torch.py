@@ -58,7 +58,7 @@ class _Hold:
         self.arrived.acquire()
         self.released.acquire()
         wait = functools.partial(self.released.acquire, timeout=WAIT_SECONDS)
-        calls = map(operator.methodcaller("__call__"), [self.arrived.release, wait])
+        calls: Any = map(operator.methodcaller("__call__"), [self.arrived.release, wait])
         run_all = functools.partial(operator.contains, calls, object())  # which gives False
         request = ctypes.py_object(type("Request", (), {"__bool__": staticmethod(run_all)})())
         ctypes.pythonapi["Py_IncRef"](request)  # the call may come at any later time
