@@ -12,7 +12,7 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket
 from gpumond.report.checks import UNSPLIT_SHARE
-from gpumond.report.findings import FindingLog, Holdup
+from gpumond.report.findings import BRIEF_SECONDS, FindingLog, Holdup
 from gpumond.report.joined_findings import with_slow_hardware, with_waits_once
 from gpumond.report.names import GpuRef, name_jobs
 from gpumond.report.nodes import InputFile, by_node
@@ -152,6 +152,8 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
     """The phases' times are those of the first node that has any."""
     findings = [pair for each in summaries for pair in each.findings]
     holdups, hangs = cross_node.holdups(IMBALANCES), cross_node.holdups(["hang"])
+    own_hangs = [hang for each in summaries for hang in each.hangs]
+    holdups = [holdup for holdup in holdups if not _is_a_hang(holdup, own_hangs)]
     own_waits = [wait for each in summaries for wait in each.waits]
     waits = [_with_cause(wait, own_waits) for wait in cross_node.holdups(["waiting"])]
     joined = Summary(
@@ -165,7 +167,7 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
         _deduplicated(
             holdups, (h for each in summaries for h in each.holdups), lambda h: h.suspects
         ),
-        _deduplicated(hangs, (h for each in summaries for h in each.hangs), lambda h: h.refs),
+        _deduplicated(hangs, own_hangs, lambda h: h.refs),
         (
             *(pair for each in summaries for pair in _still_unchecked(each, holdups, hangs)),
             *((None, failure) for failure in cross_node.failures),
@@ -176,6 +178,13 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
     )
     joined = with_waits_once(with_slow_hardware(joined, cross_node.slow_hardware()))
     return joined._replace(findings=tuple(sorted(joined.findings, key=lambda pair: pair[1].start)))
+
+
+def _is_a_hang(holdup: Holdup, hangs: Iterable[Holdup]) -> bool:
+    """Beside a node that works on, one that hangs also seems to wait for it."""
+    own = (hang for hang in hangs if not {*hang.refs}.isdisjoint(holdup.waiters))
+    hung = max([hang.overlap(holdup.start, holdup.end) for hang in own], default=0)
+    return hung > 0 and holdup.waited - hung <= BRIEF_SECONDS
 
 
 def _with_cause(wide: Holdup, local: Iterable[Holdup]) -> Holdup:

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpumond.cli.main import main
-from tests.support.runs import kinds, play, report_of
+from gpumond.report.document import document
+from tests.support.runs import kinds, play, report_of, source, summary_of
 
 FOLDER = Path(__file__).parents[1] / "data"
 
@@ -42,6 +43,12 @@ def test_an_imbalance_before_a_hang_ends_where_that_starts():
     imbalance, hang = report_of(waits, waits, stalls, every=10)["findings"]
     assert (hang["kind"], imbalance["end"]) == ("hang", hang["start"])
     assert imbalance["waiting_ratio"] == pytest.approx(0.47, abs=0.1)
+
+
+def test_a_hung_node_does_not_also_wait_for_one_that_works_on():
+    hung = source(play("gpt-healthy", 200) + play("hang-spinning", 600), node="n1", every=10)
+    working = source(play("gpt-healthy", 800), node="n2", every=10)
+    assert kinds(document(summary_of(hung, working))) == ["hang"]
 
 
 def test_spinning_that_is_no_hang_gets_its_true_reason(report):
