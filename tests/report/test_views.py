@@ -158,7 +158,9 @@ def test_analyze_calls_unsplit_time_busy(monkeypatch):
         (90, 90),
         (90, 0),
     ]
-    rows = [" ".join(line.split()[-6:-1]) for line in analyze_command._text(result).split("\n")]
+    rows = [
+        " ".join(line.split()[-6:-1]) for line in analyze_command._text(result, False).split("\n")
+    ]
     assert rows[2:5] == ["Working Busy Waiting Idle Unknown", "- 90% - 10% -", "90% - 0% 10% -"]
 
 
