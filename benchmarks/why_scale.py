@@ -8,12 +8,12 @@ import json
 import random
 import time
 
+from gpumond.analysis.why import answer
 from gpumond.model.rank import Call, RankSample, TaskSample
-from gpumond.why import wire
-from gpumond.why.answer import answer
-from gpumond.why.document import document
-from gpumond.why.look import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS, Look, Round
-from gpumond.why.text import screen
+from gpumond.stacks import wire
+from gpumond.stacks.look import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS, Look, Round
+from gpumond.views.why import screen
+from gpumond.views.why_document import document
 
 NODES, RANKS, LOADERS, DEPTH = 128, 8, 8, 60
 TORCH = "/home/user/venv/lib/python3.12/site-packages/torch"

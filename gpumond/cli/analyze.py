@@ -6,12 +6,12 @@ import json
 import time
 from typing import Any
 
+from gpumond.analysis.run.totals import analyze
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.cli.progress import progress
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
-from gpumond.report.analysis import analyze
 from gpumond.wording.split import BUSY_NOTE, columns, shares
 from gpumond.wording.terminal import conclusions, describe_finding, table
 from gpumond.wording.text import count, printable, size, span

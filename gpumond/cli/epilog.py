@@ -10,8 +10,8 @@ from gpumond.jobs.slurm.controller import NoAnswer
 from gpumond.jobs.slurm.hostlist import expand
 from gpumond.jobs.slurm.output import batch_job, output_paths
 from gpumond.model.errors import UserError
-from gpumond.why import saved
-from gpumond.why.saved import Saved
+from gpumond.stacks import saved
+from gpumond.stacks.saved import Saved
 from gpumond.wording.terminal import paragraph
 from gpumond.wording.text import printable
 

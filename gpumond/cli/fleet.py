@@ -4,12 +4,12 @@ import argparse
 import json
 import time
 
+from gpumond.analysis.fleet.report import document
+from gpumond.analysis.fleet.suspects import Suspects
 from gpumond.cli.prometheus_options import add_prometheus_arguments, connect, since_seconds
 from gpumond.history.prometheus.fleet import FleetReader
 from gpumond.model.errors import UserError
-from gpumond.report import fleet_text
-from gpumond.report.fleet import document
-from gpumond.report.fleet_suspects import Suspects
+from gpumond.views import fleet as fleet_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.reader import read_nodes
 from gpumond.history.recording.beside import traces_beside
 from gpumond.history.recording.writer import SUFFIX
+from gpumond.history.runs.files import MAX_FILES
 from gpumond.model.errors import UserError
-from gpumond.report.files import MAX_FILES
 from gpumond.traces.flight.folder import find_dumps
 from gpumond.traces.flight.load import is_a
 from gpumond.traces.formats import is_trace

@@ -5,6 +5,7 @@ import gc
 import time
 from pathlib import Path
 
+from gpumond.analysis.job.report import job_report
 from gpumond.cli.prometheus_options import (
     add_prometheus_arguments,
     connect,
@@ -14,10 +15,9 @@ from gpumond.cli.prometheus_options import (
 from gpumond.cli.report import show
 from gpumond.history.prometheus.job_history import read_run
 from gpumond.history.prometheus.job_runs import Run, find_runs
+from gpumond.history.runs.files import check_html_path
 from gpumond.jobs.slurm.config import find_config
 from gpumond.model.errors import UserError
-from gpumond.report.files import check_html_path
-from gpumond.report.job import job_report
 
 MAX_ID_LENGTH = 128
 

@@ -8,24 +8,24 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import IO
 
+from gpumond.analysis.flight import with_dumps
+from gpumond.analysis.run.merge import summarize
+from gpumond.analysis.run.summary import Summary
 from gpumond.cli.inputs import Inputs, Note
 from gpumond.cli.progress import progress
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.reader import Log, read_log, read_nodes
+from gpumond.history.runs.files import MAX_FILES, find_copies
+from gpumond.history.runs.grouping import Extent, split_runs, split_traces
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Frame
-from gpumond.report.document import Json, document
-from gpumond.report.files import MAX_FILES, find_copies
-from gpumond.report.flight import with_dumps
-from gpumond.report.merge import summarize
-from gpumond.report.nodes import InputFile
-from gpumond.report.runs import Extent, split_runs, split_traces
-from gpumond.report.several import Reported
-from gpumond.report.summary import Summary
 from gpumond.traces.flight.load import is_a
 from gpumond.traces.formats import read_traces
+from gpumond.views.document import Json, document
+from gpumond.views.several import Reported
 
 
 class Reader:

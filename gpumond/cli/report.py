@@ -6,17 +6,18 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpumond.analysis.compare import comparison
+from gpumond.analysis.run.summary import Summary
 from gpumond.cli.inputs import Inputs, sort_inputs
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.cli.reading import Reader
 from gpumond.cli.thresholds import ThresholdChoice
+from gpumond.history.runs.files import check_html_path
 from gpumond.model.errors import UserError
-from gpumond.report import compare_text, several, text
-from gpumond.report.compare import comparison
-from gpumond.report.document import Json
-from gpumond.report.files import check_html_path
-from gpumond.report.several import Reported
-from gpumond.report.summary import Summary
+from gpumond.views import compare as compare_text
+from gpumond.views import several, text
+from gpumond.views.document import Json
+from gpumond.views.several import Reported
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +86,7 @@ def _two_runs(found: Sequence[Sequence[Reported]]) -> tuple[Reported, Reported]:
 
 def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
     if args.html:
-        from gpumond.report.html import page  # jinja2 takes a while to import
+        from gpumond.views.html import page  # jinja2 takes a while to import
 
         _write(args.html, page(summary, report))
     print(json.dumps(report, indent=2) if args.json else text.full(report))
@@ -94,7 +95,7 @@ def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
 
 def _show_several(runs: Sequence[Reported], args: argparse.Namespace) -> int:
     if args.html:
-        from gpumond.report.html import page_of_runs
+        from gpumond.views.html import page_of_runs
 
         named = [(f"Run {n}", run.summary, run.report) for n, run in enumerate(runs, 1)]
         title, overview = several.title(runs), several.overview(runs)
@@ -106,7 +107,7 @@ def _show_several(runs: Sequence[Reported], args: argparse.Namespace) -> int:
 def _show_comparison(before: Reported, after: Reported, args: argparse.Namespace) -> int:
     result = comparison(before.json(), after.json())
     if args.html:
-        from gpumond.report.html import page_of_runs
+        from gpumond.views.html import page_of_runs
 
         named = [("Before", before.summary, before.report), ("After", after.summary, after.report)]
         sentences, tables = compare_text.sentences(result), compare_text.tables(result)

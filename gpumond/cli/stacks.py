@@ -3,7 +3,7 @@ import os
 
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
-from gpumond.why import saved, unattended
+from gpumond.stacks import saved, unattended
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.read:
-        from gpumond.why.reader import read
+        from gpumond.stacks.reader import read
 
         return read(args.job, dict(args.read))
     if os.environ.get("RUNTIME_DIRECTORY") != str(saved.FOLDER):

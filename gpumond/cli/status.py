@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.job:
         from gpumond.export.text.job import job_summary
-        from gpumond.why.saved import stacks_of
+        from gpumond.stacks.saved import stacks_of
 
         status = _from_inside(args) or with_last_seconds(args.state_dir, args.job)
         print(job_summary(status, args.job))

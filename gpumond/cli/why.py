@@ -4,19 +4,19 @@ import json
 import re
 import time
 
+from gpumond.analysis.why import Answer, answer
 from gpumond.host.procfs import Procfs
 from gpumond.host.ranks import ranks_under
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, parsed
-from gpumond.why import queue
-from gpumond.why.answer import Answer, answer
-from gpumond.why.document import document
-from gpumond.why.look import full_look
-from gpumond.why.processes import own_launchers
-from gpumond.why.step import looks_of
-from gpumond.why.text import screen
+from gpumond.stacks import queue
+from gpumond.stacks.look import full_look
+from gpumond.stacks.processes import own_launchers
+from gpumond.stacks.step import looks_of
+from gpumond.views.why import screen
+from gpumond.views.why_document import document
 
 _LAUNCHER = re.compile(r"pid-([0-9]{1,10})")
 

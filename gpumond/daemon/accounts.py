@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gpumond.detect.carryover import Sighting
 from gpumond.detect.detector import Detector
+from gpumond.detect.hardware.xids import XidMemory
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.xids import XidMemory
 from gpumond.jobs.ledger import Ledger
 from gpumond.model.finding import Finding, Unchecked, Verdict
 from gpumond.model.job import Usage

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gpumond.daemon import state_file
 from gpumond.daemon.state import State
-from gpumond.detect.xids import SeenXid
+from gpumond.detect.hardware.xids import SeenXid
 from gpumond.model.errors import UserError
 from gpumond.model.finding import JOB_KINDS, Finding
 from gpumond.model.gpu import Card

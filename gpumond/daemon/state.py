@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from msgspec import Meta, Struct, convert, to_builtins
 
 from gpumond.detect.carryover import Sighting
-from gpumond.detect.xids import ACTION, ENERGY, REMAP, SeenXid
+from gpumond.detect.hardware.xids import ACTION, ENERGY, REMAP, SeenXid
 from gpumond.jobs.ledger import Account
 from gpumond.model.evidence import Evidence, Recalled, Strays
 from gpumond.model.finding import JOB_KINDS, Finding, Kind, Severity

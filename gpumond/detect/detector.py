@@ -11,21 +11,21 @@ from typing import TypeVar
 from gpumond.detect import constants as c
 from gpumond.detect.carryover import Carryover, Sighting
 from gpumond.detect.conditions import Condition, FindingTracker
-from gpumond.detect.ecc import EccRateCheck
-from gpumond.detect.fabric import fabric_faults
-from gpumond.detect.faults import gpu_faults, sensor_faults
 from gpumond.detect.gpu_state import GpuState
-from gpumond.detect.group import Group
+from gpumond.detect.hardware.ecc import EccRateCheck
+from gpumond.detect.hardware.fabric import fabric_faults
+from gpumond.detect.hardware.faults import gpu_faults, sensor_faults
+from gpumond.detect.hardware.links import LinkCheck
+from gpumond.detect.hardware.pcie import PcieCheck
+from gpumond.detect.hardware.throttling import ThrottlingCheck
+from gpumond.detect.hardware.xids import XidMemory
 from gpumond.detect.holding import IdleCheck, stray_processes
-from gpumond.detect.links import LinkCheck
 from gpumond.detect.node import Node
-from gpumond.detect.pcie import PcieCheck
 from gpumond.detect.processes import ProcessCheck
-from gpumond.detect.standing import standings
 from gpumond.detect.thresholds import Thresholds
-from gpumond.detect.throttling import ThrottlingCheck
 from gpumond.detect.unchecked import is_answered, open_questions, set_aside_training, state
-from gpumond.detect.xids import XidMemory
+from gpumond.detect.waiting.group import Group
+from gpumond.detect.waiting.standing import standings
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame

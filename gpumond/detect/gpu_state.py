@@ -7,10 +7,10 @@ from operator import sub
 from typing import Literal
 
 from gpumond.detect import constants as c
-from gpumond.detect.baseline import Baseline, family_limit
 from gpumond.detect.buckets import OpenBucket
 from gpumond.detect.history import History, Window
-from gpumond.detect.meter import Measurement, Meter, has_signals
+from gpumond.detect.waiting.baseline import Baseline, family_limit
+from gpumond.detect.waiting.meter import Measurement, Meter, has_signals
 from gpumond.model.finding import UNSPLIT, Reason
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.readings import CLOCK, LIMIT, MEMORY_USED

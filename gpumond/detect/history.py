@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpumond.detect.buckets import Columns
 from gpumond.detect.constants import FLAT_DEVIATION, HISTORY_BUCKETS
-from gpumond.detect.meter import Measurement
+from gpumond.detect.waiting.meter import Measurement
 
 _JITTER = 1.0  # seconds by which a bucket may miss the edge of a window
 

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from gpumond.detect.constants import RETRAIN_SECONDS
 from gpumond.detect.gpu_state import GpuState
-from gpumond.detect.group import Group
 from gpumond.detect.thresholds import Thresholds
+from gpumond.detect.waiting.group import Group
 from gpumond.model.gpu import Card
 from gpumond.model.job import Allocation
 

@@ -8,14 +8,14 @@ from math import inf
 from typing import NamedTuple
 
 from gpumond.detect import constants as c
-from gpumond.detect import pcie
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
-from gpumond.detect.group import Group
-from gpumond.detect.hang import find_standstill
+from gpumond.detect.hardware import pcie
 from gpumond.detect.holding import is_unused
 from gpumond.detect.node import Node
 from gpumond.detect.thresholds import Thresholds
+from gpumond.detect.waiting.group import Group
+from gpumond.detect.waiting.hang import find_standstill
 from gpumond.model import evidence as e
 from gpumond.model.finding import IMBALANCES, JOB_KINDS, Finding
 from gpumond.model.gpu import Card, Gpu

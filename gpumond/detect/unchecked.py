@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
-from gpumond.detect.group import Group
-from gpumond.detect.hang import find_standstill
-from gpumond.detect.modes import has_sign_of_hang
 from gpumond.detect.node import Node
-from gpumond.detect.peers import Rank
+from gpumond.detect.waiting.group import Group
+from gpumond.detect.waiting.hang import find_standstill
+from gpumond.detect.waiting.modes import has_sign_of_hang
+from gpumond.detect.waiting.peers import Rank
 from gpumond.model.finding import HELD_UP, Finding, Reason, State, Unchecked
 
 

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from gpumond.analysis.advice.rank_advice import refused
+from gpumond.analysis.run.summary import Summarizer, Summary
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.daemon.pipeline import Pipeline
@@ -31,10 +33,8 @@ from gpumond.profile.scope import Scope
 from gpumond.profile.stderr import print_stderr, warn
 from gpumond.profile.tracing import Tracing
 from gpumond.profile.watch import Watch
-from gpumond.report.rank_advice import refused
-from gpumond.report.summary import Summarizer, Summary
-from gpumond.report.text import brief
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
+from gpumond.views.text import brief
 from gpumond.wording.terminal import paragraph
 from gpumond.wording.text import printable
 

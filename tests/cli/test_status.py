@@ -37,7 +37,7 @@ def test_status_from_a_daemon_loads_none_of_the_daemons_libraries(demo):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
     assert "gpumond.cli.connect" in loaded
     assert not loaded & {"apscheduler", "structlog", "prometheus_client", "pynvml", "jinja2"}
-    assert "gpumond.report.document" not in loaded
+    assert "gpumond.views.document" not in loaded
 
 
 def test_the_epilogs_summary(call, demo):

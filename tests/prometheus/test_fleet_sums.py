@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
+from gpumond.analysis.fleet.report import document
+from gpumond.analysis.fleet.suspects import Suspects
 from gpumond.history.prometheus.client import Client, Sample, Series
 from gpumond.history.prometheus.counters import STATES, TIMES, metric
 from gpumond.history.prometheus.fleet import FleetReader
-from gpumond.report.fleet import document
-from gpumond.report.fleet_suspects import Suspects
 from tests.support import backfill
 from tests.support.backfill import Job, Node
 

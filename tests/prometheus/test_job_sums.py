@@ -2,13 +2,13 @@
 
 import pytest
 
+from gpumond.analysis.job.report import job_report
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.counters import STATES, TIMES, completed, metric
 from gpumond.history.prometheus.job_history import ENERGY, GpuHistory, JobHistory, NodeHistory
 from gpumond.history.prometheus.job_runs import Run, counted
 from gpumond.model.gpu import Card
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
-from gpumond.report.job import job_report
 
 START, HOUR, STEP = 1_700_000_000, 3600, 30
 SCRAPES = list(range(START, START + HOUR + 1, STEP))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpumond.report.advice import advise
-from gpumond.report.summary import Summary
+from gpumond.analysis.advice.advisor import advise
+from gpumond.analysis.run.summary import Summary
 from gpumond.traces.formats import read_traces
 from tests.support.runs import play, source, summary_of
 from tests.support.traces import BF16, PAGEABLE, event, write_trace

@@ -1,11 +1,11 @@
 """Reports on runs in which the GPUs are in different phases."""
 
+from gpumond.history.runs.nodes import InputFile
+from gpumond.history.runs.overlay import overlay
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.document import document
-from gpumond.report.nodes import InputFile
-from gpumond.report.overlay import overlay
+from gpumond.views.document import document
 from tests.support.runs import START, frames, play, summary_of
 
 

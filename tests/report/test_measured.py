@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
-from gpumond.report.document import document
-from gpumond.report.nodes import InputFile
+from gpumond.views.document import document
 from tests.support import truth
 from tests.support.runs import kinds, summary_of
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from gpumond.report.pace import (
+from gpumond.analysis.run.pace import (
     MAX_CHANGES,
     MAX_LEVELS,
     Change,

@@ -1,5 +1,10 @@
 import pytest
 
+from gpumond.analysis.run import gpu_summary, steady, summary, timeline
+from gpumond.analysis.run.merge import summarize_node
+from gpumond.analysis.run.stats import GpuStats
+from gpumond.analysis.run.summary import Summarizer
+from gpumond.analysis.run.totals import analyze
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import Remarks
@@ -9,12 +14,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import gpu_summary, steady, summary, timeline
-from gpumond.report.analysis import analyze
-from gpumond.report.document import document
-from gpumond.report.merge import summarize_node
-from gpumond.report.stats import GpuStats
-from gpumond.report.summary import Summarizer
+from gpumond.views.document import document
 from tests.support import runs
 from tests.support.runs import play
 

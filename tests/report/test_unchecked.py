@@ -2,11 +2,11 @@
 
 import pytest
 
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Origin
-from gpumond.report import html, text
-from gpumond.report.document import document
-from gpumond.report.nodes import InputFile
+from gpumond.views import html, text
+from gpumond.views.document import document
 from tests.support.runs import START, frames, play, report_of, source, summary_of
 
 HEALTHY = play("gpt-healthy", 120)

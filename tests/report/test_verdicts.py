@@ -2,17 +2,17 @@
 
 import pytest
 
+from gpumond.analysis.run.findings import FindingLog, Holdup
+from gpumond.analysis.run.joined_findings import with_waits_once
+from gpumond.analysis.run.merge import CrossNode
+from gpumond.analysis.run.summary import Summarizer
 from gpumond.model.evidence import Load, SharedWait, Standstill
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report.document import document
-from gpumond.report.findings import FindingLog, Holdup
-from gpumond.report.joined_findings import with_waits_once
-from gpumond.report.merge import CrossNode
-from gpumond.report.summary import Summarizer
+from gpumond.views.document import document
 from tests.support.runs import START, kinds
 
 CARDS = Card(0, model="H200"), Card(1, model="H200")

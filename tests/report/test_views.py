@@ -6,6 +6,9 @@ from datetime import datetime
 
 import pytest
 
+from gpumond.analysis.compare import comparison
+from gpumond.analysis.run.summary import Summarizer
+from gpumond.analysis.run.totals import analyze
 from gpumond.cli import analyze as analyze_command
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
@@ -14,11 +17,9 @@ from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.report import compare_text, html, text
-from gpumond.report.analysis import analyze
-from gpumond.report.compare import comparison
-from gpumond.report.document import document
-from gpumond.report.summary import Summarizer
+from gpumond.views import compare as compare_text
+from gpumond.views import html, text
+from gpumond.views.document import document
 from tests.support.runs import START
 
 

@@ -6,14 +6,14 @@ import json
 from functools import cache
 from pathlib import Path
 
+from gpumond.analysis.run.merge import summarize
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.recording.writer import Recorder
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.report.document import document
-from gpumond.report.merge import summarize
-from gpumond.report.nodes import InputFile
+from gpumond.views.document import document
 
 DATA = Path(__file__).parents[1] / "data"
 START, MIB = 1_760_000_000, 2**20

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
-from gpumond.report import html
-from gpumond.report.document import document
-from gpumond.report.nodes import InputFile
+from gpumond.views import html
+from gpumond.views.document import document
 from tests.support.browser import QUIET
 from tests.support.runs import frames, play, summary_of
 

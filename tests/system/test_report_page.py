@@ -6,13 +6,13 @@ import time
 import pytest
 
 from gpumond.cli.main import main
+from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
-from gpumond.report import html
-from gpumond.report.document import document
-from gpumond.report.formatting import Table
-from gpumond.report.nodes import InputFile
-from gpumond.report.text import full
 from gpumond.traces.formats import read_traces
+from gpumond.views import html
+from gpumond.views.document import document
+from gpumond.views.formatting import Table
+from gpumond.views.text import full
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.dumps import Job
 from tests.support.logs import smi_log

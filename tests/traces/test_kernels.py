@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumond.analysis.run.summary import Summary
 from gpumond.model.errors import UserError
-from gpumond.report.document import document
-from gpumond.report.summary import Summary
-from gpumond.report.text import full
 from gpumond.traces.formats import read_traces
+from gpumond.views.document import document
+from gpumond.views.text import full
 from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from gpumond.report.document import document
-from gpumond.report.summary import Summary
-from gpumond.report.text import full
+from gpumond.analysis.run.summary import Summary
 from gpumond.traces.formats import read_traces
 from gpumond.traces.split import PARTS
+from gpumond.views.document import document
+from gpumond.views.text import full
 from tests.support.traces import BF16, LOADER, NCCL, PAGEABLE, event, write_trace
 
 

@@ -6,13 +6,13 @@ import random
 
 import pytest
 
+from gpumond.analysis.why import answer
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Call, RankSample, TaskSample
-from gpumond.why import wire
-from gpumond.why.answer import answer
-from gpumond.why.document import document
-from gpumond.why.look import Look, Round
-from gpumond.why.text import screen
+from gpumond.stacks import wire
+from gpumond.stacks.look import Look, Round
+from gpumond.views.why import screen
+from gpumond.views.why_document import document
 
 C10D = "/venv/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
 

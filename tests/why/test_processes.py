@@ -3,7 +3,7 @@
 import os
 
 from gpumond.host.procfs import Procfs
-from gpumond.why.processes import OWN_MARK, ranks_of_job
+from gpumond.stacks.processes import OWN_MARK, ranks_of_job
 
 JOB, OTHER = "s5K1KKYAYG5D00", "s5K1KKYAYG5E00"  # SLUIDs, which do not hold the number
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from gpumond.host.procfs import Procfs
-from gpumond.why import ras
+from gpumond.stacks import ras
 
 PID = os.getpid()
 JSON = """{"nccl_version": "2.28.9", "communicators": [{"hash": "0xae", "size": 4, "ranks": [

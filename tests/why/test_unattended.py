@@ -9,9 +9,9 @@ from gpumond.cli import epilog
 from gpumond.cli.main import main
 from gpumond.host.own_files import is_private
 from gpumond.host.procfs import Procfs
-from gpumond.why import saved, unattended
-from gpumond.why.owner import Identity, identity_in_job
-from gpumond.why.saved import Saved
+from gpumond.stacks import saved, unattended
+from gpumond.stacks.owner import Identity, identity_in_job
+from gpumond.stacks.saved import Saved
 from tests.support.slurm_node import LAYOUTS, Node
 
 ME = os.geteuid()

@@ -1,0 +1,1 @@
+"""Typed results, with no words: summaries, advice, jobs, fleets and comparisons."""

@@ -1,0 +1,1 @@
+"""What to change, and the verdict on a run."""

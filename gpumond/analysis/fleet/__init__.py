@@ -1,0 +1,1 @@
+"""A fleet's jobs and cards, from their history in Prometheus."""

@@ -1,0 +1,1 @@
+"""A job's run, from its history in Prometheus."""

@@ -1,0 +1,1 @@
+"""What a run's GPUs did, summed from the detector's verdicts."""

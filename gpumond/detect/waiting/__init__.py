@@ -1,0 +1,1 @@
+"""How much each GPU waits, and for whom."""

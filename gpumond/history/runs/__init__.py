@@ -1,0 +1,1 @@
+"""Which files are one run, and one stream of frames for each node."""

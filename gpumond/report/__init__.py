@@ -1,1 +1,0 @@
-"""A run's summary and advice, for terminals and browsers."""

@@ -1,0 +1,1 @@
+"""Collects the live stacks of a job's ranks."""

@@ -1,0 +1,94 @@
+"""Watches some ranks of this node for a few seconds."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from gpumond.host.procfs import Procfs
+from gpumond.host.sampler import RankSampler
+from gpumond.host.stacks import with_stacks
+from gpumond.model.gpu import Card
+from gpumond.model.rank import RankSample, TaskSample
+from gpumond.stacks import ras
+from gpumond.stacks.gpus import cards_by_pid
+from gpumond.stacks.processes import environment, world_size
+
+SECONDS = 4.0  # several steps of most jobs
+STRETCH = 1.75  # on a crowded node it looks longer, which still leaves Slurm its time within 15 s
+ENOUGH_STACKS = 16  # of each rank, to tell a slow one from chance
+LOADERS_EVERY = 3  # rounds of stacks; a rank may have a dozen loaders
+EVERY_SECONDS = 0.15
+STACKS_SECONDS = 1.5  # for one round
+DRIVER_SECONDS = 2.0
+
+
+class Round(NamedTuple):
+    time: float  # since the look began
+    samples: tuple[RankSample, ...]
+
+
+class Look(NamedTuple):
+    """What one node saw."""
+
+    node: str
+    rounds: tuple[Round, ...] = ()
+    cards: Mapping[int, Card] = {}  # by pid
+    steps: Mapping[int, str] = {}  # Slurm's, by pid
+    sizes: Mapping[int, int | None] = {}  # by pid, the number of ranks that it was started with
+    nccl: tuple[str, ...] = ()  # what its RAS port says
+    unchecked: tuple[str, ...] = ()
+
+    def with_tasks(self, change: Callable[[TaskSample], TaskSample]) -> "Look":
+        def changed(one: RankSample) -> RankSample:
+            return one._replace(main=change(one.main), loaders=tuple(map(change, one.loaders)))
+
+        rounds = (Round(at, tuple(map(changed, samples))) for at, samples in self.rounds)
+        return self._replace(rounds=tuple(rounds))
+
+
+def look_at(procfs: Procfs, pids: Sequence[int], seconds: float = SECONDS, node: str = "") -> Look:
+    """Samples and stacks alone. It does not open the driver."""
+    look = Look(node or os.uname().nodename.partition(".")[0])
+    sampler, wanted = RankSampler(procfs), dict.fromkeys(pids, ())
+    rounds: list[Round] = []
+    start, due, taken = time.monotonic(), 0.0, 0
+    while pids:
+        now, samples = time.monotonic() - start, sampler.sample(wanted)
+        last = not samples or now >= seconds * (1 if taken >= ENOUGH_STACKS else STRETCH)
+        if not taken or (now >= due and not last):
+            samples = _with_stacks(samples, loaders_too=taken % LOADERS_EVERY == 0)
+            # py-spy runs half of the time at most, or we would be what the job is short of CPU for.
+            due, taken = 2 * (time.monotonic() - start) - now, taken + 1
+        rounds.append(Round(now, samples))
+        if last:
+            break
+        time.sleep(EVERY_SECONDS * random.uniform(0.5, 1.5))  # out of step with the job's own beat
+    return look._replace(rounds=tuple(rounds))
+
+
+def _with_stacks(samples: tuple[RankSample, ...], loaders_too: bool) -> tuple[RankSample, ...]:
+    if loaders_too:
+        return with_stacks(samples, STACKS_SECONDS)
+    alone = with_stacks([one._replace(loaders=()) for one in samples], STACKS_SECONDS)
+    return tuple(one._replace(main=its.main) for one, its in zip(samples, alone, strict=True))
+
+
+def full_look(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> Look:
+    """With each rank's GPU and step, and NCCL's view if it is wanted."""
+    variables = {pid: environment(procfs, pid) for pid in pids}
+    steps = {pid: its.get("SLURM_STEP_ID", "") for pid, its in variables.items()}
+    sizes = {pid: world_size(its) for pid, its in variables.items()}
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(cards_by_pid, DRIVER_SECONDS if pids else 0)
+        look = look_at(procfs, pids, node=node)
+    cards = {pid: card for pid, card in asked.result().items() if pid in steps}
+    look = look._replace(cards=cards, steps=steps, sizes=sizes)
+    if ask_ras and pids:  # last, since the job may not outlive it
+        try:
+            return look._replace(nccl=ras.ask(procfs, pids))
+        except ras.NotAsked as why:
+            return look._replace(unchecked=(f"NCCL's RAS on {look.node}: {why}.",))
+    return look

@@ -1,0 +1,1 @@
+"""Results as JSON documents, as text and as pages."""
