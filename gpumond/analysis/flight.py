@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpumond.analysis.advice.headline import Headline
 from gpumond.detect.ranks.places import place_of
 from gpumond.model.rank import HostCause
+from gpumond.model.text import count
 from gpumond.traces.flight.blame import Cause, Root, roots
 from gpumond.traces.flight.dump import Dump, Entry
 from gpumond.traces.flight.folder import read_run
@@ -12,7 +13,6 @@ from gpumond.traces.flight.groups import groups_of, world_of
 from gpumond.traces.flight.stalls import Stall, survey
 from gpumond.views.document import Json
 from gpumond.wording import flight as flight_text
-from gpumond.wording.text import count
 
 _HOST_CAUSES: dict[Cause, HostCause] = {
     "mismatched": "other_collective",

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from gpumond.model.text import count
 from gpumond.views.document import Json
-from gpumond.wording.text import count
 
 MAX_UNKNOWN_SHARE = 0.05  # as much as the noise in a time or an energy
 

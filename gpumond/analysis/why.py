@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumond.detect.constants import STILL
+from gpumond.model.text import count, ranges
 from gpumond.stacks.look import Look
 from gpumond.stacks.queue import listed
 from gpumond.stacks.seen import Seen, Task, ranks_seen
 from gpumond.wording.ranks import capital, causes_text, place_text, refusal_hint, remedy, who
-from gpumond.wording.text import count, ranges
 
 NAMED = 4  # odd ranks in the verdict
 FEWEST_STACKS = 12  # with fewer, no rank's lines differ from its peers' by more than chance

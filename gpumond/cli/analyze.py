@@ -12,9 +12,9 @@ from gpumond.cli.progress import progress
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
+from gpumond.model.text import count, printable, size, span
 from gpumond.wording.split import BUSY_NOTE, columns, shares
 from gpumond.wording.terminal import conclusions, describe_finding, table
-from gpumond.wording.text import count, printable, size, span
 
 Json = dict[str, Any]
 

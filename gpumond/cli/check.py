@@ -8,8 +8,8 @@ from gpumond.daemon.config import Config
 from gpumond.health.check import check
 from gpumond.health.problems import OPTIONAL_DRAINS, Problem
 from gpumond.model.settings import number, parsed, some_of, switch
+from gpumond.model.text import printable
 from gpumond.wording.symptoms import blamed, gravest_first
-from gpumond.wording.text import printable
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from gpumond.daemon.clearing import clear_in_file
 from gpumond.daemon.client import ask_daemon
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
-from gpumond.wording.text import printable
+from gpumond.model.text import printable
 
 LONGEST_NAME = 100
 

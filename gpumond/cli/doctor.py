@@ -10,8 +10,8 @@ from gpumond.health.doctor.names import examine_names
 from gpumond.health.doctor.service import examine_service, started_status
 from gpumond.health.doctor.slurm import examine_slurm
 from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.model.text import printable
 from gpumond.wording.terminal import WIDTH
-from gpumond.wording.text import printable
 
 MARGIN = 20
 

@@ -10,10 +10,10 @@ from gpumond.jobs.slurm.controller import NoAnswer
 from gpumond.jobs.slurm.hostlist import expand
 from gpumond.jobs.slurm.output import batch_job, output_paths
 from gpumond.model.errors import UserError
+from gpumond.model.text import printable
 from gpumond.stacks import saved
 from gpumond.stacks.saved import Saved
 from gpumond.wording.terminal import paragraph
-from gpumond.wording.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

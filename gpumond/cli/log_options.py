@@ -11,7 +11,7 @@ from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import MAX_GPUS, LogOptions
 from gpumond.model.errors import UserError
 from gpumond.model.settings import duration, number
-from gpumond.wording.text import gpu_names, printable
+from gpumond.model.text import gpu_names, printable
 
 T = TypeVar("T")
 

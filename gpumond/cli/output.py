@@ -8,7 +8,7 @@ from typing import TextIO
 
 from gpumond.host import journald
 from gpumond.model.errors import UserError
-from gpumond.wording.text import printable
+from gpumond.model.text import printable
 
 
 class ReaderGone(UserError):

@@ -4,7 +4,7 @@ import sys
 
 from gpumond.daemon.client import tell_daemon
 from gpumond.model.settings import duration, parsed
-from gpumond.wording.text import span
+from gpumond.model.text import span
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from stat import S_ISREG
 
 from gpumond.model.files import on_read
+from gpumond.model.text import size, span
 from gpumond.traces.flight.load import is_a
-from gpumond.wording.text import size, span
 
 DELAY_SECONDS = 1.5  # shorter work needs no sign of life
 REDRAW_SECONDS = 0.1

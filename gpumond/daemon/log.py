@@ -11,7 +11,7 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from gpumond.host import journald
-from gpumond.wording.text import printable
+from gpumond.model.text import printable
 
 BACKLOG_LINES = 1000  # past that, lines are dropped
 

@@ -11,7 +11,7 @@ from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.controller import Controller, NoAnswer
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.snapshot import Json
-from gpumond.wording.text import count, gpu_names, printable
+from gpumond.model.text import count, gpu_names, printable
 
 READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
 MAX_REASON = 200

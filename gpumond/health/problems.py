@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumond.model.finding import Unchecked
 from gpumond.model.snapshot import Json
-from gpumond.wording.text import gpu_names, span
+from gpumond.model.text import gpu_names, span
 from gpumond.wording.unchecked import sentence
 
 STALE_SECONDS = 60.0

@@ -14,7 +14,7 @@ from gpumond.history.recording import is_recording
 from gpumond.model.errors import UserError
 from gpumond.model.readings import LIMIT
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.wording.text import gpu_names
+from gpumond.model.text import gpu_names
 
 Log = tuple[Origin, Iterator[Frame]]
 _MAX_LISTED = 50

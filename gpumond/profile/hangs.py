@@ -8,13 +8,13 @@ from pathlib import Path
 from gpumond.analysis.advice.rank_advice import refused
 from gpumond.model.finding import Finding
 from gpumond.model.rank import RankSample, TaskSample
+from gpumond.model.text import printable
 from gpumond.profile.files import save_stacks
 from gpumond.profile.hook import Hook
 from gpumond.profile.stderr import print_stderr
 from gpumond.wording.findings import finding_json
 from gpumond.wording.ranks import refusal_hint
 from gpumond.wording.terminal import describe_finding
-from gpumond.wording.text import printable
 
 HEADER = "gpumond-stacks 1"
 

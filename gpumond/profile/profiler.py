@@ -23,6 +23,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
 from gpumond.model.snapshot import Origin, Snapshot
+from gpumond.model.text import printable
 from gpumond.profile.collector import Collector, Traced
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
 from gpumond.profile.hangs import Alarm
@@ -36,7 +37,6 @@ from gpumond.profile.watch import Watch
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
 from gpumond.views.text import brief
 from gpumond.wording.terminal import paragraph
-from gpumond.wording.text import printable
 
 INTERVAL = 0.2
 # The energy counter holds up the program's cudaMalloc, so power is integrated instead.

@@ -6,7 +6,7 @@ import signal
 import threading
 from contextlib import suppress
 
-from gpumond.wording.text import printable
+from gpumond.model.text import printable
 
 PATIENCE_SECONDS = 2.0
 

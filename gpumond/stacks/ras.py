@@ -13,8 +13,8 @@ from typing import NamedTuple
 import msgspec
 
 from gpumond.host.procfs import Procfs, entries, read
+from gpumond.model.text import ranges
 from gpumond.stacks.processes import environment
-from gpumond.wording.text import ranges
 
 DEFAULT_PORT = 28028
 COLLECT_SECONDS = 2  # how long NCCL waits for a rank

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpumond.model.snapshot import Json
+from gpumond.model.text import printable
 from gpumond.wording.terminal import paragraph
-from gpumond.wording.text import printable
 
 FOLDER = Path("/run/gpumond-stacks")
 UNIT = "gpumond-stacks"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, cast
 
-from gpumond.wording.text import size
+from gpumond.model.text import size
 
 MAX_TRACE = 2 * 2**30  # uncompressed
 MAX_VALUE = 16 * 2**20  # one event, or one other top-level value

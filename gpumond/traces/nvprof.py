@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Iterator
 
+from gpumond.model.text import size
 from gpumond.traces.events import CallStats, Events
-from gpumond.wording.text import size
 
 MAX_TEXT = 64 * 2**20
 SIGN = re.compile(r'==\d+== (NVPROF is|Profiling (app|result))|Time\(%\)[\s",]+Time[\s",]+Calls')

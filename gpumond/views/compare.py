@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from gpumond.analysis.run.names import name_nodes, short_names
+from gpumond.model.text import count, energy, printable, size, span
 from gpumond.views import formatting
 from gpumond.views.document import Json
 from gpumond.views.formatting import Table
 from gpumond.wording import pace
 from gpumond.wording.split import BUSY_NOTE, STATES, shares
 from gpumond.wording.terminal import WIDTH, paragraph, table
-from gpumond.wording.text import count, energy, printable, size, span
 
 KERNEL_ROWS, NAME_LENGTH = 15, 70
 _LABELS = {

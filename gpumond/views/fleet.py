@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumond.analysis.fleet.suspects import is_the_machine
+from gpumond.model.text import count, gpu_names, printable, span
 from gpumond.views.formatting import SIMULATED, Json
 from gpumond.wording.split import STATES
 from gpumond.wording.terminal import paragraph, table
-from gpumond.wording.text import count, gpu_names, printable, span
 
 _FIGURES = "allocated", *STATES, "wasted"
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.model.gpu import Card
 from gpumond.model.readings import FLOPS, STEP
+from gpumond.model.text import count, energy, size, span
 from gpumond.wording import pace
 from gpumond.wording.names import NOT_IN_PROMETHEUS
 from gpumond.wording.split import BUSY_NOTE, columns, shares
-from gpumond.wording.text import count, energy, size, span
 
 Json = Mapping[str, Any]
 

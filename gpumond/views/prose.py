@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from markupsafe import Markup
 
+from gpumond.model.text import printable
 from gpumond.views.document import Json
-from gpumond.wording.text import printable
 
 _SENTENCE_KEYS = {"verdict", "title", "evidence", "action", "advice", "unchecked", "notes"}
 _COMMAND = r"(?<![^\s(])`([^`\s][^`]*)`(?![^\s.,:;)'])"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gpumond import __version__
 from gpumond.analysis.run.names import name_nodes, short_names
 from gpumond.analysis.run.summary import Summary
+from gpumond.model.text import printable
 from gpumond.views import formatting, text
 from gpumond.views.document import Json
 from gpumond.wording.terminal import paragraph, table
-from gpumond.wording.text import printable
 
 SCHEMA_VERSION = 2  # of what holds several reports; each of them is of version 1
 HINT = "Add --compare to see what changed between two runs, or --merge if these are parts of one."

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.finding import HELD_UP
+from gpumond.model.text import count, energy, printable, size
 from gpumond.traces.kernels import TraceSummary
 from gpumond.views import formatting, trace_text
 from gpumond.views.document import Json, document
 from gpumond.wording.split import shares
 from gpumond.wording.terminal import describe_finding, not_judged, paragraph, table
-from gpumond.wording.text import count, energy, printable, size
 
 BRIEF_ITEMS = 3
 TRACE_ROWS, NAME_LENGTH = 15, 70

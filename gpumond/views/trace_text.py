@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from gpumond.model.text import size
 from gpumond.traces.split import PARTS
 from gpumond.views.formatting import TRACE_FIGURES, Json, Table, brief_time, trace_cells
-from gpumond.wording.text import size
 
 PAGE_ROWS = 1000
 EXTREMES = 4  # ranks shown from each end, of more than fit on a screen

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from gpumond.analysis.why import Answer, Group, names
+from gpumond.model.text import count, gpu_names, printable
 from gpumond.stacks.queue import listed
 from gpumond.wording.ranks import capital
 from gpumond.wording.terminal import WIDTH
-from gpumond.wording.text import count, gpu_names, printable
 
 HEIGHT = 24
 FEWEST_GROUPS = 4  # lines; what else there is to say gives way to them

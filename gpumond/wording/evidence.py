@@ -6,9 +6,9 @@ from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
+from gpumond.model.text import agree, gpu_names, printable, ranges, size, span
 from gpumond.model.xids import explain
 from gpumond.wording.ranks import capital, causes_text, places_text, rank_names, who
-from gpumond.wording.text import agree, gpu_names, printable, ranges, size, span
 
 _SHOWN_PROCESSES = 3
 _FAULT_READINGS = {

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from gpumond.model.text import agree, count, ranges
 from gpumond.traces.flight.blame import Cause, Root
 from gpumond.traces.flight.dump import Dump, Entry
 from gpumond.traces.flight.folder import Run
 from gpumond.traces.flight.groups import Group
 from gpumond.traces.flight.stalls import Stall, Survey
 from gpumond.wording.ranks import capital
-from gpumond.wording.text import agree, count, ranges
 
 SHOWN = 3  # calls, places or files
 SHOWN_RANGES = 12

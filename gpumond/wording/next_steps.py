@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
+from gpumond.model.text import printable
 from gpumond.model.xids import explain
 from gpumond.wording.evidence import names
 from gpumond.wording.ranks import noteworthy, refusal_hint, remedy, who
-from gpumond.wording.text import printable
 
 _LINK_DOWN = (
     "Collectives over it are slow or fail. See `gpumond nvlink -s -e -i {gpu}` and Fabric "

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpumond.model.rank import Diagnosis, HostCause, Place, Refusal, Shortage
-from gpumond.wording.text import gpu_names, printable, ranges
+from gpumond.model.text import gpu_names, printable, ranges
 
 _SHOWN = 3  # processes or groups in one sentence
 _LONGEST_NAME = 80

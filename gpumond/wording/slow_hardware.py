@@ -3,8 +3,8 @@
 from gpumond.analysis.advice.slow_hardware import SlowGpus
 from gpumond.analysis.run.names import name_gpus
 from gpumond.analysis.run.summary import Summary
+from gpumond.model.text import span
 from gpumond.wording.advice import SLOWDOWNS, WORDING
-from gpumond.wording.text import span
 
 
 def words(slow: SlowGpus, summary: Summary) -> tuple[str, str, str]:

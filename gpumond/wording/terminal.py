@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from gpumond.wording.text import gpu_names, printable
+from gpumond.model.text import gpu_names, printable
 
 WIDTH = 100
 

@@ -1,8 +1,8 @@
 """What could not be judged, and how to change that, in one sentence each."""
 
 from gpumond.model.finding import Reason, Unchecked
+from gpumond.model.text import printable, span
 from gpumond.wording.evidence import names
-from gpumond.wording.text import printable, span
 
 _SENTENCES: dict[Reason, str] = {
     "no_daemon": "No daemon runs, and one look cannot show waiting, hangs, idle allocations or "

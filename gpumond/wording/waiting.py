@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.readings import SM_ACTIVITY
+from gpumond.model.text import agree, span
 from gpumond.wording.advice import OTHER_NODES, SEE_THE_WAITS, TAKING_TURNS, WORDING
-from gpumond.wording.text import agree, span
 
 
 def waited(names: str, share: float) -> str:

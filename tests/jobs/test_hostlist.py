@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumond.jobs.slurm.hostlist import MAX_NAMES, expand, numbers
-from gpumond.wording.text import ranges
+from gpumond.model.text import ranges
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from gpumond.daemon.client import ask_daemon
-from gpumond.wording.text import energy
+from gpumond.model.text import energy
 from tests.support.daemon import GPUMOND, wait_for
 from tests.support.slurm import NOBODY, ROOT, Cluster
 from tests.support.standin import DRIVER, GPU_LOST, VERSION_MISMATCH, StandIn

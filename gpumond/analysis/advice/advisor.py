@@ -14,6 +14,7 @@ from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
+from gpumond.model.text import span
 from gpumond.traces.kernels import TraceSummary
 from gpumond.wording import slow_hardware as slow_text
 from gpumond.wording import waiting as wait_text
@@ -25,7 +26,6 @@ from gpumond.wording.advice import (
     WAITS_FOR_CPU,
     WORDING,
 )
-from gpumond.wording.text import span
 
 UNUSED_SHARE = 0.02  # of the busiest GPU's busy time
 MIN_SHARE = 0.1  # of the time of the GPUs concerned

@@ -13,10 +13,10 @@ from gpumond.analysis.run.stats import (
 )
 from gpumond.analysis.run.steady import SteadyWork
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
+from gpumond.model.text import size
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.tensor_cores import TensorCores, least, of_card
 from gpumond.wording.advice import OVERLAP_COPIES, PIN_COPIES, USE_TENSOR_CORES
-from gpumond.wording.text import size
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization

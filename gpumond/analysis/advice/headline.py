@@ -17,9 +17,9 @@ from gpumond.analysis.run.stats import GpuStats, combined
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.finding import SPINS
 from gpumond.model.readings import CONTEXT_BYTES
+from gpumond.model.text import span
 from gpumond.traces.kernels import TraceSummary
 from gpumond.wording.advice import WORDING
-from gpumond.wording.text import span
 
 LONG_SPIN_SECONDS = 120  # at the end of a run, this matters more than any advice
 WORKED_ENOUGH = 0.75  # of the time, for a run to need no change

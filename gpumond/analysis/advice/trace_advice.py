@@ -5,11 +5,11 @@ from statistics import median
 from typing import NamedTuple
 
 from gpumond.analysis.advice.bottleneck import TINY_KERNEL, TRACE_SHARE, trace_bottlenecks
+from gpumond.model.text import agree, ranges
 from gpumond.traces.collectives import is_collective
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.split import Rank
 from gpumond.wording.advice import IN_LOADER, ON_HOST, TRACED_GAPS, TRACED_MORE_WORK
-from gpumond.wording.text import agree, ranges
 
 IDLE_SHARE = 0.4  # twice that of the other causes, since tracing itself slows the host
 MOST = 0.5  # of nvprof's totals, which do not show what overlaps what

@@ -10,9 +10,9 @@ from gpumond.history.prometheus.fleet_model import ACROSS_NODES, Fleet, FleetJob
 from gpumond.history.prometheus.labels import number
 from gpumond.model.finding import HELD_UP, Severity
 from gpumond.model.split import TimeSplit
+from gpumond.model.text import count, span
 from gpumond.wording.names import NOT_IN_PROMETHEUS
 from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
-from gpumond.wording.text import count, span
 
 LISTED_JOBS = 100  # a week of a large cluster has hundreds of thousands
 _WASTEFUL = *HELD_UP, ACROSS_NODES, "idle_allocation"

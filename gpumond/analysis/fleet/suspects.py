@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, FleetJob, Place, Symptom
 from gpumond.history.prometheus.labels import number
 from gpumond.model.finding import HELD_UP
-from gpumond.wording.text import count
+from gpumond.model.text import count
 
 Verdict = Literal["hardware", "unclear", "host", "code"]
 VERDICTS: tuple[Verdict, ...] = "hardware", "unclear", "host", "code"

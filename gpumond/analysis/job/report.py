@@ -23,11 +23,11 @@ from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.readings import CLOCK, POWER, UTILIZATION
 from gpumond.model.snapshot import Origin
 from gpumond.model.split import TimeSplit
+from gpumond.model.text import span
 from gpumond.views.document import Json, document
 from gpumond.wording.advice import HOLDUP_CAUSES
 from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
 from gpumond.wording.ranks import process_json, remedy
-from gpumond.wording.text import span
 
 
 def job_report(

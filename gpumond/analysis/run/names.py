@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpumond.model.gpu import Card
 from gpumond.model.job import Allocation, Job
-from gpumond.wording.text import gpu_names
+from gpumond.model.text import gpu_names
 
 MAX_NAMED_NODES = 3
 MAX_FILE_NAME = 24  # characters; with a GPU's number and readings, that fills a phone's line

@@ -2,10 +2,10 @@
 
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
+from gpumond.model.text import count, energy, gpu_names, printable, size, span
 from gpumond.wording.split import shares
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import describe_symptoms, not_judged, paragraph
-from gpumond.wording.text import count, energy, gpu_names, printable, size, span
 
 SHORTEST_TO_JUDGE = 60.0
 MOSTLY = 0.5

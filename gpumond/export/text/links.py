@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpumond.export.text.node import SIMULATED
 from gpumond.model.snapshot import Json
-from gpumond.wording.text import printable, size
+from gpumond.model.text import printable, size
 
 View = Callable[[Json], list[str]]
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from gpumond.model.readings import STEP
 from gpumond.model.snapshot import Json
+from gpumond.model.text import printable, size, span
 from gpumond.wording import pace
 from gpumond.wording.split import BUSY_NOTE, STATES, columns, shares
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import conclusions, describe_symptoms, table
-from gpumond.wording.text import printable, size, span
 
 SIMULATED = "SIMULATED DATA (--demo)"
 SHORTEST_SPLIT = 1.0  # seconds; a single poll gives no time split

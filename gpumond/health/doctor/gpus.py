@@ -11,8 +11,8 @@ from gpumond.health.node_status import NodeStatus
 from gpumond.host.procfs import entries, read
 from gpumond.model.boards import is_sxm
 from gpumond.model.snapshot import Json
+from gpumond.model.text import gpu_names
 from gpumond.sources.nvml.readings import READINGS, Gpm
-from gpumond.wording.text import gpu_names
 
 # The readings needed to detect a waiting GPU.
 NEEDED = "utilization_ratio", "power_watts", "power_limit_watts", "memory_activity_ratio"

@@ -13,7 +13,7 @@ from gpumond.history.prometheus.fleet_runs import Counters, Key, Node, Owner, Ru
 from gpumond.history.prometheus.labels import Labels
 from gpumond.model.errors import UserError
 from gpumond.model.finding import HELD_UP
-from gpumond.wording.text import span
+from gpumond.model.text import span
 
 # A query of 8,000 GPUs scraped every 15 s then reads 12 million samples. Prometheus allows
 # 50 million at once, and VictoriaMetrics a billion.

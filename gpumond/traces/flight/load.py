@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 
 from gpumond.model.errors import UserError
 from gpumond.model.files import open_bytes
-from gpumond.wording.text import size
+from gpumond.model.text import size
 
 MAX_BYTES = 64 * 2**20  # unpacked; 2,000 entries with deep stacks take about 1 MiB
 MAX_CPU_SECONDS = 10
