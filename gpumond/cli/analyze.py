@@ -3,22 +3,14 @@
 import argparse
 import gc
 import json
-import time
-from typing import Any
 
-from gpumond.analysis.run.totals import analyze
+from gpumond.analysis.run.totals import MAX_FINDINGS, analyze
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
 from gpumond.cli.progress import progress
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.options import Remarks
 from gpumond.history.reader import read_log
-from gpumond.model.text import count, printable, size, span
-from gpumond.wording.split import BUSY_NOTE, columns, shares
-from gpumond.wording.terminal import conclusions, describe_finding, table
-
-Json = dict[str, Any]
-
-_HEADER = "GPU Model Samples Util Power Peak Limit Memory"
+from gpumond.views.analyze import document, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,59 +32,10 @@ def run(args: argparse.Namespace) -> int:
         thresholds = choice.of_run([origin])
         for note in choice.notes(origin, thresholds):
             remarks.note(note)
-        result = analyze(origin, frames, thresholds, remarks)
+        totals = analyze(frames, thresholds)
+    if totals.findings_left_out:
+        remarks.note(f"of the findings that have ended, the {MAX_FINDINGS} longest are listed")
+    result = document(origin, totals, remarks)
     print_notes(args.file, *remarks.notes())
-    print(json.dumps(result, indent=2) if args.json else _text(result, remarks.guessed_gpus))
+    print(json.dumps(result, indent=2) if args.json else text(result, remarks.guessed_gpus))
     return 0
-
-
-def _text(result: Json, guessed_gpus: bool) -> str:
-    title = [
-        result["simulated"] and "SIMULATED",
-        result["node"],
-        count(len(result["gpus"]), "GPU") + " (a guess)" * guessed_gpus,
-        f"{span(result['seconds'])} from {_moment(result, result['start'])}",
-    ]
-    findings = [describe_finding(f, _when(result, f)) for f in result["findings"]]
-    sections = [
-        printable(", ".join(filter(None, title))),
-        _table(result["gpus"]),
-        *conclusions(findings, result["unchecked"]),
-    ]
-    return "\n\n".join(sections)
-
-
-def _table(gpus: list[Json]) -> str:
-    states = columns(gpus)
-    header = *_HEADER.split(), *map(str.title, states), "Dropped"
-    text = table(header, (_row(gpu, states) for gpu in gpus))
-    return f"{text}\n{BUSY_NOTE}" if "busy" in states else text
-
-
-def _row(gpu: Json, states: list[str]) -> list[object]:
-    def show(key: str, form: str) -> str | None:
-        return None if gpu[key] is None else form.format(gpu[key])
-
-    ratios = shares(gpu)
-    return [
-        gpu["index"],
-        gpu["model"],
-        gpu["samples"],
-        show("mean_utilization_ratio", "{:.0%}"),
-        *(show(f"{key}_watts", "{:.0f} W") for key in ("mean_power", "peak_power", "power_limit")),
-        None if gpu["peak_memory_bytes"] is None else size(gpu["peak_memory_bytes"]),
-        *(f"{ratios[state]:.0%}" if state in ratios else None for state in states),
-        sum(gpu["rejected"].values()),
-    ]
-
-
-def _when(result: Json, finding: Json) -> str:
-    end = "the end" if finding["end"] is None else _moment(result, finding["end"])
-    return f"from {_moment(result, finding['start'])} to {end}"
-
-
-def _moment(result: Json, seconds: float) -> str:
-    if result["dated"]:
-        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"

@@ -10,7 +10,7 @@ from gpumond.model.poll import XidWatch
 from gpumond.model.snapshot import Json, RecentXid, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
-from gpumond.wording.findings import Advise, finding_json
+from gpumond.wording.findings import Advise, FindingJson, finding_json
 from gpumond.wording.next_steps import next_step, owner_step
 from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
@@ -49,7 +49,7 @@ def _conclusions(snapshot: Snapshot, judged: Verdict | Usage, advise: Advise = n
 
 def _findings(
     snapshot: Snapshot, findings: Iterable[Finding], advise: Advise = next_step
-) -> list[Json]:
+) -> list[FindingJson]:
     node, offset = snapshot.node, snapshot.clock_offset
     return gravest_first(finding_json(one, node, offset, advise) for one in findings)
 

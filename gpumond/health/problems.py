@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumond.model.finding import Unchecked
 from gpumond.model.snapshot import Json
 from gpumond.model.text import gpu_names, span
+from gpumond.wording.findings import FindingJson
 from gpumond.wording.unchecked import sentence
 
 STALE_SECONDS = 60.0
@@ -34,7 +35,7 @@ class Problem(NamedTuple):
     level: Level
     text: str
     drain_reason: str | None = None
-    finding: Json | None = None
+    finding: FindingJson | None = None
 
 
 class Context(NamedTuple):

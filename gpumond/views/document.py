@@ -7,7 +7,6 @@ from gpumond import __version__
 from gpumond.analysis.advice.advisor import Advice, advise
 from gpumond.analysis.advice.headline import headline
 from gpumond.analysis.run import pace
-from gpumond.analysis.run.findings import reported
 from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef, name_nodes
 from gpumond.analysis.run.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuStats, combined
@@ -15,6 +14,7 @@ from gpumond.analysis.run.summary import Summary
 from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
 from gpumond.traces.kernels import TraceSummary
 from gpumond.views.trace_document import trace_fields
+from gpumond.wording.findings import reported
 from gpumond.wording.next_steps import owner_step
 from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
@@ -76,7 +76,7 @@ def _unchecked(summary: Summary) -> list[str]:
 def _advice(advice: Advice) -> Json:
     return advice._asdict() | {
         "gpus": [_ref(ref) for ref in advice.gpus],
-        "processes": [process_json(one) | {"node": one.node} for one in advice.processes],
+        "processes": [{**process_json(one), "node": one.node} for one in advice.processes],
     }
 
 

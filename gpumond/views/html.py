@@ -14,13 +14,13 @@ from markupsafe import Markup
 
 from gpumond import __version__
 from gpumond.analysis.run.summary import Summary
+from gpumond.model import text as words
 from gpumond.views import formatting, trace_text
 from gpumond.views.chart import chart
 from gpumond.views.clock import Clock
 from gpumond.views.document import Json
 from gpumond.views.formatting import Table
 from gpumond.views.prose import Prose
-from gpumond.wording import text as words
 
 TRACE_ROWS = 50
 

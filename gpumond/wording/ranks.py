@@ -1,7 +1,7 @@
 """What the host shows of a job's ranks, as JSON and as sentences."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypedDict
 
 from gpumond.model.rank import Diagnosis, HostCause, Place, Refusal, Shortage
 from gpumond.model.text import gpu_names, printable, ranges
@@ -59,7 +59,16 @@ _REFUSALS: dict[Refusal, str] = {
 }
 
 
-def process_json(diagnosis: Diagnosis) -> dict[str, Any]:
+class ProcessJson(TypedDict):
+    pid: int | None
+    gpu: int | None  # its GPU's NVML index
+    rank: int | None  # as its launcher numbered it
+    suspect: bool  # whether the others wait for it
+    cause: str | None  # what the host shows to hold it up
+    location: str | None  # `FILE:LINE` in the user's own code; always null from the daemon
+
+
+def process_json(diagnosis: Diagnosis) -> ProcessJson:
     own = diagnosis.place.own if diagnosis.place else None
     return {
         "pid": diagnosis.pid,

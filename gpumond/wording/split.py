@@ -1,7 +1,7 @@
 """A time split's JSON, as the shares that every view shows."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from gpumond.model.split import TimeSplit
 
@@ -9,6 +9,23 @@ STATES = TimeSplit._fields
 BUSY_NOTE = "Busy is time in which kernels ran, but work could not be told from waiting."
 _SHOWN = "working", "busy", "waiting", "idle", "unknown"
 _LEAST = 0.005  # a smaller share reads as 0%
+
+
+class SplitJson(TypedDict):
+    """How GPU time was spent. If nothing was observed, all but `unknown_seconds` are null."""
+
+    working_seconds: float | None  # a kernel ran, and was not seen to wait
+    waiting_seconds: float | None  # a kernel ran, and did no work
+    idle_seconds: float | None  # no kernel ran
+    unknown_seconds: float  # not observed
+    unsplit_seconds: float | None  # the part of `working_seconds` that is only known to be busy
+
+
+def split_json(split: TimeSplit, unsplit: float) -> SplitJson:
+    unsplit = round(min(unsplit, split.working), 3)  # other nodes may have shown that it waited
+    return cast(
+        SplitJson, split.as_json() | {"unsplit_seconds": unsplit if split.observed else None}
+    )
 
 
 def shares(figures: Mapping[str, Any]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpumond.model.snapshot import Json
+from gpumond.wording.findings import FindingJson
 
 _SEVERITIES = "critical", "warning", "info"
 # Causes and kinds. A remedy covers those after it: a replacement, a reboot, a reset, a repair.
@@ -14,8 +14,8 @@ _GRAVEST_FIRST = (
 )
 
 
-def gravest_first(findings: Iterable[Json]) -> list[Json]:
-    def rank(finding: Json) -> tuple[int, int]:
+def gravest_first(findings: Iterable[FindingJson]) -> list[FindingJson]:
+    def rank(finding: FindingJson) -> tuple[int, int]:
         names = finding["cause"], finding["kind"]
         places = (place for place, name in enumerate(_GRAVEST_FIRST) if name in names)
         return _SEVERITIES.index(finding["severity"]), next(places, len(_GRAVEST_FIRST))
@@ -23,14 +23,14 @@ def gravest_first(findings: Iterable[Json]) -> list[Json]:
     return sorted(findings, key=rank)
 
 
-def blamed(finding: Json) -> tuple[int, ...]:
+def blamed(finding: FindingJson) -> tuple[int, ...]:
     """The suspects, or a finding's only GPU. Empty where no GPU stands out."""
     return tuple(finding["suspects"] or (finding["gpus"] if len(finding["gpus"]) == 1 else ()))
 
 
-def by_gpu(findings: Iterable[Json]) -> list[list[Json]]:
+def by_gpu(findings: Iterable[FindingJson]) -> list[list[FindingJson]]:
     """Groups of findings that blame the same GPUs. The gravest leads each, and the whole."""
-    groups: dict[object, list[Json]] = {}
+    groups: dict[object, list[FindingJson]] = {}
     for place, finding in enumerate(gravest_first(findings)):
         groups.setdefault(blamed(finding) or place, []).append(finding)
     return list(groups.values())

@@ -16,6 +16,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
+def optional(words: Callable[[float], str], value: float | None) -> str | None:
+    """A cell for a figure that may not be known."""
+    return None if value is None else words(value)
+
+
 def paragraph(text: str) -> str:
     return textwrap.fill(printable(text), WIDTH, initial_indent="  ", subsequent_indent="  ")
 

@@ -14,6 +14,7 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
+from gpumond.views.analyze import document as analysis
 from gpumond.views.document import document
 from tests.support import runs
 from tests.support.runs import play
@@ -51,7 +52,7 @@ def test_the_split_is_that_of_analyze_and_the_phases_add_up_to_it(every):
     gpus = [start + play(part, 400) for part in ("gpt-waiting-1", "gpt-stalled-1")]
     run = list(runs.frames(*gpus, every=every, phases=[("a", 25), ("b", 247)]))
     del run[len(run) * 7 // 10 : len(run) * 8 // 10]
-    analyzed = analyze(Origin(), run, Thresholds(), Remarks())
+    analyzed = analysis(Origin(), analyze(run, Thresholds()), Remarks())
     report = document(summarize(run))
     assert min(analyzed["gpus"][0][name] for name in SPLIT) > 10
     assert report["unchecked"] == analyzed["unchecked"]

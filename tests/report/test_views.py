@@ -9,7 +9,6 @@ import pytest
 from gpumond.analysis.compare import comparison
 from gpumond.analysis.run.summary import Summarizer
 from gpumond.analysis.run.totals import analyze
-from gpumond.cli import analyze as analyze_command
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.options import Remarks
@@ -17,6 +16,7 @@ from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
+from gpumond.views import analyze as analysis
 from gpumond.views import compare as compare_text
 from gpumond.views import html, text
 from gpumond.views.document import document
@@ -154,14 +154,12 @@ def test_joined_buckets_keep_their_unsplit_time():
 def test_analyze_calls_unsplit_time_busy(monkeypatch):
     run = replay(part(100, unsplit=True), part(100))
     monkeypatch.setattr(Detector, "replay", lambda *_: ((frame.time, v) for frame, v in run))
-    result = analyze(Origin(), [], Thresholds(), Remarks())
+    result = analysis.document(Origin(), analyze([], Thresholds()), Remarks())
     assert [(g["working_seconds"], g["unsplit_seconds"]) for g in result["gpus"]] == [
         (90, 90),
         (90, 0),
     ]
-    rows = [
-        " ".join(line.split()[-6:-1]) for line in analyze_command._text(result, False).split("\n")
-    ]
+    rows = [" ".join(line.split()[-6:-1]) for line in analysis.text(result, False).split("\n")]
     assert rows[2:5] == ["Working Busy Waiting Idle Unknown", "- 90% - 10% -", "90% - 0% 10% -"]
 
 

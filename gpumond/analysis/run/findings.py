@@ -3,14 +3,12 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpumond.analysis.run.names import GpuRef
 from gpumond.model.finding import HELD_UP, IMBALANCES, SPINS, Finding, Reason, Unchecked, Verdict
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
-from gpumond.wording.findings import Advise, finding_json
-from gpumond.wording.next_steps import next_step
 
 # What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
 # at a stretch, or for BRIEF_SECONDS with almost no work after it.
@@ -45,16 +43,6 @@ class Holdup(NamedTuple):
     def overlap(self, start: float, end: float) -> float:
         """In seconds."""
         return max(min(self.end, end) - max(self.start, start), 0)
-
-
-def reported(
-    finding: Finding, node: str | None, over: bool, offset: float = 0, advise: Advise = next_step
-) -> dict[str, Any]:
-    """As JSON. If the run is `over`, the next step cannot be to look at its processes."""
-    result = finding_json(finding, node, offset, advise)
-    if over:
-        result["advice"] = advise(finding._replace(end=finding.raised))
-    return result
 
 
 def apart_from_hangs(finding: Finding, hangs: Sequence[Finding], now: float) -> Finding | None:

@@ -1,22 +1,40 @@
 """Runs the detector over a file's frames, in constant memory."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, get_args
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, get_args
 
-from gpumond.analysis.run.findings import FindingLog, UncheckedLog, reported
+from gpumond.analysis.run.findings import FindingLog, UncheckedLog
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.history.options import Remarks
-from gpumond.model.finding import State, Verdict
+from gpumond.model.finding import Finding, State, Unchecked, Verdict
 from gpumond.model.gpu import Card, Values
 from gpumond.model.readings import LIMIT, MEMORY_USED, POWER
-from gpumond.model.snapshot import Frame, Origin
+from gpumond.model.snapshot import Frame
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.wording.unchecked import sentence
 
 MAX_FINDINGS = 10_000
 _BATCH = 256  # readings; peaks over a batch are far quicker than over each bucket
+
+
+class GpuTotals(NamedTuple):
+    card: Card
+    split: TimeSplit
+    unsplit: float  # the seconds of its working time that were only seen to be busy
+    samples: int
+    mean_watts: float | None
+    peaks: Mapping[str, float]  # of power, its limit and memory, by the reading's name
+    states: Mapping[State, float]  # seconds
+    rejected: Mapping[str, int]  # how many values could not be true, by the reading's name
+
+
+class Totals(NamedTuple):
+    start: float | None
+    end: float
+    gpus: list[GpuTotals]
+    findings: list[Finding]
+    findings_left_out: int
+    unchecked: list[Unchecked]
 
 
 class _Totals:
@@ -55,30 +73,14 @@ class _Totals:
             if column := [values[name] for values in readings if name in values]:
                 self._peaks[name] = max(self._peaks.get(name, 0), max(column))
 
-    def as_json(self, split: TimeSplit) -> dict[str, Any]:
+    def result(self, split: TimeSplit) -> GpuTotals:
         self._note_peaks()
-        metered, observed = self._metered_seconds, split.observed
-        return {
-            "index": self._card.index,
-            "uuid": self._card.uuid,
-            "model": self._card.model,
-            "samples": self._samples,
-            "mean_utilization_ratio": round(split.busy / observed, 4) if observed else None,
-            "mean_power_watts": round(self._joules / metered, 4) if metered else None,
-            "peak_power_watts": self._peaks.get(POWER),
-            "power_limit_watts": self._peaks.get(LIMIT),
-            "peak_memory_bytes": self._peaks.get(MEMORY_USED),
-            **split.as_json(),
-            "unsplit_seconds": round(min(self._unsplit, split.working), 3) if observed else None,
-            "state_seconds": {state: round(seconds, 3) for state, seconds in self._states.items()},
-            "rejected": dict(self._rejected),
-        }
+        watts = self._joules / self._metered_seconds if self._metered_seconds else None
+        counts = self._peaks, self._states, self._rejected
+        return GpuTotals(self._card, split, self._unsplit, self._samples, watts, *counts)
 
 
-def analyze(
-    origin: Origin, frames: Iterable[Frame], thresholds: Thresholds, remarks: Remarks
-) -> dict[str, Any]:
-    """The JSON of `gpumond analyze`."""
+def analyze(frames: Iterable[Frame], thresholds: Thresholds) -> Totals:
     totals: dict[str, _Totals] = {}
     findings, unchecked = FindingLog(MAX_FINDINGS), UncheckedLog()
     start, time, verdict = None, 0.0, Verdict()
@@ -90,23 +92,5 @@ def analyze(
             key = bucket.card.key
             total = totals.get(key) or totals.setdefault(key, _Totals(bucket.card))
             total.add(bucket, verdict.states[key])
-    if findings.left_out:
-        remarks.note(f"of the findings that have ended, the {MAX_FINDINGS} longest are listed")
-    gpus = [total.as_json(verdict.totals[key]) for key, total in totals.items()]
-    profiled = origin.command is not None
-    return {
-        "schema_version": 1,
-        "node": origin.node,
-        "simulated": origin.simulated,
-        "dated": origin.dated,
-        "start": start and start + remarks.clock_offset(start),
-        "end": time and time + remarks.clock_offset(time),
-        "seconds": round(max([split.total for split in verdict.totals.values()], default=0), 3),
-        "gpus": sorted(gpus, key=lambda gpu: gpu["index"]),
-        "findings": [
-            reported(finding, origin.node, profiled, remarks.clock_offset(finding.raised))
-            for finding in sorted(findings.findings(), key=lambda finding: finding.raised)
-        ],
-        "unchecked": [*map(sentence, unchecked.result()), *remarks.unchecked()],
-        "notes": remarks.notes(),
-    }
+    gpus = [total.result(verdict.totals[key]) for key, total in totals.items()]
+    return Totals(start, time, gpus, findings.findings(), findings.left_out, [*unchecked.result()])

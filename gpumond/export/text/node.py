@@ -1,6 +1,6 @@
 """A node's status for a terminal, from its JSON."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpumond.model.readings import STEP
@@ -9,7 +9,7 @@ from gpumond.model.text import printable, size, span
 from gpumond.wording import pace
 from gpumond.wording.split import BUSY_NOTE, STATES, columns, shares
 from gpumond.wording.symptoms import by_gpu
-from gpumond.wording.terminal import conclusions, describe_symptoms, table
+from gpumond.wording.terminal import conclusions, describe_symptoms, optional, table
 
 SIMULATED = "SIMULATED DATA (--demo)"
 SHORTEST_SPLIT = 1.0  # seconds; a single poll gives no time split
@@ -19,7 +19,14 @@ def overview(status: Json) -> str:
     gpus, version = status["gpus"], status["nvml"]["driver_version"]
     about = SIMULATED if status["source"] == "demo" else version and f"driver {version}"
     processes = [
-        (gpu["index"], p["pid"], p["user"], p["job_id"], _or(size, p["memory_bytes"]), p["name"])
+        (
+            gpu["index"],
+            p["pid"],
+            p["user"],
+            p["job_id"],
+            optional(size, p["memory_bytes"]),
+            p["name"],
+        )
         for gpu in gpus
         for p in gpu["processes"] or ()
     ]
@@ -67,7 +74,7 @@ def _splits(gpus: list[Json]) -> str | None:
         seconds = sum(gpu["recent"][f"{state}_seconds"] or 0 for state in STATES)
         if seconds >= SHORTEST_SPLIT:
             parts = {"unknown": 0.0} | shares(gpu["recent"])
-            cells = (_or("{:.0%}".format, parts.get(state)) for state in states)
+            cells = (optional("{:.0%}".format, parts.get(state)) for state in states)
             paces = (pace.cell(gpu["readings"], name) for name in figures)
             rows.append((gpu["index"], span(seconds), *cells, *paces))
     header = "GPU", "Last", *map(str.title, states), *(pace.TITLES[name] for name in figures)
@@ -102,11 +109,11 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         gpu["index"],
         gpu["model"],
         state,
-        _or("{:.0%}".format, readings.get("utilization_ratio")),
-        _or("{:.0%}".format, readings.get("memory_activity_ratio")),
+        optional("{:.0%}".format, readings.get("utilization_ratio")),
+        optional("{:.0%}".format, readings.get("memory_activity_ratio")),
         _out_of(readings.get("power_watts"), readings.get("power_limit_watts"), "{:.0f}", 1, "W"),
         _memory(readings),
-        _or("{:.0f} C".format, readings.get("temperature_celsius")),
+        optional("{:.0f} C".format, readings.get("temperature_celsius")),
         jobs(gpu["job_ids"]) or ("free" if gpu["free"] else None),
     )
     for instance in gpu["mig"]:
@@ -114,7 +121,7 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
             f"{gpu['index']}.{instance['gpu_instance']}",
             f"MIG {instance['profile'] or ''}",
             "",
-            _or("{:.0%}".format, instance["readings"].get("graphics_activity_ratio")),
+            optional("{:.0%}".format, instance["readings"].get("graphics_activity_ratio")),
             "",
             "",
             _memory(instance["readings"]),
@@ -132,7 +139,3 @@ def _out_of(part: float | None, whole: float | None, form: str, per: int, unit: 
     if part is None:
         return None
     return "/".join(form.format(n / per) for n in (part, whole) if n is not None) + f" {unit}"
-
-
-def _or(show: Callable[[float], str], value: float | None) -> str | None:
-    return None if value is None else show(value)
