@@ -1,7 +1,6 @@
 import argparse
 import gc
 import json
-import re
 import time
 
 from gpumond.analysis.why import Answer, answer
@@ -10,6 +9,7 @@ from gpumond.host.ranks import ranks_under
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
+from gpumond.model.job import launcher_id, parse_launcher_id
 from gpumond.model.settings import duration, parsed
 from gpumond.stacks import queue
 from gpumond.stacks.look import full_look
@@ -17,8 +17,6 @@ from gpumond.stacks.processes import own_launchers
 from gpumond.stacks.step import looks_of
 from gpumond.views.why import screen
 from gpumond.views.why_document import document
-
-_LAUNCHER = re.compile(r"pid-([0-9]{1,10})")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,11 +43,11 @@ def run(args: argparse.Namespace) -> int:
     gc.disable()  # it would double the time for a thousand ranks, and we end soon
     due = time.monotonic() + parsed(duration("15s", "10m"), args.timeout, "--timeout")
     procfs, config = Procfs("/proc"), find_config()
-    job, inside = args.job if args.pid is None else f"pid-{args.pid}", None
+    job, inside = args.job if args.pid is None else launcher_id(args.pid), None
     if job is None:
         job = (inside := own_job()) or _only_job(config, procfs)
-    if launcher := _LAUNCHER.fullmatch(job):
-        found = _of_launcher(procfs, int(launcher[1]), args.ras)
+    if launcher := parse_launcher_id(job):
+        found = _of_launcher(procfs, launcher, args.ras)
     elif queue.JOB_ID.fullmatch(job):
         parts = queue.running_parts(config, job, by_number=bool(inside))
         job = parts[0].job
@@ -71,7 +69,7 @@ def _of_launcher(procfs: Procfs, pid: int, ask_ras: bool) -> Answer:
 
 
 def _only_job(config: SlurmConfig, procfs: Procfs) -> str:
-    launchers = {f"pid-{task.pid}": task.name for task in own_launchers(procfs)}
+    launchers = {launcher_id(task.pid): task.name for task in own_launchers(procfs)}
     try:
         jobs = {row.job: row.name for row in queue.own_running(config)} if config.conf else {}
     except UserError:

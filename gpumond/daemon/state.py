@@ -14,7 +14,7 @@ from gpumond.jobs.ledger import Account
 from gpumond.model.evidence import Evidence, Recalled, Strays
 from gpumond.model.finding import JOB_KINDS, Finding, Kind, Severity
 from gpumond.model.gpu import Card, MigInstance
-from gpumond.model.job import Attribution, Hold, HostUsage, Job, Usage
+from gpumond.model.job import Hold, HostUsage, Job, Usage
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
 from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
@@ -196,7 +196,7 @@ class _Job(Struct, kw_only=True):
     uid: int | None = None
     account: str
     partition: str
-    attributed_by: str  # a later release may know more schedulers
+    attributed_by: str
     start: _Number
     end: _Number | None = None
     counted_until: _Number
@@ -246,7 +246,6 @@ class _Job(Struct, kw_only=True):
         )
 
     def load(self, shift: float) -> Account:
-        known = self.attributed_by in get_args(Attribution)
         job = Job(
             id=self.job_id,
             holds=tuple(Hold(hold.gpu, hold.mig_uuid) for hold in self.holds),
@@ -254,7 +253,7 @@ class _Job(Struct, kw_only=True):
             uid=self.uid,
             account=self.account,
             partition=self.partition,
-            source=convert(self.attributed_by, Attribution) if known else "process",
+            source=self.attributed_by,
         )
         usage = Usage(
             job=job,

@@ -8,7 +8,7 @@ from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.node import Node
 from gpumond.model.evidence import StrayProcess, Strays, Unused
-from gpumond.model.job import Allocation, Hold, Job, Owner
+from gpumond.model.job import NO_SCHEDULER, Allocation, Hold, Job, Owner
 from gpumond.model.mig import activity
 
 
@@ -84,10 +84,10 @@ def stray_processes(node: Node, now: float) -> Iterator[Condition]:
 
 
 def _is_stray(owner: Owner, holders: Collection[str], allocation: Allocation) -> bool:
-    if allocation.scheduler != "slurm" or owner.job_id in holders:
+    if allocation.scheduler == NO_SCHEDULER or owner.job_id in holders:
         return False
     job = next((job for job in allocation.jobs if job.id == owner.job_id), None)
     if job is None:
         return allocation.complete
-    known = allocation.complete or job.source in ("scontrol", "file")
+    known = allocation.complete or job.listed
     return known and not job.suspended

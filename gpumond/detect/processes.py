@@ -17,6 +17,7 @@ class ProcessCheck:
         self.pending: list[tuple[float, tuple[RankSample, ...]]] = []  # since the last verdict
         self._history: RankHistory | None = None  # a log has no ranks, and is spared the import
         self._listed: dict[object, tuple[Diagnosis, ...]] = {}  # by finding, at the last verdict
+        self._launchers: dict[str | None, int | None] = {}  # by job, at the last verdict
 
     def explain(self, node: Node, findings: list[Finding]) -> Iterator[Finding]:
         pending, self.pending = self.pending, []
@@ -24,7 +25,11 @@ class ProcessCheck:
             self._history = self._history or _new_history()
             self._history.add(time, samples, (gpu.card for gpu in node.gpus.values()))
         before, self._listed = self._listed, {}
+        earlier, self._launchers = self._launchers, {j.id: j.launcher for j in node.allocation.jobs}
+        launchers = earlier | self._launchers  # a finding may end because its job has
         for finding in map(self._history.explain, findings) if self._history else findings:
+            if launcher := launchers.get(finding.job_id):
+                finding = finding._replace(launcher=launcher)
             key = finding.kind, finding.raised, finding.job_id, finding.gpus[:1]
             if finding.end is None:  # afterwards its GPUs may have another job
                 self._listed[key] = _listed(node, finding)

@@ -7,7 +7,7 @@ from gpumond.host.procfs import Procfs, Task
 from gpumond.host.timeout import call_with_timeout
 from gpumond.jobs.owners import Owners, is_service
 from gpumond.model.gpu import Gpu
-from gpumond.model.job import Allocation, Job
+from gpumond.model.job import Allocation, Job, launcher_id
 
 # fmt: off
 # Names are as the kernel keeps them: 15 characters at most.
@@ -43,7 +43,7 @@ class LauncherScheduler:
     def _job_of(self, lineage: list[Task], compute_pids: set[int]) -> str | None:
         if lineage[0].pid not in compute_pids or is_service(lineage):
             return None
-        return f"pid-{_launcher_of(lineage, compute_pids, self._procfs).pid}"
+        return launcher_id(_launcher_of(lineage, compute_pids, self._procfs).pid)
 
 
 def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) -> Task:

@@ -33,7 +33,8 @@ class Meter:
             # A cgroup that is being removed must not hand over to a sum that counts otherwise.
             cpu, memory = self._in_cgroup.get(run, (False, False))
             in_cgroup[run] = cpu or own.cpu_seconds is not None, memory or bool(own.memory_source)
-        summed = self._trees.read([run for run, found in in_cgroup.items() if not all(found)])
+        launchers = {(job.id, job.run): job.launcher for job in allocation.jobs}
+        summed = self._trees.read({r: launchers[r] for r, has in in_cgroup.items() if not all(has)})
         for run, total in summed.items():
             cpu, memory = in_cgroup[run]
             if not cpu:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,8 +38,8 @@ class ProcessTrees:
         self._seen: dict[int, _Stat] = {}
         self._trees: dict[RunKey, _Tree] = {}
 
-    def read(self, runs: Sequence[RunKey]) -> dict[RunKey, HostUsage]:
-        """A job whose processes are hidden is absent."""
+    def read(self, runs: Mapping[RunKey, int | None]) -> dict[RunKey, HostUsage]:
+        """Takes each job's launcher, if it has one. A job with hidden processes is absent."""
         self._trees = {run: self._trees.get(run) or _Tree() for run in runs}
         if not runs:
             self._seen = {}
@@ -55,7 +55,7 @@ class ProcessTrees:
                 roots.setdefault(job_id, []).append(pid)
         usage = {}
         for run, tree in self._trees.items():
-            launcher = [int(run[0][4:])] if run[0].startswith("pid-") else []
+            launcher = [top] if (top := runs[run]) else []
             if self._follow(tree, roots.get(run[0], launcher), children):
                 usage[run] = HostUsage(
                     tree.ticks / _TICKS_A_SECOND,

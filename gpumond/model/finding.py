@@ -71,6 +71,7 @@ class Finding(NamedTuple):
     waiting_ratio: float | None = None
     end: float | None = None
     processes: tuple[Diagnosis, ...] = ()
+    launcher: int | None = None  # as Job.launcher
 
     def anonymous(self) -> "Finding":
         """With nothing on users' processes but the pids of stray ones, which are its evidence."""

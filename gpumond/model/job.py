@@ -1,5 +1,6 @@
 """Jobs, the GPUs that they hold, and their usage."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,18 @@ from gpumond.model.split import TimeSplit
 LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 
 RunKey = tuple[str, str]  # Job.id and Job.run
-Attribution = Literal["scontrol", "file", "process", "launcher", "log"]
+NO_SCHEDULER = "none"
+_LAUNCHER_ID = re.compile(r"pid-([0-9]{1,10})")
+
+
+def launcher_id(pid: int) -> str:
+    """The id of the job that a launcher stands for where there is no scheduler."""
+    return f"pid-{pid}"
+
+
+def parse_launcher_id(text: str) -> int | None:
+    """The launcher's pid, for input that has only an id: a command line or stored history."""
+    return int(found[1]) if (found := _LAUNCHER_ID.fullmatch(text)) else None
 
 
 class Hold(NamedTuple):
@@ -21,14 +33,14 @@ class Hold(NamedTuple):
 
 
 class Job(NamedTuple):
-    id: str  # Slurm's numeric id, or pid-N for a launcher
+    id: str  # opaque outside jobs/
     holds: tuple[Hold, ...] = ()
     user: str = ""
     account: str = ""
     partition: str = ""
     uid: int | None = None
-    # With `process`, `launcher` and `log`, holds are only what was seen in use.
-    source: Attribution = "log"
+    # Where the holds come from: `process`, `launcher`, `log`, or a scheduler's own word.
+    source: str = "log"
     suspended: bool = False
     run: str = ""  # tells apart the runs of a requeued job
     alias: str = ""  # as users type an array's task, 4_0, or a heterogeneous job's part, 4+1
@@ -37,6 +49,16 @@ class Job(NamedTuple):
     def scheduled(self) -> bool:
         """Whether a scheduler gave the id, which is then the same on all the job's nodes."""
         return self.source != "launcher"
+
+    @property
+    def launcher(self) -> int | None:
+        """The pid of the launcher, if no scheduler gave the job."""
+        return None if self.scheduled else parse_launcher_id(self.id)
+
+    @property
+    def listed(self) -> bool:
+        """Whether a scheduler listed the holds. If not, they are only what was seen in use."""
+        return self.source not in ("process", "launcher", "log")
 
 
 class Owner(NamedTuple):
@@ -51,7 +73,7 @@ class Owner(NamedTuple):
 class Allocation(NamedTuple):
     jobs: tuple[Job, ...] = ()
     owners: Mapping[int, Owner] = {}  # by pid
-    scheduler: Literal["slurm", "none"] = "none"
+    scheduler: str = NO_SCHEDULER
     complete: bool = False  # all allocated GPUs are listed, so the rest are unallocated
     own_job: str | None = None  # the job that gpumond was started in
     scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read

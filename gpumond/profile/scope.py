@@ -2,7 +2,7 @@
 
 from gpumond.host.procfs import Procfs
 from gpumond.model.gpu import Gpu, Link
-from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.job import Allocation, Hold, Job, launcher_id
 from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.model.snapshot import Frame
 
@@ -78,7 +78,7 @@ class Scope:
         return None
 
     def _as_job(self, allocation: Allocation) -> Allocation:
-        job = Job(f"pid-{self._launcher}", tuple(self._held.values()), source="launcher")
+        job = Job(launcher_id(self._launcher), tuple(self._held.values()), source="launcher")
         owners = {
             pid: owner._replace(job_id=job.id if self._ours.get(pid) else None)
             for pid, owner in allocation.owners.items()

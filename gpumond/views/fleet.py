@@ -49,7 +49,7 @@ def _jobs(report: Json, top: int) -> str:
     rows = [
         [
             _in_cluster(report, job, job["alias"] or job["job_id"])
-            + (f" on {job['nodes'][0]}" if job["job_id"].startswith("pid-") else ""),
+            + ("" if job["scheduled"] else f" on {job['nodes'][0]}"),
             job["user"],
             _hours(job, "allocated"),
             _waste(job),

@@ -171,7 +171,7 @@ def _shared_wait(finding: Finding) -> str:
         return _BY_CAUSE[finding.cause]
     causes = "the network is slow, the collectives are large, or the ranks take turns to be late"
     job = printable(finding.job_id or "JOB")
-    if job.startswith("pid-"):  # without a scheduler, nothing ties it to other nodes
+    if finding.launcher:  # without a scheduler, nothing ties it to other nodes
         return f"A rank on another node is late, or else {causes}."
     return f"`gpumond job {job}` shows whether a GPU on another node is late. If none is, {causes}."
 
@@ -206,9 +206,8 @@ def _with_why(finding: Finding, advice: str) -> str:
         return f"{advice} Under `gpumond profile`, the next run records each rank's line of code."
     if refusal := next((one.refusal for one in told if one.refusal), None):
         return f"{advice} {refusal_hint(refusal)}"
-    # Without a scheduler, a job is named after its launcher's pid.
-    job = printable(finding.job_id or "")
-    command = f"gpumond why {job.replace('pid-', '--pid ')}".strip()
+    job = f"--pid {finding.launcher}" if finding.launcher else printable(finding.job_id or "")
+    command = f"gpumond why {job}".strip()
     if any(one.restricted for one in told):
         lacking = "the cause and " * any(one.cause is None for one in told)
         return (

@@ -35,7 +35,7 @@ def hang(*suspects):
     resting = tuple(CARDS[index] for index in suspects)
     spinning = tuple(card for card in CARDS if card not in resting)
     evidence = Standstill(300, spinning, resting, (), Load(1, 125), 600, None)
-    return Finding("hang", "critical", CARDS, resting, 0, 15, evidence, job_id="pid-9")
+    return Finding("hang", "critical", CARDS, resting, 0, 15, evidence, job_id="pid-9", launcher=9)
 
 
 def named(processes):

@@ -118,7 +118,7 @@ def test_kinds_that_a_later_gpumond_adds_get_a_cautious_meaning(read):
         later = later.replace(f'"{name}"', '"new"')
     frame = read(later).frames[0]
     (gpu,), (job,) = frame.gpus, frame.allocation.jobs
-    assert (frame.allocation.scheduler, job.source, job.id) == ("none", "log", "42")
+    assert (frame.allocation.scheduler, job.source, job.id) == ("new", "new", "42")
     assert (gpu.fault, gpu.processes[0].kind, gpu.links[0].state) == ("failing", "compute", None)
 
 

@@ -76,6 +76,7 @@ def _job(job: FleetJob) -> dict[str, Any]:
     return {
         "job_id": job.id,
         "alias": job.alias or None,
+        "scheduled": job.scheduled,
         "cluster": job.cluster or None,
         "user": job.user or None,
         "account": job.account or None,

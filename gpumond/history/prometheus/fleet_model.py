@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpumond.model.job import parse_launcher_id
 from gpumond.model.split import TimeSplit
 
 # The kind given to a suspect that only the recording rules saw, by comparing nodes.
@@ -42,6 +43,11 @@ class FleetJob:
     gpus: dict[str, Place]  # by UUID
     symptoms: list[Symptom]
     seen: float  # last
+
+    @property
+    def scheduled(self) -> bool:
+        """As Job.scheduled. Prometheus has only the id to tell by."""
+        return parse_launcher_id(self.id) is None
 
 
 class Step(NamedTuple):

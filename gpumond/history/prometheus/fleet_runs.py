@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpumond.history.prometheus.counters import unaccounted
 from gpumond.history.prometheus.fleet_model import FleetJob, Place, Symptom
+from gpumond.model.job import parse_launcher_id
 from gpumond.model.split import TimeSplit
 
 Owner = tuple[str, str]  # user and account
@@ -88,7 +89,7 @@ class Runs:
     def jobs(self) -> list[FleetJob]:
         grouped = defaultdict(list)
         for (node, job_id), runs in self.of.items():
-            scope = node if job_id.startswith("pid-") else None
+            scope = node if parse_launcher_id(job_id) else None
             for run in runs:
                 if run.split.total or run.unaccounted:  # or it had ended, and only lingered
                     grouped[node.cluster, job_id, run.last.owner, scope].append((node, run))

@@ -18,8 +18,6 @@ Time = Annotated[float, Meta(ge=0, lt=1e10)]  # until the year 2286
 Count = Annotated[int, Meta(ge=0, lt=2**32)]
 
 _PROCESS_KINDS = get_args(get_type_hints(gpu.Process)["kind"])
-_JOB_SOURCES = get_args(get_type_hints(job.Job)["source"])
-_SCHEDULERS = get_args(get_type_hints(job.Allocation)["scheduler"])
 
 
 def known(name: str | None, names: tuple[str, ...], otherwise: str | None) -> Any:
@@ -109,7 +107,7 @@ class Job(_Record):
     run: str = ""
 
     def __post_init__(self) -> None:
-        self.source = known(self.source, _JOB_SOURCES, "log")
+        self.source = intern(self.source)
 
     def to_model(self) -> job.Job:
         holds = tuple(job.Hold(*astuple(hold)) for hold in self.holds)
@@ -143,7 +141,7 @@ class Allocation(_Record):
         return job.Allocation(
             jobs=tuple(map(Job.to_model, self.jobs)),
             owners={pid: job.Owner(*astuple(owner)) for pid, owner in self.owners.items()},
-            scheduler=known(self.scheduler, _SCHEDULERS, "none"),
+            scheduler=self.scheduler,
             complete=self.complete,
             own_job=self.own_job,
             scope=None if self.scope is None else frozenset(self.scope),
