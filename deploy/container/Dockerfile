@@ -3,6 +3,7 @@ FROM python:3.12-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY gpumond gpumond
+COPY deploy/prometheus/recording.yml.j2 deploy/prometheus/
 RUN python -m venv /opt/gpumond && /opt/gpumond/bin/pip install --no-cache-dir .
 
 FROM python:3.12-slim

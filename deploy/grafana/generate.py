@@ -101,14 +101,13 @@ def by_suspects(series):
 
 
 def findings(selector):
-    """Those that last. A node that runs 0.1 gives no cause."""
+    """Those that last."""
 
     def series(role):
         start, end = (f"{name}{{{CLUSTER}{role}}}" for name in (START, END))
         return (
             f"({start} unless {end}) * on (cluster, instance) group_left (node)"
-            f" node:gpumond_active:info{{{selector}}} or on (cluster, instance, gpu, kind, job_id)"
-            f" gpu:gpumond_finding:info{{{selector}{role}}}"
+            f" node:gpumond_active:info{{{selector}}}"
         )
 
     columns = ["severity", "kind", *CAUSE, "node", "gpu", "job_id", "role"]
@@ -118,14 +117,10 @@ def findings(selector):
 
 
 def past_findings(nodes):
-    """All of the job's in the range shown. On a node that runs 0.1, each began when first seen."""
+    """All of the job's in the range shown."""
 
     def series(role):
-        return (
-            f"min_over_time({START}{{{JOB}{role}}}[$__range]) * {nodes}"
-            " or on (cluster, instance, gpu, kind)"
-            f" min_over_time(timestamp(gpu:gpumond_finding:info{{{JOB}{role}}})[$__range:])"
-        )
+        return f"min_over_time({START}{{{JOB}{role}}}[$__range]) * {nodes}"
 
     columns = ["severity", "kind", *CAUSE, "node", "gpu", "role"]
     expr = f"1000 * min by ({', '.join(columns)}) ({by_suspects(series)})"

@@ -100,7 +100,7 @@ def add_files(tree: Path) -> None:
         for path in ROOT.glob(pattern):
             write(tree / folder / path.name, path.read_bytes(), path.stat().st_mode)
     for name in "slurm", "prometheus", "alertmanager", "grafana":
-        skip = shutil.ignore_patterns("tests", "*.py", "__pycache__")
+        skip = shutil.ignore_patterns("tests", "*.py", "*.j2", "__pycache__")
         shutil.copytree(ROOT / "deploy" / name, tree / "usr/share/gpumond" / name, ignore=skip)
     users = (ROOT / "systemd/gpumond.sysusers").read_text()
     write(tree / "usr/lib/sysusers.d/gpumond.conf", users)

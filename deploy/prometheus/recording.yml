@@ -1,5 +1,6 @@
+# Written by `gpumond rules`. After a change to a detect.* setting, run it again with the nodes'
+# configuration, and reload Prometheus.
 # A rule may use those above it in its group. docs/across-nodes.md explains the comparison.
-# Each number in it is the detector's, and is followed by its name there.
 groups:
   - name: gpumond-jobs
     interval: 15s  # a hang's mail waits for this group
@@ -13,16 +14,21 @@ groups:
       - record: gpu:gpumond_finding:info
         expr: gpumond_finding * on (cluster, instance) group_left (node) node:gpumond_active:info
 
-      # A launcher's pid means nothing on another node, and on gpumond 0.1 only the id shows one.
+      # A launcher's pid means nothing on another node.
       - record: job_node:gpumond_gpus:count
         expr: |
           count by (cluster, instance, job_id, user, account) (gpumond_gpu_job_info{job_id!~"pid-.*"})
           and on (cluster, instance) node:gpumond_active:info
 
+      # Where only some of the job's nodes give names, those are taken.
       - record: job:gpumond_owner:info
         expr: |
-          topk by (cluster, job_id) (
-            1, group by (cluster, job_id, user, account) (job_node:gpumond_gpus:count)
+          topk by (cluster, job_id) (1,
+            group by (cluster, job_id, user, account) (
+              job_node:gpumond_gpus:count{account!=""}
+              or on (cluster, job_id) job_node:gpumond_gpus:count{user!=""}
+              or on (cluster, job_id) job_node:gpumond_gpus:count
+            )
           )
 
       - record: job:gpumond_nodes:count
@@ -37,7 +43,7 @@ groups:
       - record: job_gpu:gpumond_busy_limit:watts
         expr: |
           group without () (
-            gpumond_peer_busy_ratio >= 0.85  # BUSY
+            gpumond_peer_busy_ratio >= 0.85
             and on (cluster, job_id) job:gpumond_gpus:count
           )
           * on (cluster, instance, uuid) group_left ()
@@ -47,11 +53,11 @@ groups:
       - record: job_gpu:gpumond_at_limit:info
         expr: |
           group without () (
-            gpumond_peer_power_watts / job_gpu:gpumond_busy_limit:watts >= 0.95  # AT_LIMIT
+            gpumond_peer_power_watts / job_gpu:gpumond_busy_limit:watts >= 0.95
             or
             job_gpu:gpumond_busy_limit:watts
             and on (cluster, instance, uuid)
-            avg_over_time(gpumond_gpu_clock_limited{reason="power_cap"}[2m]) >= 1 / 2
+            avg_over_time(gpumond_gpu_clock_limited{reason="power_cap"}[120s]) >= 1 / 2
           )
 
       # Slow hardware: a card that is held back where the job's others of its model are not.
@@ -61,15 +67,15 @@ groups:
             # A lower clock, unless the card works at its power limit.
             gpumond_peer_clock_hertz
             / on (cluster, job_id, model) group_left ()
-            max by (cluster, job_id, model) (gpumond_peer_clock_hertz) < 0.85  # LOWER_CLOCK
-            and gpumond_peer_busy_ratio >= 0.85  # BUSY
+            max by (cluster, job_id, model) (gpumond_peer_clock_hertz) < 0.85
+            and gpumond_peer_busy_ratio >= 0.85
             and on (cluster, job_id) job:gpumond_gpus:count
             unless job_gpu:gpumond_at_limit:info
             or
             # It works at a limit that is lower than the others'.
             job_gpu:gpumond_busy_limit:watts
             / on (cluster, job_id, model) group_left ()
-            max by (cluster, job_id, model) (job_gpu:gpumond_busy_limit:watts) < 0.9  # LOWERED_LIMIT
+            max by (cluster, job_id, model) (job_gpu:gpumond_busy_limit:watts) < 0.9
             and job_gpu:gpumond_at_limit:info
             or
             # Its node finds it throttled. A cap is judged above, since the whole job may share it.
@@ -90,13 +96,13 @@ groups:
               job:gpumond_gpus:count
               and (
                 max by (cluster, job_id) (gpumond_peer_busy_ratio)
-                - min by (cluster, job_id) (gpumond_peer_busy_ratio) >= 0.15  # waiting_share / 2
+                - min by (cluster, job_id) (gpumond_peer_busy_ratio) >= 0.15
                 or
                 min by (cluster, job_id) (gpumond_peer_power_watts)
-                / max by (cluster, job_id) (gpumond_peer_power_watts) < 0.85  # 1 - peer_spread
+                / max by (cluster, job_id) (gpumond_peer_power_watts) < 0.85
                 or
                 max by (cluster, job_id) (gpumond_peer_waiting_ratio)
-                - min by (cluster, job_id) (gpumond_peer_waiting_ratio) >= 0.15  # waiting_share / 2
+                - min by (cluster, job_id) (gpumond_peer_waiting_ratio) >= 0.15
                 or
                 group by (cluster, job_id) (job_gpu:gpumond_slow:info)
               )
@@ -149,7 +155,7 @@ groups:
         expr: |
           job_gpu:gpumond_peer:value{of="power"}
           and ignoring (of) job_gpu:gpumond_peer:value{of="most_waiting"}
-          unless ignoring (of) job_gpu:gpumond_measured:ratio < 0.15  # waiting_share / 2
+          unless ignoring (of) job_gpu:gpumond_measured:ratio < 0.15
           unless ignoring (of) job_gpu:gpumond_slow:info
 
       # The typical waiter: the mean of the lighter half of those that may wait.
@@ -171,7 +177,7 @@ groups:
           / on (cluster, job_id, model, of) group_right () job_gpu:gpumond_peer:value
           and on (cluster, job_id, model)
           count by (cluster, job_id, model) (
-            0.85 * job_gpu:gpumond_may_wait:watts  # 1 - peer_spread
+            0.85 * job_gpu:gpumond_may_wait:watts
             <= on (cluster, job_id, model) group_left () job:gpumond_waiter:value{of="power"}
           )
           >= on (cluster, job_id) group_left () job:gpumond_gpus:count / 2
@@ -192,9 +198,9 @@ groups:
               )
               or
               job_gpu:gpumond_waiter:ratio{of="memory_activity"}
-              and job_gpu:gpumond_peer:value{of="memory_activity"} >= 0.05  # TELLING_MEMORY
+              and job_gpu:gpumond_peer:value{of="memory_activity"} >= 0.05
             )
-            and ignoring (of) job_gpu:gpumond_waiter:ratio{of="power"} < 0.85  # 1 - peer_spread
+            and ignoring (of) job_gpu:gpumond_waiter:ratio{of="power"} < 0.85
           )
           or
           job_gpu:gpumond_waiter:ratio{of="memory_activity"}
@@ -216,25 +222,25 @@ groups:
             * on (cluster, job_id, model) group_right ()
             (job_gpu:gpumond_waiter:ratio{of="power"} >= bool 0)
           )
-          >= 0.15  # waiting_share / 2
+          >= 0.15
           # A lower clock explains a lower power.
-          unless ignoring (of) job_gpu:gpumond_waiter:ratio{of="clock"} < 0.85  # LOWER_CLOCK
+          unless ignoring (of) job_gpu:gpumond_waiter:ratio{of="clock"} < 0.85
           # Signs that the two are not in step. Means of a stall are noisy, so they end a verdict
           # only when they are twice as clear. Slow hardware does draw less.
           unless ignoring (of) (
-            job_gpu:gpumond_waiter:ratio{of="memory_activity"} > 1.5  # OTHER_WORK
+            job_gpu:gpumond_waiter:ratio{of="memory_activity"} > 1.5
             and on (cluster, job_id, model)
-            job:gpumond_waiter:value{of="memory_activity"} > 0.01  # SILENT_MEMORY
+            job:gpumond_waiter:value{of="memory_activity"} > 0.01
             unless ignoring (of) job_gpu:gpumond_waited_for:ratio
             or
-            job_gpu:gpumond_waiter:ratio{of="power"} > 1.15  # 1 + peer_spread
+            job_gpu:gpumond_waiter:ratio{of="power"} > 1.15
             unless ignoring (of) (job_gpu:gpumond_waited_for:ratio or job_gpu:gpumond_slow:info)
             or
-            job_gpu:gpumond_waiter:ratio{of="power"} > 1.3  # 1 + 2 * peer_spread
+            job_gpu:gpumond_waiter:ratio{of="power"} > 1.3
             unless ignoring (of) job_gpu:gpumond_slow:info
           )
           # A measured GPU is left to the measurement if it waits, or if most of its job is measured.
-          unless job_gpu:gpumond_measured:ratio >= 0.15  # waiting_share / 2
+          unless job_gpu:gpumond_measured:ratio >= 0.15
           unless (
             job_gpu:gpumond_measured:ratio
             and on (cluster, job_id)
@@ -251,7 +257,7 @@ groups:
             job:gpumond_waiter:value{of="busy"}
             - on (cluster, job_id, model) group_right () job_gpu:gpumond_peer:value{of="busy"}
           )
-          >= 0.2  # STALL_GAP
+          >= 0.2
 
       # How much more the waiters wait than this GPU does, by either way.
       - record: job_gpu:gpumond_behind:ratio
@@ -268,10 +274,10 @@ groups:
           )
           # A GPU at rest may have finished, so that only plain spinning is waiting for it.
           unless ignoring (of) (
-            job_gpu:gpumond_peer:value{of="busy"} <= 0.02  # IDLE
+            job_gpu:gpumond_peer:value{of="busy"} <= 0.02
             unless on (cluster, job_id) (
               job_gpu:gpumond_peer:value{of="busy"}
-              and on (cluster, instance, uuid) gpumond_gpu_waiting_ratio >= 0.85  # BUSY
+              and on (cluster, instance, uuid) gpumond_gpu_waiting_ratio >= 0.85
             )
           )
 
@@ -279,26 +285,26 @@ groups:
       - record: job_gpu:gpumond_waited_for:ratio
         expr: |
           (
-            job_gpu:gpumond_behind:ratio >= 0.3  # waiting_share
+            job_gpu:gpumond_behind:ratio >= 0.3
             or
             # Measured waiters reach that share, of which this GPU's own collectives take a part.
-            job_gpu:gpumond_behind:ratio >= 0.15  # waiting_share / 2
+            job_gpu:gpumond_behind:ratio >= 0.15
             and on (cluster, job_id) (
-              job:gpumond_measured_waiter:value{of="waiting"} >= 0.3  # waiting_share
+              job:gpumond_measured_waiter:value{of="waiting"} >= 0.3
               or
               job:gpumond_measured_waiter:value{of="waiting"}
               and on (cluster, job_id) gpu:gpumond_finding:info{kind="waiting"}
             )
             or
-            job_gpu:gpumond_behind:ratio >= 0.05  # waiting_share / 6
+            job_gpu:gpumond_behind:ratio >= 0.05
             and job_gpu:gpumond_slow:info
           )
           # One that itself waits for the worst is no suspect.
           unless
-          job_gpu:gpumond_behind:ratio + 0.15  # waiting_share / 2
+          job_gpu:gpumond_behind:ratio + 0.15
           < on (cluster, job_id) group_left () max by (cluster, job_id) (job_gpu:gpumond_behind:ratio)
           or
-          job_gpu:gpumond_behind:ratio >= 0.15  # waiting_share / 2
+          job_gpu:gpumond_behind:ratio >= 0.15
           and job_gpu:gpumond_waited_for:ratio
           or
           job_gpu:gpumond_behind:ratio > 0 and job_gpu:gpumond_waited_for:ratio and job_gpu:gpumond_slow:info
@@ -307,7 +313,7 @@ groups:
       - record: job:gpumond_recurring_pauses:ratio
         expr: |
           (
-            avg by (cluster, job_id) (gpumond_peer_recurring_pauses_ratio) >= 0.3  # waiting_share
+            avg by (cluster, job_id) (gpumond_peer_recurring_pauses_ratio) >= 0.3
             or
             avg by (cluster, job_id) (gpumond_peer_recurring_pauses_ratio)
             and job:gpumond_recurring_pauses:ratio
@@ -344,7 +350,7 @@ groups:
             unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang"}
             unless (
               job_gpu:gpumond_resting:info
-              and on (cluster, instance, uuid) min_over_time(gpumond_gpu_state{state="idle"}[2m]) == 1
+              and on (cluster, instance, uuid) min_over_time(gpumond_gpu_state{state="idle"}[120s]) == 1
             )
           )
 
@@ -388,7 +394,7 @@ groups:
               "kind", "hang", "", ""), "severity", "critical", "", "")
             or on (cluster, instance, uuid, job_id) (
               (
-                # A node's own suspects. gpumond 0.1 gives no cause.
+                # A node's own suspects.
                 (
                   gpumond_finding_start_timestamp_seconds{
                     kind=~"power_util_mismatch|straggler", role="suspect"
@@ -396,7 +402,7 @@ groups:
                   unless gpumond_finding_end_timestamp_seconds
                   and on (cluster, instance, uuid, job_id, kind, role, severity) gpu:gpumond_finding:info
                   or on (cluster, instance, uuid, job_id)
-                  gpu:gpumond_finding:info{kind=~"power_util_mismatch|straggler|hang", role="suspect"}
+                  gpu:gpumond_finding:info{kind="hang", role="suspect"}
                 )
                 # Where most of the job rests, a GPU that rests is not the odd one out.
                 unless on (cluster, instance, uuid, job_id) (

@@ -24,6 +24,7 @@ COMMANDS = {
     "report": "summarize recordings or logs, with advice",
     "job": "report on a running or finished job, from Prometheus",
     "fleet": "show who used the GPUs, what was wasted and which cards are slow, from Prometheus",
+    "rules": "print Prometheus's recording rules, for this site's thresholds",
     "phase": "mark a part of a profiled run",
     "pause": "make the daemon let go of the driver, for a reset or a MIG change",
     "resume": "end a pause",

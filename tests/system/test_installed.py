@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import Daemon, wait_for
+from tests.support.prometheus import DEPLOY
 from tests.support.standin import StandIn
 
 pytestmark = pytest.mark.system
@@ -24,3 +25,9 @@ def test_it_serves_profiles_and_reports(tmp_path, monkeypatch):
     for words in "profile -o run.jsonl.gz -- sleep 2", "report run.jsonl.gz --html run.html":
         subprocess.run([PROGRAM, *words.split()], env=env, check=True)
     assert 'id="plotly">H4sI' in Path("run.html").read_text()
+
+
+def test_it_has_the_rules_template(tmp_path):
+    command = PROGRAM, "rules", "--config", os.devnull
+    rules = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert rules == (DEPLOY / "prometheus/recording.yml").read_text()

@@ -1,12 +1,11 @@
 """The rules under promtool."""
 
-import re
 import subprocess
 
 import pytest
 
 from benchmarks.accuracy_frames import compose, recording
-from gpumond.detect import constants
+from gpumond.cli.rules import recording_rules
 from gpumond.detect.thresholds import Thresholds
 from tests.support.prometheus import DEPLOY
 from tests.support.spread import RULE_SECONDS, SCRAPE_SECONDS, Reading, evaluate, exported, steady
@@ -25,7 +24,6 @@ JOBS = {  # each GPU's part from the start, GPUs a node, and the suspects' kind 
     "all-starve": ([STALLS] * 2, 1, {}),
     "finished": ([WAITS, SLEEPS], 1, {}),
     "one-has-less": ([WORKS, WORKS, WORKS, WAITS], 1, {}),
-    "upgrading": ([WAITS, WORKS, WORKS, WORKS], 1, {}),
 }
 
 
@@ -42,21 +40,11 @@ def test_the_shipped_cases():
     promtool("test", "rules", *(DEPLOY / "prometheus/tests").glob("*.yml"))
 
 
-def test_each_number_is_the_detectors():
-    known = vars(constants) | vars(Thresholds())
-    numbers = re.findall(r"^(?! *#).*?(\d+\.\d+)(.*)", RULES, re.MULTILINE)
-    assert numbers
-    for number, rest in numbers:
-        assert float(number) == pytest.approx(eval(rest.partition("#")[2], {}, known)), rest
-
-
 def test_whom_a_job_waits_for(tmp_path):
     series = {}
     for job, (parts, each, _) in JOBS.items():
         frames = compose(recording("nccl-h200"), lambda gpu, _, p=parts: p[gpu], len(parts), 430)
         series |= exported(list(frames), each, job)
-    released = "upgrading-n2", "upgrading-n3"
-    series = {k: v for k, v in series.items() if not (k[1] in released and "_peer_" in k[0])}
     named = {job: {} for job in JOBS}
     for time, labels, _ in evaluate(tmp_path, RULES, series, "job_gpu:gpumond_holdup:info"):
         assert labels["uuid"] in JOBS[labels["job_id"]][2], (time, labels)
@@ -134,3 +122,11 @@ def test_a_measured_verdict_is_kept_on_less_than_named_it(tmp_path, waiters, sus
     assert [(t // RULE_SECONDS, labels["uuid"]) for t, labels, _ in found] == [
         (number, "1") for number in named
     ]
+
+
+@pytest.mark.parametrize(("share", "named"), [(0.3, set()), (0.12, {"1"})])
+def test_a_sites_threshold_changes_the_verdict(tmp_path, share, named):
+    rules = recording_rules(Thresholds(waiting_share=share))
+    series = steady("7", [[MILD, WORKER, MILD]] * 5)
+    found = evaluate(tmp_path, rules, series, "job_gpu:gpumond_suspect:info")
+    assert {labels["uuid"] for _, labels, _ in found} == named

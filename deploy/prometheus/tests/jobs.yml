@@ -37,6 +37,8 @@ tests:
       - *b
       - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="7"}', values: 1x30}
       - {series: 'gpumond_finding{instance="b:9466",gpu="1",uuid="B1",kind="straggler",role="suspect",severity="warning",job_id="7"}', values: 1x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="7",cause="more_work"}', values: 0x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="1",uuid="B1",kind="straggler",role="suspect",severity="warning",job_id="7",cause="more_work"}', values: 0x30}
       - {series: 'gpumond_finding{instance="b:9466",gpu="2",uuid="B2",kind="straggler",role="affected",severity="warning",job_id="7"}', values: 1x30}
       - {series: 'gpumond_finding{instance="b:9466",gpu="3",uuid="B3",kind="power_util_mismatch",role="suspect",severity="info",job_id="8"}', values: 1x30}
     alert_rule_test:
@@ -45,7 +47,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: "b:9466", node: b, job_id: "7", severity: warning, audience: job}
             exp_annotations:
-              summary: Job 7 waits for GPU 0 1 of b
+              summary: "Job 7 waits for GPU 0 1 of b: more_work"
               description: *holds_up
               command: gpumond job 7
               runbook: https://example.org/gpumond/fleet.md#gpuholdsupjob
@@ -174,6 +176,7 @@ tests:
       - *b
       - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="waiting",role="affected",severity="warning",job_id="pid-9"}', values: 1x30}
       - {series: 'gpumond_finding{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9"}', values: 1x30}
+      - {series: 'gpumond_finding_start_timestamp_seconds{instance="b:9466",gpu="0",uuid="B0",kind="straggler",role="suspect",severity="warning",job_id="pid-9",cause="more_work"}', values: 0x30}
     alert_rule_test:
       - eval_time: 5m
         alertname: GpuJobWaits
@@ -274,3 +277,19 @@ tests:
         exp_samples:
           - {labels: 'user:gpumond_wasted_energy_joules:increase1h{user="u"}', value: 1800000}
           - {labels: 'account:gpumond_wasted_energy_joules:increase1h{account="x"}', value: 1800000}
+
+  - name: only one node of each job gives names, first a and then b
+    interval: 1m
+    input_series:
+      - *a
+      - *b
+      - *b_held
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7",user="u",account="x"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="1",uuid="A1",job_id="8"}', values: 1x30}
+      - {series: 'gpumond_gpu_job_info{instance="b:9466",gpu="1",uuid="B1",job_id="8",user="v"}', values: 1x30}
+    promql_expr_test:
+      - expr: job:gpumond_owner:info
+        eval_time: 1m
+        exp_samples:
+          - {labels: 'job:gpumond_owner:info{job_id="7",user="u",account="x"}', value: 1}
+          - {labels: 'job:gpumond_owner:info{job_id="8",user="v"}', value: 1}
