@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    callers = Procfs("/proc").lineage(os.getppid())
+    callers = Procfs().lineage(os.getppid())
     phases.mark(args.name, tuple(task.pid for task in callers))
     return 0

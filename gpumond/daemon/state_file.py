@@ -13,6 +13,7 @@ from gpumond.daemon import state_dir
 from gpumond.daemon.clock import Clock
 from gpumond.daemon.state import VERSION, State, from_json, to_json
 from gpumond.host.atomic_file import replace_file
+from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ PAUSE = "pause.json"  # a state with the pause alone, which every user may read
 SET_ASIDE = "state.json.unread"
 MOST_BYTES = 2**23
 POLL_WAIT_SECONDS = 0.05
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Unusable(Exception):
@@ -45,7 +45,7 @@ def read(folder: Path, clock: Clock, name: str = NAME) -> State | None:
             raise Unusable(f"it has version {data['version']}, and this gpumond reads {VERSION}")
         if not isinstance(data.get("boot_id"), str) or not isinstance(data.get("epoch"), int):
             raise ValueError("it has no boot_id or no epoch")
-        if data["boot_id"] != _BOOT_ID.read_text().strip():
+        if data["boot_id"] != Procfs().boot_id():
             return None
         # The wall clock may have been set since, but the time from the boot runs on.
         step = round(clock.epoch) - data["epoch"]
@@ -86,7 +86,7 @@ def write(folder: Path, state: State, clock: Clock, owner: int | None = None) ->
 
 
 def _replace(path: Path, state: State, clock: Clock, owner: int | None, mode: int) -> None:
-    head = {"version": VERSION, "boot_id": _BOOT_ID.read_text().strip()}
+    head = {"version": VERSION, "boot_id": Procfs().boot_id()}
     text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
     replace_file(path, text.encode(), mode, owner)
 

@@ -2,10 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpumond.host.procfs import entries, pids_in, read
+from gpumond.model.job import HostUsage
 
-_THROTTLED = re.compile(r"^throttled_(usec|time) ([0-9]+)", re.MULTILINE)
+ROOT = "/sys/fs/cgroup"
+NO_LIMIT = 2**62  # v1 gives about 2**63 for none
+
+_V1 = re.compile(r"(.*)/[^/]+/(slurm[^/]*/uid_[0-9]+/[^/]+)")
 
 
 def children(path: str) -> list[str]:
@@ -35,10 +40,15 @@ def is_frozen(path: str) -> bool:
     return state.strip() in ("1", "FROZEN", "FREEZING")
 
 
+def by_controller(membership: str) -> dict[str, str]:
+    """A process's cgroups, from the text of /proc/PID/cgroup. That of v2 has the empty name."""
+    lines = (line.split(":", 2) for line in membership.split("\n") if line.count(":") >= 2)
+    return {name: path for _, names, path in lines for name in names.split(",")}
+
+
 def cpu_lineage(root: str, membership: str) -> list[str]:
     """The cgroups whose CPU quota binds a process, from the text of /proc/PID/cgroup."""
-    lines = (line.split(":", 2) for line in membership.split("\n") if line.count(":") >= 2)
-    paths = {name: path for _, names, path in lines for name in names.split(",")}
+    paths = by_controller(membership)
     mount, path = (f"{root}/cpu", paths["cpu"]) if "cpu" in paths else (root, paths.get(""))
     if path is None or "/.." in path:  # outside our cgroup namespace
         return []
@@ -47,5 +57,49 @@ def cpu_lineage(root: str, membership: str) -> list[str]:
 
 
 def throttled_seconds(path: str) -> float | None:
-    found = _THROTTLED.search(read(f"{path}/cpu.stat") or "")
-    return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else None
+    v2, v1 = _fields(f"{path}/cpu.stat", "throttled_usec", "throttled_time")
+    return v2 / 1e6 if v2 is not None else v1 / 1e9 if v1 is not None else None
+
+
+def usage(path: str) -> HostUsage:
+    """Under v1, `path` is the job's folder in any controller.
+
+    Memory is what the kernel cannot drop: anonymous and shared. Its own totals and peaks count the
+    page cache too, with which any job that reads a data set fills its limit.
+    """
+    if v1 := _V1.fullmatch(path):
+        cpuacct, memory, cpuset = (f"{v1[1]}/{c}/{v1[2]}" for c in ("cpuacct", "memory", "cpuset"))
+        if not Path(cpuacct).is_dir():  # systemd's link to the joint mount is missing
+            cpuacct = f"{v1[1]}/cpu,cpuacct/{v1[2]}"
+        ticks, rate = _number(f"{cpuacct}/cpuacct.usage"), 1e9
+        anonymous, shared = _fields(f"{memory}/memory.stat", "total_rss", "total_shmem")
+        limit = _number(f"{memory}/memory.limit_in_bytes")
+    else:
+        cpuset, (ticks,), rate = path, _fields(f"{path}/cpu.stat", "usage_usec"), 1e6
+        anonymous, shared = _fields(f"{path}/memory.stat", "anon", "shmem")
+        limit = _number(f"{path}/memory.max")
+    return HostUsage(
+        cpu_seconds=None if ticks is None else ticks / rate,
+        # Not the effective set, which is the whole node where Slurm does not confine jobs.
+        cpus=_count_cpus(read(f"{cpuset}/cpuset.cpus") or "") or None,
+        memory_bytes=None if anonymous is None else anonymous + (shared or 0),
+        limit_bytes=limit if limit and limit < NO_LIMIT else None,
+        memory_source=None if anonymous is None else "cgroup",
+    )
+
+
+def _number(path: str) -> int | None:
+    text = (read(path, 32) or "").strip()
+    return int(text) if text.isdecimal() else None
+
+
+def _fields(path: str, *names: str) -> list[int | None]:
+    text = read(path) or ""
+    found = (re.search(rf"^{name} ([0-9]{{1,20}})$", text, re.MULTILINE) for name in names)
+    return [int(match[1]) if match else None for match in found]
+
+
+def _count_cpus(text: str) -> int:
+    """In a list such as 0-2,5."""
+    spans = re.findall("([0-9]+)(?:-([0-9]+))?", text)
+    return sum(int(last or first) - int(first) + 1 for first, last in spans)

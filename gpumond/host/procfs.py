@@ -5,10 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+PROC = "/proc"
 MAX_DEPTH = 64
 MAX_ENVIRONMENT = 2**21  # the usual limit of exec; a launcher's variables come last
-
-_FIELD = re.compile(r"^(Name|State|PPid|Uid|NSsid):\t(.*)", re.MULTILINE)
+_MAX_OWN_ENVIRONMENT = 2**24  # more than the kernel passes to any program
+_MAX_STATUS = 2**20  # it lists up to 65,536 groups
+_FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
+_STATUS_FIELD = re.compile(
+    r"^(Name|State|PPid|Uid|Gid|Groups|NSsid|VmSize|RssAnon|RssShmem|CapEff):\t(.*)", re.MULTILINE
+)
 
 
 class Task(NamedTuple):
@@ -26,6 +31,18 @@ class Stat(NamedTuple):
     state: str  # the kernel's letter
     parent: int
     started: int  # in ticks since boot; with the pid, it names one process for good
+    forked: bool  # and has run no other program since
+    cpu_ticks: int  # with those of the children that it has waited for
+
+    @property
+    def has_exited(self) -> bool:
+        return self.state in ("Z", "X")
+
+
+class Identity(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
 
 
 # pathlib would cost more than these reads do, and they are made on every tick.
@@ -60,9 +77,54 @@ def pids_in(path: str) -> list[int]:
     return [int(word) for word in (read(path) or "").split() if word.isdecimal()]
 
 
+def parse_stat(text: str | None) -> Stat | None:
+    head, _, tail = (text or "").rpartition(") ")
+    pid, _, name = head.partition(" (")
+    fields = tail.split(" ", 20)  # from the third of proc_pid_stat(5) on
+    try:
+        forked, ticks = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), sum(map(int, fields[11:15]))
+        return Stat(int(pid), name, fields[0], int(fields[1]), int(fields[19]), forked, ticks)
+    except (IndexError, ValueError):
+        return None
+
+
+def _parse_environment(text: str) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in text.split("\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def given_environment() -> dict[str, str]:
+    """This process's, as it was started. Python adds LC_CTYPE to os.environ under the C locale."""
+    block = read_bytes(f"{PROC}/self/environ", _MAX_OWN_ENVIRONMENT)
+    return dict(os.environ) if block is None else _parse_environment(os.fsdecode(block))
+
+
+def own_descriptors() -> list[int]:
+    return [int(entry.name) for entry in entries(f"{PROC}/self/fd") or ()]
+
+
+def has_fcntl_lock(descriptor: int) -> bool:
+    return " POSIX " in (read(f"{PROC}/self/fdinfo/{descriptor}") or "")
+
+
 class Procfs:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str = PROC) -> None:
         self.root = root
+
+    def boot_id(self) -> str:
+        return (read(f"{self.root}/sys/kernel/random/boot_id") or "").strip()
+
+    def ptrace_scope(self) -> str:
+        """Yama's: at 0 a user may debug all their processes, and at 1 only descendants."""
+        return (read(f"{self.root}/sys/kernel/yama/ptrace_scope") or "0").strip()
+
+    def mount_options(self) -> str:
+        lines = (read(f"{self.root}/self/mounts", 2**22) or "").splitlines()
+        mounts = map(str.split, reversed(lines))
+        return next((m[3] for m in mounts if m[1:3] == [self.root, "proc"] and m[3:]), "")
+
+    def pids(self) -> list[int]:
+        return [int(entry.name) for entry in entries(self.root) or () if entry.name.isdecimal()]
 
     def uptime(self) -> float | None:
         try:
@@ -73,8 +135,31 @@ class Procfs:
     def exists(self, pid: int) -> bool:
         return os.access(f"{self.root}/{pid}", os.F_OK)
 
+    def _status(self, pid: int | str) -> dict[str, str]:
+        return dict(_STATUS_FIELD.findall(read(f"{self.root}/{pid}/status", _MAX_STATUS) or ""))
+
+    def memory(self, pid: int | str) -> dict[str, int]:
+        """VmSize, RssAnon and RssShmem, in bytes. A process that has exited has none."""
+        sizes = (item for item in self._status(pid).items() if item[0].startswith(("Vm", "Rss")))
+        return {name: int(size.split()[0]) * 1024 for name, size in sizes}
+
+    def own_capabilities(self) -> int:
+        return int(self._status("self").get("CapEff", "0"), 16)
+
+    def identity(self, pid: int) -> Identity | None:
+        """None unless the process's user could debug it, Yama aside. Never root."""
+        fields = self._status(pid)
+        try:
+            uids, gids, groups = ([*map(int, fields[n].split())] for n in ("Uid", "Gid", "Groups"))
+            # A process that has made itself undumpable, as those with secrets do, shows as root's.
+            debugger = os.stat(f"{self.root}/{pid}/status").st_uid  # noqa: PTH116
+        except (OSError, KeyError, ValueError):
+            return None
+        plain = set(uids) == {debugger} and len(set(gids)) == 1
+        return Identity(debugger, gids[0], tuple(groups)) if plain and debugger else None
+
     def task(self, pid: int) -> Task | None:
-        fields = dict(_FIELD.findall(read(f"{self.root}/{pid}/status") or ""))
+        fields = self._status(pid)
         try:
             return Task(
                 pid,
@@ -89,12 +174,11 @@ class Procfs:
 
     def stat(self, pid: int) -> Stat | None:
         """From the main thread's file, since the process's own walks all its threads."""
-        head, _, tail = (read(f"{self.root}/{pid}/task/{pid}/stat") or "").rpartition(") ")
-        fields = tail.split(" ", 20)
-        try:
-            return Stat(pid, head.partition("(")[2], fields[0], int(fields[1]), int(fields[19]))
-        except (IndexError, ValueError):
-            return None
+        return parse_stat(read(f"{self.root}/{pid}/task/{pid}/stat"))
+
+    def process_stat(self, pid: int | str) -> Stat | None:
+        """With the CPU time of all its threads."""
+        return parse_stat(read(f"{self.root}/{pid}/stat"))
 
     def lineage(self, pid: int) -> list[Task]:
         """The process, its parent, and so on up."""
@@ -106,9 +190,9 @@ class Procfs:
 
     def named(self, *names: str) -> Iterator[Task]:
         """Root's processes of these names. This visits every process, so call it rarely."""
-        for entry in entries(self.root) or ():
-            if entry.name.isdecimal() and (read(f"{entry.path}/comm") or "").rstrip() in names:
-                task = self.task(int(entry.name))
+        for pid in self.pids():
+            if (read(f"{self.root}/{pid}/comm") or "").rstrip() in names:
+                task = self.task(pid)
                 if task and task.uid == 0:
                     yield task
 
@@ -130,6 +214,6 @@ class Procfs:
         """Blocks while the process holds its mmap lock, as it can in a hung driver call."""
         return (read(f"{self.root}/{pid}/cmdline") or "").split("\0")
 
-    def environment(self, pid: int) -> list[str]:
-        """As NAME=VALUE. Empty for another user's process. It can block, as `command` can."""
-        return (read(f"{self.root}/{pid}/environ", MAX_ENVIRONMENT) or "").split("\0")
+    def environment(self, pid: int) -> dict[str, str]:
+        """Empty for another user's process. It can block, as `command` can."""
+        return _parse_environment(read(f"{self.root}/{pid}/environ", MAX_ENVIRONMENT) or "")

@@ -4,16 +4,33 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpumond.host.procfs import Procfs
+from gpumond.host.procfs import Procfs, Task
 from gpumond.host.timeout import call_with_timeout
 
 READ_SECONDS = 0.5  # the reads take microseconds, unless the process holds its mmap lock
 LOADER = "pt_data_worker"
-# The innermost launcher's comes first: under `srun torchrun`, all workers inherit SLURM_PROCID.
-RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"
+MAX_RANKS = 2**16
+# Each variable that gives a rank, and the one that gives the number of ranks. The innermost
+# launcher's comes first: under `srun torchrun`, all workers inherit SLURM_PROCID.
+RANK_VARIABLES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "PMI_ID": "PMI_SIZE",
+    "PMIX_RANK": "SLURM_STEP_NUM_TASKS",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+}
 
 # fmt: off
+# Names are as the kernel keeps them: 15 characters at most.
+LAUNCHERS = {"torchrun", "pt_elastic", "deepspeed", "accelerate", "horovodrun", "mpirun", "mpiexec",
+             "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "orted", "prterun", "prted"}
+_LAUNCHER_MODULES = "torch.distributed.", "deepspeed.launcher.", "accelerate.commands."
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "slurm_script"}
+# These start another program and are never a rank, whatever their environment says.
+WRAPPERS = {*SHELLS, *LAUNCHERS, "slurmstepd", "srun", "gpumond", "nsys", "env", "timeout", "time",
+            "flock", "nice", "nohup", "stdbuf", "taskset", "numactl", "make", "uv", "uvx", "pixi",
+            "conda", "mamba", "micromamba", "apptainer", "singularity", "starter", "starter-suid"}
 _UTILITIES = {"sleep", "tee", "cat", "tail", "grep", "sed", "awk", "ts", "watch", "nvidia-smi",
               "py-spy", "ssh", "wandb-core", "wandb-xpu", "gpu_stats", "tensorboard",
               "torch_shm_manag"}
@@ -22,9 +39,8 @@ _HELPERS = re.compile(
     r"multiprocessing\.(resource|semaphore)_tracker|_inductor[./]compile_worker"
     r"|wandb-service|-m wandb\b|gpumond (why|run)\b"
 )
-_MARK = re.compile(
-    rf"({'|'.join(RANK_VARIABLES)}|LOCAL_RANK|SLURM_JOB_ID|SLURM_STEP_ID)=([0-9]{{1,10}})"
-)
+_MARKS = *RANK_VARIABLES, "LOCAL_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"
+_NUMBER = re.compile("[0-9]{1,10}")
 
 
 class Program(NamedTuple):
@@ -55,11 +71,30 @@ def program_of(procfs: Procfs, pid: int) -> Program:
 
     def look() -> Program:
         command = " ".join(procfs.command(pid)).strip()  # first: an exec shows it last
-        found = filter(None, map(_MARK.fullmatch, procfs.environment(pid)))
-        marks = {mark[1]: int(mark[2]) for mark in found}
+        variables = procfs.environment(pid)
+        marks = {n: int(variables[n]) for n in _MARKS if _NUMBER.fullmatch(variables.get(n, ""))}
         job, step = marks.pop("SLURM_JOB_ID", None), marks.pop("SLURM_STEP_ID", None)
         if job is not None and step is None and marks.get("SLURM_PROCID") == 0:
             del marks["SLURM_PROCID"]  # a batch script has it, and is no task
         return Program(command, marks)
 
     return call_with_timeout(READ_SECONDS, look) or Program()
+
+
+def environment_of(procfs: Procfs, pid: int) -> dict[str, str]:
+    """Empty if the process does not answer."""
+    return call_with_timeout(READ_SECONDS, lambda: procfs.environment(pid)) or {}
+
+
+def world_size(variables: Mapping[str, str]) -> int | None:
+    """How many ranks the innermost launcher has started, on all nodes."""
+    size = next((variables.get(n, "") for r, n in RANK_VARIABLES.items() if r in variables), "")
+    return int(size) if _NUMBER.fullmatch(size) and int(size) <= MAX_RANKS else None
+
+
+def is_launcher(procfs: Procfs, task: Task) -> bool:
+    """By its name, or as in `python -m torch.distributed.run` or `python /usr/bin/torchrun`."""
+    if task.name in LAUNCHERS or not task.name.startswith(("python", "pt_")):
+        return task.name in LAUNCHERS
+    words = (call_with_timeout(0.1, lambda: procfs.command(task.pid)) or [])[:5]
+    return any(w.startswith(_LAUNCHER_MODULES) or w.rpartition("/")[2] in LAUNCHERS for w in words)

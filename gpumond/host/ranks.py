@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpumond.host.procfs import MAX_DEPTH, Procfs, read
-from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, Program, program_of
+from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, WRAPPERS, Program, program_of
 
 _VLLM = re.compile(r"\S+::Worker((?:_[A-Z]{2,3}[0-9]{1,6})+)")
 # Under v1, only cpuacct is sure to number tasks across nodes: before 23.11.1, others do not.
@@ -13,12 +13,6 @@ _SLURM_TASK = re.compile(
 )
 _COLLECTIVE_THREADS = "pt_gloo", "gloo_tcp", "pt_nccl", "NCCL"
 _CUDA_THREADS = "cuda-EvtHandlr", "cuda0"
-# These start a program and are never the rank, whatever their environment says.
-# fmt: off
-_WRAPPERS = {*SHELLS, "slurmstepd", "srun", "gpumond", "timeout", "time", "flock", "uv", "pixi",
-             "conda", "nsys", "starter", "starter-suid", "torchrun", "pt_elastic", "mpirun",
-             "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orted", "prterun", "prted"}
-# fmt: on
 
 
 def rank_of(procfs: Procfs, pid: int, program: Program) -> int | None:
@@ -79,7 +73,7 @@ def ranks_under(procfs: Procfs, pid: int) -> list[int]:
     """The ranks that a process has started, or itself. A shell or a launcher is never one."""
     found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH, Program())]
     stat = procfs.stat(pid)
-    return sorted(found) or ([pid] if stat and stat.name not in _WRAPPERS else [])
+    return sorted(found) or ([pid] if stat and stat.name not in WRAPPERS else [])
 
 
 def _search(procfs: Procfs, pid: int, depth: int, above: Program) -> list[_Candidate]:
@@ -91,7 +85,7 @@ def _search(procfs: Procfs, pid: int, depth: int, above: Program) -> list[_Candi
         return []
     children = procfs.all_children(pid)
     below = [one for child in children for one in _search(procfs, child, depth - 1, program)]
-    if stat.name in _WRAPPERS:
+    if stat.name in WRAPPERS:
         return _likeliest(below, program)
     threads = [read(f"{thread}/comm") or "" for thread in procfs.threads(pid)]
     communicates = any(name.startswith(_COLLECTIVE_THREADS) for name in threads)

@@ -44,7 +44,7 @@ class _Rank:
 
 
 class RankSampler:
-    def __init__(self, procfs: Procfs, cgroup_root: str = "/sys/fs/cgroup") -> None:
+    def __init__(self, procfs: Procfs, cgroup_root: str = cgroups.ROOT) -> None:
         self._procfs, self._cgroup_root = procfs, cgroup_root
         self._known: dict[int, _Rank] = {}
 
@@ -55,7 +55,7 @@ class RankSampler:
         samples = []
         for pid in {**before, **gpus_by_pid}:
             stat, known = self._procfs.stat(pid), before.get(pid)
-            if stat and _STATES.get(stat.state) == "gone":
+            if stat and stat.has_exited:
                 stat = None
             if known and (not stat or stat.started != known.stat.started):
                 gone = TaskSample(pid, "gone")
@@ -129,7 +129,7 @@ class RankSampler:
 
     def _alive(self, parent: int, pids: list[int]) -> Iterator[Stat]:
         for stat in map(self._procfs.stat, sorted(set(pids))[:MAX_CHILDREN]):
-            if stat and stat.parent == parent and _STATES.get(stat.state) != "gone":
+            if stat and stat.parent == parent and not stat.has_exited:
                 yield stat
 
     def _role(self, child: Stat) -> str:

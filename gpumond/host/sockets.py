@@ -1,7 +1,16 @@
-"""Which user of this machine is at the other end of a TCP connection."""
+"""Who listens on a TCP port of this machine, and which user is at a connection's other end."""
 
+import ipaddress
+import os
+import re
 import socket
 import struct
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpumond.host.procfs import Procfs, entries, read
 
 # From linux/netlink.h, linux/sock_diag.h and linux/inet_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST = 4, 20, 1
@@ -9,6 +18,11 @@ _LISTENING = 10
 _ANY = 0xFFFFFFFF
 _QUESTION = struct.Struct("=IHH8x BB2xI 4s16s16s 4xII")  # nlmsghdr, inet_diag_req_v2
 _ANSWER = struct.Struct("=4xH10x xB2x 48x 12xII")  # nlmsghdr, inet_diag_msg
+
+
+class Listener(NamedTuple):
+    host: str
+    inode: str
 
 
 def peer_uid(sock: socket.socket) -> int | None:
@@ -30,3 +44,28 @@ def peer_uid(sock: socket.socket) -> int | None:
     return (
         int(uid) if message_type == _SOCK_DIAG_BY_FAMILY and state != _LISTENING and inode else None
     )
+
+
+def listeners(procfs: Procfs, port: int) -> Iterator[Listener]:
+    for table, loopback in ("tcp", "127.0.0.1"), ("tcp6", "::1"):
+        for row in (read(f"{procfs.root}/self/net/{table}", 2**24) or "").splitlines()[1:]:
+            cells = row.split()
+            if (
+                len(cells) > 9
+                and int(cells[3], 16) == _LISTENING
+                and cells[1].endswith(f":{port:04X}")
+            ):
+                words = re.findall("[0-9A-F]{8}", cells[1])  # each in the machine's byte order
+                packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in words)
+                address = ipaddress.ip_address(packed)
+                yield Listener(loopback if address.is_unspecified else str(address), cells[9])
+
+
+def inodes_held(procfs: Procfs, pids: Iterable[int]) -> set[str]:
+    """Of the sockets that these processes have open."""
+    targets = []
+    for pid in pids:
+        for entry in entries(f"{procfs.root}/{pid}/fd") or ():
+            with suppress(OSError):
+                targets.append(os.readlink(entry.path))  # noqa: PTH115
+    return {target[8:-1] for target in targets if target.startswith("socket:[")}

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from gpumond.host.procfs import read
+from gpumond.host.procfs import Procfs, read
 from gpumond.host.timeout import call_with_timeout
 from gpumond.model.rank import Call, RankSample, Refusal, Stack, TaskSample
 
@@ -24,7 +24,6 @@ PARALLEL = 8  # so that a few stuck processes do not hide the others
 MAX_CALLS = 256  # the innermost; a model under torch.compile is about 100 deep
 MAX_TEXT = 512
 MAX_OUTPUT = 2**24
-PTRACE_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 MAPS_SECONDS = 0.5
 
 _PYTHON = re.compile(r"/(lib)?python[^/\n]*$|\.cpython-", re.MULTILINE)
@@ -119,5 +118,4 @@ def _lacks_python(pid: int) -> bool:
 
 def _only_yama_forbids(pid: int) -> bool:
     """Reading the `exe` link takes all the rights that reading memory does, except Yama's."""
-    scope = (read(PTRACE_SCOPE) or "0").strip()
-    return scope != "0" and os.access(f"/proc/{pid}/exe", os.F_OK)
+    return Procfs().ptrace_scope() != "0" and os.access(f"/proc/{pid}/exe", os.F_OK)

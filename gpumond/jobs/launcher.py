@@ -4,20 +4,15 @@ from collections.abc import Callable, Container, Sequence
 from itertools import pairwise, takewhile
 
 from gpumond.host.procfs import Procfs, Task
-from gpumond.host.timeout import call_with_timeout
+from gpumond.host.programs import LAUNCHERS, SHELLS, is_launcher
 from gpumond.jobs.owners import Owners, is_service
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Job, launcher_id
 
 # fmt: off
-# Names are as the kernel keeps them: 15 characters at most.
-LAUNCHERS = {"torchrun", "pt_elastic", "deepspeed", "accelerate", "horovodrun", "mpirun", "mpiexec",
-             "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "orted", "prterun", "prted"}
-LAUNCHER_MODULES = ("torch.distributed.", "deepspeed.launcher.", "accelerate.commands.")
 # Shells and the like start unrelated programs, so their children are separate jobs.
-SUPERVISORS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "init", "systemd", "sshd",
-               "su", "sudo", "screen", "cron", "crond", "make", "xargs", "parallel", "perl",
-               "raylet", "tini", "docker-init"}
+SUPERVISORS = {*SHELLS, "init", "systemd", "sshd", "su", "sudo", "screen", "cron", "crond", "make",
+               "xargs", "parallel", "perl", "raylet", "tini", "docker-init"}
 # fmt: on
 
 
@@ -52,7 +47,7 @@ def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) ->
     if known := [task for task in own if task.name in LAUNCHERS]:
         return known[-1]
     for child, parent in pairwise(own):
-        if parent.pid not in on_gpu and runs_launcher(parent, procfs):
+        if parent.pid not in on_gpu and is_launcher(procfs, parent):
             return parent
         # A notebook's kernel or a terminal's shell leads a session; a spawned rank does not.
         if child.leads_session or parent.name in SUPERVISORS:
@@ -60,11 +55,3 @@ def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) ->
         if parent.pid not in on_gpu:
             return parent
     return own[-1]
-
-
-def runs_launcher(task: Task, procfs: Procfs) -> bool:
-    """As in `python -m torch.distributed.run` or `python /usr/bin/torchrun`."""
-    if not task.name.startswith(("python", "pt_")):
-        return False
-    words = (call_with_timeout(0.1, lambda: procfs.command(task.pid)) or [])[:5]
-    return any(w.startswith(LAUNCHER_MODULES) or w.rpartition("/")[2] in LAUNCHERS for w in words)

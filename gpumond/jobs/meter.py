@@ -3,8 +3,8 @@
 import math
 import time
 
+from gpumond.host import cgroups
 from gpumond.host.procfs import Procfs
-from gpumond.jobs.slurm.usage import cgroup_usage
 from gpumond.jobs.trees import ProcessTrees
 from gpumond.model.job import Allocation, HostUsage, RunKey
 
@@ -29,7 +29,7 @@ class Meter:
         start, usage, in_cgroup = time.thread_time(), {}, {}
         for run in _runs(allocation):
             path = allocation.cgroups.get(run[0])
-            own = usage[run] = cgroup_usage(path) if path else HostUsage()
+            own = usage[run] = cgroups.usage(path) if path else HostUsage()
             # A cgroup that is being removed must not hand over to a sum that counts otherwise.
             cpu, memory = self._in_cgroup.get(run, (False, False))
             in_cgroup[run] = cpu or own.cpu_seconds is not None, memory or bool(own.memory_source)

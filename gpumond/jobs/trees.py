@@ -1,31 +1,19 @@
 """The CPU time and memory of a job with no cgroup: the processes under its launcher or steps."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from gpumond.host.procfs import Procfs, entries, read
+from gpumond.host.procfs import Procfs, Stat
 from gpumond.jobs.slurm.steps import job_of_stepd
 from gpumond.model.job import HostUsage, RunKey
 
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
-_FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
-_RESIDENT = re.compile(r"^Rss(Anon|Shmem):\s+([0-9]+) kB", re.MULTILINE)
-
-
-class _Stat(NamedTuple):
-    name: str
-    parent: int
-    forked: bool
-    ticks: int  # of CPU, with those of the children that it has waited for
-    started: int
 
 
 @dataclass
 class _Tree:
-    members: dict[int, _Stat] = field(default_factory=dict)
+    members: dict[int, Stat] = field(default_factory=dict)
     ended_ticks: int = 0  # of processes that no member waited for, such as a finished step
     ticks: int = 0
 
@@ -35,7 +23,7 @@ class ProcessTrees:
         self._procfs = procfs
         # Each process as it was first seen. The kernel's lists of children are by thread, and a
         # rank has about a hundred.
-        self._seen: dict[int, _Stat] = {}
+        self._seen: dict[int, Stat] = {}
         self._trees: dict[RunKey, _Tree] = {}
 
     def read(self, runs: Mapping[RunKey, int | None]) -> dict[RunKey, HostUsage]:
@@ -44,8 +32,10 @@ class ProcessTrees:
         if not runs:
             self._seen = {}
             return {}
-        pids = [int(e.name) for e in entries(self._procfs.root) or () if e.name.isdecimal()]
-        self._seen = {pid: stat for pid in pids if (stat := self._seen.get(pid) or self._stat(pid))}
+        stats = (
+            self._seen.get(pid) or self._procfs.process_stat(pid) for pid in self._procfs.pids()
+        )
+        self._seen = {stat.pid: stat for stat in stats if stat}
         children: dict[int, list[int]] = {}
         roots: dict[str | None, list[int]] = {}
         for pid, stat in self._seen.items():
@@ -66,10 +56,10 @@ class ProcessTrees:
 
     def _follow(self, tree: _Tree, roots: list[int], children: dict[int, list[int]]) -> bool:
         """Reads parents first, so that a child that is reaped meanwhile does not count twice."""
-        before, members = tree.members, dict[int, _Stat]()
+        before, members = tree.members, dict[int, Stat]()
         queue = [*roots, *before]  # an orphan stays a member
         for pid in queue:
-            stat = None if pid in members else self._stat(pid)
+            stat = None if pid in members else self._procfs.process_stat(pid)
             if stat and stat.started == before.get(pid, stat).started:
                 members[pid] = stat
                 queue += children.get(pid, ())
@@ -77,12 +67,12 @@ class ProcessTrees:
             heir = before[pid].parent
             for _ in before:
                 heir = before[heir].parent if heir in before and heir not in members else heir
-            tree.ended_ticks += 0 if heir in members else before[pid].ticks
+            tree.ended_ticks += 0 if heir in members else before[pid].cpu_ticks
         tree.members = members
-        tree.ticks = max(tree.ticks, tree.ended_ticks + sum(s.ticks for s in members.values()))
+        tree.ticks = max(tree.ticks, tree.ended_ticks + sum(s.cpu_ticks for s in members.values()))
         return bool(members)
 
-    def _memory(self, members: dict[int, _Stat]) -> int | None:
+    def _memory(self, members: dict[int, Stat]) -> int | None:
         """Errs low. /proc tells other users how much is resident, but not who shares it.
 
         A plain sum would count a rank's heap again for each of its loaders. So a forked process
@@ -90,21 +80,12 @@ class ProcessTrees:
         """
         anonymous, shared = {}, 0
         for pid in members:
-            sizes = dict(_RESIDENT.findall(read(f"{self._procfs.root}/{pid}/status") or ""))
-            if "Anon" in sizes:
-                anonymous[pid] = int(sizes["Anon"])
-                shared = max(shared, int(sizes.get("Shmem", 0)))
+            sizes = self._procfs.memory(pid)
+            if "RssAnon" in sizes:
+                anonymous[pid] = sizes["RssAnon"]
+                shared = max(shared, sizes.get("RssShmem", 0))
         own = (
-            max(0, kib - members[pid].forked * anonymous.get(members[pid].parent, 0))
-            for pid, kib in anonymous.items()
+            max(0, size - members[pid].forked * anonymous.get(members[pid].parent, 0))
+            for pid, size in anonymous.items()
         )
-        return (sum(own) + shared) * 1024 if anonymous else None
-
-    def _stat(self, pid: int) -> _Stat | None:
-        head, _, tail = (read(f"{self._procfs.root}/{pid}/stat") or "").rpartition(")")
-        try:
-            values = [int(word) for word in tail.split()[1:20]]  # from the fourth field on
-            forked = bool(values[5] & _FORKED_WITHOUT_EXEC)
-            return _Stat(head.partition("(")[2], values[0], forked, sum(values[10:14]), values[18])
-        except (ValueError, IndexError):
-            return None
+        return sum(own) + shared if anonymous else None

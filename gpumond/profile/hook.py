@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Mapping
 
-from gpumond.profile.program import given_environment
+from gpumond.host.procfs import given_environment
 from gpumond.profile.stderr import warn
 
 LAST_SECONDS = 2.0  # after the program's end, for a command that ended it to give its exit code

@@ -79,12 +79,12 @@ def _let_go_of_descriptors(keep: Container[int]) -> list[int]:
     Standard error stays, for the summary.
     """
     kept = []
-    for descriptor in [int(entry.name) for entry in procfs.entries("/proc/self/fd") or ()]:
+    for descriptor in procfs.own_descriptors():
         with suppress(OSError):
             if descriptor == 2 or not os.get_inheritable(descriptor):
                 continue
             # An fcntl lock is not inherited by the program, so we hold it on its behalf.
-            if " POSIX " in (procfs.read(f"/proc/self/fdinfo/{descriptor}") or ""):
+            if procfs.has_fcntl_lock(descriptor):
                 os.set_inheritable(descriptor, False)
             elif descriptor < 2:
                 devnull = os.open(os.devnull, os.O_RDWR)

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpumond import phases
-from gpumond.host.procfs import Procfs, entries, read, read_bytes
+from gpumond.host.procfs import Procfs, Stat, entries, read_bytes
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame
 
 _MAX_FILE = 1024  # bytes: a name, a time and the deepest lineage
-_FORKED = 0x40  # PF_FORKNOEXEC, in the flags of /proc/PID/stat
 
 
 class _Mark(NamedTuple):
@@ -22,11 +21,6 @@ class _Mark(NamedTuple):
     owner: int
     scripted: bool
     path: str
-
-
-class _Living(NamedTuple):
-    parent: int
-    forked: bool  # and has run no other program since
 
 
 class Marks:
@@ -97,7 +91,7 @@ class Marks:
                 name, time, callers = phases.parse_own(read_bytes(entry.path, _MAX_FILE) or b"")
                 pids = callers or (int(entry.name),)
                 mark = _Mark(time, name, pids[0], bool(callers), entry.path)
-                if owner := self._heir(mark, pids):
+                if owner := self._owner_now(mark, pids):
                     found.append((mark._replace(owner=owner), owner != mark.owner))
                 else:
                     self._remove(mark)
@@ -108,25 +102,23 @@ class Marks:
                 self._remove(mark)
         return sorted(latest.values())
 
-    def _heir(self, mark: _Mark, pids: tuple[int, ...]) -> int | None:
+    def _owner_now(self, mark: _Mark, pids: tuple[int, ...]) -> int | None:
         """A mark ends with its process. But in `uv run gpumond phase` that is a mere wrapper.
 
         So a script's mark that has not held for any GPU yet passes to the script's caller.
         """
         applied = self._applied.get(mark.path)
-        heirs = (applied.owner,) if applied and applied.time == mark.time else pids
-        return next(filter(self._living, heirs), None)
+        candidates = (applied.owner,) if applied and applied.time == mark.time else pids
+        return next(filter(self._living, candidates), None)
 
     def _remove(self, mark: _Mark) -> None:
         self._applied.pop(mark.path, None)
         with suppress(OSError):
             Path(mark.path).unlink()
 
-    def _living(self, pid: int) -> _Living | None:
-        fields = (read(f"{self._procfs.root}/{pid}/stat") or "").rpartition(")")[2].split()
-        if not fields or fields[0] in "ZX":
-            return None
-        return _Living(int(fields[1]), bool(int(fields[6]) & _FORKED))
+    def _living(self, pid: int) -> Stat | None:
+        stat = self._procfs.process_stat(pid)
+        return None if not stat or stat.has_exited else stat
 
 
 def _name(mark: _Mark | None, shared: str | None) -> str:

@@ -56,7 +56,7 @@ def record(
     tracing: Tracing | None = None,
 ) -> None:
     """`launcher` is the pid of the program's parent. The rest is as in `launch.Record`."""
-    config, procfs = _config(args), Procfs("/proc")
+    config, procfs = _config(args), Procfs()
     pipeline = Pipeline(config, TIERS, host=False)
     hook = Hook(args.on_hang) if args.on_hang else None
     try:

@@ -11,7 +11,6 @@ from gpumond.host import procfs
 
 # Python ignores these before any code of ours runs, so how they were given to us is lost.
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
-_MAX_ENVIRONMENT = 2**24  # bytes; more than the kernel passes to a program
 _PR_SET_PDEATHSIG = 1
 _FIRST_LINE = 80  # bytes; as much as shells read to tell a script from a binary
 
@@ -23,7 +22,7 @@ class Program:
         self, command: list[str], variables: Mapping[str, str], awaited: Iterable[int]
     ) -> None:
         self._command = command
-        self._environment = given_environment() | dict(variables)
+        self._environment = procfs.given_environment() | dict(variables)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it loses the code
         # posix_spawn cannot pass on an ignored SIGCHLD, and leaves glibc's own signals ignored.
@@ -57,15 +56,6 @@ class Program:
             os.write(report, bytes([_execute(self._command, self._environment)]))
         finally:
             os._exit(126)
-
-
-def given_environment() -> dict[str, str]:
-    """Not os.environ, to which Python adds LC_CTYPE under the C locale."""
-    block = procfs.read_bytes("/proc/self/environ", _MAX_ENVIRONMENT)
-    if block is None:
-        return dict(os.environ)
-    pairs = (entry.partition("=") for entry in os.fsdecode(block).split("\0"))
-    return {name: value for name, equals, value in pairs if name and equals}
 
 
 def _execute(command: list[str], environment: dict[str, str]) -> int:

@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumond.host.procfs import read, read_bytes
+from gpumond.host.procfs import Procfs, parse_stat, read, read_bytes
+from gpumond.host.programs import WRAPPERS
 from gpumond.profile.startup._gpumond_others import VARIABLES
 from gpumond.profile.stderr import warn
 from gpumond.profile.yama import startup_path
@@ -26,11 +27,6 @@ _WITHOUT_PYTORCH = re.compile(rb"\b(import|from) +(cupy|jax|numba|tensorflow|war
 _PROFILERS = {"nsys", "ncu", "nvprof", "compute-sanitizer"}
 _HEAD = 2**22  # bytes of a program, in which its imports or its libraries are named
 _NOTE_PROCESS = 'cat /proc/$$/stat >"$0"; exec "$@"'
-# Compiled programs that run others, which are most often in Python.
-_LAUNCHERS = re.compile(
-    r"(ba|da|z|k|c|tc|fi)?sh|env|uvx?|pixi|(micro)?mamba|make|time|timeout|nice|nohup|stdbuf"
-    r"|taskset|numactl|srun|mpirun|mpiexec|apptainer|singularity"
-)
 
 
 class Tracing(NamedTuple):
@@ -74,10 +70,11 @@ class Tracing(NamedTuple):
             while os.getppid() == launcher:
                 time.sleep(0.02)
                 noted = noted or read(path) or ""  # before the folder is removed
-            pid = noted.partition(" ")[0]
-            if pid and _started(noted) == _started(read(f"/proc/{pid}/stat") or ""):
+            program = parse_stat(noted)
+            now = program and Procfs().stat(program.pid)
+            if program and now and now.started == program.started:
                 with suppress(OSError):
-                    os.kill(int(pid), signal.SIGKILL)
+                    os.kill(program.pid, signal.SIGKILL)
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
@@ -105,10 +102,6 @@ def prepare(command: list[str], phase: str | None, force_nsys: bool) -> Tracing 
         return None
 
 
-def _started(stat: str) -> list[str]:
-    return stat.rpartition(")")[2].split()[19:20]
-
-
 def _other_profiler(program: str, command: list[str]) -> str | None:
     """One that shows before the start. A Python program is also watched as it runs."""
     signs = [*filter(os.environ.get, VARIABLES), *_PROFILERS & {Path(command[0]).name}]
@@ -126,8 +119,8 @@ def _lacks_pytorch(command: list[str], phase: str | None) -> bool:
 
 
 def _is_compiled(program: str, command: list[str]) -> bool:
-    if _LAUNCHERS.fullmatch(Path(program).name) or any(map(_PYTHON.search, command)):
-        return False
+    if Path(program).name in WRAPPERS or any(map(_PYTHON.search, command)):
+        return False  # what a wrapper runs is most often in Python
     return read_bytes(program, 4) == b"\x7fELF"
 
 

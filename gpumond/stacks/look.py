@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from gpumond.host.procfs import Procfs
+from gpumond.host.programs import environment_of, world_size
 from gpumond.host.sampler import RankSampler
 from gpumond.host.stacks import with_stacks
 from gpumond.model.gpu import Card
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.stacks import ras
 from gpumond.stacks.gpus import cards_by_pid
-from gpumond.stacks.processes import environment, world_size
 
 SECONDS = 4.0  # several steps of most jobs
 STRETCH = 1.75  # on a crowded node it looks longer, which still leaves Slurm its time within 15 s
@@ -78,7 +78,7 @@ def _with_stacks(samples: tuple[RankSample, ...], loaders_too: bool) -> tuple[Ra
 
 def full_look(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> Look:
     """With each rank's GPU and step, and NCCL's view if it is wanted."""
-    variables = {pid: environment(procfs, pid) for pid in pids}
+    variables = {pid: environment_of(procfs, pid) for pid in pids}
     steps = {pid: its.get("SLURM_STEP_ID", "") for pid, its in variables.items()}
     sizes = {pid: world_size(its) for pid, its in variables.items()}
     with ThreadPoolExecutor(1) as pool:

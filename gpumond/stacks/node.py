@@ -9,6 +9,6 @@ from gpumond.stacks.processes import ranks_of_job
 
 
 def main(job: str, ras_node: str) -> None:
-    procfs, node = Procfs("/proc"), os.environ["SLURMD_NODENAME"]
+    procfs, node = Procfs(), os.environ["SLURMD_NODENAME"]
     look = full_look(procfs, ranks_of_job(procfs, job, node), node == ras_node, node)
     print(*wire.lines(look), sep="\n", flush=True)

@@ -3,42 +3,18 @@
 import os
 from collections.abc import Mapping
 
-from gpumond.host.procfs import Procfs, Task, entries
-from gpumond.host.programs import READ_SECONDS, SHELLS, program_of
+from gpumond.host.procfs import Procfs, Task
+from gpumond.host.programs import SHELLS, environment_of, is_launcher, program_of
 from gpumond.host.ranks import ranks_under
-from gpumond.host.timeout import call_with_timeout
-from gpumond.jobs.launcher import LAUNCHERS, runs_launcher
 from gpumond.jobs.slurm.cgroups import job_in
 from gpumond.jobs.slurm.steps import job_of_ancestor
 
 OWN_MARK = "GPUMOND_WHY"  # in the environment of the step that looks
-MAX_RANKS = 2**16
-_SIZES = {
-    "RANK": "WORLD_SIZE",
-    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
-    "PMI_RANK": "PMI_SIZE",
-    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
-}
-
-
-def environment(procfs: Procfs, pid: int) -> dict[str, str]:
-    pairs = call_with_timeout(READ_SECONDS, lambda: procfs.environment(pid)) or ()
-    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
-
-
-def world_size(variables: Mapping[str, str]) -> int | None:
-    """How many ranks the innermost launcher has started, on all nodes."""
-    text = next((variables.get(size, "") for rank, size in _SIZES.items() if rank in variables), "")
-    return int(text) if text.isdecimal() and len(text) < 6 and int(text) <= MAX_RANKS else None
 
 
 def own_launchers(procfs: Procfs) -> list[Task]:
     """The outermost ones, such as torchrun or mpirun."""
-    found = {
-        task.pid: task
-        for task in _own_tasks(procfs)
-        if task.name in LAUNCHERS or runs_launcher(task, procfs)
-    }
+    found = {task.pid: task for task in _own_tasks(procfs) if is_launcher(procfs, task)}
     above = {pid: {task.pid for task in procfs.lineage(pid)[1:]} for pid in found}
     return [task for task in found.values() if not above[task.pid] & found.keys()]
 
@@ -47,7 +23,7 @@ def ranks_of_job(procfs: Procfs, job: str, node: str) -> list[int]:
     """Those of all its steps. The caller is itself in the job, and is left out."""
     cgroup = job_in(procfs.cgroups(os.getpid()))  # its name may not hold the job's number
     in_job = {task.pid: task for task in _own_tasks(procfs) if _is_in(procfs, task, job, cgroup)}
-    foreign = {pid for pid in in_job if _is_foreign(environment(procfs, pid), node)}
+    foreign = {pid for pid in in_job if _is_foreign(environment_of(procfs, pid), node)}
     # A child may have no environment of its own to tell by, as py-spy has none.
     members = {
         pid: task
@@ -75,7 +51,7 @@ def _is_in(procfs: Procfs, task: Task, job: str, cgroup: str | None) -> bool:
         return job_in(procfs.cgroups(task.pid)) == cgroup
     # Without cgroups, only its environment tells of a process whose parent has exited.
     by_parents = job_of_ancestor(procfs.lineage(task.pid), procfs)
-    return job == (by_parents or environment(procfs, task.pid).get("SLURM_JOB_ID"))
+    return job == (by_parents or environment_of(procfs, task.pid).get("SLURM_JOB_ID"))
 
 
 def _is_foreign(variables: Mapping[str, str], node: str) -> bool:
@@ -84,5 +60,4 @@ def _is_foreign(variables: Mapping[str, str], node: str) -> bool:
 
 
 def _own_tasks(procfs: Procfs) -> list[Task]:
-    pids = (int(entry.name) for entry in entries(procfs.root) or () if entry.name.isdecimal())
-    return [task for task in map(procfs.task, pids) if task and task.uid == os.getuid()]
+    return [task for task in map(procfs.task, procfs.pids()) if task and task.uid == os.getuid()]

@@ -1,27 +1,22 @@
 """Asks NCCL's RAS port which ranks lag or are missing. A query can crash some releases of NCCL."""
 
-import contextlib
-import ipaddress
-import os
 import re
 import socket
-import sys
 import time
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 import msgspec
 
-from gpumond.host.procfs import Procfs, entries, read
+from gpumond.host import sockets
+from gpumond.host.procfs import Procfs
+from gpumond.host.programs import environment_of
 from gpumond.model.text import ranges
-from gpumond.stacks.processes import environment
 
 DEFAULT_PORT = 28028
 COLLECT_SECONDS = 2  # how long NCCL waits for a rank
 SECONDS = 3.0
 MAX_BYTES = 2**24  # an answer has about 600 bytes for each rank of each communicator
 MAX_LINES = 50
-_LISTENING = "0A"
 
 _MISSING_COMMA = re.compile(rb'("nvml_dev": *-?[0-9]+)(?=\s*")')  # NCCL 2.28.7 to 2.28.9
 
@@ -45,11 +40,6 @@ class _Communicator(msgspec.Struct):
 
 class _Status(msgspec.Struct):
     communicators: list[_Communicator] = []
-
-
-class _Listener(NamedTuple):
-    host: str
-    inode: str
 
 
 def ask(procfs: Procfs, pids: Collection[int]) -> tuple[str, ...]:
@@ -132,31 +122,15 @@ def _query(host: str, port: int) -> bytes:
 
 def _own_address(procfs: Procfs, pids: Collection[int]) -> tuple[str, int]:
     """Jobs share the port, and a query could crash another. So only the job may listen on it."""
-    given = next(filter(None, (environment(procfs, p).get("NCCL_RAS_ADDR") for p in pids)), "")
+    given = next(filter(None, (environment_of(procfs, p).get("NCCL_RAS_ADDR") for p in pids)), "")
     number = given.rpartition(":")[2]
     port = int(number) if re.fullmatch("[0-9]{1,5}", number) else DEFAULT_PORT
-    listeners = list(_listeners(procfs, port))
+    listeners = list(sockets.listeners(procfs, port))
     if not listeners:
         raise NotAsked(f"nothing listens on port {port}; it needs NCCL 2.24 or later")
-    held = set()
-    for pid in pids:
-        for entry in entries(f"{procfs.root}/{pid}/fd") or ():
-            with contextlib.suppress(OSError):
-                held.add(os.readlink(entry.path))  # noqa: PTH115
-    if any(f"socket:[{listener.inode}]" not in held for listener in listeners):
+    if not {listener.inode for listener in listeners} <= sockets.inodes_held(procfs, pids):
         raise NotAsked(
             f"another program listens on port {port}, so it was not asked; "
             "give each job its own NCCL_RAS_ADDR"
         )
     return listeners[0].host, port
-
-
-def _listeners(procfs: Procfs, port: int) -> Iterator[_Listener]:
-    for table, loopback in ("tcp", "127.0.0.1"), ("tcp6", "::1"):
-        for row in (read(f"{procfs.root}/self/net/{table}", MAX_BYTES) or "").splitlines()[1:]:
-            cells = row.split()
-            if len(cells) > 9 and cells[3] == _LISTENING and cells[1].endswith(f":{port:04X}"):
-                words = re.findall("[0-9A-F]{8}", cells[1])  # each in the machine's byte order
-                packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in words)
-                address = ipaddress.ip_address(packed)
-                yield _Listener(loopback if address.is_unspecified else str(address), cells[9])

@@ -32,7 +32,7 @@ _REASONS: dict[Refusal | None, str] = {
 def _look(cards: dict[int, Card]) -> Look:
     """Unlike `why`, it has no deadline to keep, so it counts its rounds."""
 
-    sampler, wanted = RankSampler(Procfs("/proc")), dict.fromkeys(cards, ())
+    sampler, wanted = RankSampler(Procfs()), dict.fromkeys(cards, ())
     rounds: list[Round] = []
     start = time.monotonic()
     while len(rounds) < FEWEST_STACKS:

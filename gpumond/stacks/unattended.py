@@ -13,11 +13,10 @@ from contextlib import suppress
 from itertools import islice
 
 from gpumond.daemon.client import tell_daemon
-from gpumond.host.procfs import Procfs, read
-from gpumond.host.stacks import PTRACE_SCOPE
+from gpumond.host.procfs import Identity, Procfs
 from gpumond.model.snapshot import Json
 from gpumond.stacks import saved
-from gpumond.stacks.owner import Identity, identity_in_job
+from gpumond.stacks.owner import identity_in_job
 from gpumond.stacks.saved import Saved, no_stacks
 
 MAX_JOBS = 64  # a node has 56 MIG instances at most
@@ -63,7 +62,7 @@ def _gpus_by_pid(status: Json, job_id: str) -> Gpus:
 
 
 def _take(job_id: str, claimed: Gpus) -> tuple[Saved, int | None]:
-    procfs = Procfs("/proc")
+    procfs = Procfs()
     found = {pid: one for pid in claimed if (one := identity_in_job(pid, job_id, procfs))}
     if not found:
         return _failed("its GPUs had no process of this job that an ordinary user may debug")
@@ -96,7 +95,7 @@ def _failed(reason: str) -> tuple[Saved, None]:
 
 def _as(owner: Identity) -> list[str]:
     """As the owner it opens their interpreter, even on NFS. It keeps a capability only for Yama."""
-    has_yama = (read(PTRACE_SCOPE) or "0").strip() != "0"
+    has_yama = Procfs().ptrace_scope() != "0"
     capabilities = "-all,+sys_ptrace" if has_yama else "-all"
     return [
         "setpriv",

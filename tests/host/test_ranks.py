@@ -200,7 +200,7 @@ def test_a_process_that_did_not_answer_is_asked_again(proc):
 def test_a_process_with_no_rank_is_seldom_read(proc, monkeypatch, command, reads):
     """Each read of a stuck process holds one of a few threads."""
     asked = []
-    monkeypatch.setattr(proc, "environment", lambda pid: asked.append(pid) or [])
+    monkeypatch.setattr(proc, "environment", lambda pid: asked.append(pid) or {})
     sampler = RankSampler(proc.add(10, command=command, name="python"))
     for _ in range(2 * SEARCH_SWEEPS):
         sampler.sample({10: ()})

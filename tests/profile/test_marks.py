@@ -30,7 +30,9 @@ class Run:
 
     def start(self, pid, parent, forked=False, state="S"):
         (folder := self.proc / str(pid)).mkdir(parents=True, exist_ok=True)
-        (folder / "stat").write_text(f"{pid} (a) b) {state} {parent} 0 0 0 0 {0x40 * forked} 0")
+        (folder / "stat").write_text(
+            f"{pid} (a) b) {state} {parent} 0 0 0 0 {0x40 * forked}" + " 0" * 13
+        )
         (folder / "status").write_text(f"Name:\ta\nState:\t{state}\nPPid:\t{parent}\nUid:\t0\n")
 
     def end(self, pid):

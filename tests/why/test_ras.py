@@ -39,8 +39,8 @@ def nccl(monkeypatch, reply):
         return None
 
     with socket.create_server(("127.0.0.1", 0)) as server:
-        address = f"NCCL_RAS_ADDR=localhost:{server.getsockname()[1]}"
-        monkeypatch.setattr(Procfs, "environment", lambda *_: [address])
+        address = f"localhost:{server.getsockname()[1]}"
+        monkeypatch.setattr(Procfs, "environment", lambda *_: {"NCCL_RAS_ADDR": address})
         threading.Thread(target=serve, daemon=True).start()
         yield heard
         server.shutdown(socket.SHUT_RDWR)

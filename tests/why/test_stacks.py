@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from gpumond.host import stacks
+from gpumond.host.procfs import Procfs
 from gpumond.model.rank import Call
 from tests.support.shell import idle_shell
 
@@ -38,7 +39,8 @@ def py_spy(tmp_path, monkeypatch):
         (tmp_path / "py-spy").chmod(0o755)
 
     monkeypatch.setattr(stacks, "py_spy", lambda: str(tmp_path / "py-spy"))
-    monkeypatch.setattr(stacks, "PTRACE_SCOPE", str(tmp_path / "scope"))
+    monkeypatch.setattr(stacks, "Procfs", lambda: Procfs(str(tmp_path)))
+    (tmp_path / "sys/kernel/yama").mkdir(parents=True)
     return install
 
 
@@ -51,7 +53,7 @@ def test_a_torn_read_is_tried_again_and_threads_need_no_ids(py_spy, tmp_path):
 
 @pytest.mark.parametrize("scope, refusal", [("0", "permission"), ("1", "yama")])
 def test_refusals_are_told_apart(py_spy, tmp_path, scope, refusal):
-    (tmp_path / "scope").write_text(f"{scope}\n")
+    (tmp_path / "sys/kernel/yama/ptrace_scope").write_text(f"{scope}\n")
     py_spy("echo 'Permission Denied: Try running again' >&2; exit 1")
     assert stacks.take_stack(os.getpid()) == refusal
 

@@ -8,9 +8,9 @@ import pytest
 from gpumond.cli import epilog
 from gpumond.cli.main import main
 from gpumond.host.own_files import is_private
-from gpumond.host.procfs import Procfs
+from gpumond.host.procfs import Identity, Procfs
 from gpumond.stacks import saved, unattended
-from gpumond.stacks.owner import Identity, identity_in_job
+from gpumond.stacks.owner import identity_in_job
 from gpumond.stacks.saved import Saved
 from tests.support.slurm_node import LAYOUTS, Node
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
-from gpumond.host.procfs import entries, read
+from gpumond.host.driver import device_minors
+from gpumond.host.procfs import Procfs
 from gpumond.model.boards import is_sxm
 from gpumond.model.snapshot import Json
 from gpumond.model.text import gpu_names
@@ -153,10 +154,7 @@ def _no_links(gpus: Sequence[Json]) -> Result:
 
 def _device_nodes(procfs: str, dev: Path) -> Iterator[Result]:
     """Under NoNewPrivileges, NVML cannot make those that are missing."""
-    cards = entries(f"{procfs}/driver/nvidia/gpus") or []
-    details = "".join(read(f"{card.path}/information") or "" for card in cards)
-    minors = sorted(re.findall(r"Device Minor:\s*([0-9]+)", details), key=int)
-    nodes = [dev / f"nvidia{name}" for name in ("ctl", *minors)]
+    nodes = [dev / f"nvidia{name}" for name in ("ctl", *device_minors(procfs))]
     if missing := [str(node) for node in nodes if not node.exists()]:
         text = f"missing: {', '.join(missing)}; the hardened service cannot create device nodes"
         yield Result("limit", "device nodes", text, MAKE_NODES)
@@ -168,8 +166,7 @@ def _device_nodes(procfs: str, dev: Path) -> Iterator[Result]:
 
 
 def _processes(gpus: Sequence[Json], procfs: str) -> Result:
-    mounts = [line.split() for line in (read(f"{procfs}/self/mounts", 2**22) or "").splitlines()]
-    options = next((m[3] for m in reversed(mounts) if m[1:3] == [procfs, "proc"] and m[3:]), "")
+    options = Procfs(procfs).mount_options()
     if hidden := re.search(r"hidepid=(?!0|off)\w+", options):
         group = re.search(r"gid=([0-9]+)", options)
         if not (group and int(group[1]) in (os.getegid(), *os.getgroups())):

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from gpumond.host.cgroups import by_controller
 from gpumond.host.procfs import Procfs, Task
 from gpumond.jobs.owners import FIRST_USER_UID
 from gpumond.jobs.slurm.settings import SlurmSettings
@@ -15,8 +16,7 @@ def is_allowed(settings: SlurmSettings, task: Task, user: str) -> bool:
         return True
     if not settings.allowed_cgroups:
         return False
-    lines = Procfs(settings.procfs).cgroups(task.pid).split("\n")
-    paths = [line.split(":", 2)[-1] for line in lines]
+    paths = by_controller(Procfs(settings.procfs).cgroups(task.pid)).values()
     return any(_is_under(path, top) for path in paths for top in settings.allowed_cgroups)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumond.host.procfs import read
+from gpumond.host.driver import mig_instances
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.hostlist import expand
 from gpumond.model.gpu import Gpu
@@ -18,7 +18,6 @@ Version = tuple[int, ...]
 
 _DEVICE = re.compile(r"nvidia([0-9]{1,9})(?:,|$)")
 _CAPABILITY = re.compile(r"nvidia-cap([0-9]{1,9})")
-_INSTANCE_ACCESS = re.compile(r"^gpu[0-9]+/gi([0-9]+)/ci([0-9]+)/access ([0-9]+)$", re.MULTILINE)
 
 
 class Device(NamedTuple):
@@ -138,9 +137,7 @@ def _device_at(files: str, devices: Sequence[Device], procfs: str) -> Device | N
     match = _DEVICE.search(files)
     on_card = [device for device in devices if match and device.minor == int(match[1])]
     if capabilities := _CAPABILITY.findall(",".join(expand(files))):
-        minors = read(f"{procfs}/driver/nvidia-caps/mig-minors", 2**20)
-        table = _INSTANCE_ACCESS.findall(minors or "")
-        ids = {(int(gi), int(ci)) for gi, ci, minor in table if minor in capabilities}
+        ids = mig_instances(procfs, capabilities)
         return next((device for device in on_card if _file_order(device)[1:] in ids), None)
     if not on_card:
         return None

@@ -32,7 +32,8 @@ REPEATED = 0.95  # work is steady if this share of launches is of kernels in the
 _POLL_SECONDS = 0.02
 _DRAIN_SECONDS = 0.3  # for the GPU to finish what was launched
 _WAIT_SECONDS = 60.0  # the longest that the program waits for us
-_RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"
+# A copy of host.programs.RANK_VARIABLES, which cannot be imported here. A test keeps them equal.
+_RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"
 
 
 class Tracer:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
+from gpumond.host.driver import gpu_folders
 from gpumond.model.poll import SLOW_SECONDS
 from gpumond.model.readings import Tier
 from gpumond.sources.nvml import messages
@@ -18,7 +19,6 @@ from gpumond.sources.nvml.device import Device
 from gpumond.sources.nvml.events import Watcher
 
 _PR_SET_PDEATHSIG = 1
-_KERNEL_GPUS = "/proc/driver/nvidia/gpus"
 _TURN_SECONDS = 0.25  # a read that takes longer lets other GPUs go between its calls
 _MAX_RECHECK_SECONDS = 15.0
 
@@ -74,7 +74,7 @@ class Reader:
         if request.recount:
             with self._calling(None), contextlib.suppress(CallError):
                 count = self._nvml.call("nvmlDeviceGetCount")
-                self._replies.append(messages.Counted(count, _count_in_kernel()))
+                self._replies.append(messages.Counted(count, len(gpu_folders())))
         self._asked = {i: tiers for i, tiers in request.tiers.items() if i not in self._reading}
         self._finish_request()
 
@@ -157,13 +157,6 @@ class Reader:
         except GpuError as error:
             if index is not None:
                 self._replies.append(messages.Failed(index, error.fault))
-
-
-def _count_in_kernel() -> int:
-    try:
-        return len(os.listdir(_KERNEL_GPUS))  # noqa: PTH208 (pathlib costs the child memory)
-    except OSError:
-        return 0
 
 
 def main(parent: int) -> None:

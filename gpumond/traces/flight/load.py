@@ -14,6 +14,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Any, NoReturn, TypeVar
 
+from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
 from gpumond.model.files import open_bytes
 from gpumond.model.text import size
@@ -110,8 +111,7 @@ def _answer(sender: Connection, data: bytes, digest: Callable[[Any], object]) ->
 
 
 def _limit(more_memory: int) -> None:
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    memory = pages * resource.getpagesize() + more_memory
+    memory = Procfs().memory("self")["VmSize"] + more_memory
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
     for kind, value in (
         (resource.RLIMIT_AS, memory),
