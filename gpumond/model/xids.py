@@ -1,4 +1,4 @@
-"""What the driver's XID codes mean, whose fault they are, and what to do about them."""
+"""What the driver's XID codes mean, and whose fault they are."""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,6 @@ class XidMeaning(NamedTuple):
     # Firmware counts as hardware. A notice is what NVIDIA's catalog says to ignore.
     origin: Literal["hardware", "application", "notice", "unknown"]
     needs_reset: bool
-    action: str  # {gpu} stands for the GPU's index
 
     @property
     def is_fault(self) -> bool:
@@ -16,28 +15,20 @@ class XidMeaning(NamedTuple):
         return self.origin in ("hardware", "unknown")
 
 
-_DEBUG = "Restart the job, and run it under compute-sanitizer if that recurs."
-_RESTART = "Restart the job. Suspect the GPU only if unrelated jobs meet the same error."
-_RESET = "Drain the node, reset the GPU, and run `gpumond clear -i {gpu}`."
-_VENDOR = "Drain the node, reset the GPU, and send nvidia-bug-report.sh's output to the vendor."
-_WATCH = "Nothing for now. Tell the vendor if it recurs."
-_KERNEL_LOG = "Look for the XID in the kernel log, which has the details."
-
-
-def _application(meaning: str, action: str = _RESTART) -> XidMeaning:
-    return XidMeaning(meaning, "application", False, action)
+def _application(meaning: str) -> XidMeaning:
+    return XidMeaning(meaning, "application", False)
 
 
 def _notice(meaning: str) -> XidMeaning:
-    return XidMeaning(meaning, "notice", False, _WATCH)
+    return XidMeaning(meaning, "notice", False)
 
 
-def _handled(meaning: str, action: str = _WATCH) -> XidMeaning:
-    return XidMeaning(meaning, "hardware", False, action)
+def _handled(meaning: str) -> XidMeaning:
+    return XidMeaning(meaning, "hardware", False)
 
 
-def _fatal(meaning: str, action: str = _RESET) -> XidMeaning:
-    return XidMeaning(meaning, "hardware", True, action)
+def _fatal(meaning: str) -> XidMeaning:
+    return XidMeaning(meaning, "hardware", True)
 
 
 _COPY_ENGINES = 39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)
@@ -55,42 +46,42 @@ _XIDS = {
     **dict.fromkeys((106, 107), _notice("a test message from the management controller")),
     **dict.fromkeys((152, 153), _notice("an error in the deep learning accelerator")),
     8: _application("work on a channel timed out"),
-    13: _application("a kernel raised an exception, such as an access out of range", _DEBUG),
-    31: _application("a kernel touched an address that is not mapped", _DEBUG),
-    43: _application("a channel was stopped after a fault in the application", _DEBUG),
+    13: _application("a kernel raised an exception, such as an access out of range"),
+    31: _application("a kernel touched an address that is not mapped"),
+    43: _application("a channel was stopped after a fault in the application"),
     44: _notice("the graphics engine faulted while it switched contexts"),
-    45: _application("channels were cleaned up after a kill or an earlier error", "Nothing."),
+    45: _application("channels were cleaned up after a kill or an earlier error"),
     46: _fatal("the GPU stopped processing"),
     48: _fatal("a double-bit ECC error"),
-    54: _fatal("auxiliary power is not connected", "Drain the node and check the power cables."),
+    54: _fatal("auxiliary power is not connected"),
     60: _application("the video processor raised an exception"),
     62: _fatal("an internal microcontroller halted"),
-    63: _handled("a bad memory row or page was set aside", "Reset the GPU when it is next free."),
-    64: _fatal("a bad memory row or page could not be set aside", _VENDOR),
+    63: _handled("a bad memory row or page was set aside"),
+    64: _fatal("a bad memory row or page could not be set aside"),
     69: _application("the graphics engine was given an illegal command"),
-    74: _fatal("an NVLink error", f"Read `gpumond nvlink -e -i {{gpu}}`. {_RESET}"),
-    78: _handled("a virtual GPU could not start", "Match the guest's driver to the host's."),
-    79: _fatal("the GPU fell off the bus", "Drain and reboot the node; check power and seating."),
+    74: _fatal("an NVLink error"),
+    78: _handled("a virtual GPU could not start"),
+    79: _fatal("the GPU fell off the bus"),
     80: _application("the GPU received corrupt data"),
     92: _handled("a high rate of single-bit ECC errors"),
     93: _notice("the InfoROM was written more often than it is meant to be"),
-    94: _handled("a memory error, confined to one job", "Restart that job; others may go on."),
+    94: _handled("a memory error, confined to one job"),
     95: _fatal("a memory error that was not confined to one job"),
     109: _fatal("a context switch timed out"),
     110: _fatal("a security fault"),
     119: _fatal("the GSP firmware did not answer in time"),
     120: _fatal("the GSP firmware failed"),
     121: _handled("a corrected error on the link between CPU and GPU"),
-    136: _fatal("a link failed to train", "Drain the node, reset the GPU and inspect the link."),
-    137: _application("an access over NVLink that was not permitted", _DEBUG),
+    136: _fatal("a link failed to train"),
+    137: _application("an access over NVLink that was not permitted"),
     140: _fatal("an ECC error that could not be recovered"),
     141: _notice("an error on CUDA's fast path"),
-    142: _handled("an error in a video encoder", "Tell the vendor."),
-    143: _fatal("the GPU failed to initialise", _VENDOR),
+    142: _handled("an error in a video encoder"),
+    143: _fatal("the GPU failed to initialise"),
     # Only the kernel log says whether these are fatal; the driver's recovery action follows suit.
-    **dict.fromkeys(range(144, 151), _handled("an NVLink 5 error", _KERNEL_LOG)),
-    151: _handled("encryption keys could not be rotated", "Restart the virtual machine."),
-    154: _application("the driver changed its advice on recovery", "Run `gpumond check`."),
+    **dict.fromkeys(range(144, 151), _handled("an NVLink 5 error")),
+    151: _handled("encryption keys could not be rotated"),
+    154: _application("the driver changed its advice on recovery"),
     155: _fatal("an NVLink error that software raised"),
     156: _fatal("a faulty part of the GPU was retired"),
     157: _notice("a faulty part of the GPU could not be retired"),
@@ -106,7 +97,7 @@ _XIDS = {
     175: _fatal("a failure of the memory subsystem"),
 }
 # An unknown code warns, and must never drain a node.
-_UNKNOWN = XidMeaning("an error that gpumond does not know", "unknown", False, _KERNEL_LOG)
+_UNKNOWN = XidMeaning("an error that gpumond does not know", "unknown", False)
 
 
 def explain(code: int) -> XidMeaning:

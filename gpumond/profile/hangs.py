@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpumond.analysis.advice.rank_advice import refused
 from gpumond.model.finding import Finding
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.text import printable
@@ -13,7 +12,7 @@ from gpumond.profile.files import save_stacks
 from gpumond.profile.hook import Hook
 from gpumond.profile.stderr import print_stderr
 from gpumond.wording.findings import finding_json
-from gpumond.wording.ranks import refusal_hint
+from gpumond.wording.ranks import refused
 from gpumond.wording.terminal import describe_finding
 
 HEADER = "gpumond-stacks 1"
@@ -27,12 +26,7 @@ class Alarm:
     def sound(self, hang: Finding, samples: Sequence[RankSample], job_id: str | None) -> None:
         """The stacks come first, since whoever reads the message may end the job."""
         self._count += 1
-        finding = finding_json(hang, self._node)
-        for refusal in {one.main.refusal for one in samples if one.main.refusal}:
-            # The usual hint is for a job that does not yet run under `profile`.
-            advice = finding["advice"].replace(f" {refusal_hint(refusal)}", "")
-            finding["advice"] = f"{advice} {refused(refusal)}"
-        text = describe_finding(finding)
+        text = describe_finding(finding_json(hang, self._node))
         lines = [f"gpumond on {printable(self._node)}: The job hangs.", text]
         tasks = [task for sample in samples for task in (sample.main, *sample.loaders)]
         path = None

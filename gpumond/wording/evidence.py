@@ -8,6 +8,7 @@ from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
 from gpumond.model.text import agree, gpu_names, printable, ranges, size, span
 from gpumond.model.xids import explain
+from gpumond.wording.catalogue import CAUSES
 from gpumond.wording.ranks import capital, causes_text, places_text, rank_names, who
 
 _SHOWN_PROCESSES = 3
@@ -37,18 +38,16 @@ _FABRIC_FLAWS: dict[e.FabricFlaw, str] = {
     "no_partition": "no partition assigned",
     "manager_disconnected": "no connection to the fabric's manager",
 }
-_SLOWDOWNS: dict[str | None, str] = {
-    "thermal": "is slowed by heat",
-    "power_brake": "is slowed by the power brake",
-    "hardware_slowdown": "is slowed by its hardware protection",
-    "lowered_cap": "is held at a lowered power limit",
-    "low_clock": "runs at a far lower clock than it should",
-}
 _CALLS = {"hung": "hang", "crashed": "crash"}
 
 
 def names(cards: Iterable[Card]) -> str:
     return gpu_names(card.index for card in cards)
+
+
+def of_the_time(share: float) -> str:
+    """A share of waiting, which is known to about five points."""
+    return f"about {5 * round(20 * share)}% of the time"
 
 
 def describe(finding: Finding) -> str:
@@ -113,7 +112,6 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
         return text
 
     waiters = [card for card in finding.gpus if card not in finding.suspects]
-    percent = 5 * round(20 * (finding.waiting_ratio or 0))
     late = [one for one in finding.processes if one.suspect]
     others = [one for one in finding.processes if not one.suspect]
     subject = f"{names(waiters)} {agree(waiters, 'wait')}"
@@ -121,7 +119,7 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
         subject = f"{capital(rank_names(others))} {agree({one.rank for one in others}, 'wait')}"
     awaited = who(late) if late else names(finding.suspects)
     return _sentences(
-        f"{subject} about {percent}% of the time for {awaited}"
+        f"{subject} {of_the_time(finding.waiting_ratio or 0)} for {awaited}"
         f"{', in recurring pauses' * (finding.cause == 'pauses')}.",
         causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
@@ -131,14 +129,13 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
 
 def _shared_wait(finding: Finding, evidence: e.SharedWait) -> str:
     gpus, load = finding.gpus, evidence.load
-    percent = 5 * round(20 * (finding.waiting_ratio or 0))
     why = "and no GPU here is the cause"
     if finding.cause == "turns":
         why = "and their ranks take turns to be late"
     working = f", and work at {evidence.working_watts:.0f} W" if evidence.working_watts else ""
     late = [one for one in finding.processes if one.suspect]
     return _sentences(
-        f"{names(gpus)} {agree(gpus, 'wait')} about {percent}% of the time, {why}.",
+        f"{names(gpus)} {agree(gpus, 'wait')} {of_the_time(finding.waiting_ratio or 0)}, {why}.",
         f"On the host, {who(late)} stands out." if late else "",
         causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, the readings show {load.utilization:.0%} busy at a mean "
@@ -220,8 +217,8 @@ def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:
         facts.append(f"{watts:.0f} W" + (f" of {limit:.0f}" if limit else ""))
     if finding.cause == "lowered_cap":
         facts.append(f"where such a card has {full_limit:.0f} W")
-    what = _SLOWDOWNS[finding.cause]
-    return f"{names(finding.gpus)} {what}{': ' if facts else ''}{', '.join(facts)}."
+    what = CAUSES[finding.cause or ""].text
+    return f"{names(finding.gpus)} is {what}{': ' if facts else ''}{', '.join(facts)}."
 
 
 def _links(

@@ -8,29 +8,14 @@ from gpumond.traces.flight.dump import Dump, Entry
 from gpumond.traces.flight.folder import Run
 from gpumond.traces.flight.groups import Group
 from gpumond.traces.flight.stalls import Stall, Survey
+from gpumond.wording.catalogue import CAUSES
 from gpumond.wording.ranks import capital
 
 SHOWN = 3  # calls, places or files
 SHOWN_RANGES = 12
-_DETAIL = (
-    "Every rank must make the same calls in the same order, with tensors of one size and type. "
-    "Look for a branch on the rank or the data; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each call."
-)
-_GPU = (
-    "The suspects' GPUs may have failed: look for a CUDA error in their logs, for an Xid in their "
-    "nodes' kernel logs, and for a kernel that never ends."
-)
-ADVICE: dict[Cause, str] = {
-    "missed": "Find what the suspects did after their last call: read their logs, or run "
-    "`gpumond why` while the job still hangs.",
-    "mismatched": _DETAIL,
-    "deadlock": _DETAIL,
-    "no_dump": "Read the suspects' logs and their nodes' kernel logs: a rank that crashes or is "
-    "killed writes no dump. Check too that their dumps were not left on another node.",
-    "not_started": _GPU,
-    "unfinished": _GPU,
-    "stuck": "If the job did hang, check the network and the GPUs: look for Xids, and run with "
-    "NCCL_DEBUG=INFO. With TORCH_NCCL_ENABLE_TIMING=1, dumps show whose GPU never started a call.",
+_NO_SUSPECT: dict[Cause, str] = {
+    "mismatched": "the ranks disagree at {call}",
+    "deadlock": "the ranks are deadlocked",
 }
 
 
@@ -38,33 +23,19 @@ def advice(roots: Sequence[Root]) -> str:
     """Dumps do not pair sends with receives, so one on a failed GPU looks unmatched."""
     cause = roots[0].cause
     if cause == "deadlock" and any(root.stall.entry.peer is not None for root in roots):
-        return (
-            "Look for an Xid in the kernel logs of these ranks' nodes: a GPU that fails in a send "
-            "or receive looks like this. If there is none, check that each send has its receive, "
-            "in the same order."
-        )
-    return ADVICE[cause]
+        return CAUSES["unmatched_send"].step
+    return CAUSES[cause].step
 
 
 def title(roots: Sequence[Root]) -> str:
     root = roots[0]
     alike = {rank for each in roots if each.cause == root.cause for rank in each.suspects}
     call = _call(root.stall) if alike == set(root.suspects) else "calls that others wait in"
-    who = _ranks(alike)
-    titles: dict[Cause, str] = {
-        "missed": f"{who} missed {call}",
-        "mismatched": f"{who} made another call than the rest, at {call}"
-        if alike
-        else f"the ranks disagree at {call}",
-        "deadlock": f"{who} missed {call}, in a deadlock" if alike else "the ranks are deadlocked",
-        "no_dump": f"{who} left no readable dump, and may have missed {call}",
-        "not_started": f"{who} never started {call}",
-        "unfinished": f"{who} never finished {call}",
-        "stuck": f"no rank is seen to have missed {call}, but none finished it",
-    }
-    one_call = alike == set(root.suspects) and root.cause != "stuck"
-    is_last = titles[root.cause].endswith(call) and root.cause != "mismatched"
-    return capital(titles[root.cause]) + _at(root.stall.entry) * (one_call and is_last)
+    text = CAUSES[root.cause].text
+    if not alike:
+        text = _NO_SUSPECT.get(root.cause, text)
+    has_line = alike == set(root.suspects) and root.cause not in (*_NO_SUSPECT, "stuck")
+    return capital(text.format(who=_ranks(alike), call=call)) + _at(root.stall.entry) * has_line
 
 
 def evidence(roots: Sequence[Root], stalls: Iterable[Stall], dumps: Mapping[int, Dump]) -> str:

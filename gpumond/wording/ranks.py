@@ -3,49 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from gpumond.model.rank import Diagnosis, HostCause, Place, Refusal, Shortage
+from gpumond.model.rank import Diagnosis, Place, Refusal
 from gpumond.model.text import gpu_names, printable, ranges
+from gpumond.wording.catalogue import CAUSES
 
 _SHOWN = 3  # processes or groups in one sentence
 _LONGEST_NAME = 80
-_CAUSES: dict[HostCause, str] = {
-    "storage": "is blocked on storage",
-    "short_of_cpu": "is short of CPU",
-    "busy_loader": "is busy and cannot keep up",
-    "own_code": "is held up in its own code",
-    "other_collective": "is in another collective than its peers",
-    "stopped": "is stopped by a signal or a debugger",
-    "gone": "has exited",
-}
-_SHORTAGES: dict[Shortage | None, str] = {
-    None: "",
-    "run_queue": " (it waits in the run queue)",
-    "quota": " (its cgroup's CPU quota throttles it)",
-    "pinned": " (it waits in the run queue, pinned to fewer cores than its peers)",
-    "shared_cores": " (it is pinned to the same cores as another rank)",
-}
-_REMEDIES: dict[HostCause, str] = {
-    "storage": "Check the file system or server that it reads from. Copy the data to a local "
-    "disk, pack small files into shards, or read further ahead with more workers.",
-    "short_of_cpu": "See what else runs on its cores, and ask for a core for each rank and each "
-    "loader worker (--cpus-per-task).",
-    "busy_loader": "Give its loader more workers and cores, or do less for each sample: "
-    "preprocess once beforehand, or decode on the GPU. See whether its samples are larger.",
-    "own_code": "Look for what this rank alone does in a step, such as logging, evaluation or "
-    "saving. If it is slow, do it less often or in a background thread; if it never returns, find "
-    "what it waits for.",
-    "other_collective": "Every rank must call the same collectives in the same order. Look for a "
-    "branch on the rank or the data before that line; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each "
-    "call.",
-    "stopped": "Continue it with `kill -CONT`, or detach its debugger.",
-    "gone": "Look for its error in the job's output, and for an out-of-memory kill in the kernel "
-    "log. The others cannot go on without it.",
-}
-_BY_SHORTAGE: dict[Shortage | None, str] = {
-    "quota": "Raise the CPU limit of its cgroup or container, or run fewer workers and threads.",
-    "pinned": "Widen its CPU binding (--cpu-bind, taskset), or move other work off its cores.",
-    "shared_cores": "Bind each rank to cores of its own (--cpu-bind, taskset, numactl).",
-}
 _REFUSALS: dict[Refusal, str] = {
     "yama": "The kernel lets only a process's ancestors read its stack (kernel.yama.ptrace_scope). "
     "Start the job under `gpumond profile`, or have root run `gpumond why --pid PID` on the "
@@ -56,6 +19,15 @@ _REFUSALS: dict[Refusal, str] = {
     "`gdb -p PID` shows a native stack, and pauses the program for it.",
     "no_py_spy": "Stacks need py-spy: `pip install py-spy`.",
     "failed": "py-spy could not read a stack in time. Try again.",
+}
+# For a job under `profile`, where some of the hints above do not apply.
+_UNDER_PROFILE: dict[Refusal, str] = {
+    "yama": "Stacks were refused. The kernel lets only a process's ancestors read its stack "
+    "(kernel.yama.ptrace_scope). At scope 1, `gpumond profile` gets permission through PYTHONPATH, "
+    "so add to that variable and do not replace it, and run Python without -E, -I or -S. Scope 2 "
+    "needs root, and 3 allows no stacks.",
+    "not_python": "There are no stacks, as it is not a Python program that py-spy can read.",
+    "failed": "There are no stacks, as py-spy could not read one in time.",
 }
 
 
@@ -82,6 +54,11 @@ def process_json(diagnosis: Diagnosis) -> ProcessJson:
 
 def refusal_hint(refusal: Refusal) -> str:
     return _REFUSALS[refusal]
+
+
+def refused(refusal: Refusal) -> str:
+    """Why a job under `profile` has no stacks."""
+    return _UNDER_PROFILE.get(refusal) or f"Stacks were refused. {_REFUSALS[refusal]}"
 
 
 def rank_names(processes: Sequence[Diagnosis]) -> str:
@@ -119,7 +96,9 @@ def cause_text(diagnosis: Diagnosis, subject: str | None = None) -> str:
         return f"{capital(f'For {subject}, {where}' if subject else where)}." if where else ""
     if diagnosis.in_loader:
         subject = f"The data loader of {subject}" if subject else "Its data loader"
-    what = _CAUSES[cause] + _SHORTAGES[diagnosis.shortage]
+    what = CAUSES[cause].text
+    if diagnosis.shortage:
+        what += f" ({CAUSES[diagnosis.shortage].text})"
     return f"{capital(subject or 'it')} {what}{': ' * bool(where)}{where}."
 
 
@@ -152,10 +131,8 @@ def places_text(processes: Sequence[Diagnosis]) -> str:
 def remedy(diagnosis: Diagnosis, is_over: bool = False) -> str:
     """Empty without a cause."""
     if diagnosis.cause == "stopped" and (is_over or diagnosis.exited):
-        return "Find what stopped it: a signal such as Ctrl-Z's, or a debugger."
-    if diagnosis.cause is None:
-        return ""
-    return _BY_SHORTAGE.get(diagnosis.shortage) or _REMEDIES[diagnosis.cause]
+        return CAUSES["was_stopped"].step
+    return CAUSES[diagnosis.shortage or diagnosis.cause].step if diagnosis.cause else ""
 
 
 def capital(text: str) -> str:
