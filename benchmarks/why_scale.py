@@ -9,9 +9,10 @@ import random
 import time
 
 from gpumond.analysis.why import answer
+from gpumond.model.node_samples import NodeSamples, Round
 from gpumond.model.rank import Call, RankSample, TaskSample
 from gpumond.stacks import wire
-from gpumond.stacks.look import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS, Look, Round
+from gpumond.stacks.look import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS
 from gpumond.views.why import screen
 from gpumond.views.why_document import document
 
@@ -38,7 +39,7 @@ def look(node, chance):
     ranks = range(node * RANKS, (node + 1) * RANKS)
     numbers = range(round(SECONDS / EVERY_SECONDS))
     rounds = (Round(n * EVERY_SECONDS, tuple(sample(r, n) for r in ranks)) for n in numbers)
-    return Look(f"gpu{node:03}", tuple(rounds))
+    return NodeSamples(f"gpu{node:03}", tuple(rounds))
 
 
 def main():
@@ -50,7 +51,7 @@ def main():
     for line in sent:
         receiver.take(line)
     read = time.process_time()
-    found = answer("job 1", list(receiver.looks.values()))
+    found = answer("1", list(receiver.looks.values()))
     text, judged = screen(found), time.process_time()
     print(f"reading {read - began:.1f} s, judging {judged - read:.1f} s of CPU")
     print(f"{len(json.dumps(document(found))) / 2**20:.0f} MiB of JSON\n\n{text}")

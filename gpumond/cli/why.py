@@ -11,6 +11,7 @@ from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.job import launcher_id, parse_launcher_id
 from gpumond.model.settings import duration, parsed
+from gpumond.model.text import abridged
 from gpumond.stacks import queue
 from gpumond.stacks.look import full_look
 from gpumond.stacks.processes import own_launchers
@@ -51,12 +52,12 @@ def run(args: argparse.Namespace) -> int:
     elif queue.JOB_ID.fullmatch(job):
         parts = queue.running_parts(config, job, by_number=bool(inside))
         job = parts[0].job
-        found = answer(f"job {job}", *looks_of(config, parts, args.ras, due), all_nodes=True)
+        found = answer(job, *looks_of(config, parts, args.ras, due), all_nodes=True)
     elif args.pid is not None:
         raise UserError(f"there is no process {args.pid}")
     else:
         raise UserError(f"{job!r} is no job: give a number such as 42, 42_0 or pid-4711")
-    print(json.dumps(document(found, job)) if args.json else screen(found))
+    print(json.dumps(document(found)) if args.json else screen(found))
     return 0 if found.ranks and not found.unanswered else 1
 
 
@@ -65,7 +66,9 @@ def _of_launcher(procfs: Procfs, pid: int, ask_ras: bool) -> Answer:
         raise UserError(f"there is no process {pid}")
     if task.name == "srun":
         raise UserError(f"pid {pid} is srun, whose tasks Slurm starts: run `gpumond why JOB`")
-    return answer(f"pid {pid}", [full_look(procfs, ranks_under(procfs, pid), ask_ras)])
+    return answer(
+        launcher_id(pid), [full_look(procfs, ranks_under(procfs, pid), ask_ras)], launcher=pid
+    )
 
 
 def _only_job(config: SlurmConfig, procfs: Procfs) -> str:
@@ -81,5 +84,5 @@ def _only_job(config: SlurmConfig, procfs: Procfs) -> str:
         raise UserError("you have no running Slurm job and no launcher here; give --pid PID")
     if len(choices) > 1:
         named = [f"{job} ({name[:24]})" for job, name in choices.items()]
-        raise UserError(f"you have {len(named)} jobs; name one: {queue.listed(named)}")
+        raise UserError(f"you have {len(named)} jobs; name one: {abridged(named)}")
     return next(iter(choices))

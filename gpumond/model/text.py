@@ -22,6 +22,13 @@ def ranges(numbers: Iterable[int]) -> str:
     return ", ".join(parts)
 
 
+def abridged(names: Iterable[str], most: int = 8) -> str:
+    """n1, n2 and 5 more, with each name once"""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {more} more" if more > 0 else "")
+
+
 def gpu_names(indexes: Iterable[int]) -> str:
     """GPU 7, or GPUs 0-6"""
     distinct = set(indexes)

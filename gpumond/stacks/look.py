@@ -3,16 +3,15 @@
 import os
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 from gpumond.host.procfs import Procfs
 from gpumond.host.programs import environment_of, world_size
 from gpumond.host.sampler import RankSampler
 from gpumond.host.stacks import with_stacks
-from gpumond.model.gpu import Card
-from gpumond.model.rank import RankSample, TaskSample
+from gpumond.model.node_samples import NodeSamples, Round
+from gpumond.model.rank import RankSample
 from gpumond.stacks import ras
 from gpumond.stacks.gpus import cards_by_pid
 
@@ -25,33 +24,11 @@ STACKS_SECONDS = 1.5  # for one round
 DRIVER_SECONDS = 2.0
 
 
-class Round(NamedTuple):
-    time: float  # since the look began
-    samples: tuple[RankSample, ...]
-
-
-class Look(NamedTuple):
-    """What one node saw."""
-
-    node: str
-    rounds: tuple[Round, ...] = ()
-    cards: Mapping[int, Card] = {}  # by pid
-    steps: Mapping[int, str] = {}  # Slurm's, by pid
-    sizes: Mapping[int, int | None] = {}  # by pid, the number of ranks that it was started with
-    nccl: tuple[str, ...] = ()  # what its RAS port says
-    unchecked: tuple[str, ...] = ()
-
-    def with_tasks(self, change: Callable[[TaskSample], TaskSample]) -> "Look":
-        def changed(one: RankSample) -> RankSample:
-            return one._replace(main=change(one.main), loaders=tuple(map(change, one.loaders)))
-
-        rounds = (Round(at, tuple(map(changed, samples))) for at, samples in self.rounds)
-        return self._replace(rounds=tuple(rounds))
-
-
-def look_at(procfs: Procfs, pids: Sequence[int], seconds: float = SECONDS, node: str = "") -> Look:
+def look_at(
+    procfs: Procfs, pids: Sequence[int], seconds: float = SECONDS, node: str = ""
+) -> NodeSamples:
     """Samples and stacks alone. It does not open the driver."""
-    look = Look(node or os.uname().nodename.partition(".")[0])
+    look = NodeSamples(node or os.uname().nodename.partition(".")[0])
     sampler, wanted = RankSampler(procfs), dict.fromkeys(pids, ())
     rounds: list[Round] = []
     start, due, taken = time.monotonic(), 0.0, 0
@@ -76,7 +53,7 @@ def _with_stacks(samples: tuple[RankSample, ...], loaders_too: bool) -> tuple[Ra
     return tuple(one._replace(main=its.main) for one, its in zip(samples, alone, strict=True))
 
 
-def full_look(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> Look:
+def full_look(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> NodeSamples:
     """With each rank's GPU and step, and NCCL's view if it is wanted."""
     variables = {pid: environment_of(procfs, pid) for pid in pids}
     steps = {pid: its.get("SLURM_STEP_ID", "") for pid, its in variables.items()}

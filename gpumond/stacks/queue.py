@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.controller import Controller, NoAnswer, UnknownJob
 from gpumond.jobs.slurm.hostlist import expand
 from gpumond.model.errors import UserError
+from gpumond.model.text import abridged
 
 SECONDS = 4.0  # of the 15 that the whole command has
-MAX_CHOICES = 8
 JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 
 
@@ -60,13 +59,10 @@ def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> lis
             f"job {job} is not running (Slurm says: {state}), so it has no ranks to see"
         )
     if len({row.job for row in running}) > 1:
-        raise UserError(f"job {job} is an array; name one task: {listed([r.id for r in running])}")
+        raise UserError(
+            f"job {job} is an array; name one task: {abridged([r.id for r in running])}"
+        )
     return running
-
-
-def listed(choices: Sequence[str]) -> str:
-    more = len(choices) - MAX_CHOICES
-    return ", ".join(choices[:MAX_CHOICES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _squeue(config: SlurmConfig, *arguments: str) -> list[Row]:

@@ -10,12 +10,12 @@ from gpumond.host.procfs import Procfs
 from gpumond.host.sampler import RankSampler
 from gpumond.host.stacks import with_stacks
 from gpumond.model.gpu import Card
+from gpumond.model.node_samples import NodeSamples, Round
 from gpumond.model.rank import Refusal
 from gpumond.stacks import saved
-from gpumond.stacks.look import SECONDS, Look, Round
+from gpumond.stacks.look import SECONDS
 from gpumond.stacks.unattended import NO_STACKS
 from gpumond.views.why import screen
-from gpumond.wording.ranks import remedy
 
 ROUND_SECONDS = 15.0  # nobody waits for us, and a node that is busy now gets no second chance
 # The job is over when these are read, so they advise nothing to do to it.
@@ -29,9 +29,8 @@ _REASONS: dict[Refusal | None, str] = {
 }
 
 
-def _look(cards: dict[int, Card]) -> Look:
+def _look(cards: dict[int, Card]) -> NodeSamples:
     """Unlike `why`, it has no deadline to keep, so it counts its rounds."""
-
     sampler, wanted = RankSampler(Procfs()), dict.fromkeys(cards, ())
     rounds: list[Round] = []
     start = time.monotonic()
@@ -41,20 +40,16 @@ def _look(cards: dict[int, Card]) -> Look:
             break
         rounds.append(Round(now, with_stacks(sampler.sample(wanted), ROUND_SECONDS)))
         time.sleep(SECONDS / FEWEST_STACKS / 2)
-    return Look(os.uname().nodename.partition(".")[0], tuple(rounds), cards)
+    return NodeSamples(os.uname().nodename.partition(".")[0], tuple(rounds), cards)
 
 
 def read(job_id: str, cards: dict[int, Card]) -> int:
-
     look = _look(cards)
     mains = [sample.main for one in look.rounds for sample in one.samples]
     if not any(main.stack for main in mains):
         refusal = next((main.refusal for main in mains if main.refusal), None)
         print(saved.no_stacks(_REASONS[refusal]))
         return NO_STACKS
-    found = answer(f"job {job_id}", [look])
-    causes = (one.diagnosis for group in found.groups for one in group.members)
-    advice = next((remedy(one, is_over=True) for one in causes if one.cause), "")
     print(f"Stacks at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}, when the hang was found:")
-    print(textwrap.indent(screen(found._replace(advice=advice)), "  "))
+    print(textwrap.indent(screen(answer(job_id, [look]), is_over=True), "  "))
     return 0

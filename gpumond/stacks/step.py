@@ -12,7 +12,7 @@ from pathlib import Path
 import gpumond
 from gpumond.jobs.slurm.config import SlurmConfig, find_program
 from gpumond.model.errors import UserError
-from gpumond.stacks.look import Look
+from gpumond.model.node_samples import NodeSamples
 from gpumond.stacks.processes import OWN_MARK
 from gpumond.stacks.queue import Row
 from gpumond.stacks.wire import Receiver
@@ -41,7 +41,7 @@ _NEEDED = "SLURM_JWT", "SLURM_CONF_SERVER", "SLURM_SACK_"
 
 def looks_of(
     config: SlurmConfig, parts: Sequence[Row], ask_ras: bool, due: float
-) -> tuple[list[Look], dict[str, str]]:
+) -> tuple[list[NodeSamples], dict[str, str]]:
     """What the nodes saw in time and, for each of the others, why there is nothing."""
     nodes = list(dict.fromkeys(node for part in parts for node in part.nodes))
     receiver, complaints, silence = Receiver(), [], "srun ended without its answer"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from gpumond.model.node_samples import NodeSamples
 from gpumond.model.rank import Stack, TaskSample
-from gpumond.stacks.look import Look
 
-VERSION = 1  # of Look and all that it holds
+VERSION = 1  # of NodeSamples and all that it holds
 MARK = "gpumond-why"
 END = "."
 PART = 700  # srun keeps a line whole only up to 1,024 bytes
@@ -19,12 +19,12 @@ MAX_BYTES = 2**24  # of one node, unpacked; 8 ranks with 8 workers each send und
 
 
 class _Packed(NamedTuple):
-    look: Look  # without its stacks
+    look: NodeSamples  # without its stacks
     stacks: tuple[Stack, ...]  # each one once
     uses: tuple[int | None, ...]  # for each task in order, its place in `stacks`
 
 
-def lines(look: Look) -> Iterator[str]:
+def lines(look: NodeSamples) -> Iterator[str]:
     places: dict[Stack, int] = {}
     uses: list[int | None] = []
 
@@ -44,7 +44,7 @@ class Receiver:
 
     def __init__(self) -> None:
         self._parts: defaultdict[str, list[str]] = defaultdict(list)
-        self.looks: dict[str, Look] = {}
+        self.looks: dict[str, NodeSamples] = {}
         self.unread: dict[str, str] = {}  # by node, why its answer is of no use
 
     def take(self, line: str) -> bool:
@@ -65,7 +65,7 @@ class Receiver:
         return True
 
 
-def _unpack(text: str) -> Look:
+def _unpack(text: str) -> NodeSamples:
     data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_BYTES)
     look, stacks, uses = msgspec.json.decode(data, type=_Packed)
     left = list(reversed(uses))

@@ -3,41 +3,44 @@
 import textwrap
 from collections.abc import Callable, Sequence
 
-from gpumond.analysis.why import Answer, Group, names
-from gpumond.model.text import count, gpu_names, printable
-from gpumond.stacks.queue import listed
+from gpumond.analysis.why import Answer, RankGroup
+from gpumond.model.text import abridged, count, gpu_names, printable
 from gpumond.wording.ranks import capital
 from gpumond.wording.terminal import WIDTH
+from gpumond.wording.why import advice, names, subject, unchecked, verdict, where
 
 HEIGHT = 24
-FEWEST_GROUPS = 4  # lines; what else there is to say gives way to them
+FEWEST_GROUPS = 4  # lines that the groups of ranks get, however much else there is to say
 LOADER_LINES = 3
 NOTE_LINES = 5
 MAX_NAMED = 2  # processes, in a group's line
 
 
-def screen(answer: Answer) -> str:
-    verdict = _wrapped(answer.verdict, 4)
-    advice = _wrapped(f"Next: {answer.advice}", 2) if answer.advice else []
-    gaps = _section("Could not judge:", answer.unchecked, NOTE_LINES)
+def screen(answer: Answer, is_over: bool = False) -> str:
+    """`is_over` says that the job will have ended when this is read."""
+    lead = _wrapped(verdict(answer), 4)
+    step = _wrapped(f"Next: {text}", 2) if (text := advice(answer, is_over)) else []
+    gaps = _section("Could not judge:", list(unchecked(answer)), NOTE_LINES)
     if not answer.ranks:
-        return "\n".join([*verdict, *gaps])
+        return "\n".join([*lead, *gaps])
     nodes = len({one.diagnosis.node for one in answer.ranks})
     extent = f"{count(len(answer.ranks), 'rank')} on {count(nodes, 'node')}"
-    head = [*verdict, "", f"{capital(answer.subject)}, {extent}, over {answer.seconds:.0f} s:"]
-    room = HEIGHT - len(head) - len(gaps) - len(advice) - 1
-    said = [line for look in answer.looks for line in look.nccl]
+    head = [*lead, "", f"{capital(subject(answer))}, {extent}, over {answer.seconds:.0f} s:"]
+    room = HEIGHT - len(head) - len(gaps) - len(step) - 1
+    said = [line for node in answer.nodes for line in node.nccl]
     nccl = _section("NCCL says:", said, max(2, room - FEWEST_GROUPS - LOADER_LINES - 2))
     room -= len(nccl)
     for_loaders = max(1, min(LOADER_LINES, room - FEWEST_GROUPS - 1))
     loaders = _lines(answer.loader_groups, _loaders, for_loaders)
     loaders = ["Loader workers:", *loaders] if loaders else []
     groups = _lines(answer.groups, _ranks, max(FEWEST_GROUPS, room - len(loaders)))
-    tail = [*nccl, *gaps, *advice]
+    tail = [*nccl, *gaps, *step]
     return "\n".join([*head, *groups, *loaders, *[""] * bool(tail), *tail])
 
 
-def _lines(groups: Sequence[Group], describe: Callable[[Group], str], room: int) -> list[str]:
+def _lines(
+    groups: Sequence[RankGroup], describe: Callable[[RankGroup], str], room: int
+) -> list[str]:
     """Where they do not fit, the largest stays, since it shows what is usual."""
     if len(groups) <= room:
         return [_clipped(describe(group)) for group in groups]
@@ -51,13 +54,13 @@ def _lines(groups: Sequence[Group], describe: Callable[[Group], str], room: int)
     return list(map(_clipped, (*map(describe, first), more, describe(usual))))
 
 
-def _ranks(group: Group) -> str:
-    text = f"{_whose(group)}: {group.where}{_cpu(group)}"
+def _ranks(group: RankGroup) -> str:
+    text = f"{_whose(group)}: {where(group)}{_cpu(group)}"
     if not group.odd:
         return text + "".join({" (stopped)" for task in group.tasks if task.state == "stopped"})
     found = [one.diagnosis for one in group.members]
     if len(found) > MAX_NAMED:
-        return f"{text}  <- odd, on {listed(list(dict.fromkeys(one.node or '' for one in found)))}"
+        return f"{text}  <- odd, on {abridged(one.node or '' for one in found)}"
     places = (
         f"{one.node} pid {one.pid}" + (f" {gpu_names([one.gpu.index])}" if one.gpu else "")
         for one in found
@@ -65,18 +68,18 @@ def _ranks(group: Group) -> str:
     return f"{text}  <- odd: {', '.join(places)}"
 
 
-def _loaders(group: Group) -> str:
-    return f"{count(len(group.tasks), 'worker')} of {_whose(group)}: {group.where}{_cpu(group)}"
+def _loaders(group: RankGroup) -> str:
+    return f"{count(len(group.tasks), 'worker')} of {_whose(group)}: {where(group)}{_cpu(group)}"
 
 
-def _whose(group: Group) -> str:
+def _whose(group: RankGroup) -> str:
     programs = {one.program for one in group.members}
     program = programs.pop() if len(programs) == 1 else ""
     return f"{program}, {names(group.members)}" if program else names(group.members)
 
 
-def _cpu(group: Group) -> str:
-    """For want of a stack."""
+def _cpu(group: RankGroup) -> str:
+    """The CPU use of processes that have no stack to show."""
     used = [task.cpu_ratio for task in group.tasks if task.cpu_ratio is not None and not task.place]
     if not used:
         return ""

@@ -8,11 +8,12 @@ import pytest
 
 from gpumond.analysis.why import answer
 from gpumond.model.gpu import Card
+from gpumond.model.node_samples import NodeSamples, Round
 from gpumond.model.rank import Call, RankSample, TaskSample
 from gpumond.stacks import wire
-from gpumond.stacks.look import Look, Round
 from gpumond.views.why import screen
 from gpumond.views.why_document import document
+from gpumond.wording.why import verdict
 
 C10D = "/venv/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
 
@@ -33,7 +34,9 @@ def look(stacks, node="n1", rounds=12, size=None, first_pid=100, **more):
         for pid, (rank, stack) in enumerate(stacks.items(), first_pid)
     )
     sizes = {sample.main.pid: size for sample in samples}
-    return Look(node, tuple(Round(n / 4, samples) for n in range(rounds)), sizes=sizes, **more)
+    return NodeSamples(
+        node, tuple(Round(n / 4, samples) for n in range(rounds)), sizes=sizes, **more
+    )
 
 
 def fits(text):
@@ -45,7 +48,7 @@ WAITING = at(31, "all_reduce")
 
 def test_the_odd_rank_comes_first_though_pids_repeat_across_nodes():
     second = look({2: at(28, "barrier"), 3: WAITING}, "n2", cards={100: Card(0)})
-    found = answer("job 7", [look({0: WAITING, 1: WAITING}), second])
+    found = answer("7", [look({0: WAITING, 1: WAITING}), second])
     text = screen(found)
     assert text.startswith("Rank 2 (GPU 0, pid 100) on n2 is the odd one of 4.")
     assert (
@@ -62,16 +65,16 @@ def test_the_odd_rank_comes_first_though_pids_repeat_across_nodes():
     [
         ([look({0: WAITING, 1: WAITING})], {}, "No odd rank: none"),
         ([], {"n1": "no answer in time"}, "Could not look at job 7: no node answered"),
-        ([Look("n1")], {}, "Could not look at job 7: none of its processes"),
-        ([look({0: WAITING, 1: WAITING}, size=3)], {"n2": "late"}, "No odd rank shows in what"),
-        ([look({0: "yama", 1: "yama"})], {}, "No odd rank shows in what"),
-        ([look({0: WAITING, 1: WAITING}, rounds=2)], {}, "No odd rank shows in what"),
+        ([NodeSamples("n1")], {}, "Could not look at job 7: none of its processes"),
+        ([look({0: WAITING, 1: WAITING}, size=3)], {"n2": "late"}, "No rank stands out, but"),
+        ([look({0: "yama", 1: "yama"})], {}, "No rank stands out, but"),
+        ([look({0: WAITING, 1: WAITING}, rounds=2)], {}, "No rank stands out, but"),
         ([look({0: WAITING, 2: WAITING}, size=3)], {}, "No process is left of rank 1"),
         ([look({0: WAITING, 1: at(28, "barrier")})], {}, "The ranks stand still in different"),
     ],
 )
 def test_only_a_whole_look_at_ranks_that_agree_is_all_clear(looks, unanswered, start):
-    assert answer("job 7", looks, unanswered, all_nodes=True).verdict.startswith(start)
+    assert verdict(answer("7", looks, unanswered, all_nodes=True)).startswith(start)
 
 
 def test_a_rank_that_waits_for_data_is_shown_at_its_line_with_its_loader():
@@ -82,15 +85,15 @@ def test_a_rank_that_waits_for_data_is_shown_at_its_line_with_its_loader():
     *peers, late = node.rounds[0].samples
     late = late._replace(loaders=(TaskSample(7, "disk", stack=reading),))
     rounds = tuple(one._replace(samples=(*peers, late)) for one in node.rounds)
-    lines = screen(answer("job 7", [node._replace(rounds=rounds)])).splitlines()
+    lines = screen(answer("7", [node._replace(rounds=rounds)])).splitlines()
     assert lines[4] == "  rank 2: _get_data, train.py:20  <- odd: n1 pid 102"
     assert lines[7] == "  1 worker of rank 2: read_sample, data.py:88"
 
 
 def test_the_ranks_of_separate_steps_are_not_compared():
     training = look({0: WAITING, 1: WAITING, 2: WAITING}, steps=dict.fromkeys(range(100, 103), "0"))
-    found = answer("job 7", [training, look({0: at(5)}, "n2", steps={100: "1"})])
-    assert found.verdict.startswith("No odd rank: none")
+    found = answer("7", [training, look({0: at(5)}, "n2", steps={100: "1"})])
+    assert verdict(found).startswith("No odd rank: none")
     assert "step 1, rank 0: step, train.py:5" in screen(found)
 
 
@@ -107,7 +110,7 @@ def test_1024_ranks_fit_one_screen(stack_of):
         look({r: stack_of(r) for r in range(8 * n, 8 * n + 8)}, f"n{n}", 3, nccl=("x " * 99,))
         for n in range(128)
     ]
-    found = answer("job 7", looks, {f"down{n}": f"reason {n}" for n in range(50)})
+    found = answer("7", looks, {f"down{n}": f"reason {n}" for n in range(50)})
     text = screen(found)
     assert fits(text) and "1024 ranks on 128 nodes" in text and "more places" in text
     assert "Nothing from node down0" in text
@@ -116,7 +119,7 @@ def test_1024_ranks_fit_one_screen(stack_of):
 
 def test_names_stay_text():
     stack = (Call("f\x1b[2J\nrank 9: fine", "/home/u/\x07a.py", 1),)
-    found = answer("job 7", [look({0: stack, 1: WAITING, 2: WAITING}, "n\x1b1")], {"n2": "\x1b"})
+    found = answer("7", [look({0: stack, 1: WAITING, 2: WAITING}, "n\x1b1")], {"n2": "\x1b"})
     lines = screen(found).split("\n")
     assert all(line.isprintable() for line in lines) and "f\\x1b[2J\\nrank 9" in lines[4]
     assert json.dumps(document(found)).isascii()

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from gpumond.detect.ranks import RankHistory
 from gpumond.detect.ranks.places import spot_of
+from gpumond.model.node_samples import NodeSamples
 from gpumond.model.rank import Diagnosis, Place, RankSample, Stack, TaskSample
-from gpumond.stacks.look import Look
 
 
-class Task(NamedTuple):
+class ProcessState(NamedTuple):
     """What a process was mostly doing."""
 
     pid: int
@@ -22,16 +22,16 @@ class Task(NamedTuple):
     idle: bool = False  # a loader worker with no batch to make
 
 
-class Seen(NamedTuple):
+class RankResult(NamedTuple):
     diagnosis: Diagnosis
-    main: Task
-    loaders: tuple[Task, ...]
+    main: ProcessState
+    loaders: tuple[ProcessState, ...]
     program: str  # which one, if the job runs several that each number their ranks
     size: int | None  # how many ranks it was started with
 
 
 class _Series(NamedTuple):
-    look: Look
+    look: NodeSamples
     times: list[float]
     samples: list[RankSample]
 
@@ -44,7 +44,7 @@ class _Series(NamedTuple):
         return f"step {self.look.steps.get(self.first.main.pid) or 'batch'}"
 
 
-def ranks_seen(looks: Sequence[Look]) -> list[Seen]:
+def rank_results(looks: Sequence[NodeSamples]) -> list[RankResult]:
     series: dict[tuple[str, int], _Series] = {}
     for look in looks:
         for time, samples in look.rounds:
@@ -64,7 +64,7 @@ def ranks_seen(looks: Sequence[Look]) -> list[Seen]:
 
 
 def _programs(series: list[_Series]) -> dict[str, list[_Series]]:
-    """Only the ranks of one program are compared. Where a number is taken twice, there are more."""
+    """Only ranks of one program are compared. A rank number that occurs twice shows a second."""
     names: tuple[Callable[[_Series], str], ...] = (
         lambda one: "" if one.first.rank is not None else one.step,
         lambda one: one.step,
@@ -74,13 +74,13 @@ def _programs(series: list[_Series]) -> dict[str, list[_Series]]:
         programs = defaultdict(list)
         for one in series:
             programs[name(one)].append(one)
-        seats = [(name(one), one.first.rank) for one in series if one.first.rank is not None]
-        if len(seats) == len(set(seats)):
+        numbered = [(name(one), one.first.rank) for one in series if one.first.rank is not None]
+        if len(numbered) == len(set(numbered)):
             break
     return programs if len(programs) > 1 else {"": series}
 
 
-def _seen(diagnosis: Diagnosis, series: _Series, program: str) -> Seen:
+def _seen(diagnosis: Diagnosis, series: _Series, program: str) -> RankResult:
     tasks = defaultdict(list)
     for time, sample in zip(series.times, series.samples, strict=True):
         for task in sample.main, *sample.loaders:
@@ -90,10 +90,12 @@ def _seen(diagnosis: Diagnosis, series: _Series, program: str) -> Seen:
     loaders = tuple(_task(its, None, True) for its in tasks.values())
     refusal = None if diagnosis.exited else diagnosis.refusal
     diagnosis = diagnosis._replace(gpu=series.look.cards.get(diagnosis.pid), refusal=refusal)
-    return Seen(diagnosis, main, loaders, program, series.look.sizes.get(diagnosis.pid))
+    return RankResult(diagnosis, main, loaders, program, series.look.sizes.get(diagnosis.pid))
 
 
-def _task(timed: list[tuple[float, TaskSample]], place: Place | None, in_loader: bool) -> Task:
+def _task(
+    timed: list[tuple[float, TaskSample]], place: Place | None, in_loader: bool
+) -> ProcessState:
     """With its latest stack at `place`, or else at the place where it was most."""
     last = timed[-1][1]
     states = Counter(_state(task) for _, task in timed)
@@ -102,12 +104,12 @@ def _task(timed: list[tuple[float, TaskSample]], place: Place | None, in_loader:
     cpu = (used[-1][1] - used[0][1]) / (used[-1][0] - used[0][0]) if len(used) > 1 else None
     stacks = [(spot_of(task.stack), task.stack) for _, task in timed if task.stack]
     if not stacks or state == "gone":
-        return Task(last.pid, state, None if state == "gone" else cpu, 0)
+        return ProcessState(last.pid, state, None if state == "gone" else cpu, 0)
     spots = Counter(spot for spot, _ in stacks).most_common()
     there = (pair for pair in spots if place and pair[0][:2] == (place.own, place.callee))
     spot, times = next(there, spots[0])
     place = place or spot.place(times / len(stacks), in_loader)
-    return Task(
+    return ProcessState(
         last.pid,
         state,
         cpu,
