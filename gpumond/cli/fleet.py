@@ -4,12 +4,12 @@ import argparse
 import json
 import time
 
-from gpumond.analysis.fleet.report import document
 from gpumond.analysis.fleet.suspects import Suspects
 from gpumond.cli.prometheus_options import add_prometheus_arguments, connect, since_seconds
 from gpumond.history.prometheus.fleet import FleetReader
 from gpumond.model.errors import UserError
 from gpumond.views import fleet as fleet_text
+from gpumond.views.fleet_document import document
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> int:
     reader = FleetReader(connect(args), end - seconds, end, args.cluster)
     fleet = reader.read()
     suspects = Suspects(fleet.jobs)
-    report = document(fleet, suspects, reader.places(suspects.repeated), args.top)
+    repeated = suspects.judged(reader.places(suspects.repeated))
+    report = document(fleet, repeated, suspects.once, args.top)
     print(json.dumps(report, indent=2) if args.json else fleet_text.full(report, args.top))
     return 0

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
-from gpumond.analysis.fleet.report import document
-from gpumond.analysis.fleet.suspects import Suspects
 from gpumond.history.prometheus.client import Client, Sample, Series
 from gpumond.history.prometheus.counters import STATES, TIMES, metric
 from gpumond.history.prometheus.fleet import FleetReader
+from gpumond.model.split import TimeSplit
+from gpumond.views.fleet_document import document
 from tests.support import backfill
 from tests.support.backfill import Job, Node
 
@@ -56,7 +56,7 @@ def report(*jobs, without=(), change=lambda series: None):
     for one in series:
         change(one)
     fleet = FleetReader(FakeClient(series), START, END, None).read()
-    return document(fleet, Suspects(fleet.jobs), {}, 8)
+    return document(fleet, [], 0, 8)
 
 
 def hours(row):
@@ -116,3 +116,19 @@ def test_an_infinite_sample_costs_one_scrape_at_most(scrape):
     found = report(job(START + HOUR, END + HOUR), change=spoil)
     assert hours(found["total"]) == pytest.approx([2, 1.4, 0.4, 0.2, 0], abs=2 / 60 + 0.001)
     assert "+Inf" in found["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("split", "expected"),
+    [
+        (TimeSplit(working=0.6, idle=0.4), [1080, None, 720, 0]),
+        (TimeSplit(idle=0.4, unknown=0.6), [None, None, 720, 1080]),
+    ],
+    ids=["Hopper", "Ampere"],
+)
+def test_what_mig_cannot_measure_is_absent_and_no_missing_counter(split, expected):
+    found = report(job(mig=0.25, split=split))
+    for row in found["total"], *found["users"], *found["jobs"]:
+        assert [row[f"{state}_seconds"] for state in STATES] == expected
+        assert (row["allocated_seconds"], row["wasted_seconds"]) == (1800, 720)
+    assert not found["notes"]

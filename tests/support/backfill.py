@@ -94,6 +94,7 @@ class Job:
     findings: list = ()
     resets: tuple = ()  # when the daemons lost their state, and counted from 0 again
     alias: str = ""  # as users type it: 4_0
+    mig: float = 0  # the share of each GPU, if it holds MIG instances
 
     def indices(self, node):
         return range(node.gpus) if self.gpus is None else self.gpus
@@ -128,7 +129,7 @@ def _always(value):
 def _exported(node, jobs, boot):
     """Each series' name, labels, first and last time, and its value as a function of time."""
     ever = 0, float("inf")
-    about = {"node": node.name, "source": node.source, "version": "0.1", "driver_version": "580.0"}
+    about = {"node": node.name, "source": node.source, "version": "0.2", "driver_version": "580.0"}
     yield "up", node.labels, *ever, _always(1)
     yield "gpumond_info", node.labels | about, *ever, _always(1)
     for index in range(node.gpus):
@@ -178,10 +179,11 @@ def _watts(split):
 
 def _accounts(node, job):
     about = {"job_id": job.id, "user": job.user, "account": job.account}
-    labels, gpus = node.labels | about, len(job.indices(node))
+    labels, gpus = node.labels | about, len(job.indices(node)) * (job.mig or 1)
     shown = job.start, job.end + LINGER_SECONDS
     for index in job.indices(node):
         held = node.gpu_labels(index) | about | {"partition": "gpu"}
+        held["mig_uuid"] = f"MIG-{index}" if job.mig else ""
         yield "gpumond_gpu_job_info", held, job.start, job.end, _always(1)
 
     run = node.labels | {"job_id": job.id}
@@ -204,7 +206,8 @@ def _accounts(node, job):
     rates["gpu_unknown_seconds"] = gpus * job.split.unknown
     if job.split.observed:
         for state in "working", "waiting", "idle":
-            rates[f"gpu_{state}_seconds"] = gpus * getattr(job.split, state)
+            if getattr(job.split, state) or state == "idle" or not job.mig:
+                rates[f"gpu_{state}_seconds"] = gpus * getattr(job.split, state)
         rates["energy_joules"] = gpus * _watts(job.split)
     for name, rate in rates.items():
         yield f"gpumond_job_{name}_total", labels, *shown, counter(rate)

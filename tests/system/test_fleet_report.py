@@ -91,15 +91,14 @@ def week():
     for one in JOBS[-2:]:
         labels = gappy.gpu_labels(1) | {"job_id": one.id, "node": "gappy"}
         times = list(range(one.start, one.end, INTERVAL))
-        yield Series("job_gpu:gpumond_suspect:info", labels, times, [1] * len(times))
+        verdict = {"cause": "more_work", "severity": "warning"}
+        yield Series("job_gpu:gpumond_holdup:info", labels | verdict, times, [1] * len(times))
     for one in JOBS[-4:-2]:
         times = list(range(one.start, one.end, INTERVAL))
         for index, cause in (0, "pauses"), (2, "slowed"), (3, "host_stall"):
             labels = gappy.gpu_labels(index) | {"job_id": one.id, "node": "gappy"}
             verdict = {"cause": cause, "severity": "info" if cause == "pauses" else "warning"}
             yield Series("job_gpu:gpumond_holdup:info", labels | verdict, times, [1] * len(times))
-            if cause != "pauses":
-                yield Series("job_gpu:gpumond_suspect:info", labels, times, [1] * len(times))
 
 
 @pytest.fixture(scope="module")

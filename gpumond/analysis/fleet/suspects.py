@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal, NamedTuple, get_args
 
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, FleetJob, Place, Symptom
-from gpumond.history.prometheus.labels import number
 from gpumond.model.finding import HELD_UP
-from gpumond.model.text import count
 
-Verdict = Literal["hardware", "unclear", "host", "code"]
-VERDICTS: tuple[Verdict, ...] = "hardware", "unclear", "host", "code"
+CardVerdict = Literal["hardware", "unclear", "host", "code"]
+Ground = Literal[
+    "own_readings", "beyond_chance", "late_hosts", "same_index", "few_jobs", "one_user"
+]
 Blame = Literal["card", "host", "code", "unexplained"]
 
 REPEATED = 2  # jobs. One job's suspect says nothing about the card
@@ -24,6 +24,20 @@ AS_OFTEN_ELSEWHERE = 0.5
 _SLOW = *HELD_UP, ACROSS_NODES, "throttled"
 _OF_THE_CARD = "slowed", "link"
 _OF_THE_HOST = "host_stall", "pauses"
+
+
+class RepeatSuspect(NamedTuple):
+    uuid: str
+    place: Place
+    verdict: CardVerdict
+    ground: Ground  # of the verdict
+    named_by: list[FleetJob]
+    jobs: int  # that ran on it
+    card_jobs: int  # in which its own clock or link was down
+    unexplained_jobs: int
+    slow_users: int  # whose jobs those two are
+    host_jobs: int  # in which its rank was late on the host
+    host_causes: list[str]  # the commonest first
 
 
 def is_the_machine(kind: str, severity: str | None, cause: str | None) -> bool:
@@ -65,14 +79,15 @@ class Suspects:
     def once(self) -> int:
         return len(self._named) - len(self.repeated)
 
-    def as_json(self, places: Mapping[str, Place]) -> list[dict[str, Any]]:
-        rows = [self._row(uuid, places.get(uuid)) for uuid in self.repeated]
+    def judged(self, places: Mapping[str, Place]) -> list[RepeatSuspect]:
+        """The cards to replace come first."""
+        order = get_args(CardVerdict)
         return sorted(
-            rows,
-            key=lambda row: (VERDICTS.index(row["verdict"]), -row["suspect_jobs"], row["uuid"]),
+            (self._judged(uuid, places.get(uuid)) for uuid in self.repeated),
+            key=lambda gpu: (order.index(gpu.verdict), -len(gpu.named_by), gpu.uuid),
         )
 
-    def _row(self, uuid: str, place: Place | None) -> dict[str, Any]:
+    def _judged(self, uuid: str, place: Place | None) -> RepeatSuspect:
         named = self._named[uuid]
         place = place or max(named, key=lambda job: job.seen).gpus[uuid]
         blamed: dict[Blame, list[FleetJob]] = defaultdict(list)
@@ -80,20 +95,19 @@ class Suspects:
             blame = _blame(symptoms)
             habit = blame == "unexplained" and self._is_habit(job, uuid)
             blamed["code" if habit else blame].append(job)
-        verdict, reason = self._judge(uuid, blamed, place)
-        return {
-            "uuid": uuid,
-            "serial": place.serial or None,
-            "cluster": place.cluster or None,
-            "node": place.node,
-            "index": number(place.gpu),
-            "suspect_jobs": len(named),
-            "jobs": len(self._ran[uuid]),
-            "users": len(_users(list(named))) or None,
-            "job_ids": sorted(job.id for job in named),
-            "verdict": verdict,
-            "reason": reason,
-        }
+        causes = Counter(cause for job in blamed["host"] for cause in _host_causes(named[job]))
+        return RepeatSuspect(
+            uuid,
+            place,
+            *_verdict(blamed, with_peers=sum(len(job.gpus) > 1 for job in self._ran[uuid])),
+            named_by=list(named),
+            jobs=len(self._ran[uuid]),
+            card_jobs=len(blamed["card"]),
+            unexplained_jobs=len(blamed["unexplained"]),
+            slow_users=len(users(blamed["card"] + blamed["unexplained"])),
+            host_jobs=len(blamed["host"]),
+            host_causes=sorted(causes, key=lambda cause: (-causes[cause], cause)),
+        )
 
     def _is_habit(self, job: FleetJob, uuid: str) -> bool:
         """Whether this user's jobs, or failing any, all jobs, blame that index on other cards."""
@@ -106,32 +120,21 @@ class Suspects:
                 return elsewhere > 0 and elsewhere >= AS_OFTEN_ELSEWHERE * on_this
         return False
 
-    def _judge(
-        self, uuid: str, blamed: Mapping[Blame, list[FleetJob]], place: Place
-    ) -> tuple[Verdict, str]:
-        card, host, code = blamed["card"], blamed["host"], blamed["code"]
-        own = [*card, *blamed["unexplained"]]
-        users, with_peers = _users(own), sum(len(job.gpus) > 1 for job in self._ran[uuid])
-        whose = count(len(users), "user") if users else "hidden users"
-        slow = f"It was the slow one in {count(len(own), 'job')} of {whose}"
-        often = len(own) >= max(BEYOND_CHANCE_JOBS, BEYOND_CHANCE_SHARE * with_peers)
-        several = len(users) >= SEVERAL_USERS
-        if len(card) >= REPEATED and (several or not users):
-            return "hardware", (f"{slow}, and in {len(card)} its own clock or link was down.")
-        if often and several:
-            return "hardware", (f"{slow}, and neither their hosts nor their code explain it.")
-        if len(host) >= len(code) and len(host) > len(own):
-            causes = Counter(c for job in host for c in _host_causes(self._named[uuid][job]))
-            named = ", ".join(sorted(causes, key=lambda cause: (-causes[cause], cause)))
-            return "host", f"In {count(len(host), 'job')} its rank was late on the host: {named}."
-        if len(code) > len(own):
-            return "code", (
-                f"Such jobs wait for GPU {place.gpu} on other nodes too, so it follows the code."
-            )
-        if several:
-            return "unclear", f"{slow}, which may be chance."
-        why = "Their code may be the cause" if users else "They may all be one user's"
-        return "unclear", f"{slow}. {why}; try another job on it."
+
+def _verdict(blamed: Mapping[Blame, list[FleetJob]], with_peers: int) -> tuple[CardVerdict, Ground]:
+    """`with_peers` counts the card's jobs that had other GPUs too."""
+    card, host, code = blamed["card"], blamed["host"], blamed["code"]
+    own = card + blamed["unexplained"]
+    several = len(users(own)) >= SEVERAL_USERS
+    if len(card) >= REPEATED and (several or not users(own)):
+        return "hardware", "own_readings"
+    if several and len(own) >= max(BEYOND_CHANCE_JOBS, BEYOND_CHANCE_SHARE * with_peers):
+        return "hardware", "beyond_chance"
+    if len(host) >= len(code) and len(host) > len(own):
+        return "host", "late_hosts"
+    if len(code) > len(own):
+        return "code", "same_index"
+    return "unclear", "few_jobs" if several else "one_user"
 
 
 def _tally(
@@ -155,11 +158,8 @@ def _blame(symptoms: Sequence[Symptom]) -> Blame:
 
 def _host_causes(symptoms: Sequence[Symptom]) -> set[str]:
     exact = {one.host_cause for one in symptoms if one.host_cause}
-    if exact or any(one.cause for one in symptoms):
-        return exact or {one.cause for one in symptoms if one.cause in _OF_THE_HOST}
-    # With no cause exported, this kind still means that the suspect had nothing to run.
-    return {"host_stall" for one in symptoms if one.kind == "power_util_mismatch"}
+    return exact or {one.cause for one in symptoms if one.cause in _OF_THE_HOST}
 
 
-def _users(jobs: Sequence[FleetJob]) -> set[str]:
+def users(jobs: Sequence[FleetJob]) -> set[str]:
     return {job.user for job in jobs if job.user}

@@ -1,6 +1,6 @@
 """A job's counters of GPU time. The four states add up to the time allocated."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from gpumond.model.split import TimeSplit
 
@@ -20,6 +20,11 @@ def completed(counters: Mapping[str, float]) -> dict[str, float]:
     states = sum(counters.get(name, 0) for name in STATES)
     value = max(counters["allocated"] - states, 0) if "allocated" in counters else states
     return {**counters, missing[0]: value}
+
+
+def unmeasured_under_mig(counters: Container[str]) -> frozenset[str]:
+    """A MIG instance shows no waiting. Before Hopper it has no counter of work either."""
+    return frozenset(["waiting"] if "working" in counters else ["working", "waiting"])
 
 
 def unaccounted(allocated: float, split: TimeSplit) -> float:

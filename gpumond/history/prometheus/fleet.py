@@ -20,7 +20,7 @@ from gpumond.model.text import span
 SLICE_SECONDS = 6 * 3600
 LOOKBACK_SECONDS = 300  # Prometheus's own; also the shortest slice
 SERIES_AT_ONCE = 200  # that are read scrape by scrape: 300,000 points in a slice
-# The rules have no memory, so a moment's imbalance shows. The alert waits about as long.
+# The rules also name a suspect for a moment's imbalance. Their alert waits about this long.
 LEAST_RULE_SAMPLES = 4
 
 Found = Mapping[str, list[Sample]]
@@ -32,6 +32,7 @@ class FleetReader:
         self._queries, self._nodes, self._runs = Queries(client, cluster), Nodes(), Runs()
         self._holding: set[Key] = set()
         self._incomplete: set[Node] = set()
+        self._with_mig: set[Node] = set()
         self._slices: list[tuple[float, float]] = []
 
     def read(self) -> Fleet:
@@ -39,7 +40,7 @@ class FleetReader:
         if not any(step.nodes for step in coverage):
             raise UserError(self._nothing())
         before = self._queries.slice(self._start - LOOKBACK_SECONDS, self._start)
-        self._nodes.learn(before["nodes"], before["holds"])
+        self._learn_nodes(before)
         for key, by_owner in self._counters(before).items():
             self._runs.begin(key, self._start, _furthest(by_owner))
         start, length = self._start, float(SLICE_SECONDS)
@@ -80,8 +81,12 @@ class FleetReader:
         others = ", ".join(self._queries.clusters(self._end - LOOKBACK_SECONDS, self._end))
         return f"{problem} for cluster {self._cluster} {when}; it now has: {others or 'none'}"
 
-    def _take(self, found: Found, start: float, end: float) -> None:
+    def _learn_nodes(self, found: Found) -> None:
         self._nodes.learn(found["nodes"], found["holds"])
+        self._with_mig |= {self._nodes.of(of) for of, _ in found["holds"] if "mig_uuid" in of}
+
+    def _take(self, found: Found, start: float, end: float) -> None:
+        self._learn_nodes(found)
         held = defaultdict(set)
         for labels, _ in found["holds"]:
             held[self._key(labels)].add(labels.get("uuid"))
@@ -110,11 +115,12 @@ class FleetReader:
         self._describe(found, end)
 
     def _note_missing(self, found: Found) -> None:
-        """A node that lacks one counter for all of its jobs has it dropped somewhere."""
+        """A node that lacks one counter for all of its jobs has it dropped, unless it uses MIG."""
         having = Counter(
             n for name in TIMES for n in {self._nodes.of(s.labels) for s in found[name]}
         )
-        self._incomplete |= {node for node, names in having.items() if names == len(STATES)}
+        lacking = {node for node, names in having.items() if names == len(STATES)}
+        self._incomplete |= lacking - self._with_mig
 
     def _look_closely(
         self, keys: list[Key], gpus: Mapping[Key, int], start: float, end: float
@@ -144,6 +150,7 @@ class FleetReader:
         for labels, _ in found["holds"]:
             if run := self._runs.at(self._key(labels), end, _owner(labels)):
                 self._hold(run, labels)
+                run.mig = "mig_uuid" in labels
         began_at = {}
         for labels, began in *found["causes"], *found["suspects' causes"]:
             began_at[self._key(labels), labels.get("kind")] = began

@@ -43,6 +43,7 @@ class FleetJob:
     gpus: dict[str, Place]  # by UUID
     symptoms: list[Symptom]
     seen: float  # last
+    unmeasured: frozenset[str] = frozenset()  # states that none of its GPUs can show
 
     @property
     def scheduled(self) -> bool:

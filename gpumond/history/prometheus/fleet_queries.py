@@ -43,17 +43,14 @@ class Queries:
             "aliases": over(
                 last, "gpumond_job_start_timestamp_seconds", f"{_JOB}, alias", 'alias!=""'
             ),
-            "holds": over(count, "gpumond_gpu_job_info", f"{_JOB}, {gpu}"),
+            "holds": over(count, "gpumond_gpu_job_info", f"{_JOB}, {gpu}, mig_uuid"),
             "findings": over(count, "gpumond_finding", _FINDING, of_job),
             "suspects": over(count, "gpumond_finding", f"{_FINDING}, {gpu}", of_job, _SUSPECT),
             "causes": over(last, began, causes, of_job),
             "suspects' causes": over(last, began, f"{causes}, {gpu}", of_job, _SUSPECT),
-            # Older rules have only the second, which gives no cause.
             "rules": over(
                 count, "job_gpu:gpumond_holdup:info", f"{held}, cause", 'severity!="info"'
-            )
-            + f" or on ({held}) "
-            + over(count, "job_gpu:gpumond_suspect:info", held),
+            ),
         }
         return self._client.instants(queries, end)
 

@@ -5,11 +5,11 @@ which is most of a short job, and extrapolates; VictoriaMetrics's guesses in oth
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpumond.history.prometheus.counters import unaccounted
+from gpumond.history.prometheus.counters import unaccounted, unmeasured_under_mig
 from gpumond.history.prometheus.fleet_model import FleetJob, Place, Symptom
 from gpumond.model.job import parse_launcher_id
 from gpumond.model.split import TimeSplit
@@ -46,6 +46,7 @@ class Run:
     allocated: float = 0  # inside the window, as is the split
     split: TimeSplit = field(default_factory=TimeSplit)
     alias: str = ""
+    mig: bool = False  # it holds MIG instances
     gpus: dict[str, Place] = field(default_factory=dict)
     symptoms: list[Symptom] = field(default_factory=list)
 
@@ -96,7 +97,7 @@ class Runs:
         return [_job(*key[:3], runs) for key, runs in grouped.items()]
 
 
-def _job(cluster: str, job_id: str, owner: Owner, runs: Iterable[tuple[Node, Run]]) -> FleetJob:
+def _job(cluster: str, job_id: str, owner: Owner, runs: Sequence[tuple[Node, Run]]) -> FleetJob:
     job = FleetJob(cluster, job_id, *owner, "", [], TimeSplit(), {}, [], 0)
     for node, run in runs:
         job.nodes.append(node.name)
@@ -104,5 +105,7 @@ def _job(cluster: str, job_id: str, owner: Owner, runs: Iterable[tuple[Node, Run
         job.gpus |= run.gpus
         job.symptoms += run.symptoms
         job.alias, job.seen = job.alias or run.alias, max(job.seen, run.seen)
+    if all(run.mig for _, run in runs):
+        job.unmeasured = unmeasured_under_mig({s for _, run in runs for s in run.last.states})
     job.nodes = sorted(set(job.nodes))
     return job
