@@ -16,7 +16,7 @@ from gpumond.model.errors import UserError
 _CHUNK_BYTES = 2**16
 _READ_AHEAD_BYTES = 2**13
 
-on_read: ContextVar[Callable[[int], None] | None] = ContextVar("on_read", default=None)
+on_read: ContextVar[Callable[[int], object] | None] = ContextVar("on_read", default=None)
 
 
 def report_read(stored_bytes: int) -> None:

@@ -1,11 +1,14 @@
 import bz2
+import fcntl
 import gzip
 import lzma
 import os
 import pty
 import random
 import re
+import struct
 import sys
+import termios
 
 import pytest
 
@@ -26,6 +29,7 @@ def log(tmp_path, monkeypatch):
 
 def on_a_terminal(monkeypatch, *words):
     screen, device = pty.openpty()
+    fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     with (
         os.fdopen(device, "w") as terminal,
         os.fdopen(screen, "rb", 0),
@@ -44,7 +48,7 @@ def on_a_terminal(monkeypatch, *words):
 def test_the_bar_fills_and_is_erased_before_an_error(monkeypatch, log, command):
     monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
     shown = on_a_terminal(monkeypatch, command, log, "--group", "5")
-    percents = [int(each) for each in re.findall(r"(\d+)% \[", shown)]
+    percents = [int(each) for each in re.findall(r"(\d+)%\|", shown)]
     assert percents == sorted(percents)
     assert percents[0] < 50 < percents[-1] == 100
     bar, blank = re.search(r"\r(Reading[^\r]*)\r( +)\rgpumond: ", shown).groups()
