@@ -3,8 +3,8 @@
 So marking a phase never waits for the profiler, and nothing piles up however often it is done.
 
 Each process has a file of its own, in a folder that the profiler makes. A process that finds no
-such folder writes the file that all share, which is the only one that gpumond 0.1 knows. The
-program and the profiler may be of different releases, so neither format may change.
+such folder, as in a container, writes the file that all share. The program and the profiler may be
+of different releases, so neither format may change.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Marks under a profiler that makes only the shared file, as release 0.1 does."""
+"""Marks of a process that finds only the shared file, as in a container."""
 
 import subprocess
 import sys

@@ -10,7 +10,6 @@ from gpumond.daemon import state_dir
 from gpumond.jobs.slurm.inside import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
-from gpumond.model.split import TimeSplit
 
 ANSWER_SECONDS = 10.0
 RETRY_SECONDS = 0.1
@@ -28,8 +27,6 @@ def ask_daemon(folder: str | None, request: str, timeout: float = ANSWER_SECONDS
             continue
         if "error" in answer:
             raise UserError(answer["error"])
-        if "gpus" in answer and "unchecked" not in answer:
-            return _from_older_daemon(answer)
         return answer
     return None
 
@@ -69,16 +66,3 @@ def _exchange(folder: Path, request: str, deadline: float) -> bytes:
         sock.sendall(request.encode())
         sock.settimeout(seconds_left())
         return b"".join(iter(lambda: sock.recv(2**16), b""))
-
-
-def _from_older_daemon(status: Json) -> Json:
-    """One that has not been restarted since an upgrade has no time split for its GPUs."""
-    for gpu in status["gpus"]:
-        gpu.update(unchecked=[], recent=TimeSplit().as_json())
-    for job in status["jobs"]:
-        known = sum(job[f"{state}_seconds"] or 0 for state in ("working", "waiting", "idle"))
-        job.update(unchecked=[], unknown_seconds=max(job["allocated_seconds"] - known, 0))
-    why = (
-        "The daemon is older than this command, and does not say what it cannot judge: restart it."
-    )
-    return status | {"unchecked": [why], "failing_checks": []}

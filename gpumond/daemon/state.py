@@ -310,7 +310,7 @@ def from_json(data: Json, shift: float) -> State:
     """Adds `shift` to every time. Raises ValueError for anything that `to_json` cannot give."""
     file = convert(data, _File, str_keys=True)
     accounts = tuple(job.load(shift) for job in file.jobs)
-    if file.findings is None:  # a job's finding that lasts then ends where its account does
+    if file.findings is None:  # written by 0.2, where one that lasts ends with its account
         running = [account for account in accounts if account.usage.end is None]
         lasting = [
             finding

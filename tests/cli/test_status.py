@@ -1,16 +1,13 @@
 """`status` and `nvlink`, with a daemon and without."""
 
-import copy
 import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from gpumond.cli import connect
-from gpumond.daemon import client
 from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import Daemon
@@ -82,16 +79,6 @@ def test_a_daemon_that_has_yet_to_find_the_job_is_not_called_absent(call, demo, 
     monkeypatch.setattr(connect, "own_job", lambda: "77")
     [sentence] = json.loads(call("status", "--json").out)["unchecked"]
     assert "no GPU of this job yet" in sentence
-
-
-def test_a_daemon_from_before_the_time_split_is_still_shown(call, demo, monkeypatch):
-    status = demo.status()
-    for part in status, *status["gpus"], *status["jobs"]:
-        for key in "unchecked", "failing_checks", "recent", "unknown_seconds":
-            part.pop(key, None)
-    monkeypatch.setattr(client, "json", SimpleNamespace(loads=lambda _: copy.deepcopy(status)))
-    assert "restart it" in call("status", "-i", 0, state_dir=demo.state_dir).out
-    assert "% waiting" in call("status", "--job", 4242, state_dir=demo.state_dir).out
 
 
 def test_facts_can_be_grepped(call, nvml):

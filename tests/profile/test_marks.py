@@ -48,7 +48,7 @@ class Run:
     def mark(self, pid, name):
         phases.mark(name, tuple(task.pid for task in Procfs(str(self.proc)).lineage(pid)))
 
-    def release_0_1_writes(self, name):
+    def shared_file_gets(self, name):
         os.pwrite(self.file, name.encode().ljust(128, b"\0"), 256)
 
     def frame(self, *pids):
@@ -163,9 +163,9 @@ def test_with_no_process_known_the_latest_mark_counts(run):
     assert (frame.phase, frame.gpu_phases) == ("second", {})
 
 
-def test_the_marks_of_release_0_1_hold_for_all_gpus_until_a_script_marks(run):
+def test_marks_in_the_shared_file_hold_for_all_gpus_until_a_script_marks(run):
     run.mark(SCRIPT, "job")
-    run.release_0_1_writes("old")
+    run.shared_file_gets("old")
     run.enter(RANKS[2], "new")
     assert run.phases() == ["old", "old", "new"]
     run.mark(SCRIPT, "next")

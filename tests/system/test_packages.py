@@ -99,5 +99,11 @@ def test_a_masked_service_and_an_edited_unit_stay(tree):
 
     edited = (ROOT / "systemd/gpumond.service").read_text() + "# our site\n"
     (tree / unit[1:]).write_text(edited)
-    assert f"{unit} stays" in chroot(tree, "dpkg -i /srv/*_amd64.deb 2>&1")
+    chroot(tree, "dpkg -i /srv/*_amd64.deb")
     assert (tree / unit[1:]).read_text() == edited
+
+
+def test_a_venv_made_by_hand_is_not_overwritten(tree):
+    chroot(tree, "mkdir -p /opt/gpumond; touch /opt/gpumond/pyvenv.cfg")
+    assert "installed by hand" in chroot(tree, "! dpkg -i /srv/*_amd64.deb 2>&1")
+    assert chroot(tree, "ls /opt/gpumond") == "pyvenv.cfg\n"

@@ -96,7 +96,7 @@ def journal(node):
 
 @pytest.fixture(scope="module")
 def upgrade(machine):
-    """Installs the package over release 0.1 during a job. Returns the status before and after."""
+    """Installs the package over release 0.2 during a job. Returns the status before and after."""
     try:
         machine.ready()
         machine.run(f"echo '# our site' >>{CONFIG}; cp {CONFIG} site.toml")
@@ -187,13 +187,13 @@ def assert_attribution(node, cgroup):
 
 
 def test_the_package_replaces_the_release_during_a_job(node, upgrade):
-    assert [status["version"] for status in upgrade] == ["0.1.0", __version__]
+    assert [status["version"] for status in upgrade] == ["0.2.0", __version__]
     [before], [after] = (status["jobs"] for status in upgrade)
     assert (after["job_id"], after["gpus"]) == (before["job_id"], before["gpus"])
     assert after["start"] == pytest.approx(before["start"], abs=2) and not after["partial"]
     assert after["energy_joules"] >= before["energy_joules"] > 0
     node.run(f"cmp site.toml {CONFIG}; systemctl is-enabled gpumond")
-    node.run("test -d /opt/gpumond.old.*/lib; id gpumond-stacks")
+    node.run("id gpumond-stacks")
     assert node.as_user("alice", "/usr/local/bin/gpumond --version") == f"gpumond {__version__}"
 
 
@@ -434,7 +434,7 @@ def test_a_reboot_clears_the_state_and_attribution_holds_under_cgroup_v1(node):
 
 
 def test_removal_leaves_only_the_sites_configuration(node):
-    node.run("systemctl enable --now gpumond-stacks.path; rm -r /opt/gpumond.old.*")
+    node.run("systemctl enable --now gpumond-stacks.path")
     # Slurm's health check runs as root, and may write bytecode in the middle of the removal.
     late = "python3 -m compileall -q /opt/gpumond/lib/site-packages/gpumond/model"
     node.run(f"echo {late} >>/var/lib/dpkg/info/gpumond.prerm")

@@ -20,7 +20,7 @@ def job_summary(status: Json, job_id: str) -> str:
     simulated = " (simulated)" if status["source"] == "demo" else ""
     title = f"gpumond: job {job_id} on {status['node']}{simulated}"
     lines = [printable(f"{title}, {gpu_names(job['gpus'])}, watched for {span(watched)}")]
-    if job.get("partial"):  # an older daemon does not say
+    if job["partial"]:
         lines.append(
             paragraph("Partial: gpumond did not see this job begin, or did not see it end.")
         )
@@ -51,7 +51,7 @@ def _time(job: Json) -> str:
 
 
 def _host(job: Json) -> str:
-    """An older daemon has none of these."""
+    """A daemon of release 0.2 has none of these."""
     seconds, cpus = job.get("cpu_seconds"), job.get("cpus")
     peak, limit = job.get("host_memory_peak_bytes"), job.get("host_memory_limit_bytes")
     parts = []

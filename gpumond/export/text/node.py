@@ -36,7 +36,7 @@ def overview(status: Json) -> str:
     ]
     findings += [
         describe_symptoms(group, lambda _: "before the pause")
-        for group in by_gpu(status.get("faults_before_pause", ()))  # an older daemon has none
+        for group in by_gpu(status["faults_before_pause"])
     ]
     header = "GPU", "Model", "State", "Util", "Mem act", "Power", "Memory", "Temp", "Job"
     users = {job["job_id"]: job["user"] for job in status["jobs"]}

@@ -1,16 +1,17 @@
-"""Builds the node's disk, with release 0.1 installed and today's package beside it."""
+"""Builds the node's disk, with release 0.2.0 installed and today's package beside it."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support import standin
 from tests.support.prometheus import ROOT
 
 HERE = Path(__file__).parent
-RELEASE = "1efb8c0"
+RELEASE = "055f141"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 IDLE = dict.fromkeys(("utilization", "memory_activity", "sm_activity", "encoder", "decoder"), 0)
 IDLE |= {"power_mw": 70_000, "memory_mib": 0}
@@ -22,10 +23,7 @@ def run(*command, **options):
 
 def manual(heading):
     """The blocks of commands under a heading of the manual."""
-    return _commands((ROOT / "docs/install.md").read_text(), heading)
-
-
-def _commands(page, heading):
+    page = (ROOT / "docs/install.md").read_text()
     return re.findall(r"```sh\n(.*?)```", page.split(f"## {heading}\n")[1], re.DOTALL)
 
 
@@ -59,12 +57,11 @@ def add_driver(tree):
 
 
 def add_release(tree, folder):
-    """By its own manual, up to starting it. In a chroot, as pip takes minutes under emulation."""
-    clone, python = folder / "clone", folder / "python"
+    """Its own package, installed in a chroot, as that takes minutes under emulation."""
+    clone = folder / "clone"
     run("git", "clone", "--quiet", "--no-checkout", ROOT, clone)
     run("git", "checkout", "--quiet", RELEASE, cwd=clone)
-    pack, install = _commands((clone / "docs/install.md").read_text(), "The service")[:2]
-    run("/usr/bin/python3", "-m", "venv", python)  # the node's version, as that manual asks
-    run("bash", "-ec", pack, cwd=clone, env=os.environ | {"PATH": f"{python}/bin:{SYSTEM_PATH}"})
-    shutil.copy(clone / "gpumond.tar", tree / "root")
-    chroot(tree, f"cd /root\n{install.partition('systemctl ')[0]}systemctl enable gpumond")
+    # The builder takes the version and the manual page from the gpumond that it imports.
+    builder = sys.executable, clone / "deploy/package/build.py", "--arch", "x86_64"
+    run(*builder, "--out", tree / "srv", cwd=clone, env=os.environ | {"PYTHONPATH": str(clone)})
+    chroot(tree, "dpkg --install /srv/gpumond_0.2.0-1_amd64.deb; rm /srv/gpumond*")
