@@ -213,7 +213,8 @@ class Detector:
         lasting = states, recent, totals, *judged
         self._verdict, once = Verdict(*lasting), (tuple(self._ended), tuple(self._buckets))
         self._ended, self._buckets, self._failed = [], [], {}
-        return Verdict(*lasting, *once)
+        unproven = [one for group in node.groups.values() if (one := group.unproven)]
+        return Verdict(*lasting, *once, tuple(unproven))
 
     def _next_due(self, now: float) -> float:
         """Buckets are short in a job's first minute, and now and then when waiting sets in."""

@@ -96,6 +96,14 @@ class Unchecked(NamedTuple):
         return not self.gpus or any(card.key in keys for card in self.gpus)
 
 
+class Suspicion(NamedTuple):
+    """A holdup that the recent readings suggest, and that has not lasted long enough to prove."""
+
+    suspects: tuple[Card, ...]
+    waiters: tuple[Card, ...]
+    cause: str | None
+
+
 class Verdict(NamedTuple):
     """The mappings are by Card.key."""
 
@@ -107,9 +115,10 @@ class Verdict(NamedTuple):
     failures: Mapping[str, int] = {}  # how often each check has raised, by its name
     standings: Mapping[str, Standing] = {}
     unsplit: frozenset[str] = frozenset()  # GPUs whose recent work cannot be told from waiting
-    # These two are given once, with the frame that brought them.
+    # These are given once, with the frame that brought them.
     ended: tuple[Finding, ...] = ()
     buckets: tuple[Bucket, ...] = ()
+    unproven: tuple[Suspicion, ...] = ()
 
     def waiting_ratio(self, key: str) -> float | None:
         split = self.recent.get(key)

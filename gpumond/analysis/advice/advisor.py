@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumond.analysis.advice import rank_advice, trace_advice
-from gpumond.analysis.advice.bottleneck import BUSY_ENOUGH, MIN_SECONDS, bottlenecks
+from gpumond.analysis.advice.bottleneck import MIN_SECONDS, bottlenecks
 from gpumond.analysis.advice.phase_evidence import hang_phases, holdup_phases
 from gpumond.analysis.advice.slow_hardware import SlowGpus, slow_gpus
 from gpumond.analysis.run.findings import Holdup
@@ -79,6 +79,14 @@ def _share(waiters: Sequence[GpuSummary]) -> float:
     """Of their steady time, that they waited."""
     waited = sum(gpu.total.waiting for gpu in waiters)
     return waited / max(sum(gpu.steady.observed for gpu in waiters), waited)
+
+
+def _suspected(summary: Summary, waiters: Sequence[GpuSummary]) -> Holdup | None:
+    """The detector's unproven holdup that covers most of these GPUs' waiting, if one does."""
+    refs = {gpu.ref for gpu in waiters}
+    half = sum(gpu.total.waiting for gpu in waiters) / 2
+    own = (one for one in summary.unproven if refs.isdisjoint(one.suspects))
+    return next((o for o in own if o.waited * len(refs.intersection(o.waiters)) > half), None)
 
 
 class _GpuBottleneck(NamedTuple):
@@ -205,12 +213,11 @@ class _Advisor:
         """Waiting with no proven suspect: there is none, or the run was too short to prove one."""
         gpus = [gpu for gpu in self._unexplained() if gpu.job == job]
         waiters = [g for g in gpus if g.total.waiting >= _heavy_wait_seconds(g)]
-        others = [g for g in gpus if g.total.waiting <= MIN_SHARE * g.steady.observed]
         own = {gpu.ref for gpu in self._summary.gpus if gpu.job == job}
         waits = [wait for wait in self._summary.waits if own.intersection(wait.refs)]
         is_short = all(gpu.total.waiting < PROOF_SECONDS for gpu in waiters)
-        if is_short and 0 < len(others) <= len(waiters):
-            yield self._unproven(others, waiters)
+        if is_short and (suspected := _suspected(self._summary, waiters)):
+            yield self._unproven(suspected, waiters)
         elif waiters:
             waited = sum(gpu.total.waiting for gpu in waiters)
             yield self._shared_wait(job, [g.ref for g in waiters], waited, _share(waiters), waits)
@@ -221,9 +228,9 @@ class _Advisor:
             yield self._shared_wait(job, refs, in_all, waited / length, waits, length)
         self._explained.update(gpu.ref for gpu in waiters)
 
-    def _unproven(self, others: Sequence[GpuSummary], waiters: Sequence[GpuSummary]) -> Advice:
-        suspects, refs = [gpu.ref for gpu in others], [gpu.ref for gpu in waiters]
-        stalled = all(g.total.busy < BUSY_ENOUGH * g.steady.observed for g in others)
+    def _unproven(self, holdup: Holdup, waiters: Sequence[GpuSummary]) -> Advice:
+        suspects, refs = holdup.suspects, [gpu.ref for gpu in waiters]
+        stalled = holdup.cause == "host_stall"
         evidence = wait_text.waited(self._names(refs), _share(waiters))
         waited = sum(gpu.total.waiting for gpu in waiters)
         advice = self._slow_rank(

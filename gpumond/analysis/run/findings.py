@@ -6,9 +6,19 @@ from math import inf
 from typing import NamedTuple
 
 from gpumond.analysis.run.names import GpuRef
-from gpumond.model.finding import HELD_UP, IMBALANCES, SPINS, Finding, Reason, Unchecked, Verdict
+from gpumond.model.finding import (
+    HELD_UP,
+    IMBALANCES,
+    SPINS,
+    Finding,
+    Reason,
+    Suspicion,
+    Unchecked,
+    Verdict,
+)
 from gpumond.model.gpu import Card
 from gpumond.model.rank import Diagnosis
+from gpumond.model.split import TimeSplit
 
 # What could not be judged is reported if it lasted for LONG_SHARE of the run, for LONG_SECONDS
 # at a stretch, or for BRIEF_SECONDS with almost no work after it.
@@ -64,6 +74,25 @@ def apart_from_hangs(finding: Finding, hangs: Sequence[Finding], now: float) -> 
     return finding._replace(end=first if last == end else finding.end, waiting_ratio=ratio)
 
 
+@dataclass
+class _Suspected:
+    latest: Suspicion
+    end: float = 0
+    split: TimeSplit = field(default_factory=TimeSplit)  # of the waiters, while it was suspected
+
+    def add(self, time: float, suspicion: Suspicion, verdict: Verdict) -> None:
+        self.latest, self.end = suspicion, time
+        for bucket in verdict.buckets:
+            if bucket.card in suspicion.waiters:
+                self.split = self.split.plus(bucket.split)
+
+    def holdup(self, ref: Callable[[Card], GpuRef]) -> Holdup:
+        suspects, waiters, cause = self.latest
+        start = self.end - self.split.observed / len(waiters)
+        ratio = self.split.waiting and self.split.waiting / self.split.observed
+        return Holdup((*map(ref, suspects),), (*map(ref, waiters),), start, self.end, ratio, cause)
+
+
 class FindingLog:
     def __init__(self, limit: int) -> None:
         """Of the findings that have ended, the `limit` longest are kept."""
@@ -71,10 +100,16 @@ class FindingLog:
         self._limit, self._time = limit, 0.0
         self._ended: list[Finding] = []
         self._active: tuple[Finding, ...] = ()
+        self._unproven: dict[tuple[Card, ...], _Suspected] = {}  # by the suspects
 
     def add(self, time: float, verdict: Verdict) -> None:
         self._time, self._active = time, verdict.findings
         self._ended += verdict.ended
+        for one in verdict.unproven:
+            if len(self._unproven) < self._limit:
+                self._unproven.setdefault(one.suspects, _Suspected(one))
+            if known := self._unproven.get(one.suspects):
+                known.add(time, one, verdict)
         while len(self._ended) > self._limit:
             self._ended.remove(min(self._ended, key=lambda f: self.end_of(f) - f.start))
             self.left_out += 1
@@ -103,6 +138,9 @@ class FindingLog:
             for finding in self.findings()
             if finding.kind in kinds and finding.waiting_ratio
         )
+
+    def unproven(self, ref: Callable[[Card], GpuRef]) -> tuple[Holdup, ...]:
+        return tuple(one.holdup(ref) for one in self._unproven.values())
 
     def end_of(self, finding: Finding) -> float:
         return self._time if finding.end is None else finding.end

@@ -73,6 +73,9 @@ class CrossNode:
         found = self._log.holdups(kinds, lambda card: self._refs[card.index])
         return [holdup for holdup in found if len({ref.node for ref in holdup.refs}) > 1]
 
+    def unproven(self) -> tuple[Holdup, ...]:
+        return self._log.unproven(lambda card: self._refs[card.index])
+
     def slow_hardware(self) -> Iterator[tuple[str | None, Finding]]:
         """Each `throttled` finding with its node, and with its card as that node knows it."""
         for finding in self._log.findings():
@@ -173,6 +176,7 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
             *((None, failure) for failure in cross_node.failures),
         ),
         tuple(log for each in summaries for log in each.ranks),
+        unproven=(*cross_node.unproven(), *(one for each in summaries for one in each.unproven)),
         waits=_deduplicated(waits, own_waits, lambda wait: wait.refs),
         readings={ref: names for each in summaries for ref, names in each.readings.items()},
     )

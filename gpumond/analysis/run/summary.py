@@ -97,6 +97,7 @@ class Summary(NamedTuple):
     clock_offsets: tuple[Callable[[float], float], ...] = ()  # each file's Remarks.clock_offset
     waits: tuple[Holdup, ...] = ()  # of the `waiting` findings, which have no suspects
     readings: Mapping[GpuRef, Collection[str]] = {}  # the names of what each GPU gave
+    unproven: tuple[Holdup, ...] = ()  # that the detector suspected, and did not prove
 
 
 class Summarizer:
@@ -159,6 +160,7 @@ class Summarizer:
             self._findings.holdups(["hang"], self._ref),
             tuple(self._unchecked_of(keys)),
             (self._ranks,),
+            unproven=self._findings.unproven(self._ref),
             waits=self._findings.holdups(["waiting"], self._ref),
             readings={self._gpus[key].ref: self._readings[key] for key in keys},
         )

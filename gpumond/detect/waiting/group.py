@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from gpumond.detect import constants as c
-from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.gpu_state import GpuState, cards
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.waiting import modes, split
 from gpumond.detect.waiting.hang import HangCheck
 from gpumond.detect.waiting.imbalance import ImbalanceCheck
 from gpumond.detect.waiting.peers import Holdup, Peers, Rank, taking_part
 from gpumond.detect.waiting.shared import WaitingCheck
-from gpumond.model.finding import Reason
+from gpumond.model.finding import Reason, Suspicion
 
 
 class Group:
@@ -40,6 +40,15 @@ class Group:
             and (gpu.recent.waiting or 0) < self._least
             for gpu in self.members
         )
+
+    @property
+    def unproven(self) -> Suspicion | None:
+        if not self.holdup or self.shared or self.imbalance.finding or self.hang.finding:
+            return None
+        suspects, waiters = self.holdup
+        own, theirs = suspects[0].recent, self.holdup.typical.recent
+        stalls = own and theirs and theirs.busy - own.busy >= c.STALL_GAP
+        return Suspicion(cards(suspects), cards(waiters), "host_stall" if stalls else None)
 
     def observe(self) -> list[tuple[GpuState, tuple[float, Reason | None]]]:
         """Takes in the closed buckets. Returns what `split.bucket_split` says of each."""
