@@ -1,6 +1,6 @@
 # Written by `gpumond rules`. After a change to a detect.* setting, run it again with the nodes'
 # configuration, and reload Prometheus.
-# A rule may use those above it in its group. docs/across-nodes.md explains the comparison.
+# A rule may use those above it in its group. docs/detection.md explains the comparison.
 groups:
   - name: gpumond-jobs
     interval: 15s  # a hang's mail waits for this group
