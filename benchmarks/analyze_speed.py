@@ -13,11 +13,11 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import check_output
 
 from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
@@ -60,6 +60,24 @@ def write_log(path, gpus, seconds, varied=False):
     return path
 
 
+def write_job(path, seconds, held_up):
+    """Eight GPUs that train. If `held_up`, GPU 3 stalls half of the time and the others spin."""
+    rng = random.Random(1)
+    with path.open("w") as log:
+        log.write(HEADER)
+        for second in range(seconds):
+            stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.localtime(1767225600 + second))
+            for gpu in range(8):
+                work = rng.uniform(0.3, 0.7) if held_up else rng.uniform(0.95, 1)
+                busy = work if held_up and gpu == 3 else rng.uniform(0.98, 1)
+                watts = (125 + 525 * work) * rng.uniform(0.98, 1.02)
+                log.write(
+                    f"{stamp}.{gpu * 7 + second % 900:03}, {gpu}, NVIDIA H200, {busy * 100:.0f} %, "
+                    f"{work * 50:.0f} %, {watts:.2f} W, 700.00 W, 82000 MiB, 1980 MHz\n"
+                )
+    return path
+
+
 def zipped(log):
     path = log.with_suffix(".csv.gz")
     with log.open("rb") as plain, gzip.open(path, "wb", compresslevel=1) as packed:
@@ -78,16 +96,22 @@ def recorded(log):
     return path
 
 
-def measure(runs, *arguments):
-    """CPU seconds and MiB."""
-    results = []
-    for _ in range(runs):
-        output = subprocess.check_output([sys.executable, "-c", TIMER, *map(str, arguments)])
-        status, *figures = json.loads(output.splitlines()[-1])
-        if status:
-            sys.exit(f"{arguments} failed")
-        results.append(figures)
-    return min(results)
+def measure(runs, *commands):
+    """The least CPU seconds, and the MiB, of each list of Python's arguments. They take turns.
+
+    A first run, which does not count, compiles the modules as an installation does.
+    """
+    results = [[] for _ in commands]
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        for _ in range(runs + 1):
+            for arguments, figures in zip(commands, results, strict=True):
+                command = [sys.executable, "-c", TIMER, *map(str, arguments)]
+                status, *cost = json.loads(check_output(command, env=env).splitlines()[-1])
+                if status:
+                    sys.exit(f"{arguments} failed")
+                figures.append(cost)
+    return [min(figures[1:]) for figures in results]
 
 
 def main():
@@ -109,8 +133,8 @@ def main():
             ("the same, no row like another", varied, varied, 8 * seconds),
             (f"1 GPU, {args.hours} h", one, one, seconds),
         ]:
-            cpu, memory = measure(args.runs, "-m", "gpumond", "analyze", path, "--json")
-            peer, _ = measure(args.runs, "-c", CSV_PASS, plain)
+            ours = ["-m", "gpumond", "analyze", path, "--json"]
+            (cpu, memory), (peer, _) = measure(args.runs, ours, ["-c", CSV_PASS, plain])
             rates = (f"{rows / spent:,.0f}" for spent in (cpu, peer))
             results.append([name, f"{rows:,}", *rates, f"{cpu / peer:.1f}", f"{memory:.0f}"])
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")

@@ -1,19 +1,21 @@
 """Time and memory of `gpumond report` on large, made-up inputs, each beside a plain reader.
 
-python -m benchmarks.report_cost [--hours 168] [--trace-mb 300]
+python -m benchmarks.report_cost [--hours 6] [--runs 3] [--trace-mb 300]
+
+The logs are of 8 GPUs at 1 Hz: a healthy job, and one that a stalling GPU holds up throughout.
+Each figure is the CPU time of a whole process, in the best of the runs.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.analyze_speed import CSV_PASS, write_log
+from benchmarks.analyze_speed import CSV_PASS, measure, write_job
 
-GPUMOND = [sys.executable, "-m", "gpumond"]
+REPORT = ["-m", "gpumond", "report"]
+JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
 
 
 def write_trace(path, megabytes):
@@ -36,39 +38,29 @@ def write_trace(path, megabytes):
         file.write("]}")
 
 
-def cost(*command):
-    """CPU seconds and peak MiB."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def compare(what, ours, peer_name, peer):
+def compare(what, peer_name, ours, peer):
     print(
-        f"{what}: {ours[0]:.1f} CPU s and {ours[1]:.0f} MiB, which is {ours[0] / peer[0]:.2f} "
-        f"times the time and {ours[1] / peer[1]:.2f} times the memory of {peer_name}"
+        f"{what}: {ours[0]:.2f} CPU s and {ours[1]:.0f} MiB, which is {ours[0] / peer[0]:.1f} "
+        f"times the time of {peer_name} ({peer[0]:.2f} CPU s and {peer[1]:.0f} MiB)"
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hours", type=float, default=168)
-    parser.add_argument("--trace-mb", type=float, default=300)
+    parser.add_argument("--hours", type=float, default=6)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--trace-mb", type=float, default=300, help="0 leaves it out")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        log, page, trace = (Path(folder, name) for name in ("log.csv", "page.html", "trace.json"))
-        write_log(log, 8, round(args.hours * 3600))
-        what, ours = f"{args.hours:g} h of 8 GPUs", cost(*GPUMOND, "report", log, "--html", page)
-        compare(what, ours, "`gpumond analyze`", cost(*GPUMOND, "analyze", log))
-        compare(what, ours, "csv.reader", cost(sys.executable, "-c", CSV_PASS, log))
-        print(f"its page: {page.stat().st_size / 1024:.0f} KiB")
-
-        write_trace(trace, args.trace_mb)
-        ours = cost(*GPUMOND, "report", "--kernels", trace)
-        peer = cost(sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", trace)
-        compare(f"a trace of {args.trace_mb:g} MB", ours, "json.load", peer)
+        log, trace = Path(folder, "log.csv"), Path(folder, "trace.json")
+        for held_up, job in enumerate(["a healthy job", "a job that is held up"]):
+            write_job(log, round(args.hours * 3600), held_up)
+            costs = measure(args.runs, [*REPORT, log], ["-c", CSV_PASS, log])
+            compare(f"{args.hours:g} h of {job}", "csv.reader", *costs)
+        if args.trace_mb:
+            write_trace(trace, args.trace_mb)
+            costs = measure(1, [*REPORT, "--kernels", trace], ["-c", JSON_LOAD, trace])
+            compare(f"a trace of {args.trace_mb:g} MB", "json.load", *costs)
 
 
 if __name__ == "__main__":
