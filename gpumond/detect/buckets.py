@@ -1,14 +1,13 @@
 """Gathers one GPU's readings into buckets, and decides what time each reading stands for."""
 
 from collections.abc import Sequence
-from itertools import islice
 from math import inf
 from operator import mul, sub
 
 from gpumond.detect.constants import BUCKET_SECONDS, GAP_INTERVALS, LONGEST_INTERVAL
-from gpumond.model.gpu import Card, Gpu, Values
+from gpumond.model.gpu import Card, Values
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION, most_watts, possible
-from gpumond.model.split import Bucket, TimeSplit, spans_of
+from gpumond.model.split import Bucket, TimeSplit, column_of
 
 # A bucket's utilization, power and memory activity, which tell work from waiting.
 Columns = tuple[list[float], list[float], list[float]]
@@ -16,7 +15,7 @@ Columns = tuple[list[float], list[float], list[float]]
 
 class OpenBucket:
     def __init__(self) -> None:
-        self.pending: list[Gpu] = []
+        self.pending: list[tuple[Values, float, tuple[str, ...]]] = []  # values, time, rejected
         self.read_at = -inf  # of the newest reading, pending or not
         self.counted_until = inf
         self.longest_interval: float = LONGEST_INTERVAL  # any longer without a reading is a gap
@@ -28,10 +27,10 @@ class OpenBucket:
         self, card: Card, job_ids: tuple[str, ...], now: float, readable: bool
     ) -> tuple[Bucket, Columns]:
         """All busy time counts as working here. `split.py` moves the waiting out of it."""
-        if self._awaits_pace():
+        if (self._held or not self._interval) and self._awaits_pace():
             return Bucket(card, TimeSplit(), job_ids=job_ids), ([], [], [])
         gpus, self.pending = self.pending, []
-        _, readings, times, dropped = islice(zip(*gpus, strict=True), 4) if gpus else [()] * 4
+        readings, times, dropped = zip(*gpus, strict=True) if gpus else [()] * 3
         start = self.counted_until if self.counted_until < inf else min([*times, now])
         spans = self._spans(times, start) if times else []
         overdue = not readable or now - self.read_at > self.longest_interval
@@ -63,7 +62,7 @@ class OpenBucket:
         """A first interval that is very long may be a gap or the pace. The next one tells."""
         first = not self._interval and self.read_at - self._closed_read_at > self.longest_interval
         if self._held and len(self.pending) > 1:
-            held, then = (gpu.read_at or 0 for gpu in self.pending[:2])
+            held, then = (time for _, time, _ in self.pending[:2])
             self.longest_interval = max(self.longest_interval, GAP_INTERVALS * (then - held))
         self._held = first and len(self.pending) == 1 and not self._held
         return self._held
@@ -95,5 +94,6 @@ def _integral(
     name: str, column: list[float], readings: Sequence[Values], spans: Sequence[float]
 ) -> tuple[float, float]:
     """The seconds in which a reading was had, and its integral over them."""
-    spans = spans_of(name, column, readings, spans)
+    if len(column) < len(spans):
+        _, spans = column_of(name, readings, spans)
     return sum(spans), sum(map(mul, spans, column))

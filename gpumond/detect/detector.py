@@ -103,7 +103,7 @@ class Detector:
             known.gpu = gpu
             if read_at is not None and read_at > (bucket := known.open).read_at:
                 bucket.read_at = read_at
-                bucket.pending.append(gpu)
+                bucket.pending.append((gpu.values, read_at, gpu.rejected))
                 fresh = True
         # Waiting for a new reading makes the buckets the same however often we are stepped.
         due = now >= self._due and (fresh or now >= self._due + c.BUCKET_SECONDS)

@@ -1,6 +1,8 @@
 """The time split: the one account of a GPU's time, which every view shows."""
 
 from collections.abc import Sequence
+from itertools import compress
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card, Values
@@ -75,10 +77,13 @@ class Bucket(NamedTuple):
     measured: bool = False  # its own signals settled its split, so that no peer can add to it
 
 
-def spans_of(
-    name: str, column: Sequence[float], readings: Sequence[Values], spans: Sequence[float]
-) -> Sequence[float]:
-    """The spans that go with `column`, the values of those readings that have this name."""
-    if len(column) == len(spans):
-        return spans
-    return [span for span, values in zip(spans, readings, strict=True) if name in values]
+def column_of(
+    name: str, readings: Sequence[Values], *beside: Sequence[float]
+) -> tuple[Sequence[float], ...]:
+    """One reading's values, and the columns `beside` them, without the rows that lack it."""
+    try:
+        return list(map(itemgetter(name), readings)), *beside
+    except KeyError:
+        has = [name in values for values in readings]
+        column = [values[name] for values in compress(readings, has)]
+        return column, *(list(compress(other, has)) for other in beside)

@@ -114,7 +114,7 @@ def test_joining_the_buckets_of_a_long_run_changes_no_total(monkeypatch):
     run = [frame(t, values(t), "eval" if 2203 < t < 2207 or t > 2700 else None) for t in times]
     monkeypatch.setattr(timeline, "MAX_BUCKETS", 32)
     joined = summarize(run).gpus[0]
-    monkeypatch.setattr(gpu_summary, "MAX_JOINED_SECONDS", 0)
+    monkeypatch.setattr(gpu_summary, "MAX_HELD_SECONDS", 0)
     cut = summarize(run).gpus[0]
     for phase in None, "eval":
         ours, theirs = joined.phases[phase].total, cut.phases[phase].total
@@ -123,7 +123,7 @@ def test_joining_the_buckets_of_a_long_run_changes_no_total(monkeypatch):
     one_bin = 3000 / steady.MAX_BINS  # where steady work ends is known no better
     assert [*joined.steady.split] == pytest.approx([*cut.steady.split], abs=one_bin)
     ours, theirs = (g.timelines["utilization_ratio"].means(128, range(24)) for g in (joined, cut))
-    assert ours == pytest.approx(theirs, abs=0.05) and ours != theirs
+    assert ours == pytest.approx(theirs)
 
 
 @pytest.mark.parametrize("first", [1501, 1506])

@@ -1,23 +1,27 @@
 """What one GPU did in a run."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress, pairwise
+from math import ceil
 
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.pace import Pace
 from gpumond.analysis.run.stats import GpuStats, apportion, combined
-from gpumond.analysis.run.steady import SteadyWork
+from gpumond.analysis.run.steady import PAUSE_READINGS, SteadyWork
 from gpumond.analysis.run.timeline import Timeline
 from gpumond.model.gpu import Values
 from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
-from gpumond.model.split import Bucket
+from gpumond.model.split import Bucket, column_of
 
-MAX_SLICE_SECONDS = 5  # half of a bucket
-MAX_JOINED_SECONDS = 256
+MAX_HELD_SECONDS = 256
 LOOK_BACK_SECONDS = 30  # step time and FLOP utilization are of about this much of the past
 _ROUNDING = 1e-3  # seconds
 _KEPT_STAYS = 16  # the longest times in one phase; a hang is among them
+# In one byte for each reading, 0 where the GPU rested: the rests that may be part of a pause.
+_RESTS = re.compile(rb"\A\0+|\0{%d,}|\0+\Z" % PAUSE_READINGS)
 
 PhaseAt = Callable[[float], str | None]
 
@@ -27,16 +31,14 @@ class _Slice:
     phase: str | None
     start: float
     end: float
-    readings: list[Values] = field(default_factory=list)
-    spans: list[float] = field(default_factory=list)
-    buckets: GpuStats = field(default_factory=GpuStats)  # the time and energy of those it joins
+    readings: Sequence[Values] = ()
+    spans: Sequence[float] = ()
 
 
 class GpuSummary:
-    """Cuts one GPU's buckets into slices that are short enough for phases and timelines.
+    """Sums one GPU's buckets in slices, which grow longer as the run goes on.
 
-    Once a timeline's points are longer than a bucket, buckets are joined instead, though never
-    an idle one with a busy one, so that pauses keep their edges.
+    A slice ends where a phase, a gap or a pause begins or ends, so that these keep their edges.
     """
 
     def __init__(self, ref: GpuRef) -> None:
@@ -46,34 +48,34 @@ class GpuSummary:
         self.pace = Pace()
         self.memory_total: float | None = None
         self._stays: list[_Slice] = []  # the latest comes last
-        self._joined: _Slice | None = None
+        self._held: list[Bucket] = []  # of one phase and with no gap, to be summed together
+        self._held_phase: str | None = None
+        self._held_until = 0.0
         self._between_phases = GpuStats()  # readings that belong to the run, but to no one phase
 
     def add(self, time: float, bucket: Bucket, phase_at: PhaseAt, one_phase: bool) -> None:
         """`time` is when the bucket was closed."""
         if not (seconds := bucket.split.total):
             return
-        if bucket.readings:
-            self.memory_total = bucket.readings[-1].get("memory_total_bytes", self.memory_total)
-        width = min(self.timelines[UTILIZATION].width, MAX_JOINED_SECONDS)
-        gap = seconds - sum(bucket.spans)
-        small = max(seconds, 2 * MAX_SLICE_SECONDS) < width
-        if small and one_phase and gap <= _ROUNDING and _is_even(bucket):
-            self._join(bucket, phase_at(time), width)
-            return
-        self._end_joined()
-        slices = self._slices(bucket, phase_at)
-        if gap > _ROUNDING or not slices:
-            end = slices[0].start if slices else time
-            slices.insert(0, _Slice(phase_at(end), end - gap, end))
-        all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
-        apportion(bucket, all_stats, [each.end - each.start for each in slices])
-        for each, stats in zip(slices, all_stats, strict=True):
-            self._count(each, stats)
+        phase, held = phase_at(time), self._held
+        unbroken = one_phase and bucket.spans and seconds - sum(bucket.spans) <= _ROUNDING
+        start = bucket.times[0] - bucket.spans[0] if unbroken else time
+        follows = held and phase == self._held_phase and start <= held[-1].times[-1] + _ROUNDING
+        if not (unbroken and follows):
+            self._count_held()
+            if not unbroken:
+                self._count_buckets([bucket], time, phase_at)
+                return
+            settled = self._stays and self._stays[-1].phase == phase and not self._looks_back(start)
+            hold = min(self.phases[phase].resolution, MAX_HELD_SECONDS) if settled else 0
+            self._held_phase, self._held_until = phase, start + hold
+        self._held.append(bucket)
+        if time >= self._held_until:
+            self._count_held()
 
     def finish(self, job: str | None) -> "GpuSummary":
         """`job` is the last that held it. `steady` leaves out start-up, pauses and winding down."""
-        self._end_joined()
+        self._count_held()
         self.job = job
         self.total = combined(work.total for work in self.phases.values())
         self.total.add(self._between_phases)
@@ -87,26 +89,56 @@ class GpuSummary:
                 return stay.phase
         return None
 
-    def _join(self, bucket: Bucket, phase: str | None, width: float) -> None:
-        start, end, last = bucket.times[0] - bucket.spans[0], bucket.times[-1], self._joined
-        alike = last and (phase, not bucket.split.busy) == (last.phase, not last.buckets.busy)
-        if last and (not alike or start > last.end + _ROUNDING):
-            self._end_joined()
-        joined = self._joined = self._joined or _Slice(phase, start, end)
-        joined.end = end
-        joined.readings += bucket.readings
-        joined.spans += bucket.spans
-        unsplit = bucket.split.working if bucket.unsplit else 0
-        joined.buckets.add(GpuStats(bucket.split, bucket.energy_joules, unsplit=unsplit))
-        if end // width > joined.start // width:
-            self._end_joined()
+    def _count_held(self) -> None:
+        if held := self._held:
+            self._held = []
+            self._count_buckets(held, held[-1].times[-1], None)
 
-    def _end_joined(self) -> None:
-        if joined := self._joined:
-            stats = GpuStats.of(joined.readings, joined.spans)
-            stats.add(joined.buckets)
-            self._count(joined, stats)
-            self._joined = None
+    def _count_buckets(self, buckets: list[Bucket], time: float, phase_at: PhaseAt | None) -> None:
+        """`phase_at` is None for the held buckets, which have one phase and no gap."""
+        spans = [*chain.from_iterable(bucket.spans for bucket in buckets)]
+        times = [*compress(chain.from_iterable(bucket.times for bucket in buckets), spans)]
+        readings = [*compress(chain.from_iterable(bucket.readings for bucket in buckets), spans)]
+        spans = [*filter(None, spans)]
+        slices = self._slices(times, spans, readings, phase_at) if readings else []
+        if phase_at and ((gap := buckets[0].split.total - sum(spans)) > _ROUNDING or not slices):
+            end = slices[0].start if slices else time
+            slices.insert(0, _Slice(phase_at(end), end - gap, end))
+        all_stats = [GpuStats.of(each.readings, each.spans) for each in slices]
+        apportion(buckets, all_stats, [each.end - each.start for each in slices])
+        for each, stats in zip(slices, all_stats, strict=True):
+            self._count(each, stats)
+        for name, timeline in self.timelines.items():
+            timeline.extend(*column_of(name, readings, times, spans))
+        if readings:
+            self.memory_total = readings[-1].get("memory_total_bytes", self.memory_total)
+
+    def _slices(
+        self,
+        times: list[float],
+        spans: list[float],
+        readings: list[Values],
+        phase_at: PhaseAt | None,
+    ) -> list[_Slice]:
+        count = len(times)
+        phases = list(map(phase_at, times)) if phase_at else [self._held_phase] * count
+        work, cuts = self.phases.get(phases[0]) or SteadyWork(), {0, count}
+        for n in range(1, count) if phase_at else ():
+            if phases[n] != phases[n - 1] or times[n] - spans[n] > times[n - 1] + _ROUNDING:
+                cuts.add(n)
+        resting = work.resting_utilization
+        ran = bytes([values.get(UTILIZATION, 0) > resting for values in readings])
+        for rest in _RESTS.finditer(ran):
+            cuts.update(rest.span())
+        step = ceil(work.bin_seconds * count / sum(spans) - _ROUNDING) or 1
+        cuts.update(n for n in range(step, count - step // 2, step) if ran[n] or ran[n - 1])
+        return [
+            _Slice(phases[a], times[a] - spans[a], times[b - 1], readings[a:b], spans[a:b])
+            for a, b in pairwise(sorted(cuts))
+        ]
+
+    def _looks_back(self, time: float) -> bool:
+        return len(self._stays) > 1 and time - self._stays[-1].start < LOOK_BACK_SECONDS
 
     def _count(self, latest: _Slice, stats: GpuStats) -> None:
         self._note_stay(latest)
@@ -116,12 +148,9 @@ class GpuSummary:
                 time += span
                 if STEP in values:
                     self.pace.add(time, values[STEP])
-        if len(self._stays) > 1 and latest.start - self._stays[-1].start < LOOK_BACK_SECONDS:
+        if self._looks_back(latest.start):
             self._set_aside(stats)
         self.phases[latest.phase].add(stats, len(latest.readings))
-        for name, timeline in self.timelines.items():
-            if (mean := stats.mean(name)) is not None:
-                timeline.add(latest.start, latest.end, mean)
 
     def _set_aside(self, stats: GpuStats) -> None:
         """Takes out the readings that still tell of the phase before."""
@@ -138,30 +167,3 @@ class GpuSummary:
         if len(stays) > _KEPT_STAYS:
             stays.remove(min(stays, key=lambda stay: stay.end - stay.start))
         stays.append(_Slice(latest.phase, latest.start, latest.end))
-
-    def _slices(self, bucket: Bucket, phase_at: PhaseAt) -> list[_Slice]:
-        longest = min(self.timelines[UTILIZATION].width / 2, MAX_SLICE_SECONDS)
-        slices: list[_Slice] = []
-        current = None
-        for time, span, values in zip(bucket.times, bucket.spans, bucket.readings, strict=True):
-            if not span:
-                continue
-            phase, start = phase_at(time), time - span
-            if (
-                current is None
-                or phase != current.phase
-                or start > current.end + _ROUNDING
-                or current.end - current.start >= longest
-            ):
-                slices.append(current := _Slice(phase, start, time))
-            current.end = time
-            current.readings.append(values)
-            current.spans.append(span)
-        return slices
-
-
-def _is_even(bucket: Bucket) -> bool:
-    """Whether all its readings count, and no pause begins or ends with one of its halves."""
-    ran = [values.get(UTILIZATION) for values in bucket.readings]
-    half = len(ran) // 2
-    return bool(ran) and all(bucket.spans) and (not half or any(ran[:half]) == any(ran[half:]))

@@ -17,7 +17,7 @@ from gpumond.model.readings import (
     STEP,
     UTILIZATION,
 )
-from gpumond.model.split import Bucket, TimeSplit, spans_of
+from gpumond.model.split import Bucket, TimeSplit, column_of
 
 DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_ratio"
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
@@ -45,17 +45,15 @@ class GpuStats:
         sums: dict[str, list[float]] = {}
         names = set[str]().union(*readings)
         for name in AVERAGED & names:
-            column = [values[name] for values in readings if name in values]
-            weights = spans_of(name, column, readings, spans)
+            column, weights = column_of(name, readings, spans)
             seconds = sum(weights)
             sums[name] = [sum(map(mul, column, weights)), seconds]
             if name == UTILIZATION:
                 sums[ZERO_UTILIZATION] = [sum(compress(weights, map(not_, column))), seconds]
-        memory = [values[MEMORY_USED] for values in readings if MEMORY_USED in values]
-        stats = cls(sums=sums, peak_memory=max(memory, default=None))
+        memory = max(column_of(MEMORY_USED, readings)[0]) if MEMORY_USED in names else None
+        stats = cls(sums=sums, peak_memory=memory)
         if STEP in names:
-            pairs = zip(readings, spans, strict=True)
-            stats.steps = step_times((each[STEP], span) for each, span in pairs if STEP in each)
+            stats.steps = step_times(zip(*column_of(STEP, readings, spans), strict=True))
         return stats
 
     def add(self, other: "GpuStats") -> None:
@@ -115,9 +113,13 @@ def combined(all_stats: Iterable[GpuStats]) -> GpuStats:
     return whole
 
 
-def apportion(bucket: Bucket, all_stats: Sequence[GpuStats], lengths: Sequence[float]) -> None:
-    """Divides a bucket's time and energy among its slices, in proportion to their readings."""
-    split, energy = bucket.split, bucket.energy_joules
+def apportion(
+    buckets: Sequence[Bucket], all_stats: Sequence[GpuStats], lengths: Sequence[float]
+) -> None:
+    """Divides the buckets' time and energy among their slices, in proportion to the readings."""
+    split = TimeSplit._make(map(sum, zip(*[bucket.split for bucket in buckets], strict=True)))
+    unsplit = sum([bucket.split.working for bucket in buckets if bucket.unsplit])
+    energy = [bucket.energy_joules for bucket in buckets if bucket.energy_joules is not None]
     ran = [stats.total(UTILIZATION) or 0 for stats in all_stats]
     read = [stats.sums.get(UTILIZATION, (0, 0))[1] for stats in all_stats]
     shares = zip(
@@ -131,10 +133,10 @@ def apportion(bucket: Bucket, all_stats: Sequence[GpuStats], lengths: Sequence[f
         stats.split = TimeSplit(
             split.working * busy, split.waiting * busy, split.idle * idle, split.unknown * unknown
         )
-        if bucket.unsplit:
-            stats.unsplit = stats.split.working
-        if energy is not None and POWER in stats.sums:
-            stats.joules = energy * power
+        if unsplit:
+            stats.unsplit = unsplit * busy
+        if energy and POWER in stats.sums:
+            stats.joules = sum(energy) * power
 
 
 def _shares(weights: list[float]) -> list[float]:

@@ -23,15 +23,25 @@ class SteadyWork:
     def __init__(self) -> None:
         self.total = GpuStats()  # with nothing cut out
         self._bins: list[GpuStats] = []
-        self._width = 1.0
+        self.bin_seconds = 1.0
         self._busy = self._observed = 0.0  # seconds, of the time that had work
         self._idle, self._idle_readings = GpuStats(), 0
 
+    @property
+    def resolution(self) -> float:
+        """The seconds within which it hardly matters when something happened."""
+        return max(self.bin_seconds, self.total.split.total / MAX_BINS)
+
+    @property
+    def resting_utilization(self) -> float:
+        return STRAY_KERNELS * self._busy / (self._observed or 1)
+
     def add(self, stats: GpuStats, readings: int = 1) -> None:
         self.total.add(stats)
-        if not stats.observed:
+        busy, observed = stats.busy, stats.observed
+        if not observed:
             return
-        if stats.busy <= STRAY_KERNELS * stats.observed * self._busy / (self._observed or 1):
+        if busy <= self.resting_utilization * observed:
             self._idle.add(stats)
             self._idle_readings += readings
             return
@@ -41,7 +51,7 @@ class SteadyWork:
                 self._append(self._idle)
             self._idle, self._idle_readings = GpuStats(), 0
         self._append(stats)
-        self._busy, self._observed = self._busy + stats.busy, self._observed + stats.observed
+        self._busy, self._observed = self._busy + busy, self._observed + observed
 
     def add_means(self, means: dict[str, float], peak_memory: float | None) -> None:
         """Readings that are known only for the whole time."""
@@ -68,10 +78,10 @@ class SteadyWork:
         return max(usual, finish) if length < SHORT_SECONDS and finish >= 0.9 else usual
 
     def _append(self, stats: GpuStats) -> None:
-        if not self._bins or self._bins[-1].seconds >= self._width:
+        if not self._bins or self._bins[-1].seconds >= self.bin_seconds:
             if len(self._bins) == MAX_BINS:
                 self._bins = [combined(self._bins[n : n + 2]) for n in range(0, MAX_BINS, 2)]
-                self._width *= 2
+                self.bin_seconds *= 2
             self._bins.append(GpuStats())
         self._bins[-1].add(stats)
 

@@ -2,8 +2,12 @@
 
 import math
 from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
 
-MAX_BUCKETS = 4096
+MAX_BUCKETS = 1024
 FINEST = 0.25  # seconds
 
 
@@ -16,6 +20,15 @@ class Timeline:
         self._sums, self._seconds = array("f"), array("f")
 
     def add(self, start: float, end: float, value: float) -> None:
+        self.extend([value], [end], [end - start])
+
+    def extend(
+        self, values: Sequence[float], ends: Sequence[float], spans: Sequence[float]
+    ) -> None:
+        """Readings in order of time. Each stands for its span, up to its end."""
+        if not values:
+            return
+        start, end = ends[0] - spans[0], ends[-1]
         if not self._sums:
             self._first = math.floor(start / self.width)
         while end / self.width - self._first > MAX_BUCKETS:
@@ -24,10 +37,20 @@ class Timeline:
         if (missing := high - self._first - len(self._sums)) > 0:
             for column in self._sums, self._seconds:
                 column.extend([0] * missing)
-        for bucket in range(max(low, self._first), high):
-            seconds = min(end, (bucket + 1) * self.width) - max(start, bucket * self.width)
-            self._sums[bucket - self._first] += value * seconds
-            self._seconds[bucket - self._first] += seconds
+        # A bucket gets the difference between the running totals at its two edges.
+        sums, seconds = list(accumulate(map(mul, values, spans))), list(accumulate(spans))
+        last, sum_before, seconds_before = len(ends) - 1, 0.0, 0.0
+        for place in range(max(low - self._first, 0), high - self._first):
+            edge = (self._first + place + 1) * self.width
+            n = bisect_left(ends, edge, 0, last)
+            beyond = ends[n] - edge if ends[n] > edge else 0
+            if beyond < spans[n]:
+                total, weight = sums[n] - values[n] * beyond, seconds[n] - beyond
+            else:  # the edge lies in a gap
+                total, weight = (sums[n - 1], seconds[n - 1]) if n else (0, 0)
+            self._sums[place] += total - sum_before
+            self._seconds[place] += weight - seconds_before
+            sum_before, seconds_before = total, weight
 
     def _widen(self) -> None:
         for column in self._sums, self._seconds:
