@@ -11,7 +11,7 @@ from gpumond.cli.main import COMMANDS
 from tests.support.prometheus import ROOT
 from tests.support.vm.disk import chroot, run
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.alone]
 
 
 def output(*command):

@@ -14,7 +14,7 @@ from tests.support.daemon import children, gpumond, wait_for
 from tests.support.followed import SETTINGS, FollowedJob
 from tests.support.torchjob import CAUSES, RANKS, SUSPECT, location
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.alone]
 
 SLOW = "storage", "slow_logging", "short_of_cpu"
 HEALTHY_SECONDS, SLOW_SECONDS = 4, 35  # no finding comes sooner

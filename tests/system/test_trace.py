@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.daemon import GPUMOND, gpumond, wait_for
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.alone]
 
 # The profiler runs as on a GPU. As it finds no kernels here, its result is replaced.
 KERNELS = """

@@ -17,7 +17,7 @@ from tests.support.standin import uuid
 from tests.support.vm import disk
 from tests.support.vm.machine import QEMU, SECONDS, Machine
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.alone]
 
 CONFIG = "/etc/gpumond/config.toml"
 # Under emulation it takes much of the CPU. It sources this, as does the epilog, which has a job.

@@ -12,7 +12,7 @@ from tests.support.slurm import NOBODY, Cluster
 from tests.support.standin import StandIn
 from tests.support.torchjob import SUSPECT, TorchJob, location
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.alone]
 
 OTHER_USER, THIRD_USER = 2, 1
 PROGRAM = """\
