@@ -12,7 +12,7 @@ from gpumond.model.snapshot import Json
 
 
 def choose(word: str, cards: Iterable[Card], faulty: Collection[str]) -> Card:
-    """A GPU that is gone may have left its index or its bus id to another."""
+    """Prefers a GPU with a fault, since another may have taken over its index or bus id."""
     found = [card for card in {c.key: c for c in cards}.values() if card.is_named(word)]
     if not found:
         raise UserError(f"no GPU has the index, PCI bus id or UUID {word!r}")

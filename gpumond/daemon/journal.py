@@ -27,8 +27,7 @@ class Journal:
         self._ended_jobs: set[object] = set()
         self._mismatches: tuple[str, ...] = ()
         self._watches_logged: dict[Reason, tuple[float, tuple[Card, ...]]] = {}
-        self._xids_logged: dict[tuple[str, int], float] = {}
-        self._failures_logged: dict[str, float] = {}
+        self._logged_at: dict[object, float] = {}  # by GPU and XID, or by failing check
         self._summarized_at = now
 
     def note(self, snapshot: Snapshot, summary_interval: float) -> None:
@@ -54,6 +53,11 @@ class Journal:
         """The daemon before us has logged the jobs that ended in its time."""
         self._ended_jobs = {(u.job.id, u.start) for u in snapshot.usage if u.end is not None}
 
+    def _is_due(self, key: object, now: float, quiet_seconds: float) -> bool:
+        if due := key not in self._logged_at or now - self._logged_at[key] >= quiet_seconds:
+            self._logged_at[key] = now
+        return due
+
     def _note_driver(self, snapshot: Snapshot) -> None:
         driver, paused = snapshot.driver, snapshot.paused_until is not None
         if paused != self._paused:
@@ -68,9 +72,7 @@ class Journal:
         now = snapshot.frame.time
         for gpu in snapshot.frame.gpus:
             for code, _ in gpu.xids:
-                logged = self._xids_logged.get((gpu.card.key, code))
-                if logged is None or now - logged >= XID_QUIET_SECONDS:
-                    self._xids_logged[gpu.card.key, code] = now
+                if self._is_due((gpu.card.key, code), now, XID_QUIET_SECONDS):
                     xid = explain(code)
                     self._log.warning(
                         "XID",
@@ -114,9 +116,7 @@ class Journal:
     def _note_failures(self, snapshot: Snapshot) -> None:
         now = snapshot.frame.time
         for name, error in snapshot.failing_checks().items():
-            logged = self._failures_logged.get(name)
-            if logged is None or now - logged >= FAILURE_QUIET_SECONDS:
-                self._failures_logged[name] = now
+            if self._is_due(name, now, FAILURE_QUIET_SECONDS):
                 times = snapshot.verdict.failures.get(name)
                 self._log.error("check failed", check=name, error=error, times=times)
 

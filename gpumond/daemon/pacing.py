@@ -108,7 +108,7 @@ class Pacer:
             for key, free in self._free.items()
         }
         loads = {key: self._loads(key, intervals) for key, intervals in wanted.items()}
-        # Each GPU has an equal share of the budget, and what it leaves goes to the dearer ones.
+        # Each GPU has an equal share of the budget, and what it leaves goes to the slower ones.
         budget, factors = NVML_SHARE, {}
         for done, key in enumerate(sorted(loads, key=lambda key: sum(loads[key]))):
             share = budget / (len(loads) - done)

@@ -4,7 +4,7 @@ from gpumond.model.finding import HELD_UP, SPINS, Verdict
 from gpumond.model.snapshot import Frame
 
 HELD_UP_SECONDS = 0.9  # with every poll, but about once a second at most
-SHARED_WAIT_SECONDS = 10.0  # no rank here is late, and that can go on for as long as the job
+SHARED_WAIT_SECONDS = 10.0  # all ranks here wait, which can last for the whole job
 QUIET_SECONDS = 60.0  # enough to name the ranks of any other finding, which can last for days
 _MAY_BE_HELD_UP = *SPINS, "spin_or_work", "stall_or_cap"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from gpumond.export.family import Family
-from gpumond.export.holders import Row, by_gpu_instance, rows
+from gpumond.export.holders import HolderRow, by_gpu_instance, rows
 from gpumond.model.gpu import Values
 from gpumond.model.readings import KIB, MIB, NVLINK_RATES
 from gpumond.model.snapshot import Snapshot
@@ -111,7 +111,7 @@ def _value(field: Field, values: Values) -> float | None:
         return None
 
 
-def _labels(snapshot: Snapshot, row: Row) -> tuple[str, ...]:
+def _labels(snapshot: Snapshot, row: HolderRow) -> tuple[str, ...]:
     card, instance = row.gpu.card, row.instance
     return (
         str(card.index),

@@ -11,14 +11,14 @@ from gpumond.model.snapshot import Frame
 _OF_AN_INSTANCE = ("_ratio", "_bytes", "_bytes_per_second")
 
 
-class Row(NamedTuple):
+class HolderRow(NamedTuple):
     gpu: Gpu
     instance: MigInstance | None
     job: Job | None
     values: Values
 
 
-def rows(frame: Frame) -> Iterator[Row]:
+def rows(frame: Frame) -> Iterator[HolderRow]:
     on_gpu = frame.allocation.holders_by_gpu()
     for gpu in frame.gpus:
         # Those exporters know only a scheduler's jobs; a launcher's pid would split their series.
@@ -27,12 +27,12 @@ def rows(frame: Frame) -> Iterator[Row]:
             holders = {job.id: job for job in jobs if _holds(job, gpu, instance)}
             values = _values(gpu, instance)
             for job in holders.values() or (None,):
-                yield Row(gpu, instance, job, values)
+                yield HolderRow(gpu, instance, job, values)
 
 
-def by_gpu_instance(rows: Iterable[Row]) -> Iterator[Row]:
+def by_gpu_instance(rows: Iterable[HolderRow]) -> Iterator[HolderRow]:
     """Joins the compute instances of each GPU instance, whose readings are the same."""
-    joined: dict[tuple[str, int | None], dict[str, Row]] = {}
+    joined: dict[tuple[str, int | None], dict[str, HolderRow]] = {}
     for row in rows:
         place = row.gpu.card.key, row.instance.gpu_instance if row.instance else None
         joined.setdefault(place, {}).setdefault(row.job.id if row.job else "", row)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpumond.export.family import Family, single, text
-from gpumond.export.holders import Row, rows
+from gpumond.export.holders import HolderRow, rows
 from gpumond.model.snapshot import Snapshot
 
 # The same on every family, since Jobstats joins them with a bare `and`.
@@ -36,7 +36,7 @@ def families(snapshot: Snapshot) -> Iterator[Family]:
         yield single("nvidia_gpu_num_devices", "GPUs on this node.", len(snapshot.frame.gpus))
 
 
-def _job_values(row: Row) -> dict[str, float]:
+def _job_values(row: HolderRow) -> dict[str, float]:
     values: dict[str, float] = {}
     if row.job and re.fullmatch("[0-9]{1,15}", row.job.id):
         values["job_id"] = float(row.job.id)
@@ -45,7 +45,7 @@ def _job_values(row: Row) -> dict[str, float]:
     return values
 
 
-def _labels(row: Row) -> tuple[str, ...]:
+def _labels(row: HolderRow) -> tuple[str, ...]:
     card, instance, job = row.gpu.card, row.instance, row.job
     return (
         str(card.index),

@@ -39,7 +39,7 @@ def _vllm_places(program: Program) -> tuple[int, ...]:
 
 
 def _vllm_rank(places: tuple[int, ...], siblings: list[tuple[int, ...]]) -> int | None:
-    """Titles give no sizes. A dimension's size shows where the siblings go on past its end."""
+    """Titles do not give a dimension's size, so it is taken from the siblings' highest place."""
     alike = [other for other in siblings if len(other) == len(places)]
     rank = 0
     for depth, place in enumerate(places):
@@ -106,7 +106,7 @@ def _is_numbered(program: Program, parent: Program) -> bool:
 
 
 def _choose(own: _Candidate, below: list[_Candidate]) -> list[_Candidate]:
-    """Between a program and those that it has started."""
+    """Decides whether the ranks are a program itself, those that it has started, or both."""
     others = [one for one in below if one.communicates]
     if own.computes:  # Lightning's rank 0 starts the others; a launcher may just have used CUDA
         return [own] * (own.communicates or not others) + others

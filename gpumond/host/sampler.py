@@ -26,7 +26,7 @@ _READING = re.compile(
 )
 
 
-class _Rank:
+class _KnownRank:
     """What is learnt once of a process."""
 
     def __init__(self, stat: Stat, rank: int | None) -> None:
@@ -46,7 +46,7 @@ class _Rank:
 class RankSampler:
     def __init__(self, procfs: Procfs, cgroup_root: str = cgroups.ROOT) -> None:
         self._procfs, self._cgroup_root = procfs, cgroup_root
-        self._known: dict[int, _Rank] = {}
+        self._known: dict[int, _KnownRank] = {}
 
     def sample(self, gpus_by_pid: Mapping[int, tuple[str, ...]]) -> tuple[RankSample, ...]:
         """A process of the sweep before that has since exited is given once more, as gone."""
@@ -63,7 +63,7 @@ class RankSampler:
             elif stat and pid in gpus_by_pid:
                 # A new name may be a new program, or a title that now has the rank.
                 if not known or known.stat.name != stat.name:
-                    known = _Rank(stat, known.rank if known else None)
+                    known = _KnownRank(stat, known.rank if known else None)
                 if not known.sweeps or (known.asks_again and not known.settled):
                     self._number(known)
                 known.gpus, self._known[pid] = gpus_by_pid[pid], known
@@ -72,7 +72,7 @@ class RankSampler:
                 self._known[pid] = known
         return tuple(samples)
 
-    def _number(self, known: _Rank) -> None:
+    def _number(self, known: _KnownRank) -> None:
         pid, program = known.stat.pid, program_of(self._procfs, known.stat.pid)
         if (rank := rank_of(self._procfs, pid, program)) is not None:
             known.rank = rank
@@ -80,7 +80,7 @@ class RankSampler:
         known.settled = bool(program.command) and "::" not in known.stat.name
 
     def _sample(
-        self, known: _Rank, stat: Stat, throttled: Callable[[str], float | None]
+        self, known: _KnownRank, stat: Stat, throttled: Callable[[str], float | None]
     ) -> RankSample:
         loaders = self._loaders(known)
         groups = cgroups.cpu_lineage(self._cgroup_root, self._procfs.cgroups(stat.pid))
@@ -108,7 +108,7 @@ class RankSampler:
         polling, reading = bool(_POLLING.search(wchan)), bool(_READING.search(wchan))
         return TaskSample(stat.pid, state, cpu, queue, polling, reading=reading)
 
-    def _loaders(self, known: _Rank) -> list[Stat]:
+    def _loaders(self, known: _KnownRank) -> list[Stat]:
         """PyTorch names its workers. Where none is so named, any worker of the rank's counts."""
         pid = known.stat.pid
         if known.sweeps % SEARCH_SWEEPS == 0:

@@ -20,7 +20,7 @@ _QUESTION = struct.Struct("=IHH8x BB2xI 4s16s16s 4xII")  # nlmsghdr, inet_diag_r
 _ANSWER = struct.Struct("=4xH10x xB2x 48x 12xII")  # nlmsghdr, inet_diag_msg
 
 
-class Listener(NamedTuple):
+class ListeningSocket(NamedTuple):
     host: str
     inode: str
 
@@ -46,7 +46,7 @@ def peer_uid(sock: socket.socket) -> int | None:
     )
 
 
-def listeners(procfs: Procfs, port: int) -> Iterator[Listener]:
+def listeners(procfs: Procfs, port: int) -> Iterator[ListeningSocket]:
     for table, loopback in ("tcp", "127.0.0.1"), ("tcp6", "::1"):
         for row in (read(f"{procfs.root}/self/net/{table}", 2**24) or "").splitlines()[1:]:
             cells = row.split()
@@ -58,7 +58,9 @@ def listeners(procfs: Procfs, port: int) -> Iterator[Listener]:
                 words = re.findall("[0-9A-F]{8}", cells[1])  # each in the machine's byte order
                 packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in words)
                 address = ipaddress.ip_address(packed)
-                yield Listener(loopback if address.is_unspecified else str(address), cells[9])
+                yield ListeningSocket(
+                    loopback if address.is_unspecified else str(address), cells[9]
+                )
 
 
 def inodes_held(procfs: Procfs, pids: Iterable[int]) -> set[str]:

@@ -63,10 +63,7 @@ def with_stacks(samples: Sequence[RankSample], seconds: float = SECONDS) -> tupl
     def fill(task: TaskSample) -> TaskSample:
         if task.state == "gone":
             return task
-        taken = take_stack(task.pid, deadline - time.monotonic())
-        if isinstance(taken, str):
-            return task._replace(stack=None, refusal=taken)
-        return task._replace(stack=taken, refusal=None)
+        return task.with_stack(take_stack(task.pid, deadline - time.monotonic()))
 
     with ThreadPoolExecutor(PARALLEL, "stacks") as pool:
         mains = pool.map(fill, [sample.main for sample in samples])

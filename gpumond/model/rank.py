@@ -40,6 +40,11 @@ class TaskSample(NamedTuple):
     refusal: Refusal | None = None  # why a stack that was asked for is missing
     reading: bool | None = None  # asleep for a file, a FIFO or a socket
 
+    def with_stack(self, taken: Stack | Refusal | None) -> "TaskSample":
+        if isinstance(taken, str):
+            return self._replace(stack=None, refusal=taken)
+        return self._replace(stack=taken, refusal=None)
+
 
 class RankSample(NamedTuple):
     main: TaskSample

@@ -81,7 +81,7 @@ class Collector:
         lines = []
         for stretch, words in _STRETCHES.items():
             if counts := [kernels for kind, kernels in self._saved.values() if kind == stretch]:
-                processes = f"{len(counts)} processes" if counts[1:] else "1 process"
+                processes = f"{len(counts)} processes" if len(counts) > 1 else "1 process"
                 what = words.format(self._tracing.phase)
                 lines.append(f"Traced {sum(counts):,} kernels in {processes}: {what}.")
         for problem, names in self._problems.items():

@@ -21,7 +21,7 @@ from gpumond import phases
 from gpumond.host import procfs
 from gpumond.model.errors import UserError
 from gpumond.profile import signals
-from gpumond.profile.program import Program
+from gpumond.profile.program import ChildProgram
 from gpumond.profile.stderr import Stream, warn
 
 # Takes the program's pid, a pipe that closes when the program has ended, and the phase file.
@@ -46,7 +46,7 @@ def launch(
     phase_file = _PhaseFile()
     witness = None
     try:
-        program = Program(command, {**variables, **phase_file.variables}, signals.AWAITED)
+        program = ChildProgram(command, {**variables, **phase_file.variables}, signals.AWAITED)
         named = _let_go_of_descriptors(keep=_named_descriptors(command))
         witness = signals.Witness(command)
         program.await_start()

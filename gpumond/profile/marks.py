@@ -103,9 +103,9 @@ class Marks:
         return sorted(latest.values())
 
     def _owner_now(self, mark: _Mark, pids: tuple[int, ...]) -> int | None:
-        """A mark ends with its process. But in `uv run gpumond phase` that is a mere wrapper.
+        """A mark ends with its process, but under `uv run gpumond phase` that exits at once.
 
-        So a script's mark that has not held for any GPU yet passes to the script's caller.
+        So a script's mark that has not yet applied to any GPU passes to the nearest living caller.
         """
         applied = self._applied.get(mark.path)
         candidates = (applied.owner,) if applied and applied.time == mark.time else pids

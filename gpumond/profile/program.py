@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1
 _FIRST_LINE = 80  # bytes; as much as shells read to tell a script from a binary
 
 
-class Program:
+class ChildProgram:
     """Blocks `awaited` in this process. The program gets the signal mask from before."""
 
     def __init__(

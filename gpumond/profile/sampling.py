@@ -30,7 +30,7 @@ class Users(NamedTuple):
 
     gpus_by_pid: Mapping[int, tuple[str, ...]] = {}
     anonymous: tuple[str, ...] = ()  # GPUs that any of the ranks may be on
-    of_our_job: bool = False  # a scheduler vouches for all of them
+    of_our_job: bool = False  # the scheduler says that all of them belong to our job
 
 
 class Sweep(NamedTuple):
@@ -65,7 +65,7 @@ class Sampling:
         return self._sweeps.popleft() if self._sweeps else Sweep()
 
     def sweep(self, seconds: float) -> Sweep:
-        """Spends the CPU time that these seconds have earned. A debt costs whole sweeps."""
+        """A token bucket limits the CPU time of sampling. While it is empty, sweeps are skipped."""
         needed = 2 * self._read_seconds  # so that half is left for stacks
         self._credit = min(self._credit + CPU_SHARE * seconds, needed + _MOST_CREDIT)
         if self._credit <= needed:
@@ -125,12 +125,7 @@ class Sampling:
                 self._refused[pid] = _RETRY_SWEEPS
 
         def fill(task: TaskSample) -> TaskSample:
-            stack = taken.get(task.pid)
-            return (
-                task._replace(refusal=stack)
-                if isinstance(stack, str)
-                else task._replace(stack=stack)
-            )
+            return task.with_stack(taken.get(task.pid))
 
         return tuple(
             one._replace(main=fill(one.main), loaders=tuple(map(fill, one.loaders)))

@@ -10,7 +10,7 @@ SUSPECTS_SHARE = 0.75  # the rest shows where their peers wait
 class Turns:
     """Stride scheduling. A rank's loaders have as many turns in all as the rank itself.
 
-    What a process is doing just now plays no part, so its stacks are a fair sample of its time.
+    The order ignores what a process is doing, so its stacks are a fair sample of its time.
     """
 
     def __init__(self) -> None:

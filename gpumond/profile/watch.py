@@ -19,7 +19,7 @@ class Watch:
     def __init__(self, sampling: Sampling, alarm: Alarm) -> None:
         self._sampling, self._alarm = sampling, alarm
         self._history = RankHistory()
-        self._said = -math.inf  # when the latest hang was raised
+        self._last_raised = -math.inf  # when the latest hang was raised
         self._hang: Finding | None = None  # that waits for its stacks
         self._deadline = math.inf
         self._whole: tuple[RankSample, ...] | None = None
@@ -29,7 +29,7 @@ class Watch:
 
     @property
     def refusal(self) -> Refusal | None:
-        """Why there was never a stack, if the user can mend it."""
+        """Why there was never a stack, if the user can fix that."""
         return None if self._stacked else self._refusal
 
     def with_ranks(self, frame: Frame) -> Frame:
@@ -48,8 +48,8 @@ class Watch:
     def see(self, verdict: Verdict) -> None:
         self._sampling.suspects = _suspects(verdict)
         for finding in verdict.findings:
-            if finding.kind == "hang" and finding.raised > self._said and not self._hang:
-                self._hang, self._said = finding, finding.raised
+            if finding.kind == "hang" and finding.raised > self._last_raised and not self._hang:
+                self._hang, self._last_raised = finding, finding.raised
                 self._deadline = time.monotonic() + _PATIENCE
                 self._sampling.ask_for_all()
 
@@ -78,7 +78,7 @@ def _anonymous(frame: Frame) -> tuple[str, ...]:
 
 
 def _suspects(verdict: Verdict) -> set[str]:
-    """Before there is a finding, those that do not wait while others do."""
+    """The findings' suspects, or before there are any, the GPUs that the others wait for."""
     held_up = [finding for finding in verdict.findings if finding.kind in HELD_UP]
     named = {card.key for finding in held_up for card in finding.suspects}
     named |= {p.gpu.key for f in held_up for p in f.processes if p.suspect and p.gpu}

@@ -98,22 +98,22 @@ class Launch(NamedTuple):
 
 
 @dataclass
-class Device:
+class GpuWork:
     compute: Intervals = field(default_factory=Intervals)
     collectives: Intervals = field(default_factory=Intervals)
     uploads: Intervals = field(default_factory=Intervals)
 
 
-class Process:
+class TracedProcess:
     def __init__(self) -> None:
-        self.devices: dict[str, Device] = defaultdict(Device)
+        self.devices: dict[str, GpuWork] = defaultdict(GpuWork)
         self.ranges: dict[str, Intervals] = defaultdict(Intervals)  # by the groups of _RANGE
         self.optimizers: dict[str, list[float]] = defaultdict(list)  # when each ended a step
         self.last_launch = 0.0
         # By thread, with their names. They are kept only while the file shows no GPU.
         self.operators: dict[str, tuple[Intervals, list[str]]] = {}
 
-    def add_host(self, other: "Process") -> None:
+    def add_host(self, other: "TracedProcess") -> None:
         for kind, intervals in other.ranges.items():
             self.ranges[kind].extend(intervals)
         for name, ends in other.optimizers.items():
@@ -121,7 +121,7 @@ class Process:
         self.last_launch = max(self.last_launch, other.last_launch)
         self.operators |= other.operators
 
-    def add_devices(self, other: "Process") -> None:
+    def add_devices(self, other: "TracedProcess") -> None:
         for name, device in other.devices.items():
             for part, intervals in vars(device).items():
                 getattr(self.devices[name], part).extend(intervals)
@@ -131,7 +131,7 @@ class Events:
     def __init__(self, path: str, launches: bool) -> None:
         self.path = path
         self.rows: dict[tuple[str, str], CallStats] = {}  # by table and name
-        self.processes: dict[str, Process] = defaultdict(Process)
+        self.processes: dict[str, TracedProcess] = defaultdict(TracedProcess)
         self.launches: list[Launch] | None = [] if launches else None
         self.rank: int | None = None
         self.world_size: int | None = None

@@ -174,6 +174,5 @@ def _add_operators(events: Events) -> None:
                     own[enclosing[-1]] -= ends[n] - starts[n]
                 enclosing.append(n)
             for name, length in zip(names, own, strict=True):
-                events.rows.setdefault(("operators", name), CallStats(name)).add(
-                    max(length, 0) / 1e6
-                )
+                row = events.rows.setdefault(("operators", name), CallStats(name))
+                row.add(max(length, 0) / 1e6)

@@ -20,7 +20,7 @@ CUPTI = "CUPTI_ACTIVITY_KIND_"
 COPIES = dict(
     enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"], 1)
 )
-COPIES |= {9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}  # from 11, unified memory
+COPIES |= {11: "HtoD", 12: "DtoH", 13: "DtoD"}  # from 11, unified memory
 MEMORY = dict(enumerate(["Pageable", "Pinned", "Device", "Array", "Managed", "Device", "Managed"]))
 _VERSION = re.compile(r"_v\d{4,}$")  # cudaMalloc_v3020
 

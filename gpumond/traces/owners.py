@@ -7,7 +7,7 @@ merge the traces of several ranks into one file.
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpumond.traces.events import Events, Process
+from gpumond.traces.events import Events, TracedProcess
 
 MAX_CORRELATIONS = 1000  # kept of each process and GPU: the first
 MERGED = (
@@ -16,28 +16,28 @@ MERGED = (
 )
 
 
-class Row(NamedTuple):
+class GpuRow(NamedTuple):
     pid: str
     device: str
 
 
-class Owners:
+class GpuRowOwners:
     """While a file is read, events are filed under the keys that `host` and `gpu` return."""
 
     def __init__(self) -> None:
         self._turns: list[str] = []  # the hosts' pids, in the order of their runs of events
         self._hosts: dict[str, set[object]] = defaultdict(set)  # with their correlation ids
-        self._rows: dict[Row, set[object]] = defaultdict(set)
-        self._keys: dict[tuple[Row, str | None], str] = {}  # by the row and the host before it
+        self._rows: dict[GpuRow, set[object]] = defaultdict(set)
+        self._keys: dict[tuple[GpuRow, str | None], str] = {}  # by the row and the host before it
 
     def host(self, pid: str, correlation: int | None) -> str:
-        # One turn more than there are hosts already shows that they are interleaved.
         _note(self._hosts[pid], correlation)
+        # The list is capped: one more turn than there are hosts proves that they are interleaved.
         if self._turns[-1:] != [pid] and len(self._turns) <= len(self._hosts):
             self._turns.append(pid)
         return f"host {pid}"
 
-    def gpu(self, row: Row, correlation: int | None) -> str:
+    def gpu(self, row: GpuRow, correlation: int | None) -> str:
         _note(self._rows[row], correlation)
         before = self._turns[-1] if self._turns else None
         return self._keys.setdefault((row, before), f"gpu {len(self._keys)}")
@@ -47,7 +47,7 @@ class Owners:
         filed = events.processes
         hosts = {pid: filed[f"host {pid}"] for pid in self._hosts}
         if not (ranks := _ranks_among(hosts)):
-            whole = Process()
+            whole = TracedProcess()
             for each in hosts.values():
                 whole.add_host(each)
             hosts, ranks = {"": whole}, [""]
@@ -55,9 +55,9 @@ class Owners:
         names = {
             owner: f"{n:06} {owner[1]}" for n, owner in enumerate(dict.fromkeys(owners.values()))
         }
-        events.processes = defaultdict(Process)
+        events.processes = defaultdict(TracedProcess)
         for (pid, _), name in names.items():
-            events.processes[name].add_host(hosts.get(pid) or Process())
+            events.processes[name].add_host(hosts.get(pid) or TracedProcess())
         for key, owner in owners.items():
             events.processes[names[owner]].add_devices(filed[key])
         if not owners:
@@ -71,9 +71,9 @@ class Owners:
         """For each key of a GPU: its host's pid, and a name that sets its rank apart."""
         rows = sorted(self._rows, key=lambda row: (len(row.pid), row))
         keys = self._keys.items()
+        ordered = sorted(keys, key=lambda item: rows.index(item[0][0]))
         if len(ranks) == 1:
             shared = len({row.device for row in rows}) < len(rows)  # each rank saw its GPU as 0
-            ordered = sorted(keys, key=lambda item: rows.index(item[0][0]))
             return {key: (ranks[0], row.pid * shared) for (row, _), key in ordered}
         if self._turns == ranks and {before for _, before in self._keys} == set(ranks):
             return {key: (str(before), str(before)) for (_, before), key in keys}  # concatenated
@@ -82,10 +82,9 @@ class Owners:
         hosts = {row: self._host_of(row, ranks) for row in rows}
         if len(rows) == len(ranks) and not any(hosts.values()):
             hosts = dict(zip(rows, sorted(ranks, key=lambda pid: (len(pid), pid)), strict=True))
-        ordered = sorted(keys, key=lambda item: rows.index(item[0][0]))
         return {key: (hosts[row], row.pid) for (row, _), key in ordered}
 
-    def _host_of(self, row: Row, ranks: list[str]) -> str:
+    def _host_of(self, row: GpuRow, ranks: list[str]) -> str:
         """The one with the same pid, or the only one whose calls launched these kernels."""
         if all(each.pid in ranks for each in self._rows):
             return row.pid
@@ -98,7 +97,7 @@ def _note(correlations: set[object], correlation: int | None) -> None:
         correlations.add(correlation)
 
 
-def _ranks_among(hosts: dict[str, Process]) -> list[str]:
+def _ranks_among(hosts: dict[str, TracedProcess]) -> list[str]:
     """Processes that each mark steps, or each launch kernels. Empty unless there are several."""
     alike: dict[str, list[str]] = defaultdict(list)
     for pid, process in hosts.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpumond.traces.chrome import BROKEN, CUT_OFF, read_items
 from gpumond.traces.events import MAX_LENGTH, Events, Launch
-from gpumond.traces.owners import MERGED, Owners, Row
+from gpumond.traces.owners import MERGED, GpuRow, GpuRowOwners
 from gpumond.traces.tensor_cores import of_card
 
 MAX_MICROSECONDS = 1e18
@@ -109,7 +109,7 @@ def _describe(events: Events, key: str, value: Any) -> None:
 
 class _Reader:
     def __init__(self, events: Events) -> None:
-        self._events, self.owners = events, Owners()
+        self._events, self.owners = events, GpuRowOwners()
         self._steps: dict[tuple[str, str, str], tuple[float, float]] = {}
 
     def add(self, event: dict[str, Any], start: float, length: float) -> None:
@@ -120,7 +120,7 @@ class _Reader:
             host = self.owners.host(pid, _whole(args.get("correlation")))
             events.add_call(host, name, start, length)
         elif table:
-            row = Row(pid, _id(args.get("device", pid)))
+            row = GpuRow(pid, _id(args.get("device", pid)))
             owner = self.owners.gpu(row, _whole(args.get("correlation")))
             launch = Launch(start, length, name, owner, row.device)
             if events.launches is not None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from gpumond.traces.events import Device, Events, Intervals, Process, union
+from gpumond.traces.events import Events, GpuWork, Intervals, TracedProcess, union
 
 PARTS = "compute", "communication", "data_loading", "idle"
 STUB = 0.1  # of the usual step: a last step this short is the profiler being stopped
@@ -62,11 +62,11 @@ def split(events: Events) -> Iterator[Rank]:
         for key, process in events.processes.items():
             if process.operators:
                 operators = union(*(intervals for intervals, _ in process.operators.values()))
-                yield from _rank(events, key, None, process, Device(operators))
+                yield from _rank(events, key, None, process, GpuWork(operators))
 
 
 def _rank(
-    events: Events, key: str, name: str | None, process: Process, device: Device
+    events: Events, key: str, name: str | None, process: TracedProcess, device: GpuWork
 ) -> Iterator[Rank]:
     loader = process.ranges["loader"]
     collectives = device.collectives or process.ranges["collective"]
@@ -112,7 +112,7 @@ def _rank(
     )
 
 
-def _steps(process: Process, work: Intervals) -> list[Window]:
+def _steps(process: TracedProcess, work: Intervals) -> list[Window]:
     steps = list(process.ranges["profiler"] or process.ranges["named"])
     if not steps and process.optimizers:
         ends = max(process.optimizers.values(), key=len)

@@ -6,6 +6,7 @@ from typing import Any
 from gpumond.traces.events import MAX_LAUNCHES, CallStats, Launch
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.split import PARTS, Rank
+from gpumond.wording.stragglers import no_straggler
 
 Json = dict[str, Any]
 
@@ -41,7 +42,7 @@ def _rank_notes(trace: TraceSummary) -> Iterator[str]:
     if ranks and (seen := len({rank.rank for rank in ranks})) < (trace.world_size or 0):
         yield f"The traces cover {seen} of the job's {trace.world_size} ranks."
     if len(ranks) > 1 and trace.stragglers.doubt:
-        yield f"No rank is named as the one that the others wait for: {trace.stragglers.doubt}."
+        yield no_straggler(trace.stragglers.doubt)
 
 
 def _file_notes(trace: TraceSummary) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Samples of ranks in a recording. Stacks repeat, so a call is spelt once and then numbered."""
+"""Samples of ranks in a recording. Stacks repeat, so a call is written once and then numbered."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class RankWriter:
 
     def write(self, samples: Sequence[RankSample]) -> schema.Ranks | None:
         """As much as fits in a line. One that is too long would make the whole file unreadable."""
-        for part in _ever_less(samples[:MAX_RANKS]):
+        for part in _smaller_versions(samples[:MAX_RANKS]):
             if len(json.dumps(to_builtins(ranks := self._numbered(part)))) <= _MAX_CHARACTERS:
                 return ranks
             self._numbers.clear()
@@ -101,7 +101,7 @@ class RankReader:
         )
 
 
-def _ever_less(samples: Sequence[RankSample]) -> Iterator[Sequence[RankSample]]:
+def _smaller_versions(samples: Sequence[RankSample]) -> Iterator[Sequence[RankSample]]:
     yield samples
     yield [s._replace(loaders=tuple(t._replace(stack=None) for t in s.loaders)) for s in samples]
     yield [s._replace(main=s.main._replace(stack=None), loaders=()) for s in samples]

@@ -23,7 +23,7 @@ _TURN_SECONDS = 0.25  # a read that takes longer lets other GPUs go between its 
 _MAX_RECHECK_SECONDS = 15.0
 
 
-class Reader:
+class NvmlReader:
     """One thread makes all calls but the waits for XIDs, so a hang or a crash has one suspect."""
 
     def __init__(self, requests: int, replies: int) -> None:
@@ -166,7 +166,7 @@ def main(parent: int) -> None:
     # Slurm and systemd signal every process of a job or a service; only the parent reacts.
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
-    reader = Reader(0, os.dup(1))
+    reader = NvmlReader(0, os.dup(1))
     os.dup2(2, 1)  # the library may print
     try:
         reader.run()
