@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpumond.analysis.advice.headline import Headline
 from gpumond.detect.ranks.places import place_of
 from gpumond.model.rank import HostCause
 from gpumond.model.text import count
@@ -11,8 +10,10 @@ from gpumond.traces.flight.dump import Dump, Entry
 from gpumond.traces.flight.folder import read_run
 from gpumond.traces.flight.groups import groups_of, world_of
 from gpumond.traces.flight.stalls import Stall, survey
-from gpumond.views.document import Json
+from gpumond.views.schema import CollectiveJson, ReportJson
 from gpumond.wording import flight as flight_text
+from gpumond.wording.findings import FindingJson
+from gpumond.wording.ranks import ProcessJson
 
 _HOST_CAUSES: dict[Cause, HostCause] = {
     "mismatched": "other_collective",
@@ -20,7 +21,7 @@ _HOST_CAUSES: dict[Cause, HostCause] = {
 }
 
 
-def with_dumps(report: Json, paths: Sequence[str]) -> Json:
+def with_dumps(report: ReportJson, paths: Sequence[str]) -> ReportJson:
     run = read_run(paths, lambda stack: place_of(stack).own)
     world = world_of(run.dumps)
     found = survey(run.dumps, groups_of(run.dumps))
@@ -28,16 +29,18 @@ def with_dumps(report: Json, paths: Sequence[str]) -> Json:
     doubts = [*flight_text.gaps(run, world), *flight_text.doubts(found, causes)]
     verdict = report["verdict"]
     if causes:
-        verdict = Headline("problem", flight_text.title(causes))._asdict()
+        verdict = {"state": "problem", "text": flight_text.title(causes), "reasons": ()}
     elif not report["nodes"] and not report["advice"]:
         text = f"No missed collective is seen in the dumps of {count(len(run.dumps), 'rank')}"
         if not run.dumps:
             text = "No verdict: the dumps' names do not tell their ranks"
-        verdict = Headline("unknown", text)._asdict()
+        verdict = {"state": "unknown", "text": text, "reasons": ()}
     elif doubts and verdict["state"] == "fine":
-        verdict = Headline("unknown", "No verdict: the dumps leave questions open")._asdict()
+        text = "No verdict: the dumps leave questions open"
+        verdict = {"state": "unknown", "text": text, "reasons": ()}
     findings = [_finding(causes, found.stalls, run.dumps)] if causes else []
-    return report | {
+    return {
+        **report,
         "verdict": verdict,
         "findings": findings + report["findings"],
         "unchecked": doubts + report["unchecked"],
@@ -50,7 +53,9 @@ def with_dumps(report: Json, paths: Sequence[str]) -> Json:
     }
 
 
-def _finding(causes: Sequence[Root], stalls: Sequence[Stall], dumps: Mapping[int, Dump]) -> Json:
+def _finding(
+    causes: Sequence[Root], stalls: Sequence[Stall], dumps: Mapping[int, Dump]
+) -> FindingJson:
     start = min(entry.time for root in causes for entry in root.stall.waiting.values())
     return {
         "kind": "hang",
@@ -75,7 +80,7 @@ def _finding(causes: Sequence[Root], stalls: Sequence[Stall], dumps: Mapping[int
 
 def _processes(
     causes: Sequence[Root], stalls: Sequence[Stall], dumps: Mapping[int, Dump]
-) -> list[Json]:
+) -> list[ProcessJson]:
     """Each rank is placed at the call that it waits in, or else at the last one that it made."""
     entries = {rank: dump.last for rank, dump in dumps.items()}
     waits = [pair for stall in stalls for pair in stall.waiting.items()]
@@ -94,7 +99,7 @@ def _processes(
     ]
 
 
-def _collective(root: Root) -> Json:
+def _collective(root: Root) -> CollectiveJson:
     stall = root.stall
     return {
         "cause": root.cause,

@@ -8,6 +8,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import IO
 
+from gpumond.analysis.figures import traced_ranks
 from gpumond.analysis.flight import with_dumps
 from gpumond.analysis.run.merge import summarize
 from gpumond.analysis.run.summary import Summary
@@ -24,7 +25,8 @@ from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Frame
 from gpumond.traces.flight.load import is_a
 from gpumond.traces.formats import read_traces
-from gpumond.views.document import Json, document
+from gpumond.views.document import document
+from gpumond.views.schema import ReportJson
 from gpumond.views.several import Reported
 
 
@@ -87,7 +89,7 @@ class Reader:
         return tuple(dict.fromkeys([*outages, *(o for each in shared for o in each.unchecked())]))
 
     def _traces_apart(self, whole: Reported) -> list[Reported]:
-        groups = split_traces((whole.report["trace_ranks"] or {}).get("ranks", ()))
+        groups = split_traces(traced_ranks(whole.report))
         paths = [path for group in groups for path in group]
         again = len(paths) == len(whole.files) and all(is_a(path, S_ISREG) for path in paths)
         if self._merge or len(groups) < 2 or not again:
@@ -101,7 +103,7 @@ class Reader:
             for group, report in zip(groups, reports, strict=True)
         ]
 
-    def _document(self, summary: Summary, traces: Sequence[str]) -> Json:
+    def _document(self, summary: Summary, traces: Sequence[str]) -> ReportJson:
         trace = read_traces(traces, launches=self._launches) if traces else None
         self.notes += trace.notes if trace else ()
         return document(summary, trace)

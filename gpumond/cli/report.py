@@ -3,10 +3,9 @@
 import argparse
 import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpumond.analysis.compare import comparison
 from gpumond.analysis.run.summary import Summary
 from gpumond.cli.inputs import Inputs, sort_inputs
 from gpumond.cli.log_options import add_log_arguments, log_options, print_notes
@@ -14,9 +13,9 @@ from gpumond.cli.reading import Reader
 from gpumond.cli.thresholds import ThresholdChoice
 from gpumond.history.runs.files import check_html_path
 from gpumond.model.errors import UserError
-from gpumond.views import compare as compare_text
-from gpumond.views import several, text
-from gpumond.views.document import Json
+from gpumond.views import compare, several, text
+from gpumond.views.blocks import Overview
+from gpumond.views.schema import ReportJson
 from gpumond.views.several import Reported
 
 
@@ -46,9 +45,18 @@ def run(args: argparse.Namespace) -> int:
     for note in reader.notes:
         print_notes(*note)
     if args.compare:
-        return _show_comparison(*_two_runs(found), args)
-    (runs,) = found
-    return _show_several(runs, args) if runs[1:] else show(runs[0].summary, runs[0].report, args)
+        before, after = _two_runs(found)
+        result = compare.comparison(before.json(), after.json())
+        overview = compare.overview(result)
+        _write_page(args.html, {"Before": before, "After": after}, overview)
+        print(json.dumps(result, indent=2) if args.json else text.draw([overview]))
+    elif (runs := found[0])[1:]:
+        named = {f"Run {number}": run for number, run in enumerate(runs, 1)}
+        _write_page(args.html, named, several.overview(runs))
+        print(json.dumps(several.document(runs), indent=2) if args.json else several.full(runs))
+    else:
+        show(runs[0].summary, runs[0].report, args)
+    return 0
 
 
 def _sides(args: argparse.Namespace) -> list[tuple[list[str], list[str]]]:
@@ -84,7 +92,7 @@ def _two_runs(found: Sequence[Sequence[Reported]]) -> tuple[Reported, Reported]:
     )
 
 
-def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
+def show(summary: Summary, report: ReportJson, args: argparse.Namespace) -> int:
     if args.html:
         from gpumond.views.html import page  # jinja2 takes a while to import
 
@@ -93,27 +101,12 @@ def show(summary: Summary, report: Json, args: argparse.Namespace) -> int:
     return 0
 
 
-def _show_several(runs: Sequence[Reported], args: argparse.Namespace) -> int:
-    if args.html:
+def _write_page(path: Path | None, runs: Mapping[str, Reported], overview: Overview) -> None:
+    if path:
         from gpumond.views.html import page_of_runs
 
-        named = [(f"Run {n}", run.summary, run.report) for n, run in enumerate(runs, 1)]
-        title, overview = several.title(runs), several.overview(runs)
-        _write(args.html, page_of_runs(named, title, [several.HINT], [overview]))
-    print(json.dumps(several.document(runs), indent=2) if args.json else several.full(runs))
-    return 0
-
-
-def _show_comparison(before: Reported, after: Reported, args: argparse.Namespace) -> int:
-    result = comparison(before.json(), after.json())
-    if args.html:
-        from gpumond.views.html import page_of_runs
-
-        named = [("Before", before.summary, before.report), ("After", after.summary, after.report)]
-        sentences, tables = compare_text.sentences(result), compare_text.tables(result)
-        _write(args.html, page_of_runs(named, compare_text.title(result), sentences, tables))
-    print(json.dumps(result, indent=2) if args.json else compare_text.full(result))
-    return 0
+        named = [(name, run.summary, run.report) for name, run in runs.items()]
+        _write(path, page_of_runs(named, overview))
 
 
 def _write(path: Path, page: str) -> None:

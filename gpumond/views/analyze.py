@@ -7,10 +7,11 @@ from gpumond.analysis.run.totals import GpuTotals, Totals
 from gpumond.history.options import Remarks
 from gpumond.model.finding import State
 from gpumond.model.readings import LIMIT, MEMORY_USED, POWER
+from gpumond.model.shares import SplitJson, shares, split_json
 from gpumond.model.snapshot import Origin
 from gpumond.model.text import count, printable, size, span
+from gpumond.wording.figures import SplitColumns, percent
 from gpumond.wording.findings import FindingJson, reported
-from gpumond.wording.split import BUSY_NOTE, SplitJson, columns, shares, split_json
 from gpumond.wording.terminal import conclusions, describe_finding, optional, table
 from gpumond.wording.unchecked import sentence
 
@@ -94,7 +95,7 @@ def text(result: AnalysisJson, guessed_gpus: bool) -> str:
         minutes, second = divmod(round(seconds), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"
 
-    gpus, start, states = result["gpus"], result["start"], columns(result["gpus"])
+    gpus, start, columns = result["gpus"], result["start"], SplitColumns(result["gpus"])
     title = [
         "SIMULATED" * result["simulated"],
         result["node"],
@@ -105,10 +106,10 @@ def text(result: AnalysisJson, guessed_gpus: bool) -> str:
         describe_finding(one, f"from {moment(one['start'])} to {moment(one['end'])}")
         for one in result["findings"]
     ]
-    header = *_HEADER, *map(str.title, states), "Dropped"
+    header, rows = (*_HEADER, *columns.header, "Dropped"), (_row(g, columns.states) for g in gpus)
     sections = [
         printable(", ".join(filter(None, title))),
-        table(header, (_row(gpu, states) for gpu in gpus)) + f"\n{BUSY_NOTE}" * ("busy" in states),
+        "\n".join([table(header, rows), *columns.notes]),
         *conclusions(findings, result["unchecked"]),
     ]
     return "\n\n".join(sections)
@@ -120,9 +121,9 @@ def _row(gpu: AnalyzedGpuJson, states: list[str]) -> list[object]:
         gpu["index"],
         gpu["model"],
         gpu["samples"],
-        optional("{:.0%}".format, gpu["mean_utilization_ratio"]),
+        optional(percent, gpu["mean_utilization_ratio"]),
         *(optional("{:.0f} W".format, each) for each in watts),
         optional(size, gpu["peak_memory_bytes"]),
-        *(optional("{:.0%}".format, shares(gpu).get(state)) for state in states),
+        *(optional(percent, shares(gpu).get(state)) for state in states),
         sum(gpu["rejected"].values()),
     ]

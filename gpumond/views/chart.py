@@ -9,9 +9,9 @@ from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
+from gpumond.model.snapshot import Json
 from gpumond.model.text import printable
 from gpumond.views.clock import Clock
-from gpumond.views.document import Json
 
 MAX_DRAWN = 16  # with more GPUs than this, each node's mean and each suspect are drawn at first
 MAX_LISTED = 256  # with more, the other GPUs are not in the legend either

@@ -1,18 +1,31 @@
-"""A comparison in sentences and tables, for a terminal and for the page."""
+"""A comparison of two runs, as JSON and as a block for the text and the page."""
 
-import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpumond import __version__
+from gpumond.analysis.compare import (
+    ChangesJson,
+    FigureJson,
+    KernelChangeJson,
+    figure_changes,
+    kernel_changes,
+    kind_changes,
+    phase_changes,
+)
 from gpumond.analysis.run.names import name_nodes, short_names
-from gpumond.model.text import count, energy, printable, size, span
-from gpumond.views import formatting
-from gpumond.views.document import Json
-from gpumond.views.formatting import Table
-from gpumond.wording import pace
-from gpumond.wording.split import BUSY_NOTE, STATES, shares
-from gpumond.wording.terminal import WIDTH, paragraph, table
+from gpumond.analysis.unlike import Unlike, unlike
+from gpumond.model.shares import STATES, shares
+from gpumond.model.text import count, energy, size, span
+from gpumond.views.blocks import Overview, Row, Table
+from gpumond.views.gpu_tables import phase_label
+from gpumond.views.layout import scope
+from gpumond.views.schema import ComparisonJson, ReportJson
+from gpumond.views.several import SCHEMA_VERSION
+from gpumond.wording.figures import brief_time, notes, percent, step_time
+from gpumond.wording.terminal import optional
 
-KERNEL_ROWS, NAME_LENGTH = 15, 70
+KERNEL_ROWS = 15
 _LABELS = {
     "duration_seconds": "Duration",
     "working_ratio": "Working",
@@ -31,157 +44,160 @@ _LABELS = {
 }
 _STATE_OF = {f"{state}_ratio": state for state in STATES[:2]} | {"unsplit_ratio": "busy"}
 _COLUMNS = "Before", "After", "Change"
+_UNITS = {"duration_seconds": span, "energy_joules": energy, "peak_memory_bytes": size}
+_NEWLY_UNCHECKED = (
+    "Something could not be judged in the run after, so a finding or advice may be gone "
+    "only for want of readings. Its own report says what."
+)
 
 
-def full(result: Json) -> str:
-    head = [printable(f"{title(result)}."), *map(paragraph, sentences(result))]
-    shown = (
-        table(each.header, map(_cut, each.rows) if each.names else each.rows) + _below(each.note)
-        for each in tables(result)
-    )
-    return "\n\n".join(["\n".join(head), *shown])
+def comparison(before: ReportJson, after: ReportJson) -> ComparisonJson:
+    newly_unchecked = bool({*after["unchecked"]} - {*before["unchecked"]})
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "version": __version__,
+        "simulated": before["simulated"] or after["simulated"],
+        "warnings": [*_warnings(unlike(before, after)), *[_NEWLY_UNCHECKED] * newly_unchecked],
+        "changes": {
+            "figures": figure_changes(before, after),
+            "findings": kind_changes(before["findings"], after["findings"]),
+            "advice": kind_changes(before["advice"], after["advice"]),
+            "phases": list(phase_changes(before, after)),
+            "kernels": list(kernel_changes(before, after)),
+        },
+        "before": before,
+        "after": after,
+    }
 
 
-def title(result: Json) -> str:
-    changes = result["changes"]
-    figures = {figure["name"]: figure for figure in _shown(changes["figures"])}
-    changed = [figure for figure in figures.values() if figure["changed"]]
-    if changed:
-        figure = min(changed, key=lambda each: each["name"] != "step_seconds")
-        old, new, change = _cells(figure)
-        return f"{_LABELS[figure['name']]} went from {old} to {new} ({change})"
-    phases = [figure for phase in changes["phases"] for figure in phase["figures"]]
-    listed = [each for key in ("findings", "advice", "phases", "kernels") for each in changes[key]]
-    compared = any(each["changed"] is not None for each in (*figures.values(), *changes["kernels"]))
-    if any(
-        each.get("changed") or each.get("status") in ("came", "went") for each in listed + phases
-    ):
-        if compared:
-            return "The totals are within noise, but details changed"
-    elif compared and _waiting_is_unknown(changes["figures"]):
-        return "No figure changed beyond noise, but work could not be told from waiting"
-    elif compared:
-        return "Nothing changed beyond noise"
-    return "The runs have no figure in common"
+def _warnings(found: Unlike) -> Iterator[str]:
+    def gpus(models: Counter[str | None]) -> str:
+        return " and ".join(count(n, "GPU") + f" ({m})" * bool(m) for m, n in models.items())
+
+    def differ(old: object, new: object) -> str:
+        return f"The runs are not alike: {old} before, and {new} after."
+
+    if found.simulated:
+        which = "Both runs are" if found.simulated[1:] else f"The run {found.simulated[0]} is"
+        yield f"{which} simulated, not read from real GPUs."
+    if found.models:
+        yield differ(*map(gpus, found.models))
+    if found.nodes:
+        yield differ(count(found.nodes[0], "node"), found.nodes[1])
+    for sides, lacking in (found.without_readings, "GPU readings"), (found.without_trace, "trace"):
+        if len(sides) == 1:
+            yield f"The run {sides[0]} has no {lacking}, so what needs that is not compared."
+    if found.ranks:
+        yield differ(f"traces of {count(found.ranks[0], 'rank')}", f"of {found.ranks[1]}")
+    for side, share in found.unobserved.items():
+        yield f"{share:.0%} of the run {side} was not observed."
 
 
-def _waiting_is_unknown(figures: list[Json]) -> bool:
-    changed = {figure["name"]: figure["changed"] for figure in figures}
-    return "unsplit_ratio" in changed and changed["waiting_ratio"] is None
-
-
-def sentences(result: Json) -> list[str]:
+def overview(result: ComparisonJson) -> Overview:
+    changes, runs = result["changes"], {"Before": result["before"], "After": result["after"]}
     lines = [f"Warning: {warning}" for warning in result["warnings"]]
-    short = short_names([*result["before"]["files"], *result["after"]["files"]])
-    for side in "before", "after":
-        report = result[side]
+    short = short_names(path for report in runs.values() for path in report["files"])
+    for side, report in runs.items():
         files = name_nodes([short[path] for path in report["files"]])
-        scope = f", {formatting.scope(report)}" if report["gpus"] else ""
-        verdict = report["verdict"]["text"]
-        lines.append(f"{side.capitalize()}: {verdict}. From {files}{scope}.")
-    return lines
-
-
-def tables(result: Json) -> list[Table]:
-    changes = result["changes"]
+        gpus = f", {scope(report)}" if report["gpus"] else ""
+        lines.append(f"{side}: {report['verdict']['text']}. From {files}{gpus}.")
     figures = [[_LABELS[figure["name"]], *_cells(figure)] for figure in _shown(changes["figures"])]
-    every = [
+    tables = [
         Table("changes", "Figures", ["Figure", *_COLUMNS], figures, _notes(changes)),
         Table("kinds", "Findings and advice", ["Status", "What", "Kind"], list(_kinds(result))),
         Table("phase-changes", "Phases", ["Phase", "Figure", *_COLUMNS], list(_phases(changes))),
         _kernels(changes["kernels"]),
     ]
-    return [each for each in every if each.rows]
+    return Overview(_title(changes), lines, [table for table in tables if table.rows])
 
 
-def _shown(figures: list[Json]) -> list[Json]:
+def _title(changes: ChangesJson) -> str:
+    figures = _shown(changes["figures"])
+    if changed := [figure for figure in figures if figure["changed"]]:
+        figure = min(changed, key=lambda each: each["name"] != "step_seconds")
+        old, new, change = _cells(figure)
+        return f"{_LABELS[figure['name']]} went from {old} to {new} ({change})"
+    if all(each["changed"] is None for each in (*figures, *changes["kernels"])):
+        return "The runs have no figure in common"
+    details = [*changes["kernels"], *(f for phase in changes["phases"] for f in phase["figures"])]
+    listed = changes["findings"], changes["advice"], changes["phases"], changes["kernels"]
+    statuses = {each["status"] for items in listed for each in items}
+    if statuses - {"stayed"} or any(figure["changed"] for figure in details):
+        return "The totals are within noise, but details changed"
+    compared = {figure["name"]: figure["changed"] is not None for figure in changes["figures"]}
+    if "unsplit_ratio" in compared and not compared["waiting_ratio"]:
+        return "No figure changed beyond noise, but work could not be told from waiting"
+    return "Nothing changed beyond noise"
+
+
+def _shown(figures: Sequence[FigureJson]) -> Sequence[FigureJson]:
     """With unsplit time taken out of the working time, as in a report."""
-    named = {figure["name"]: figure for figure in figures}
-    if "unsplit_ratio" not in named:
+    if not any(figure["name"] == "unsplit_ratio" for figure in figures):
         return figures
 
-    def split(side: str) -> dict[str, float]:
-        ratios = {
-            state: named.get(f"{state}_ratio", {}).get(side) for state in (*STATES, "unsplit")
-        }
+    def split(values: dict[str, float | None]) -> dict[str, float]:
+        ratios = {state: values.get(f"{state}_ratio") for state in (*STATES, "unsplit")}
         # The figure for unknown time is left out where it is small.
         ratios["unknown"] = 1 - sum(ratios[state] or 0 for state in STATES[:3])
         return shares({f"{state}_seconds": ratio for state, ratio in ratios.items()})
 
-    sides = {side: split(side) for side in ("before", "after")}
+    old = split({figure["name"]: figure["before"] for figure in figures})
+    new = split({figure["name"]: figure["after"] for figure in figures})
     shown = []
     for figure in figures:
         if state := _STATE_OF.get(figure["name"]):
             absent = 0 if figure["changed"] is not None else None
-            figure = figure | {side: parts.get(state, absent) for side, parts in sides.items()}
+            figure = {**figure, "before": old.get(state, absent), "after": new.get(state, absent)}
         if figure["before"] is not None or figure["after"] is not None:
             shown.append(figure)
     return shown
 
 
-def _notes(changes: Json) -> str:
-    figures = [figure for part in (changes, *changes["phases"]) for figure in part["figures"]]
+def _notes(changes: ChangesJson) -> list[str]:
+    figures = changes["figures"] + [one for phase in changes["phases"] for one in phase["figures"]]
     busy = any(figure["name"] == "unsplit_ratio" for figure in changes["figures"])
-    measured = any(figure.get("source") == "readings" for figure in figures)
-    return " ".join([BUSY_NOTE] * busy + [pace.STEP_NOTE] * measured)
+    return notes(busy, step=any(figure.get("source") == "readings" for figure in figures))
 
 
-def _kinds(result: Json) -> Iterator[list[str | None]]:
-    titles = {a["kind"]: a["title"] for side in ("before", "after") for a in result[side]["advice"]}
+def _kinds(result: ComparisonJson) -> Iterator[Row]:
+    titles = {a["kind"]: a["title"] for a in result["before"]["advice"] + result["after"]["advice"]}
     for each in result["changes"]["advice"]:
-        yield [each["status"], "advice", f"{each['kind']}: {titles[each['kind']]}"]
+        yield each["status"], "advice", f"{each['kind']}: {titles[each['kind']]}"
     for each in result["changes"]["findings"]:
-        yield [each["status"], "finding", each["kind"]]
+        yield each["status"], "finding", each["kind"]
 
 
-def _phases(changes: Json) -> Iterator[list[str | None]]:
+def _phases(changes: ChangesJson) -> Iterator[Row]:
     """Each phase's duration, and what else changed in it."""
     for phase in changes["phases"]:
         for figure in _shown(phase["figures"]):
             if figure["changed"] or figure["name"] == "duration_seconds":
                 old, new, change = _cells(figure)
                 label = _LABELS[figure["name"]]
-                yield [formatting.phase_label(phase), label, old, new, change or phase["status"]]
+                yield phase_label(phase["name"]), label, old, new, change or phase["status"]
 
 
-def _kernels(kernels: list[Json]) -> Table:
-    rows: list[list[str | None]] = []
+def _kernels(kernels: Sequence[KernelChangeJson]) -> Table:
+    rows = []
     for kernel in kernels[:KERNEL_ROWS]:
-        old, new, change = _cells(kernel | {"name": "step_seconds"})
+        old, new, change = _cells(kernel, name="step_seconds")
         rows.append([old, new, change or kernel["status"], kernel["name"].removeprefix("void ")])
     more = len(kernels) - KERNEL_ROWS
-    note = f"And {count(more, 'more kernel')}, which --json lists." if more > 0 else ""
+    note = [f"And {count(more, 'more kernel')}, which --json lists."] * (more > 0)
     header = [*_COLUMNS, f"Kernel, by its time in a {kernels[0]['per'] if kernels else 'call'}"]
     return Table("kernel-changes", "Kernels", header, rows, note, names=3)
 
 
-def _cells(figure: Json) -> tuple[str | None, str | None, str | None]:
-    name, old, new = figure["name"], figure["before"], figure["after"]
-    if not figure["changed"]:
+def _cells(figure: FigureJson, name: str = "") -> tuple[str | None, str | None, str | None]:
+    """Before, after and the change. The figure's name gives the unit, unless `name` does."""
+    name, old, new = name or figure["name"], figure["before"], figure["after"]
+    ratio = name.endswith("_ratio")
+    if not figure["changed"] or old is None or new is None:
         change = None if figure["changed"] is None else "within noise"
-    elif name.endswith("_ratio"):
+    elif ratio:
         change = f"{100 * (new - old):+.0f} points"
     else:
         change = f"{new / old - 1:+.0%}" if old else "up from 0"
-    if figure.get("source") == "readings":
-        return pace.cell({name: old}, name), pace.cell({name: new}, name), change
-    return _value(name, old), _value(name, new), change
-
-
-def _value(name: str, value: float | None) -> str | None:
-    if value is None:
-        return None
-    if name.endswith("_ratio"):
-        return f"{value:.0%}"
-    words = {"duration_seconds": span, "energy_joules": energy, "peak_memory_bytes": size}
-    return words.get(name, formatting.brief_time)(value)
-
-
-def _cut(row: Sequence[str | None]) -> list[str | None]:
-    """For a terminal. A kernel's name is in the last column, and the page keeps all of it."""
-    *cells, last = row
-    return [*cells, f"{last[: NAME_LENGTH - 3]}..." if last and len(last) > NAME_LENGTH else last]
-
-
-def _below(note: str) -> str:
-    return note and f"\n{textwrap.fill(note, WIDTH)}"
+    time = step_time if figure.get("source") == "readings" else brief_time
+    words = percent if ratio else _UNITS.get(name, time)
+    return optional(words, old), optional(words, new), change

@@ -1,33 +1,34 @@
 """A report as the JSON of `gpumond report --json`. The text and the page are views of it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from gpumond import __version__
 from gpumond.analysis.advice.advisor import Advice, advise
 from gpumond.analysis.advice.headline import headline
+from gpumond.analysis.figures import GpuIdJson, ReportedGpuJson, UsageJson
 from gpumond.analysis.run import pace
 from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef, name_nodes
 from gpumond.analysis.run.stats import NVLINK_IN, NVLINK_OUT, PCIE_IN, PCIE_OUT, GpuStats, combined
 from gpumond.analysis.run.summary import Summary
-from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
+from gpumond.model.readings import FLOPS, POWER, UTILIZATION
+from gpumond.model.shares import split_json
 from gpumond.traces.kernels import TraceSummary
-from gpumond.views.trace_document import trace_fields
+from gpumond.views.schema import AdviceJson, PaceChangeJson, ReportJson
+from gpumond.views.trace_document import calls_json, launch_json, ranks_json
 from gpumond.wording.findings import reported
 from gpumond.wording.next_steps import owner_step
 from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
 
-Json = dict[str, Any]
 
-
-def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
+def document(summary: Summary, trace: TraceSummary | None = None) -> ReportJson:
     advice, gpus = advise(summary, trace), summary.gpus
     phases = dict.fromkeys(phase for gpu in gpus for phase in gpu.phases)
     marked = any(phase is not None for phase in phases)
     profiled = any(origin.command for origin in summary.origins)
-    suspects = _suspects(summary, advice)
+    suspects, verdict = _suspects(summary, advice), headline(summary, advice, trace)
+    launches = trace.launches if trace else None
     return {
         "schema_version": 1,
         "version": __version__,
@@ -37,7 +38,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "dated": all(origin.dated for origin in summary.origins),
         "start": summary.start,
         "end": summary.end,
-        "verdict": headline(summary, advice, trace)._asdict(),
+        "verdict": {"state": verdict.state, "text": verdict.text, "reasons": verdict.reasons},
         "advice": list(map(_advice, advice)),
         "findings": [
             reported(finding, node, profiled, advise=owner_step)
@@ -48,12 +49,15 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> Json:
         "pace_changes": list(_pace_changes(gpus)),
         "total": _sum([gpu.total for gpu in gpus]),
         "phases": [
-            {"name": phase} | _sum([g.phases[phase].total for g in gpus if phase in g.phases])
+            {"name": phase, **_sum([g.phases[phase].total for g in gpus if phase in g.phases])}
             for phase in phases
             if marked
         ],
-        "gpus": [_gpu(gpu, marked) | {"suspect": gpu.ref in suspects} for gpu in gpus],
-        **trace_fields(trace),
+        "gpus": [_gpu(gpu, marked, gpu.ref in suspects) for gpu in gpus],
+        "trace": {key: calls_json(rows) for key, rows in trace.tables.items()} if trace else None,
+        "trace_ranks": ranks_json(trace) if trace else None,
+        "operators": calls_json(trace.operators) if trace else None,
+        "launches": None if launches is None else [launch_json(*each) for each in launches],
     }
 
 
@@ -73,14 +77,20 @@ def _unchecked(summary: Summary) -> list[str]:
     return [f"On {name_nodes(each)}: {text}" if each else text for text, each in nodes.items()]
 
 
-def _advice(advice: Advice) -> Json:
-    return advice._asdict() | {
+def _advice(advice: Advice) -> AdviceJson:
+    return {
+        "kind": advice.kind,
+        "title": advice.title,
+        "evidence": advice.evidence,
+        "action": advice.action,
+        "seconds_at_stake": advice.seconds_at_stake,
         "gpus": [_ref(ref) for ref in advice.gpus],
+        "phases": advice.phases,
         "processes": [{**process_json(one), "node": one.node} for one in advice.processes],
     }
 
 
-def _pace_changes(gpus: Sequence[GpuSummary]) -> Iterator[Json]:
+def _pace_changes(gpus: Sequence[GpuSummary]) -> Iterator[PaceChangeJson]:
     jobs: dict[str | None, dict[GpuRef, list[pace.Change]]] = {}
     for gpu in gpus:
         jobs.setdefault(gpu.job, {})[gpu.ref] = gpu.pace.changes()
@@ -94,36 +104,36 @@ def _pace_changes(gpus: Sequence[GpuSummary]) -> Iterator[Json]:
         }
 
 
-def _ref(ref: GpuRef) -> Json:
+def _ref(ref: GpuRef) -> GpuIdJson:
     return {"node": ref.node, "index": ref.card.index, "uuid": ref.card.uuid}
 
 
-def _gpu(gpu: GpuSummary, marked: bool) -> Json:
-    phases = [{"name": name} | _figures(work.total) for name, work in gpu.phases.items()]
-    return (
-        _ref(gpu.ref)
-        | {"model": gpu.ref.card.model, "memory_total_bytes": gpu.memory_total}
-        | _figures(gpu.total)
-        | {"phases": phases if marked else []}
-    )
+def _gpu(gpu: GpuSummary, marked: bool, suspect: bool) -> ReportedGpuJson:
+    phases = gpu.phases.items() if marked else ()
+    return {
+        **_ref(gpu.ref),
+        "model": gpu.ref.card.model,
+        "memory_total_bytes": gpu.memory_total,
+        **_figures(gpu.total),
+        "phases": [{"name": name, **_figures(work.total)} for name, work in phases],
+        "suspect": suspect,
+    }
 
 
-def _sum(gpus: Sequence[GpuStats]) -> Json:
+def _sum(gpus: Sequence[GpuStats]) -> UsageJson:
     """GPUs that run at different paces have no step time in common."""
     figures = _figures(combined(gpus))
-    if figures[STEP] and not pace.agree((stats.step for stats in gpus), figures[STEP]):
-        figures[STEP] = None
+    if (step := figures["step_seconds"]) and not pace.agree((one.step for one in gpus), step):
+        figures["step_seconds"] = None
     return figures
 
 
-def _figures(stats: GpuStats) -> Json:
-    unsplit = min(stats.unsplit, stats.split.working)  # other nodes may have shown that it waited
+def _figures(stats: GpuStats) -> UsageJson:
     return {
         "seconds": round(stats.seconds, 3),
-        **stats.split.as_json(),
-        "unsplit_seconds": round(unsplit, 3) if stats.split.observed else None,
-        STEP: stats.step,
-        FLOPS: stats.mean(FLOPS),
+        **split_json(stats.split, stats.unsplit),
+        "step_seconds": stats.step,
+        "flops_ratio": stats.mean(FLOPS),
         "utilization_ratio": stats.mean(UTILIZATION),
         "power_watts": stats.mean(POWER),
         "energy_joules": stats.joules,

@@ -1,14 +1,17 @@
 """The fleet's report for a terminal."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from gpumond.analysis.fleet.suspects import is_the_machine
+from gpumond.model.shares import STATES
 from gpumond.model.text import count, gpu_names, printable, span
-from gpumond.views.formatting import SIMULATED, Json
-from gpumond.wording.split import STATES
+from gpumond.views.blocks import SIMULATED
 from gpumond.wording.terminal import paragraph, table
+
+Json = Mapping[str, Any]
 
 _FIGURES = "allocated", *STATES, "wasted"
 

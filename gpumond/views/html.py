@@ -1,8 +1,8 @@
-"""A report as one page that needs nothing else, not even a network."""
+"""Draws a report's blocks as one page that needs nothing else, not even a network."""
 
 import base64
 import gzip
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from importlib.resources import files
@@ -14,45 +14,32 @@ from markupsafe import Markup
 
 from gpumond import __version__
 from gpumond.analysis.run.summary import Summary
-from gpumond.model import text as words
-from gpumond.views import formatting, trace_text
+from gpumond.model.text import gpu_names, printable
+from gpumond.views import layout
+from gpumond.views.blocks import SIMULATED, Block, Overview, Table
 from gpumond.views.chart import chart
 from gpumond.views.clock import Clock
-from gpumond.views.document import Json
-from gpumond.views.formatting import Table
 from gpumond.views.prose import Prose
+from gpumond.views.schema import ReportJson
+from gpumond.views.trace_tables import RowLimits
 
-TRACE_ROWS = 50
+LIMITS = RowLimits(calls=50, ranks=1000, launches=1000)
 
 
-class _Run(NamedTuple):
+class _RunOnPage(NamedTuple):
     name: str | None
-    report: Json
-    chart: Json | None
+    blocks: list[Block]
+    chart: object
     clock: Clock
-    tables: list[Table]
+    several_nodes: bool
 
 
-def page(summary: Summary, report: Json) -> str:
-    return _render([(None, summary, report)], report["verdict"]["text"], (), ())
+def page(summary: Summary, report: ReportJson) -> str:
+    return page_of_runs([(None, summary, report)], Overview(report["verdict"]["text"], (), ()))
 
 
-def page_of_runs(
-    runs: Sequence[tuple[str, Summary, Json]],
-    title: str,
-    sentences: Sequence[str] = (),
-    tables: Iterable[Table] = (),
-) -> str:
-    """What is said of the runs together, and then each named run's own report."""
-    return _render(runs, title, sentences, tables)
-
-
-def _render(
-    runs: Sequence[tuple[str | None, Summary, Json]],
-    title: str,
-    sentences: Sequence[str],
-    tables: Iterable[Table],
-) -> str:
+def page_of_runs(runs: Sequence[tuple[str | None, Summary, ReportJson]], overview: Overview) -> str:
+    """The overview, and then each named run's own report."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -62,29 +49,28 @@ def _render(
         finalize=_shown,
     )
     environment.filters["prose"] = Prose(report for _, _, report in runs)
-    environment.globals.update(formatting=formatting, words=words)
+    environment.globals.update(SIMULATED=SIMULATED, gpu_names=gpu_names, numeric=_numeric_columns)
     return environment.get_template("report.html").render(
         runs=[
-            _Run(name, report, chart(summary), Clock(summary), list(_trace_tables(report)))
+            _RunOnPage(
+                name,
+                [*layout.full(report, LIMITS)],
+                chart(summary),
+                Clock(summary),
+                len(report["nodes"]) > 1,
+            )
             for name, summary, report in runs
         ],
-        title=title,
-        sentences=sentences,
-        tables=tables,
+        overview=overview,
         version=__version__,
         asset=lambda name: Markup(_asset(name)),
         plotly=_plotly,
     )
 
 
-def _trace_tables(report: Json) -> Iterable[Table]:
-    yield from trace_text.tables(report)
-    for key, title in formatting.TRACE_TABLES.items():
-        if rows := (report["trace"] or {}).get(key):
-            cells = [[row["name"], *formatting.trace_cells(row)] for row in rows[:TRACE_ROWS]]
-            more = len(rows) - TRACE_ROWS
-            note = f"And {more} more, which `--json` lists." if more > 0 else ""
-            yield Table(key, title, ["Name", *formatting.TRACE_FIGURES], cells, note)
+def _numeric_columns(table: Table) -> set[int]:
+    cells = (pair for row in table.rows for pair in enumerate(row))
+    return {n for n, cell in cells if cell is None or cell.lstrip("+-(")[:1].isdigit()}
 
 
 def _asset(name: str) -> str:
@@ -102,4 +88,4 @@ def _plotly() -> str:
 def _shown(value: object) -> object:
     if value is None:
         return "\N{EN DASH}"
-    return words.printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from markupsafe import Markup
 
 from gpumond.model.text import printable
-from gpumond.views.document import Json
+from gpumond.views.schema import ReportJson
 
 _SENTENCE_KEYS = {"verdict", "title", "evidence", "action", "advice", "unchecked", "notes"}
 _COMMAND = r"(?<![^\s(])`([^`\s][^`]*)`(?![^\s.,:;)'])"
@@ -15,7 +15,7 @@ _COMMAND = r"(?<![^\s(])`([^`\s][^`]*)`(?![^\s.,:;)'])"
 class Prose:
     """Sets `commands` as code. A backtick in the name of a phase, node or file is no markup."""
 
-    def __init__(self, reports: Iterable[Json]) -> None:
+    def __init__(self, reports: Iterable[ReportJson]) -> None:
         names = {printable(name) for report in reports for name in _names(report)}
         longest_first = sorted(names, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _COMMAND]))

@@ -7,9 +7,9 @@ from gpumond import __version__
 from gpumond.analysis.run.names import name_nodes, short_names
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.text import printable
-from gpumond.views import formatting, text
-from gpumond.views.document import Json
-from gpumond.wording.terminal import paragraph, table
+from gpumond.views import text
+from gpumond.views.blocks import Overview, Table
+from gpumond.views.schema import ReportJson, SeveralRunsJson
 
 SCHEMA_VERSION = 2  # of what holds several reports; each of them is of version 1
 HINT = "Add --compare to see what changed between two runs, or --merge if these are parts of one."
@@ -22,31 +22,26 @@ class Reported(NamedTuple):
     files: list[str]
     job: str | None
     summary: Summary
-    report: Json
+    report: ReportJson
 
-    def json(self) -> Json:
-        return self.report | {"files": self.files, "job_id": self.job}
+    def json(self) -> ReportJson:
+        return {**self.report, "files": self.files, "job_id": self.job}
 
 
-def document(runs: Sequence[Reported]) -> Json:
-    """It has no figures of its own, so a script that expects one run fails and is not misled."""
+def document(runs: Sequence[Reported]) -> SeveralRunsJson:
     state = min((run.report["verdict"]["state"] for run in runs), key=_WORST_FIRST.index)
     return {
         "schema_version": SCHEMA_VERSION,
         "version": __version__,
         "simulated": any(run.report["simulated"] for run in runs),
-        "verdict": {"state": state, "text": title(runs), "reasons": []},
+        "verdict": {"state": state, "text": overview(runs).title, "reasons": []},
         "runs": [run.json() for run in runs],
     }
 
 
-def title(runs: Sequence[Reported]) -> str:
-    return f"These files hold {len(runs)} separate runs, each with its own report"
-
-
-def overview(runs: Sequence[Reported]) -> formatting.Table:
+def overview(runs: Sequence[Reported]) -> Overview:
     short = short_names(path for run in runs for path in run.files)
-    rows: list[list[str | None]] = [
+    rows = [
         [
             str(number),
             run.job,
@@ -55,12 +50,14 @@ def overview(runs: Sequence[Reported]) -> formatting.Table:
         ]
         for number, run in enumerate(runs, 1)
     ]
-    return formatting.Table("runs", "Runs", ["Run", "Job", "Verdict", "Files"], rows)
+    title = f"These files hold {len(runs)} separate runs, each with its own report"
+    return Overview(
+        title, [HINT], [Table("runs", "Runs", ["Run", "Job", "Verdict", "Files"], rows)]
+    )
 
 
 def full(runs: Sequence[Reported]) -> str:
-    listed = overview(runs)
-    sections = [f"{title(runs)}.\n{paragraph(HINT)}", table(listed.header, listed.rows)]
+    sections = [text.draw([overview(runs)])]
     for number, run in enumerate(runs, 1):
         heading = printable(f"== Run {number} of {len(runs)}: {name_nodes(run.files)} ==")
         sections.append(f"{heading}\n{text.full(run.report)}")

@@ -1,29 +1,21 @@
 """The part of a report's JSON that comes from traces."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from gpumond.analysis.figures import CallsJson, TracedRankJson, TracedRanksJson
 from gpumond.traces.events import MAX_LAUNCHES, CallStats, Launch
 from gpumond.traces.kernels import TraceSummary
-from gpumond.traces.split import PARTS, Rank
+from gpumond.traces.split import Rank
+from gpumond.views.schema import LaunchJson
 from gpumond.wording.stragglers import no_straggler
 
-Json = dict[str, Any]
 
-
-def trace_fields(trace: TraceSummary | None) -> Json:
-    if not trace:
-        return dict.fromkeys(["trace", "trace_ranks", "operators", "launches"])
+def ranks_json(trace: TraceSummary) -> TracedRanksJson:
     return {
-        "trace": {name: _table(rows) for name, rows in trace.tables.items()},
-        "trace_ranks": {
-            "ranks": list(map(_rank, trace.ranks)),
-            "stragglers": [rank.rank for rank in trace.stragglers.late],
-            "skipped_events": trace.skipped,
-            "notes": [*_rank_notes(trace), *_file_notes(trace)],
-        },
-        "operators": _table(trace.operators),
-        "launches": None if trace.launches is None else [_launch(*each) for each in trace.launches],
+        "ranks": list(map(_rank, trace.ranks)),
+        "stragglers": [rank.rank for rank in trace.stragglers.late],
+        "skipped_events": trace.skipped,
+        "notes": [*_rank_notes(trace), *_file_notes(trace)],
     }
 
 
@@ -54,7 +46,7 @@ def _file_notes(trace: TraceSummary) -> Iterator[str]:
         yield f"Only the first {MAX_LAUNCHES} launches are listed."
 
 
-def _rank(rank: Rank) -> Json:
+def _rank(rank: Rank) -> TracedRankJson:
     return {
         "rank": rank.rank,
         "file": rank.file,
@@ -64,12 +56,15 @@ def _rank(rank: Rank) -> Json:
         "step_min_seconds": min(rank.step_lengths, default=None),
         "step_max_seconds": max(rank.step_lengths, default=None),
         "seconds": rank.seconds,
-        **{f"{part}_seconds": getattr(rank, part) for part in PARTS},
+        "compute_seconds": rank.compute,
+        "communication_seconds": rank.communication,
+        "data_loading_seconds": rank.data_loading,
+        "idle_seconds": rank.idle,
         "collective_seconds": rank.collective_seconds,
     }
 
 
-def _launch(rank: int | None, launch: Launch) -> Json:
+def launch_json(rank: int | None, launch: Launch) -> LaunchJson:
     return {
         "rank": rank,
         "start_seconds": round(launch.start / 1e6, 9),
@@ -82,7 +77,7 @@ def _launch(rank: int | None, launch: Launch) -> Json:
     }
 
 
-def _table(rows: Sequence[CallStats]) -> list[Json]:
+def calls_json(rows: Sequence[CallStats]) -> list[CallsJson]:
     whole = sum(row.seconds for row in rows)
     return [
         {

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from gpumond.analysis.compare import comparison
 from gpumond.cli.main import main
 from gpumond.history.runs.grouping import Extent, split_runs, split_traces
 from gpumond.model.snapshot import Origin
+from gpumond.views.compare import comparison
 from tests.support.runs import START, frames, play, record, report_of
 from tests.support.traces import BF16, event, write_trace
 

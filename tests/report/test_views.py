@@ -6,7 +6,6 @@ from datetime import datetime
 
 import pytest
 
-from gpumond.analysis.compare import comparison
 from gpumond.analysis.run.summary import Summarizer
 from gpumond.analysis.run.totals import analyze
 from gpumond.detect.detector import Detector
@@ -17,8 +16,8 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.views import analyze as analysis
-from gpumond.views import compare as compare_text
 from gpumond.views import html, text
+from gpumond.views.compare import comparison, overview
 from gpumond.views.document import document
 from tests.support.runs import START
 
@@ -65,7 +64,7 @@ def views(*gpus):
 def compared(before, after):
     reports = (document(summary_of(gpu)) | {"files": ["run"]} for gpu in (before, after))
     result = comparison(*reports)
-    return result, " ".join(compare_text.full(result).split())
+    return result, " ".join(text.draw([overview(result)]).split())
 
 
 def test_a_runs_step_is_not_moved_by_multiples_and_every_view_gives_it():

@@ -10,8 +10,8 @@ from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
 from gpumond.traces.formats import read_traces
 from gpumond.views import html
+from gpumond.views.blocks import Overview, Table
 from gpumond.views.document import document
-from gpumond.views.formatting import Table
 from gpumond.views.text import full
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.dumps import Job
@@ -278,8 +278,9 @@ def test_each_run_on_a_page_has_its_own_charts(page, tmp_path):
     summaries = [summary_of(source(play("gemm", seconds))) for seconds in (20, 40)]
     runs = [(f"{HOSTILE} {n}", each, document(each)) for n, each in enumerate(summaries)]
     table = Table("changed", "Changed", ["Figure", "Before"], [[HOSTILE, None]])
+    overview = Overview("Two runs", [HOSTILE], [table])
     path = tmp_path / "report.html"
-    path.write_text(html.page_of_runs(runs, "Two runs", [HOSTILE], [table]), encoding="utf-8")
+    path.write_text(html.page_of_runs(runs, overview), encoding="utf-8")
     visit(page, path)
     page.press("#plot-2", "+")
     assert page.inner_text("#range-1") == "Showing 0:00 to 0:20."

@@ -21,10 +21,11 @@ from gpumond.history.prometheus.job_history import JobHistory, NodeHistory
 from gpumond.model.evidence import Recalled
 from gpumond.model.finding import Finding, Unchecked
 from gpumond.model.readings import CLOCK, POWER, UTILIZATION
-from gpumond.model.snapshot import Origin
+from gpumond.model.snapshot import Json, Origin
 from gpumond.model.split import TimeSplit
 from gpumond.model.text import span
-from gpumond.views.document import Json, document
+from gpumond.views.document import document
+from gpumond.views.schema import ReportJson
 from gpumond.wording.advice import HOLDUP_CAUSES
 from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
 from gpumond.wording.ranks import process_json, remedy
@@ -32,7 +33,7 @@ from gpumond.wording.ranks import process_json, remedy
 
 def job_report(
     history: JobHistory, limits: Thresholds, warnings: Sequence[str], now: float
-) -> tuple[Summary, Json]:
+) -> tuple[Summary, ReportJson]:
     nodes, step = history.nodes, history.step
     start = min(node.start for node in nodes)
     end = max(node.figures.get("end_timestamp_seconds", node.scrapes[-1]) for node in nodes)
@@ -78,7 +79,7 @@ def job_report(
     for advice in report["advice"]:
         if advice["kind"] == "outside_wait":  # its usual words are about files
             advice["action"] = waiting_action(any(one.cause == "turns" for one in summary.waits))
-    return summary, report | {"job": _job(history, end, now)}
+    return summary, {**report, "job": _job(history, end, now)}
 
 
 def _is_missing(node: NodeHistory, step: float, end: float) -> bool:
@@ -112,12 +113,13 @@ def _across_nodes(one: Holdup, job_id: str, end: float) -> Iterator[tuple[str | 
         )  # fmt: skip
 
 
-def _add_ranks(report: Json, found: Sequence[tuple[str, Raised]]) -> None:
+def _add_ranks(report: ReportJson, found: Sequence[tuple[str, Raised]]) -> None:
     """Prometheus has a suspect's rank and its cause on the host, and no pid or line."""
     for node, (finding, host) in found:
         if not host or not host.gpu:
             continue
-        process = process_json(host) | {"pid": None}
+        process = process_json(host)
+        process["pid"] = None
         for one in report["findings"]:
             if (one["node"], one["kind"], one["start"]) == (node, finding.kind, finding.start):
                 one["processes"] = [process]
@@ -125,7 +127,7 @@ def _add_ranks(report: Json, found: Sequence[tuple[str, Raised]]) -> None:
         for advice in report["advice"]:
             kind = {"hang": "hang", "waiting": "outside_wait"}.get(finding.kind, "slow_rank")
             if advice["kind"] == kind and ref in advice["gpus"] and not advice["processes"]:
-                advice["processes"] = [process | {"node": node}]
+                advice["processes"] = [{**process, "node": node}]
                 advice["evidence"] = f"{advice['evidence']} {host_sentence(host)}".strip()
                 advice["action"] = remedy(host, is_over=True) or advice["action"]
 

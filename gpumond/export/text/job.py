@@ -1,9 +1,9 @@
 """A few lines on one job, as the epilog appends them to its output."""
 
 from gpumond.model.errors import UserError
+from gpumond.model.shares import shares
 from gpumond.model.snapshot import Json
 from gpumond.model.text import count, energy, gpu_names, printable, size, span
-from gpumond.wording.split import shares
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import describe_symptoms, not_judged, paragraph
 

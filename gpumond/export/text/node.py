@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpumond.model.readings import STEP
+from gpumond.model.shares import STATES
 from gpumond.model.snapshot import Json
 from gpumond.model.text import printable, size, span
-from gpumond.wording import pace
-from gpumond.wording.split import BUSY_NOTE, STATES, columns, shares
+from gpumond.wording.figures import SplitColumns, percent
 from gpumond.wording.symptoms import by_gpu
 from gpumond.wording.terminal import conclusions, describe_symptoms, optional, table
 
@@ -67,19 +66,15 @@ def facts(status: Json) -> str:
 
 def _splits(gpus: list[Json]) -> str | None:
     """The time split, where there is enough of it to mean something, and the pace."""
-    states = columns(gpu["recent"] for gpu in gpus)
-    figures = pace.columns(gpu["readings"] for gpu in gpus)
-    rows = []
-    for gpu in gpus:
-        seconds = sum(gpu["recent"][f"{state}_seconds"] or 0 for state in STATES)
-        if seconds >= SHORTEST_SPLIT:
-            parts = {"unknown": 0.0} | shares(gpu["recent"])
-            cells = (optional("{:.0%}".format, parts.get(state)) for state in states)
-            paces = (pace.cell(gpu["readings"], name) for name in figures)
-            rows.append((gpu["index"], span(seconds), *cells, *paces))
-    header = "GPU", "Last", *map(str.title, states), *(pace.TITLES[name] for name in figures)
-    notes = [BUSY_NOTE] * ("busy" in states) + [pace.STEP_NOTE] * (STEP in figures)
-    return "\n".join([table(header, rows), *notes]) if rows else None
+    figures = [gpu["readings"] | gpu["recent"] for gpu in gpus]
+    columns = SplitColumns(figures)
+    rows = [
+        (gpu["index"], span(seconds), *columns.cells(row))
+        for gpu, row in zip(gpus, figures, strict=True)
+        if (seconds := sum(row[f"{state}_seconds"] or 0 for state in STATES)) >= SHORTEST_SPLIT
+    ]
+    header = "GPU", "Last", *columns.header
+    return "\n".join([table(header, rows), *columns.notes]) if rows else None
 
 
 def _flat(prefix: str, value: Any) -> Iterator[str]:
@@ -109,8 +104,8 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         gpu["index"],
         gpu["model"],
         state,
-        optional("{:.0%}".format, readings.get("utilization_ratio")),
-        optional("{:.0%}".format, readings.get("memory_activity_ratio")),
+        optional(percent, readings.get("utilization_ratio")),
+        optional(percent, readings.get("memory_activity_ratio")),
         _out_of(readings.get("power_watts"), readings.get("power_limit_watts"), "{:.0f}", 1, "W"),
         _memory(readings),
         optional("{:.0f} C".format, readings.get("temperature_celsius")),
@@ -121,7 +116,7 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
             f"{gpu['index']}.{instance['gpu_instance']}",
             f"MIG {instance['profile'] or ''}",
             "",
-            optional("{:.0%}".format, instance["readings"].get("graphics_activity_ratio")),
+            optional(percent, instance["readings"].get("graphics_activity_ratio")),
             "",
             "",
             _memory(instance["readings"]),

@@ -1,13 +1,12 @@
-"""A time split's JSON, as the shares that every view shows."""
+"""A time split as JSON, and as the shares that are shown and compared."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypedDict, cast
 
 from gpumond.model.split import TimeSplit
 
 STATES = TimeSplit._fields
-BUSY_NOTE = "Busy is time in which kernels ran, but work could not be told from waiting."
-_SHOWN = "working", "busy", "waiting", "idle", "unknown"
+SHOWN = "working", "busy", "waiting", "idle", "unknown"
 _LEAST = 0.005  # a smaller share reads as 0%
 
 
@@ -43,12 +42,6 @@ def shares(figures: Mapping[str, Any]) -> dict[str, float]:
         optional += ["working", "waiting"] if parts["working"] < _LEAST else []
     return {
         state: parts[state]
-        for state in _SHOWN
+        for state in SHOWN
         if state in parts and (state not in optional or parts[state] >= _LEAST)
     }
-
-
-def columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The states for a table of these figures. It has a column for busy only if a row needs it."""
-    busy = any("busy" in shares(figures) for figures in rows)
-    return [state for state in _SHOWN if busy or state != "busy"]
