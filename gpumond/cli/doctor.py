@@ -6,10 +6,10 @@ from pathlib import Path
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
 from gpumond.health.doctor.gpus import examine_gpus
+from gpumond.health.doctor.jobs import examine_jobs
 from gpumond.health.doctor.names import examine_names
 from gpumond.health.doctor.service import examine_service, started_status
-from gpumond.health.doctor.slurm import examine_slurm
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.text import printable
 from gpumond.wording.terminal import WIDTH
 
@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
     node = started_status(config)
     failed = False
     gpu_results = examine_gpus(node, config.slurm.procfs, Path("/dev"))
-    slurm_results, name_results = examine_slurm(node, config), examine_names(node, config)
-    for result in chain(service_results, gpu_results, slurm_results, name_results):
+    job_results, name_results = examine_jobs(node, config), examine_names(node, config)
+    for result in chain(service_results, gpu_results, job_results, name_results):
         print(_wrap(f"{result.level:6}{result.topic}", result.text), flush=True)
         if result.fix:
             print(_wrap("", f"Fix: {result.fix}"), flush=True)

@@ -16,7 +16,7 @@ from gpumond.cli.report import show
 from gpumond.history.prometheus.job_history import read_run
 from gpumond.history.prometheus.job_runs import Run, find_runs
 from gpumond.history.runs.files import check_html_path
-from gpumond.jobs.slurm.config import find_config
+from gpumond.jobs.scheduler import local_scheduler
 from gpumond.model.errors import UserError
 
 MAX_ID_LENGTH = 128
@@ -75,7 +75,7 @@ def _choose(runs: list[Run], args: argparse.Namespace) -> Run:
     clusters = {run.cluster.lower(): run.cluster for run in runs}
     cluster = args.cluster
     if cluster is None:
-        own = find_config().cluster if len(clusters) > 1 else ""
+        own = local_scheduler().cluster() if len(clusters) > 1 else ""
         cluster = clusters[own] if own and own in clusters else runs[-1].cluster
     there = [run for run in runs if run.cluster == cluster]
     if not there:

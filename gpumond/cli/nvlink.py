@@ -2,7 +2,8 @@ import argparse
 import contextlib
 import time
 
-from gpumond.cli.connect import node_statuses, select, warn_if_unread
+from gpumond.cli.connect import statuses_for, warn_if_unread
+from gpumond.daemon.statuses import select
 from gpumond.export.text import links
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     counters = {"d": [links.payload], "r": [links.raw], None: []}[args.getthroughput]
     views = [*(args.views or ()), *counters] or [links.rates]
-    with contextlib.closing(node_statuses(args)) as statuses:
+    with contextlib.closing(statuses_for(args)) as statuses:
         status, deadline = select(next(statuses), args.id), time.monotonic() + RATE_WAIT_SECONDS
         while links.rates in views and _awaits_rates(status) and time.monotonic() < deadline:
             time.sleep(0.5)

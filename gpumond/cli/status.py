@@ -1,18 +1,15 @@
 import argparse
 import contextlib
 import json
-import os
 import sys
 import time
 
-from gpumond.cli.connect import node_statuses, select, warn_if_unread
-from gpumond.daemon.client import ask_daemon, tell_daemon
-from gpumond.daemon.state_dir import of_own_jobs
+from gpumond.cli.connect import statuses_for, warn_if_unread
+from gpumond.daemon.statuses import select
 from gpumond.export.text import node
 from gpumond.model.settings import duration, parsed
 from gpumond.model.snapshot import Json
 
-_END_SECONDS = 12  # by then the job's usage is up to date, even if it is still listed
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -29,16 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.job:
-        from gpumond.export.text.job import job_summary
-        from gpumond.stacks.saved import stacks_of
+        from gpumond.stacks.epilog import summary_of
 
-        status = _from_inside(args) or with_last_seconds(args.state_dir, args.job)
-        print(job_summary(status, args.job))
-        if stacks := stacks_of(status, args.job):
-            print(stacks.text)
+        print(summary_of(args.state_dir, args.job))
         return 0
     every = args.watch and parsed(duration("200ms", "1h"), args.watch, "--watch")
-    with contextlib.closing(node_statuses(args)) as statuses:
+    with contextlib.closing(statuses_for(args)) as statuses:
         while True:
             status = select(next(statuses), args.id)
             if every and sys.stdout.isatty():
@@ -49,24 +42,6 @@ def run(args: argparse.Namespace) -> int:
             if not every:
                 return code
             time.sleep(every)
-
-
-def with_last_seconds(state_dir: str | None, job_id: str) -> Json:
-    """An epilog may come before the daemon has seen the job end, which closes its account."""
-    in_epilog = os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
-    deadline = time.monotonic() + _END_SECONDS
-    while True:
-        status = tell_daemon(state_dir, "status")
-        running = any(job["job_id"] == job_id and job["end"] is None for job in status["jobs"])
-        if not (in_epilog and running and time.monotonic() < deadline):
-            return status
-        time.sleep(0.5)
-
-
-def _from_inside(args: argparse.Namespace) -> Json | None:
-    """What this user's daemon inside that job says, if there is one."""
-    folder = None if args.state_dir else of_own_jobs().get(args.job)
-    return ask_daemon(str(folder), "status") if folder else None
 
 
 def _render(status: Json, args: argparse.Namespace) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from collections.abc import Callable
 
 from structlog.typing import FilteringBoundLogger
@@ -10,10 +9,9 @@ from structlog.typing import FilteringBoundLogger
 from gpumond.daemon.config import Config
 from gpumond.export.names import ALL_NAMES, NO_NAMES, View
 from gpumond.export.web.addresses import client_address
-from gpumond.host.procfs import Procfs
 from gpumond.host.sockets import peer_uid
 from gpumond.jobs.owners import UserNames
-from gpumond.jobs.slurm.local import LocalJobs
+from gpumond.jobs.scheduler import hides_jobs
 from gpumond.model.snapshot import Json
 from gpumond.wording import names
 
@@ -27,9 +25,7 @@ class Access:
         self._remote: list[str] = []  # the addresses that got no names
         self._local: list[str] = []
         # Read here too, since the jobs of the state file are served before the first poll.
-        local = LocalJobs(config().slurm, config().node_name, Procfs(config().slurm.procfs))
-        local.scan(time.time())
-        self.jobs_are_private = local.hides_jobs
+        self.jobs_are_private = hides_jobs(config().jobs)
 
     def over_http(self, sock: socket.socket, peer: str, authenticated: bool) -> View:
         """Goes by the connection alone: any client can write a header such as X-Forwarded-For."""

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from gpumond.daemon import state_dir
-from gpumond.jobs.slurm.inside import own_job
+from gpumond.jobs.scheduler import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
 

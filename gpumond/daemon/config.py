@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.settings import MetricsSettings, WebSettings
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import JobSettings, SlurmSettings
 from gpumond.model.settings import duration, one_of, optional_path, setting, some_of
 from gpumond.sources.demo.scenarios import SCENARIOS
 
@@ -58,3 +58,7 @@ class Config:
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
     detect: Thresholds = field(default_factory=Thresholds)
     prometheus: PrometheusSettings = field(default_factory=PrometheusSettings)
+
+    @property
+    def jobs(self) -> JobSettings:
+        return JobSettings(self.node_name, self.slurm)

@@ -9,7 +9,7 @@ from gpumond.daemon.ranks import gpus_by_pid, seconds_between_samples
 from gpumond.host.procfs import Procfs
 from gpumond.host.sampler import RankSampler
 from gpumond.jobs.meter import Meter
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.finding import Unchecked, Verdict
 from gpumond.model.job import HostUsage, RunKey
 from gpumond.model.rank import RankSample

@@ -18,7 +18,7 @@ from gpumond.daemon.roster import Roster
 from gpumond.daemon.state import State
 from gpumond.daemon.unwatched import unwatched
 from gpumond.host.procfs import Procfs
-from gpumond.jobs.scheduler import AutoScheduler, Scheduler
+from gpumond.jobs.scheduler import AutoTracker, Tracker
 from gpumond.model.finding import JOB_KINDS, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation
@@ -58,12 +58,12 @@ class Pipeline:
         self._verdict = Verdict()
         self._host: Host | None = None
         self._source: Source
-        self._scheduler: Scheduler
+        self._tracker: Tracker
         if config.demo:
             self._start_demo(config.demo)
         else:
             self._source = NvmlSource(self.clock, patience)
-            self._scheduler = AutoScheduler(lambda: self._config.slurm, config.node_name)
+            self._tracker = AutoTracker(lambda: self._config.jobs)
             self._host = HostWatch(config.slurm) if host else None
 
     def tick(self) -> Snapshot:
@@ -84,10 +84,10 @@ class Pipeline:
         """Ticks until every GPU has answered or is known not to, and its jobs are known."""
         deadline = time.monotonic() + timeout
         while True:
-            settling, snapshot = self._scheduler.settling, self.tick()
+            settling, snapshot = self._tracker.settling, self.tick()
             if time.monotonic() > deadline or self._paused_until is not None:
                 return snapshot
-            if _settled(snapshot) and not settling and not self._scheduler.settling:
+            if _settled(snapshot) and not settling and not self._tracker.settling:
                 return snapshot
             time.sleep(0.02)
             self._discover()
@@ -189,7 +189,7 @@ class Pipeline:
 
     def close(self) -> None:
         self._source.release()
-        self._scheduler.close()
+        self._tracker.close()
 
     def _start_demo(self, scenario: str) -> None:
         """The simulated node is given a past, so that it has findings at once."""
@@ -197,7 +197,7 @@ class Pipeline:
         from gpumond.sources.demo.node import DemoNode
 
         node = DemoNode(SCENARIOS[scenario], self._node, self.clock)
-        self._source, self._scheduler, host = node, node, DemoHost(node.role)
+        self._source, self._tracker, host = node, node, DemoHost(node.role)
         step = max(8.0, self._config.interval)
         for ticks_ago in range(DEMO_PAST_TICKS, 0, -1):
             self.clock.skew = -ticks_ago * step
@@ -207,7 +207,7 @@ class Pipeline:
 
     def _discover(self) -> None:
         self._discovered_at = self.clock()
-        self._allocation = self._scheduler.update(self._gpus, self._discovered_at) or Allocation()
+        self._allocation = self._tracker.update(self._gpus, self._discovered_at) or Allocation()
         self._pacer.follow(self._gpus, self._allocation)
 
     def _read(self) -> bool:

@@ -28,7 +28,7 @@ from gpumond.daemon.store import SnapshotStore
 from gpumond.daemon.textfile import Textfile
 from gpumond.daemon.ticker import Ticker
 from gpumond.export.server import Server
-from gpumond.jobs.slurm.inside import own_job
+from gpumond.jobs.scheduler import own_job
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
 
@@ -62,7 +62,7 @@ class Service:
 
     def run(self) -> None:
         config = self._store.config
-        job = None if config.demo else own_job(config.slurm.procfs, config.slurm.cgroupfs)
+        job = None if config.demo else own_job(config.jobs)
         with ExitStack() as stack:
             stack.callback(self._textfile.remove)  # last, when no tick can write it again
             stack.callback(self._close_pipeline)

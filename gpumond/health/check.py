@@ -1,22 +1,16 @@
 """`gpumond check`: reads the node's status, lists its problems, and drains it if asked to."""
 
-import re
 import time
 from collections.abc import Container
 
 from gpumond.daemon.config import Config
 from gpumond.health.node_status import read_status
 from gpumond.health.problems import Context, Level, Problem, problems
-from gpumond.jobs.slurm.config import SlurmConfig, find_config
-from gpumond.jobs.slurm.controller import Controller, NoAnswer
-from gpumond.jobs.slurm.inside import own_job
+from gpumond.jobs.scheduler import local_scheduler, own_job
 from gpumond.model.snapshot import Json
 from gpumond.model.text import count, gpu_names, printable
 
 READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
-MAX_REASON = 200
-
-_STATE = re.compile(r"^   State=(\S+)", re.MULTILINE)
 
 
 def check(
@@ -27,19 +21,19 @@ def check(
     status, via, why_not, unread_state, stuck_gpus = read_status(config, READ_SECONDS)
     if not status:
         return [Problem(Level.UNKNOWN, why_not)], None
-    in_job = own_job(config.slurm.procfs, config.slurm.cgroupfs) is not None
+    in_job = own_job(config.jobs) is not None
     context = Context(
         time.time(), via == "daemon", in_job, expected_gpus, also_drain, unread_state, stuck_gpus
     )
     healthy = Problem(Level.OK, f"no fault on {count(len(status['gpus']), 'GPU')}")
-    if training := [gpu["index"] for gpu in status["gpus"] if gpu.get("links_training")]:
+    if training := [gpu["index"] for gpu in status["gpus"] if gpu["links_training"]]:
         text = f"{healthy.text} so far, but the links of {gpu_names(training)} are still training"
         healthy = Problem(Level.OK, text)
     found = problems(status, context) or [healthy]
     if may_drain and (reasons := [p.drain_reason for p in found if p.drain_reason]):
-        slurm = find_config(config.slurm.node_name, config.node_name)
+        scheduler, reason = local_scheduler(config.jobs), printable("; ".join(reasons))
         seconds_left = max(2.0, start + TOTAL_SECONDS - time.monotonic())
-        return found, drain(slurm, "; ".join(reasons), seconds_left)
+        return found, scheduler.drain(f"gpumond: {reason}", seconds_left)
     if status["source"] == "demo":
         return found, "simulated"
     if via == "driver" and status["nvml"]["up"]:
@@ -48,25 +42,8 @@ def check(
 
 
 def _xid_remark(gpus: list[Json]) -> str | None:
-    if without := [gpu["index"] for gpu in gpus if gpu.get("xids_supported") is False]:
+    if without := [gpu["index"] for gpu in gpus if gpu["xids_supported"] is False]:
         return f"{gpu_names(without)} cannot report XIDs"
-    if gaps := [gpu["index"] for gpu in gpus if gpu.get("xid_gap_seconds") is not None]:
+    if gaps := [gpu["index"] for gpu in gpus if gpu["xid_gap_seconds"] is not None]:
         return f"XIDs of {gpu_names(gaps)} may have been missed a short while ago"
     return None
-
-
-def drain(slurm: SlurmConfig, reason: str, seconds: float) -> str:
-    """Returns the outcome as a sentence. It never resumes a node or replaces a reason."""
-    controller = Controller(timeout=seconds / 2)
-    try:
-        shown = controller.run(slurm, "scontrol", "show", "node", slurm.node)
-        if len(states := _STATE.findall(shown)) != 1:
-            return f"not drained: Slurm has no single node named {slurm.node}"
-        if re.search("DRAIN|DOWN|FAIL", states[0]) or "\n   Reason=" in shown:
-            return f"{slurm.node} is left as it is: it has a reason or is out of service already"
-        text = f"gpumond: {printable(reason)}".replace('"', "'")[:MAX_REASON]
-        change = f"nodename={slurm.node}", "state=drain", f"reason={text}"
-        controller.run(slurm, "scontrol", "update", *change)
-    except NoAnswer as error:
-        return f"not drained: {error}"
-    return f"drained {slurm.node}"

@@ -63,7 +63,7 @@ def problems(status: Json, context: Context) -> list[Problem]:
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
     for text in context.unread_state:
         found.append(Problem(Level.UNKNOWN, f"saved XIDs and lost GPUs are not known: {text}"))
-    if status.get("state_lost"):  # an older daemon does not say
+    if status.get("state_lost"):  # a daemon of 0.2 does not say
         found.append(Problem(Level.WARNING, sentence(Unchecked("state_lost")).rstrip(".")))
     if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
@@ -104,12 +104,9 @@ def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
         yield Problem(Level.UNKNOWN, "no GPU found")
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         yield Problem(Level.UNKNOWN, f"no permission to read {gpu_names(denied)}")
-    # An older daemon has neither field.
-    deaf = [g for g in gpus if g["up"] and g.get("xids_supported") and not g["xids_watched"]]
-    if deaf:
-        yield Problem(
-            Level.WARNING, f"XIDs of {gpu_names(g['index'] for g in deaf)} are not watched"
-        )
+    capable = (gpu for gpu in gpus if gpu["up"] and gpu["xids_supported"])
+    if unwatched := [gpu["index"] for gpu in capable if not gpu["xids_watched"]]:
+        yield Problem(Level.WARNING, f"XIDs of {gpu_names(unwatched)} are not watched")
     critical = [finding for finding in status["findings"] if finding["severity"] == "critical"]
     reported = {i for one in critical if one["kind"] == "gpu_fault" for i in one["gpus"]}
     if silent := [g for g in gpus if not g["up"] and g["index"] not in {*denied, *reported}]:

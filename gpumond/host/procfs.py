@@ -180,6 +180,10 @@ class Procfs:
         """With the CPU time of all its threads."""
         return parse_stat(read(f"{self.root}/{pid}/stat"))
 
+    def own_tasks(self) -> list[Task]:
+        """The processes of the user who runs this."""
+        return [task for task in map(self.task, self.pids()) if task and task.uid == os.getuid()]
+
     def lineage(self, pid: int) -> list[Task]:
         """The process, its parent, and so on up."""
         tasks: list[Task] = []

@@ -16,7 +16,7 @@ SUPERVISORS = {*SHELLS, "init", "systemd", "sshd", "su", "sudo", "screen", "cron
 # fmt: on
 
 
-class LauncherScheduler:
+class LauncherTracker:
     settling = False
 
     def __init__(self, procfs_root: Callable[[], str]) -> None:

@@ -1,14 +1,13 @@
-"""The task that srun starts on each of a job's nodes."""
-
-import os
+"""The task that the scheduler starts on each of a job's nodes."""
 
 from gpumond.host.procfs import Procfs
+from gpumond.jobs.scheduler import local_scheduler
 from gpumond.stacks import wire
 from gpumond.stacks.look import full_look
-from gpumond.stacks.processes import ranks_of_job
+from gpumond.stacks.processes import ranks_among
 
 
-def main(job: str, ras_node: str) -> None:
-    procfs, node = Procfs(), os.environ["SLURMD_NODENAME"]
-    look = full_look(procfs, ranks_of_job(procfs, job, node), node == ras_node, node)
-    print(*wire.lines(look), sep="\n", flush=True)
+def main(job_id: str, ras_node: str) -> None:
+    procfs, scheduler = Procfs(), local_scheduler()
+    pids, node = ranks_among(procfs, scheduler.job_processes(job_id)), scheduler.node()
+    print(*wire.lines(full_look(procfs, pids, node == ras_node, node)), sep="\n", flush=True)

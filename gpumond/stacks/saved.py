@@ -5,7 +5,9 @@ import os
 import struct
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
+from gpumond.model.job import Job
 from gpumond.model.snapshot import Json
 from gpumond.model.text import printable
 from gpumond.wording.terminal import paragraph
@@ -24,8 +26,8 @@ class Saved(NamedTuple):
 def last_hang(job: Json) -> float | None:
     """When it was raised. A job of a launcher has no epilog, and no scheduler to vouch for it."""
     raised = [finding["raised"] for finding in job["findings"] if finding["kind"] == "hang"]
-    is_slurms = job["job_id"].isascii() and job["job_id"].isdecimal()
-    return max(raised) if raised and is_slurms else None
+    scheduled = Job(job["job_id"], source=job["attributed_by"]).scheduled
+    return max(raised) if raised and scheduled else None
 
 
 def stacks_of(status: Json, job_id: str) -> Saved | None:
@@ -81,9 +83,8 @@ def store(job_id: str, saved: Saved, owner: int | None) -> None:
 
 
 def keep_only(job_ids: set[str]) -> None:
-    for path in FOLDER.iterdir():
-        if path.stem not in job_ids:
-            path.unlink(missing_ok=True)
+    for path in {*FOLDER.iterdir()} - {*map(_path, job_ids)}:
+        path.unlink(missing_ok=True)
 
 
 def _missing(reason: str) -> Saved:
@@ -91,7 +92,8 @@ def _missing(reason: str) -> Saved:
 
 
 def _path(job_id: str) -> Path:
-    return FOLDER / f"{job_id}.json"  # deploy/slurm/gpumond-epilog removes it by this name
+    """An id may have a slash. deploy/slurm/gpumond-epilog removes the file by this name."""
+    return FOLDER / f"{quote(job_id, safe='')}.json"
 
 
 def _readable_by(uid: int) -> bytes:

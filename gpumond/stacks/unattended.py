@@ -14,9 +14,9 @@ from itertools import islice
 
 from gpumond.daemon.client import tell_daemon
 from gpumond.host.procfs import Identity, Procfs
+from gpumond.jobs.scheduler import Scheduler, local_scheduler
 from gpumond.model.snapshot import Json
 from gpumond.stacks import saved
-from gpumond.stacks.owner import identity_in_job
 from gpumond.stacks.saved import Saved, no_stacks
 
 MAX_JOBS = 64  # a node has 56 MIG instances at most
@@ -61,9 +61,16 @@ def _gpus_by_pid(status: Json, job_id: str) -> Gpus:
     return dict(islice({pid: index for _, pid, index in held}.items(), MAX_RANKS))
 
 
+def identity_in_job(pid: int, job_id: str, procfs: Procfs, scheduler: Scheduler) -> Identity | None:
+    """None unless it is in that job, and its user could debug it but for Yama. Never root."""
+    return procfs.identity(pid) if scheduler.job_of(pid) == job_id else None
+
+
 def _take(job_id: str, claimed: Gpus) -> tuple[Saved, int | None]:
-    procfs = Procfs()
-    found = {pid: one for pid in claimed if (one := identity_in_job(pid, job_id, procfs))}
+    procfs, scheduler = Procfs(), local_scheduler()
+    found = {
+        pid: one for pid in claimed if (one := identity_in_job(pid, job_id, procfs, scheduler))
+    }
     if not found:
         return _failed("its GPUs had no process of this job that an ordinary user may debug")
     owner = next(iter(found.values()))
@@ -84,7 +91,7 @@ def _take(job_id: str, claimed: Gpus) -> tuple[Saved, int | None]:
     if code not in (0, NO_STACKS):
         return _failed(f"the program that reads them ended with status {code}")
     for pid in gpus:  # a pid may have gone to another process meanwhile
-        if procfs.exists(pid) and identity_in_job(pid, job_id, procfs) != found[pid]:
+        if procfs.exists(pid) and identity_in_job(pid, job_id, procfs, scheduler) != found[pid]:
             return _failed("its processes changed while they were read")
     return Saved(time.time(), text, private=code == 0), owner.uid
 

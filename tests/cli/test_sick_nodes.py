@@ -5,7 +5,7 @@ import pytest
 from gpumond.daemon.config import Config
 from gpumond.detect.thresholds import Thresholds
 from gpumond.health.problems import Context, problems
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.boards import is_sxm
 from tests.support.slurm_node import write
 from tests.support.standin import HBM3, PCIE, SXM

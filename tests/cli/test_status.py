@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpumond.cli import connect
+from gpumond.daemon import statuses
 from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import Daemon
@@ -49,7 +49,7 @@ def test_only_an_epilog_waits_for_the_jobs_last_seconds(call, demo, monkeypatch,
     running = status["jobs"][0] | TimeSplit(working=2).as_json()
     ended = running | TimeSplit(working=2, idle=6).as_json() | {"end": status["time"]}
     answers = (status | {"jobs": [job]} for job in (running, ended))
-    monkeypatch.setattr("gpumond.cli.status.tell_daemon", lambda *_: next(answers))
+    monkeypatch.setattr("gpumond.stacks.epilog.tell_daemon", lambda *_: next(answers))
     monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", context)
     assert f"{share} working" in call("status", "--job", running["job_id"]).out
 
@@ -75,8 +75,8 @@ def test_a_single_poll_does_not_claim_no_findings(call, nvml):
 
 def test_a_daemon_that_has_yet_to_find_the_job_is_not_called_absent(call, demo, nvml, monkeypatch):
     status = demo.status() | {"source": "nvml"}
-    monkeypatch.setattr(connect, "ask_daemon", lambda *_: status)
-    monkeypatch.setattr(connect, "own_job", lambda: "77")
+    monkeypatch.setattr(statuses, "ask_daemon", lambda *_: status)
+    monkeypatch.setattr(statuses, "own_job", lambda: "77")
     [sentence] = json.loads(call("status", "--json").out)["unchecked"]
     assert "no GPU of this job yet" in sentence
 

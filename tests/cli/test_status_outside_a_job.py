@@ -7,9 +7,8 @@ import types
 
 import pytest
 
-from gpumond.cli import connect
 from gpumond.cli.main import main
-from gpumond.daemon import client, state_dir
+from gpumond.daemon import client, state_dir, statuses
 from gpumond.daemon.config import Config
 from gpumond.daemon.control import Control
 from gpumond.daemon.pipeline import Pipeline
@@ -21,7 +20,7 @@ def serve(tmp_path, monkeypatch):
     """Starts a daemon's socket in a folder, which then answers with that as its node's name."""
     monkeypatch.setattr(state_dir, "_own_folders", lambda: [tmp_path / "own"])
     monkeypatch.setattr(state_dir, "SERVICE", tmp_path / "service")
-    for module in connect, client:
+    for module in statuses, client:
         monkeypatch.setattr(module, "own_job", lambda: None)
     (tmp_path / "own").mkdir(mode=0o700)
     blank = status(Pipeline(Config()).snapshot()) | {"paused_until": 1.0}

@@ -18,7 +18,7 @@ from gpumond.detect.ranks import RankHistory
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.settings import MetricsSettings
 from gpumond.export.status import status
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.finding import Verdict
 from gpumond.model.gpu import Card, Gpu, Process
 from gpumond.model.job import Allocation, Owner

@@ -6,7 +6,7 @@ from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.export.status import status
-from gpumond.health.doctor.slurm import examine_slurm
+from gpumond.health.doctor.jobs import examine_jobs
 from tests.support.slurm_node import BOB, gpu, write
 
 
@@ -21,7 +21,7 @@ def watched(node):
         for _ in range(3):
             frame = blank.frame._replace(allocation=node.settle())
             journal.note(snapshot := blank._replace(frame=frame), 0)
-        results = examine_slurm(Mock(status=status(snapshot)), Config(slurm=node.config))
+        results = examine_jobs(Mock(status=status(snapshot)), Config(slurm=node.config))
         return [call.kwargs["problem"] for call in log.warning.call_args_list], str(list(results))
 
     return look

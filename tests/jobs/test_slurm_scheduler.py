@@ -281,7 +281,7 @@ def test_finished_jobs_are_forgotten(node):
         node.start(job)
         node.tick(20)
         node.end(job)
-    assert len(node.scheduler.schedulers[0]._local.runs) <= 7
+    assert len(node.scheduler.trackers[0]._local.runs) <= 7
 
 
 class TestInsideAJob:

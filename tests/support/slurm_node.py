@@ -5,8 +5,8 @@ import shutil
 import time
 from pathlib import Path
 
-from gpumond.jobs.scheduler import AutoScheduler
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.scheduler import AutoTracker
+from gpumond.jobs.settings import JobSettings, SlurmSettings
 from gpumond.model.gpu import Card, Gpu, MigInstance, Process
 
 NODE = "gpu001"
@@ -95,7 +95,7 @@ class Node:
 
     def watch(self, **settings):
         self.config = self.settings(**settings)
-        self.scheduler = AutoScheduler(lambda: self.config)
+        self.scheduler = AutoTracker(lambda: JobSettings(slurm=self.config))
 
     def tick(self, seconds=2):
         if not self.scheduler:

@@ -3,7 +3,8 @@
 import os
 
 from gpumond.host.procfs import Procfs
-from gpumond.stacks.processes import OWN_MARK, ranks_of_job
+from gpumond.jobs.slurm.srun import OWN_MARK, job_processes
+from gpumond.stacks.processes import ranks_among
 
 JOB, OTHER = "s5K1KKYAYG5D00", "s5K1KKYAYG5E00"  # SLUIDs, which do not hold the number
 
@@ -32,4 +33,5 @@ def test_all_steps_count_but_not_our_own_nor_scripts_nor_other_jobs(tmp_path):
         (tmp_path / f"{pid}/task/{pid}").mkdir(parents=True)
         for path, text in files.items():
             (tmp_path / str(pid) / path).write_text(text)
-    assert ranks_of_job(Procfs(str(tmp_path)), "7", "n1") == [me + 3, me + 4]
+    procfs = Procfs(str(tmp_path))
+    assert ranks_among(procfs, job_processes(procfs, "7", "n1")) == [me + 3, me + 4]

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from gpumond.cli import epilog
 from gpumond.cli.main import main
 from gpumond.host.own_files import is_private
 from gpumond.host.procfs import Identity, Procfs
-from gpumond.stacks import saved, unattended
-from gpumond.stacks.owner import identity_in_job
+from gpumond.jobs.scheduler import local_scheduler
+from gpumond.jobs.settings import JobSettings
+from gpumond.stacks import epilog, saved, unattended
 from gpumond.stacks.saved import Saved
+from gpumond.stacks.unattended import identity_in_job
 from tests.support.slurm_node import LAYOUTS, Node
 
 ME = os.geteuid()
@@ -26,9 +27,10 @@ def folder(tmp_path, monkeypatch):
     return saved.FOLDER
 
 
-def job(job_id="7", raised=100.0, end=None, kind="hang"):
+def job(job_id="7", raised=100.0, end=None, kind="hang", source="scontrol"):
     return {
         "job_id": job_id,
+        "attributed_by": source,
         "end": end,
         "findings": [{"kind": kind, "raised": raised, "end": end}],
     }
@@ -46,7 +48,8 @@ def identity(tmp_path, monkeypatch, layout="v2", job_id="7", uids=(USER,) * 4, s
     ids = "\t".join(map(str, uids)) + "\nGid:\t100\t100\t100\t100\nGroups:\t4 100 "
     file.write_text(file.read_text().replace("61001\t0", ids))
     os.chown(file, shown_as, -1)
-    return identity_in_job(pid, job_id, Procfs(str(node.proc)), str(node.cgroups))
+    slurm = local_scheduler(JobSettings(slurm=node.settings()))
+    return identity_in_job(pid, job_id, Procfs(str(node.proc)), slurm)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -75,11 +78,12 @@ def test_each_hang_is_taken_once_and_forgotten_with_its_job(monkeypatch, folder)
         unattended.save_hung_jobs(None)
         return taken, [path.name for path in folder.iterdir()]
 
-    others = job("pid-5"), job("../8"), job("9", kind="straggler"), job("10", end=150.0)
+    others = job("pid-5", source="launcher"), job("9", kind="straggler"), job("10", end=150.0)
     assert run(job(), *others) == (["7"], ["7.json"])
     assert run(job()) == ([], ["7.json"])
     assert run(job(raised=300.0)) == (["7"], ["7.json"])
     assert run(job(end=400.0)) == ([], ["7.json"])  # its epilog has yet to run
+    assert run(job("../8")) == (["../8"], ["..%2F8.json"])  # no id leads out of the folder
     assert run() == ([], [])
 
 
@@ -140,9 +144,9 @@ def run_epilog(tmp_path, monkeypatch):
         for name, value in variables.items():
             monkeypatch.setenv(f"SLURM_{name}", value)
         monkeypatch.setenv("SLURMD_NODENAME", "gpu001")
-        monkeypatch.setattr(epilog, "with_last_seconds", lambda *_: status(job()))
-        monkeypatch.setattr(epilog, "batch_job", lambda *_: {"StdOut": "out"})
-        monkeypatch.setattr(epilog, "output_paths", lambda *_: [str(output)])
+        monkeypatch.setattr(epilog, "_final_status", lambda *_: status(job()))
+        monkeypatch.setattr("gpumond.jobs.epilog.batch_job", lambda *_: {"StdOut": "out"})
+        monkeypatch.setattr("gpumond.jobs.epilog.output_paths", lambda *_: [str(output)])
         monkeypatch.setattr(epilog, "job_summary", lambda *_: "summary")
         monkeypatch.setattr(epilog, "is_private", lambda _: False)
         saved.store("7", STACKS, None)

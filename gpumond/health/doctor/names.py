@@ -10,14 +10,14 @@ from gpumond.daemon.client import ask_daemon
 from gpumond.daemon.config import Config
 from gpumond.export.settings import split_address
 from gpumond.export.web.addresses import client_address, networks
-from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus
+from gpumond.model.checkup import Checkup
 from gpumond.model.errors import UserError
 from gpumond.model.snapshot import Json
 from gpumond.wording import names
 
 
-def examine_names(node: NodeStatus, config: Config) -> Iterator[Result]:
+def examine_names(node: NodeStatus, config: Config) -> Iterator[Checkup]:
     """By the running daemon's settings, or else by those given to `doctor`."""
     if node.via == "driver":
         access = Access(lambda: config, structlog.get_logger())
@@ -27,38 +27,38 @@ def examine_names(node: NodeStatus, config: Config) -> Iterator[Result]:
             answer = ask_daemon(str(config.state_dir or ""), "access")
         except UserError as error:
             fix = "Restart the daemon. One of version 0.2 or older gives names to every client."
-            yield Result("limit", "names", f"cannot tell who sees them: {error}", fix)
+            yield Checkup("limit", "names", f"cannot tell who sees them: {error}", fix)
         else:
             yield from _results(answer) if answer else ()
 
 
-def _results(access: Json) -> Iterator[Result]:
+def _results(access: Json) -> Iterator[Checkup]:
     if access["hide_users"]:
-        yield Result("ok", "names", "metrics.hide-users keeps them out of all that is exported")
+        yield Checkup("ok", "names", "metrics.hide-users keeps them out of all that is exported")
         return
     yield _on_the_network(access)
     if access["jobs_are_private"]:
         trusted = networks(" ".join(access["trusted_clients"]))
         if any(n.is_loopback or n.prefixlen == 0 for n in trusted):
             text = "web.trusted-clients has loopback, so local users see names that Slurm hides"
-            yield Result("limit", "names", text, f"Take it out. {names.AUTHENTICATE}")
+            yield Checkup("limit", "names", text, f"Take it out. {names.AUTHENTICATE}")
         else:
-            yield Result("limit", "names", names.PRIVATE_JOBS, names.AUTHENTICATE)
+            yield Checkup("limit", "names", names.PRIVATE_JOBS, names.AUTHENTICATE)
         if access["textfile"]:
-            yield Result("limit", "names", names.PRIVATE_TEXTFILE, names.AUTHENTICATE)
+            yield Checkup("limit", "names", names.PRIVATE_TEXTFILE, names.AUTHENTICATE)
     elif access["textfile"]:
         text = "the textfile has them, and node_exporter gives it to whoever reaches its port"
-        yield Result("limit", "names", text, "Guard that port, or set metrics.hide-users.")
+        yield Checkup("limit", "names", text, "Guard that port, or set metrics.hide-users.")
 
 
-def _on_the_network(access: Json) -> Result:
+def _on_the_network(access: Json) -> Checkup:
     trusted, refused = ", ".join(access["trusted_clients"]), ", ".join(access["untrusted_clients"])
     text = f"{names.UNTRUSTED} ({trusted or 'not set'})"
     if refused:
-        return Result("limit", "names", f"hidden from {refused}: {text}", names.TRUST)
+        return Checkup("limit", "names", f"hidden from {refused}: {text}", names.TRUST)
     if trusted or access["authenticates"] or _is_loopback(access["listen_address"]):
-        return Result("ok", "names", text)
-    return Result("limit", "names", f"hidden from every other host: {text}", names.TRUST)
+        return Checkup("ok", "names", text)
+    return Checkup("limit", "names", f"hidden from every other host: {text}", names.TRUST)
 
 
 def _is_loopback(listen_address: str) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from gpumond.daemon.config import Config
-from gpumond.health.doctor.result import Result
 from gpumond.health.node_status import NodeStatus, read_status
+from gpumond.model.checkup import Checkup
 from gpumond.model.errors import UserError
 from gpumond.sources.nvml.worker import START_TIMEOUT
 
@@ -18,17 +18,17 @@ WAIT_SECONDS = START_TIMEOUT + 5  # by then a driver that has not started counts
 SYSTEMCTL_SECONDS = 10.0
 
 
-def examine_service() -> Iterator[Result]:
+def examine_service() -> Iterator[Checkup]:
     """Says nothing where there is no systemd, or the unit is not installed or is masked."""
     unit = _wait_out(_unit, lambda unit: unit.get("SubState", "").startswith("start"))
     if unit.get("LoadState") in (None, "not-found", "masked"):
         return
     if unit["ActiveState"] in ("active", "reloading", "refreshing"):
-        yield Result("ok", "service", f"{UNIT} runs")
+        yield Checkup("ok", "service", f"{UNIT} runs")
     else:
         text = f"{UNIT} is installed and not running: {unit['ActiveState']} ({unit['SubState']})"
         fix = "See why with `journalctl -u gpumond`, then run `systemctl enable --now gpumond`."
-        yield Result("FAIL", "service", text, fix)
+        yield Checkup("FAIL", "service", text, fix)
 
 
 def started_status(config: Config) -> NodeStatus:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from gpumond.host.cgroups import by_controller
 from gpumond.host.procfs import Procfs, Task
 from gpumond.jobs.owners import FIRST_USER_UID
-from gpumond.jobs.slurm.settings import SlurmSettings
+from gpumond.jobs.settings import SlurmSettings
 
 NAME_LENGTH = 15  # the kernel keeps no more of a process's name
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from gpumond.host.procfs import Procfs, Task
 from gpumond.host.timeout import call_with_timeout
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm.cgroups import Cgroups
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
-from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.jobs.slurm.spool import Spool
 from gpumond.jobs.slurm.steps import Steps, job_of_ancestor
 from gpumond.model.job import Hold

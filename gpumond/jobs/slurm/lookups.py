@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.controller import Controller, NoAnswer, UnknownJob
 from gpumond.jobs.slurm.scontrol import JobRecord
-from gpumond.jobs.slurm.settings import SlurmSettings
 
 BURST, PER_SECOND = 30, 1.0
 MAX_TRIES = 3  # for a reply without the job; no reply at all is retried with back-off

@@ -1,7 +1,7 @@
 from typing import Literal, NamedTuple
 
 
-class Result(NamedTuple):
+class Checkup(NamedTuple):
     """One line of `doctor`. A `limit` disables a feature; a `FAIL` loses readings or findings."""
 
     level: Literal["ok", "limit", "FAIL"]

@@ -11,10 +11,10 @@ from gpumond.model.errors import UserError
 from gpumond.model.text import abridged
 
 SECONDS = 4.0  # of the 15 that the whole command has
-JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
+_JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 
 
-class Row(NamedTuple):
+class QueueRow(NamedTuple):
     """A job, a task of an array, or a part of a heterogeneous job."""
 
     number: str  # what srun --jobid takes
@@ -34,15 +34,17 @@ class Row(NamedTuple):
         return list(expand(self.hosts))
 
 
-def own_running(config: SlurmConfig) -> list[Row]:
+def own_running(config: SlurmConfig) -> list[QueueRow]:
     return _squeue(config, "--states=R", f"--user={os.getuid()}")
 
 
-def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> list[Row]:
+def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> list[QueueRow]:
     """The job's rows, or an error that says why it cannot be looked at.
 
     One task of an array has the array's own number. `by_number` means that task.
     """
+    if not _JOB_ID.fullmatch(job):
+        raise UserError(f"{job!r} is no job: give a number such as 42, 42_0 or pid-4711")
     rows = _squeue(config, "--states=all", f"--jobs={job}")
     rows = [row for row in rows if not by_number or "_" not in row.id or row.number == job]
     if not rows:
@@ -65,7 +67,7 @@ def running_parts(config: SlurmConfig, job: str, by_number: bool = False) -> lis
     return running
 
 
-def _squeue(config: SlurmConfig, *arguments: str) -> list[Row]:
+def _squeue(config: SlurmConfig, *arguments: str) -> list[QueueRow]:
     mark = f"|{os.urandom(8).hex()}|"  # no job's name can imitate it
     layout = "".join(f"{mark}%{field}" for field in "AiUuTNj")
     try:
@@ -77,5 +79,5 @@ def _squeue(config: SlurmConfig, *arguments: str) -> list[Row]:
             f"cannot ask Slurm: {error}; on the job's node, `gpumond why --pid PID` needs no Slurm"
         ) from None
     cells = [cell.strip() for cell in text.split(mark)[1:]]
-    width = len(Row._fields)
-    return [Row(*cells[at : at + width]) for at in range(0, len(cells) - width + 1, width)]
+    width = len(QueueRow._fields)
+    return [QueueRow(*cells[at : at + width]) for at in range(0, len(cells) - width + 1, width)]

@@ -1,7 +1,8 @@
-"""The section `slurm` of the configuration."""
+"""The settings of the schedulers."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpumond.model.settings import duration, optional_path, seconds, setting, switch
 
@@ -55,3 +56,10 @@ class SlurmSettings:
     node_name: str = setting("", str.strip, "Slurm's name for this node, if it is not detected")
     procfs: str = setting("/proc", _folder, "where the host's procfs is mounted")
     cgroupfs: str = setting("/sys/fs/cgroup", _folder, "where the host's cgroups are mounted")
+
+
+class JobSettings(NamedTuple):
+    """What a scheduler is given of the configuration."""
+
+    node_name: str = ""
+    slurm: SlurmSettings = SlurmSettings()

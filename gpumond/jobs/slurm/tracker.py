@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gpumond.host.procfs import Procfs
 from gpumond.host.timeout import call_with_timeout
 from gpumond.jobs.owners import Owners
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm import gres, inside
 from gpumond.jobs.slurm.allowed import is_allowed
 from gpumond.jobs.slurm.controller import Controller
@@ -14,7 +15,6 @@ from gpumond.jobs.slurm.local import CONFIG_SECONDS, JobRun, LocalJobs
 from gpumond.jobs.slurm.lookups import Lookups
 from gpumond.jobs.slurm.mapping import MappedJob, read_mapping, unmatched_files
 from gpumond.jobs.slurm.mismatches import MAX_KEPT, UNMATCHED_FILE, Mismatches, outside
-from gpumond.jobs.slurm.settings import SlurmSettings
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Allocation, Hold, Job
 
@@ -23,7 +23,7 @@ LOOKUP_WAIT_SECONDS = 6.0
 VERSION_RETRY_SECONDS = 30.0
 
 
-class SlurmScheduler:
+class SlurmTracker:
     def __init__(self, settings: Callable[[], SlurmSettings], node_name: str = "") -> None:
         self._current_settings, self._node_name = settings, node_name
         self._start(settings())

@@ -1,14 +1,10 @@
 """`doctor` on Slurm: how jobs are found, and what attribution cannot do here."""
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpumond.daemon.config import Config
-from gpumond.health.doctor.result import Result
-from gpumond.health.node_status import NodeStatus
-from gpumond.host.procfs import Procfs
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm import gres
 from gpumond.jobs.slurm.config import SlurmConfig, find_program
 from gpumond.jobs.slurm.controller import Controller, NoAnswer
@@ -16,102 +12,93 @@ from gpumond.jobs.slurm.inside import own_job
 from gpumond.jobs.slurm.local import LocalJobs
 from gpumond.jobs.slurm.mapping import read_mapping
 from gpumond.jobs.slurm.mismatches import UNMATCHED_FILE
-from gpumond.jobs.slurm.settings import SlurmSettings
-from gpumond.model.gpu import Card, Gpu, MigInstance
-from gpumond.model.snapshot import Json
+from gpumond.model.checkup import Checkup
+from gpumond.model.gpu import Gpu
 
 JOBS_SHOWN = 4
 OPEN_ONLY = "a job has only the GPUs that its processes open, and no GPU counts as free"
 OR_FILES = "or have a prolog write files for slurm.mapping-dir"
 
 
-def examine_slurm(node: NodeStatus, config: Config) -> Iterator[Result]:
-    settings = config.slurm
-    local = LocalJobs(settings, config.node_name, Procfs(settings.procfs))
-    local.scan(time.time())
-    slurm = local.config
-    gpus: Sequence[Json] = node.status["gpus"] if node.status else []
-    devices = gres.devices_of([_identity(gpu) for gpu in gpus])
+def examine(
+    local: LocalJobs, settings: SlurmSettings, gpus: Sequence[Gpu], mismatches: Sequence[str]
+) -> Iterator[Checkup]:
+    slurm, devices = local.config, gres.devices_of(gpus)
     if settings.mapping_dir:
         yield _mapping_files(settings.mapping_dir, devices)
-    if node.status:
-        yield from _mismatches(node.status.get("attribution_mismatches", ()))
+    yield from _mismatches(mismatches)
     if not slurm.conf:
         yield _unconfigured(local)
         return
-    yield Result("ok", "Slurm", f"{slurm.conf}; this node is {slurm.node}")
+    yield Checkup("ok", "Slurm", f"{slurm.conf}; this node is {slurm.node}")
     yield from _discovery(local, settings)
     yield from _controller(slurm, settings)
     if job := own_job(settings.procfs, settings.cgroupfs):
-        yield Result("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
+        yield Checkup("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
     elif devices:
         yield from _numbering(slurm, devices, settings.procfs)
 
 
-def _identity(gpu: Json) -> Gpu:
-    instances = (MigInstance(m["gpu_instance"], m["uuid"], m["profile"]) for m in gpu["mig"])
-    card = Card(gpu["index"], gpu["uuid"], gpu["model"], gpu["minor"])
-    return Gpu(card, instances=tuple(instances))
-
-
-def _unconfigured(local: LocalJobs) -> Result:
+def _unconfigured(local: LocalJobs) -> Checkup:
     if local.has_slurm or find_program("scontrol"):
         text = f"no readable slurm.conf, so the controller is not asked; under Slurm, {OPEN_ONLY}"
-        return Result("limit", "Slurm", text, "Set SLURM_CONF for gpumond.")
-    return Result("ok", "Slurm", "not found, so a job is the processes that share a launcher")
+        return Checkup("limit", "Slurm", text, "Set SLURM_CONF for gpumond.")
+    return Checkup("ok", "Slurm", "not found, so a job is the processes that share a launcher")
 
 
-def _mapping_files(folder: Path, devices: Sequence[gres.Device]) -> Result:
+def _mapping_files(folder: Path, devices: Sequence[gres.Device]) -> Checkup:
     if (mapping := read_mapping(folder, devices)) is None:
         text = f"cannot read {folder}, or a file in it, so no GPU counts as free"
-        return Result("limit", "mapping files", text, "Create it at boot, readable by gpumond.")
-    return Result("ok", "mapping files", f"jobs named in {folder}: {len(mapping)}")
+        return Checkup("limit", "mapping files", text, "Create it at boot, readable by gpumond.")
+    return Checkup("ok", "mapping files", f"jobs named in {folder}: {len(mapping)}")
 
 
-def _discovery(local: LocalJobs, settings: SlurmSettings) -> Iterator[Result]:
+def _discovery(local: LocalJobs, settings: SlurmSettings) -> Iterator[Checkup]:
     slurm = local.config
     if local.sees_all:
         places = " and ".join(local.directories)
-        yield Result("ok", "jobs", f"found locally, in {places}; {len(local.steps_by_job)} now")
+        yield Checkup("ok", "jobs", f"found locally, in {places}; {len(local.steps_by_job)} now")
     else:
         text = f"cannot list {slurm.spool}, so a job is not seen until it opens a GPU"
-        yield Result("limit", "jobs", text, "Start slurmd, and give its SlurmdSpoolDir mode 755.")
+        yield Checkup("limit", "jobs", text, "Start slurmd, and give its SlurmdSpoolDir mode 755.")
     if any(place != slurm.spool for place in local.directories):
-        yield Result("ok", "cgroups", "they tie each process to its job")
+        yield Checkup("ok", "cgroups", "they tie each process to its job")
     else:
         text = f"Slurm has none in {settings.cgroupfs}, so a process that detaches loses its job"
         fix = "Set ProctrackType=proctrack/cgroup. With cgroup v1 they appear with the first job."
-        yield Result("limit", "cgroups", text, fix)
+        yield Checkup("limit", "cgroups", text, fix)
     if not (slurm.has_extern_step or settings.sweep_interval or settings.mapping_dir):
         text = "a job with no step on this node, as under salloc, is missed and its GPUs look free"
         fix = "Set PrologFlags=Contain in slurm.conf (it needs no script), or slurm.sweep-interval."
-        yield Result("limit", "jobs", text, fix)
+        yield Checkup("limit", "jobs", text, fix)
 
 
-def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Result]:
+def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Checkup]:
     if not settings.lookup:
         if settings.mapping_dir:
-            yield Result("ok", "controller", "not asked; the mapping files name the jobs")
+            yield Checkup("ok", "controller", "not asked; the mapping files name the jobs")
         else:
             fix = f"Turn slurm.lookup on, {OR_FILES}."
-            yield Result("limit", "controller", f"not asked, so {OPEN_ONLY}", fix)
+            yield Checkup("limit", "controller", f"not asked, so {OPEN_ONLY}", fix)
         return
     if slurm.hides_jobs:
         text = f"PrivateData=jobs: unless gpumond's user is a Slurm operator, {OPEN_ONLY}"
         fix = f"sacctmgr add user gpumond account=ACCOUNT adminlevel=operator, {OR_FILES}."
-        yield Result("limit", "controller", text, fix)
+        yield Checkup("limit", "controller", text, fix)
     try:
         Controller(timeout=5).run(slurm, "scontrol", "show", "node", slurm.node)
     except NoAnswer as error:
         fix = "Put scontrol on gpumond's PATH, and check that munge and slurmctld run."
         if re.search(r"Node \S+ not found", str(error)):
             fix = "Set slurm.node-name to the name that `sinfo -N` shows for this node."
-        yield Result("limit", "controller", f"{error}; until it answers, {OPEN_ONLY}", fix)
+        yield Checkup("limit", "controller", f"{error}; until it answers, {OPEN_ONLY}", fix)
     else:
-        yield Result("ok", "controller", "answers, and is asked once for each new job")
+        yield Checkup("ok", "controller", "answers, and is asked once for each new job")
 
 
-def _numbering(slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str) -> Iterator[Result]:
+def _numbering(
+    slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str
+) -> Iterator[Checkup]:
     needs_version = gres.needs_version(slurm, devices)
     version = Controller(timeout=5).version(slurm) if needs_version else None
     numbering = gres.number(slurm, devices, procfs, version)
@@ -127,17 +114,17 @@ def _numbering(slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str) 
         fix = "Put scontrol on gpumond's PATH."
     elif numbering.rule == gres.ASSUMED_RULE and minors != sorted(minors):
         fix = "Keep a readable gres.conf beside slurm.conf: device minors are in another order."
-    yield Result("limit" if fix else "ok", "index mapping", text, fix)
+    yield Checkup("limit" if fix else "ok", "index mapping", text, fix)
 
 
-def _mismatches(mismatches: Sequence[str]) -> Iterator[Result]:
+def _mismatches(mismatches: Sequence[str]) -> Iterator[Checkup]:
     files = [text for text in mismatches if text.startswith(UNMATCHED_FILE)]
     if files:
         fix = "Name each file by a GPU's UUID, its NVML index, or INDEX.INSTANCE under MIG."
-        yield Result("limit", "mapping files", "; ".join(files), fix)
+        yield Checkup("limit", "mapping files", "; ".join(files), fix)
     if jobs := [text for text in mismatches if text not in files]:
         fix = (
             "If every job does, the numbering is wrong: set AutoDetect=nvml in gres.conf, or name "
             "mapping files by UUID. ConstrainDevices=yes in cgroup.conf keeps a job on its GPUs."
         )
-        yield Result("limit", "index mapping", "; ".join(jobs[-JOBS_SHOWN:]), fix)
+        yield Checkup("limit", "index mapping", "; ".join(jobs[-JOBS_SHOWN:]), fix)
