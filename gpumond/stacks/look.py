@@ -16,7 +16,7 @@ from gpumond.stacks import ras
 from gpumond.stacks.gpus import cards_by_pid
 
 SECONDS = 4.0  # several steps of most jobs
-STRETCH = 1.75  # on a crowded node it looks longer, which still leaves Slurm its time within 15 s
+STRETCH = 1.75  # on a crowded node it looks longer, and `why` still ends within 15 s
 ENOUGH_STACKS = 16  # of each rank, to tell a slow one from chance
 LOADERS_EVERY = 3  # rounds of stacks; a rank may have a dozen loaders
 EVERY_SECONDS = 0.15

@@ -8,13 +8,11 @@ TRUST = (
     "Add Prometheus's address to web.trusted-clients and reload gpumond, or give Prometheus a "
     "password or a client certificate in web.config.file."
 )
-PRIVATE_JOBS = (
-    "Slurm has PrivateData=jobs, or its slurm.conf cannot be read, so a local user sees only "
-    "their own names"
+_PRIVATE = (
+    "the scheduler keeps jobs private (for Slurm: PrivateData=jobs, or no readable slurm.conf)"
 )
-PRIVATE_TEXTFILE = (
-    "Slurm has PrivateData=jobs, or its slurm.conf cannot be read, so the textfile has no names"
-)
+PRIVATE_JOBS = f"{_PRIVATE}, so a local user sees only their own names"
+PRIVATE_TEXTFILE = f"{_PRIVATE}, so the textfile has no names"
 AUTHENTICATE = (
     "For a Prometheus on this node, scrape the port with a password or a client certificate from "
     "web.config.file."

@@ -39,7 +39,7 @@ def test_its_job_is_exported_and_processes_on_other_gpus_are_stray(running, work
     status = rig.store.status()
     [job] = status["jobs"]
     assert (status["scheduler"], job["job_id"], job["gpus"]) == ("rota", JOB, [0])
-    assert rig.value("gpumond_job_allocated_seconds_total", job_id=JOB) > 0
+    assert rig.value("gpumond_job_gpu_allocated_seconds_total", job_id=JOB, user="ada") > 0
     assert not rig.findings()
 
     rig.nvml.set(1, pids=[os.getpid(), worker])
@@ -86,7 +86,7 @@ def test_check_drains_through_it(call, nvml, tmp_path):
 def test_doctor_shows_its_checks_in_place_of_slurms(call, nvml):
     code, out, _ = call("doctor")
     assert code == 0 and "ok Rota 1 job on a node with 2 GPUs" in " ".join(out.split())
-    assert "slurm.conf" not in out and "share a launcher" not in out
+    assert "SLURM_CONF" not in out and "share a launcher" not in out
 
 
 def test_it_can_keep_one_users_jobs_from_another():

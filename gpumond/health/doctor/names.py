@@ -40,7 +40,7 @@ def _results(access: Json) -> Iterator[Checkup]:
     if access["jobs_are_private"]:
         trusted = networks(" ".join(access["trusted_clients"]))
         if any(n.is_loopback or n.prefixlen == 0 for n in trusted):
-            text = "web.trusted-clients has loopback, so local users see names that Slurm hides"
+            text = "web.trusted-clients has loopback, so local users see names that are private"
             yield Checkup("limit", "names", text, f"Take it out. {names.AUTHENTICATE}")
         else:
             yield Checkup("limit", "names", names.PRIVATE_JOBS, names.AUTHENTICATE)
