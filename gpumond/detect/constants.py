@@ -3,6 +3,8 @@
 "Recorded" means tests/data: one H200 and one H100 that played each part of a job in turn.
 """
 
+from functools import lru_cache
+
 from gpumond.model.readings import MIB
 
 # Time, in seconds.
@@ -57,6 +59,7 @@ FAMILY_LIMITS = {"G?B[23]00": 1000, "G?H200": 600, "H[18]00": 350, "A[18]00|V100
 LARGEST_LIMIT = 1200  # a GB200's
 
 
+@lru_cache(maxsize=64)
 def usual_floor(limit: float) -> float:
     """A spinning card's draw, fitted to 26 W of 70, 90 of 400 and 132 of 700."""
     return 1.35 * float(limit**0.7)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from math import inf
-from operator import sub
+from operator import itemgetter, sub
 from typing import Literal
 
 from gpumond.detect import constants as c
@@ -19,6 +19,8 @@ from gpumond.model.split import Bucket, TimeSplit
 # What a GPU did in one bucket. `stuck` is a gauge that reads busy on an empty card. `unclear`
 # is spinning or very light work, and `moving` is what only traffic tells from spinning.
 Mode = Literal["idle", "stuck", "spinning", "moving", "unclear", "active", "unknown"]
+_REASON = itemgetter(2)  # of an entry of `_doubts`
+_UNMEASURED = Measurement()
 
 
 class GpuState:
@@ -61,15 +63,16 @@ class GpuState:
         self.mode_samples = 0
         self.recent: Window | None = None
         self.busy = self.watts = 0.0  # means of the last bucket
-        self.meter, self.measured = Meter(), Measurement()
+        self.meter, self.measured = Meter(), _UNMEASURED
+        # Why a good part of its recent busy time may hold waiting that was not counted.
+        self.doubt: Reason | None = None
         self._doubts: deque[tuple[float, float, Reason | None]] = deque()  # time and busy seconds
         self._has_history = False
 
     @property
     def rating(self) -> float:
         """The power limit, or a guess at it."""
-        model, baseline = self.card.model, self.baseline
-        return self.limit or max(family_limit(model), baseline.ceiling / c.PEAK_SHARE)
+        return self.limit or max(family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE)
 
     @property
     def floor(self) -> float:
@@ -92,9 +95,7 @@ class GpuState:
         fallen = clock < c.SLOW_CLOCK * usual.top_clock and self.watts <= c.FAR_BELOW * usual.peak
         return fallen and self.busy >= c.BUSY
 
-    @property
-    def doubt(self) -> Reason | None:
-        """Why a good part of its recent busy time may hold waiting that was not counted."""
+    def _main_doubt(self) -> Reason | None:
         seconds: dict[Reason | None, float] = {}
         for _, busy, reason in self._doubts:
             seconds[reason] = seconds.get(reason, 0) + busy
@@ -153,25 +154,27 @@ class GpuState:
 
     def _measure(self, mode: Mode, start: float) -> Measurement:
         if not has_signals(self.bucket.readings[-1]):
-            return Measurement()
+            return _UNMEASURED
         paused = bool(self.lulls) and start - self.lulls[-1][1] < c.SETTLED_SECONDS
         measured = self.meter.measure(self.bucket, self.floor, self.rating, paused)
         return Measurement(1, complete=measured.complete) if mode == "spinning" else measured
 
     def settle(self, waiting_share: float | None, doubt: Reason | None) -> None:
         """Completes the bucket with the share of its busy time that waited, if that is known."""
-        split, doubts = self.bucket.split, self._doubts
-        if self.bucket.times:
-            doubts.append((self.bucket.times[-1], split.busy, doubt))
-            while doubts[-1][0] - doubts[0][0] >= c.RECENT_SECONDS:
+        bucket, doubts = self.bucket, self._doubts
+        split = bucket.split
+        if bucket.times:
+            doubts.append((end := bucket.times[-1], split.busy, doubt))
+            while end - doubts[0][0] >= c.RECENT_SECONDS:
                 doubts.popleft()
-        if doubt in UNSPLIT or self.measured.complete:
-            known = self.measured.complete
-            self.bucket = self.bucket._replace(unsplit=doubt in UNSPLIT, measured=known)
-        if waiting_share != 0:
-            unknown = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
-            split = unknown if waiting_share is None else split.with_waiting(waiting_share)
-            self.bucket = self.bucket._replace(split=split)
+            self.doubt = self._main_doubt() if any(map(_REASON, doubts)) else None
+        if waiting_share is None:
+            split = TimeSplit(idle=split.idle, unknown=split.unknown + split.busy)
+        elif waiting_share:
+            split = split.with_waiting(waiting_share)
+        unsplit, measured = doubt in UNSPLIT, self.measured.complete
+        if unsplit or measured or split is not bucket.split:
+            self.bucket = bucket.settled(split, unsplit, measured)
         total = self.total = self.total.plus(split)
         totals, seconds = self._totals, sum(total)
         if seconds > totals[-1][0]:

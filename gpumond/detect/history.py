@@ -119,9 +119,9 @@ class History:
 
 
 def _window(start: float, before: Totals, end: float, after: Totals) -> Window | None:
-    n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun, *own = map(sub, after, before)
-    measured, complete, waited, in_steps = own
-    if not n or not n_w or end <= start:
+    (n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clock, spun,
+     measured, complete, waited, in_steps) = map(sub, after, before)  # fmt: skip
+    if not n or not n_w or (seconds := end - start) <= 0:
         return None
     u, w = u / n, w / n_w
     m = m / n_m if n_m else 0
@@ -132,7 +132,7 @@ def _window(start: float, before: Totals, end: float, after: Totals) -> Window |
         w, abs(ww / n_w - w * w),
         m if n_m else None, abs(mm / n_m - m * m) if n_m else 0, off / n_m if n_m else 0,
         clock / n_clock if n_clock else None,
-        spun / (end - start),
-        waited / (end - start) if 2 * measured >= end - start else None,
-        1 - measured / (end - start), in_steps / (end - start), 2 * complete >= end - start,
+        spun / seconds,
+        waited / seconds if 2 * measured >= seconds else None,
+        1 - measured / seconds, in_steps / seconds, 2 * complete >= seconds,
     ))  # fmt: skip

@@ -76,6 +76,10 @@ class Bucket(NamedTuple):
     unsplit: bool = False  # its `working` time was only seen to be busy, and may hold waiting
     measured: bool = False  # its own signals settled its split, so that no peer can add to it
 
+    def settled(self, split: TimeSplit, unsplit: bool, measured: bool) -> "Bucket":
+        """As `_replace` would give it, in a third of the time."""
+        return Bucket._make((self.card, split, *self[2:-2], unsplit, measured))
+
 
 def column_of(
     name: str, readings: Sequence[Values], *beside: Sequence[float]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress, pairwise
+from itertools import compress, pairwise
 from math import ceil
 
 from gpumond.analysis.run.names import GpuRef
@@ -96,10 +96,16 @@ class GpuSummary:
 
     def _count_buckets(self, buckets: list[Bucket], time: float, phase_at: PhaseAt | None) -> None:
         """`phase_at` is None for the held buckets, which have one phase and no gap."""
-        spans = [*chain.from_iterable(bucket.spans for bucket in buckets)]
-        times = [*compress(chain.from_iterable(bucket.times for bucket in buckets), spans)]
-        readings = [*compress(chain.from_iterable(bucket.readings for bucket in buckets), spans)]
-        spans = [*filter(None, spans)]
+        times: list[float] = []
+        spans: list[float] = []
+        readings: list[Values] = []
+        for bucket in buckets:
+            times += bucket.times
+            spans += bucket.spans
+            readings += bucket.readings
+        if not all(spans):  # a GPU's first reading stands for no time
+            times, readings = list(compress(times, spans)), list(compress(readings, spans))
+            spans = list(filter(None, spans))
         slices = self._slices(times, spans, readings, phase_at) if readings else []
         if phase_at and ((gap := buckets[0].split.total - sum(spans)) > _ROUNDING or not slices):
             end = slices[0].start if slices else time

@@ -29,12 +29,14 @@ class Baseline:
         return max(self.job_peak, self._highest / c.OVERSHOOT)
 
     def note_work(self, recent: Window, powers: list[float], floor: float) -> None:
-        if working := list(filter(c.spin_watts(floor).__lt__, powers)):
+        spinning = c.spin_watts(floor)
+        if working := [watts for watts in powers if watts > spinning]:
             self._work_readings = min(self._work_readings, c.LONG_SAMPLES) + len(working)
             self.work_watts += (sum(working) - len(working) * self.work_watts) / self._work_readings
-        if recent.busy >= c.BUSY and recent.clock:
-            self.top_clock = max(self.top_clock, recent.clock)
-        self._highest = max(self._highest, 0, *powers)
+        if recent.busy >= c.BUSY and recent.clock and recent.clock > self.top_clock:
+            self.top_clock = recent.clock
+        if powers and (highest := max(powers)) > self._highest:
+            self._highest = highest
         self.has_moved_memory |= bool(recent.memory)
         if recent.watts > self.peak and recent.busy > c.RESTING:
             self.peak = recent.watts

@@ -8,7 +8,7 @@ from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.waiting import modes, split
 from gpumond.detect.waiting.hang import HangCheck
 from gpumond.detect.waiting.imbalance import ImbalanceCheck
-from gpumond.detect.waiting.peers import Holdup, Peers, Rank, taking_part
+from gpumond.detect.waiting.peers import Holdup, Peers, Rank, Shares, taking_part
 from gpumond.detect.waiting.shared import WaitingCheck
 from gpumond.model.finding import Reason, Suspicion
 
@@ -62,8 +62,9 @@ class Group:
         if len(ranks) > 1 and (self.slowed or self._differ(ranks)):
             self.least_busy = min(ranks, key=lambda rank: rank.window.busy)
             self.peers = Peers(self.peers.spread, not any(map(_has_finished, self.gpus)))
-            if uneven := self.peers.find_holdup(ranks, least, sigmas=0):
-                self.holdup = self.peers.find_holdup(ranks, least, c.HINT_SIGMAS)
+            known: Shares = {}
+            if uneven := self.peers.find_holdup(ranks, least, 0, known):
+                self.holdup = self.peers.find_holdup(ranks, least, c.HINT_SIGMAS, known)
         waiting = split.recent_waiting(ranks, self.holdup, self.fallen, least)
         named = {*waiting, *(self.holdup.suspects if self.holdup else ())}
         self.holdup = self._sudden_holdup(ranks) or self.holdup

@@ -128,7 +128,8 @@ class ImbalanceCheck:
             return
         evidence = Imbalance(waiters[0].window.seconds, mean_load(waiters), mean_load(suspects))
         ratio = min(1, episode.waited / episode.observed)
-        pauses = 2 * sum(_has_paused_again(rank, ratio) for rank in waiters) >= len(waiters)
+        paused = [r for r in waiters if r.window.spinning >= ratio / 2 and _has_paused_again(r)]
+        pauses = 2 * len(paused) >= len(waiters)
         stalls = evidence.waiters.utilization - evidence.suspects.utilization >= c.STALL_GAP
         known = {_known_cause(rank.gpu, conditions) for rank in suspects}
         self.finding = Finding(
@@ -146,12 +147,12 @@ class ImbalanceCheck:
         )  # fmt: skip
 
 
-def _has_paused_again(rank: Rank, ratio: float) -> bool:
+def _has_paused_again(rank: Rank) -> bool:
     """Light work can pass for spinning. Between true pauses, power returns to that of work."""
     gpu, window = rank
     again = len(gpu.pauses) > 1 and gpu.pauses[-2][1] > window.start
     swings = window.watts_variance >= (c.FLAT * window.watts) ** 2
-    return again and swings and window.spinning >= ratio / 2
+    return again and swings
 
 
 def _known_cause(gpu: GpuState, conditions: Sequence[Condition]) -> str | None:

@@ -5,8 +5,9 @@ long that work takes.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import inf, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpumond.detect import constants as c
 from gpumond.detect.gpu_state import GpuState
@@ -21,6 +22,9 @@ class Rank(NamedTuple):
 
     gpu: GpuState
     window: Window
+
+
+Shares = dict[tuple[GpuState, GpuState], float]  # of `share_behind`, by waiter and peer
 
 
 class Holdup(NamedTuple):
@@ -63,35 +67,62 @@ class Peers(NamedTuple):
     spread: float  # by how much the power of like cards may differ for the same work
     in_step: bool = True  # False once one has finished and others have worked on
 
-    def find_holdup(self, ranks: Sequence[Rank], least: float, sigmas: float) -> Holdup | None:
-        """Looks for GPUs that others wait for, and that those others are not outnumbered by."""
+    def find_holdup(
+        self, ranks: Sequence[Rank], least: float, sigmas: float, known: Shares | None = None
+    ) -> Holdup | None:
+        """Looks for GPUs that others wait for, and that those others are not outnumbered by.
+
+        Searches of the same ranks may share `known`, so that no pair is compared twice.
+        """
+        known = {} if known is None else known
+
+        def behind(waiter: Rank, peer: Rank) -> float:
+            if (pair := (waiter.gpu, peer.gpu)) not in known:
+                known[pair] = self.share_behind(waiter, peer)
+            return known[pair]
+
         busy = sorted(filter(_may_wait, ranks), key=_load)
         # The typical GPU, and then the lightest, whose group may be a small part of the job.
         for place in dict.fromkeys([(len(busy) - 1) // 2, 0, len(busy) - 1] if busy else []):
-            if suspects := self._waited_for(busy[place], ranks, least, sigmas):
-                rest = (rank for rank in busy if rank not in suspects)
-                shares = {rank.gpu: self.share_behind(rank, suspects[0]) for rank in rest}
-                waiters = {gpu: share for gpu, share in shares.items() if share >= least / 2}
-                if len(suspects) > len(waiters):  # the others may run another program
-                    suspects = [r for r in suspects if _has_footprint_of(r.gpu, busy[place].gpu)]
-                if 0 < len(suspects) <= len(waiters):
-                    return Holdup(tuple(rank.gpu for rank in suspects), waiters)
+            waiter = busy[place]
+            found = [
+                rank
+                for rank in ranks
+                if rank is not waiter
+                and self._may_lead(rank, waiter, least)
+                and behind(waiter, rank) >= least
+                and self.beyond_chance(waiter, rank, sigmas)
+            ]
+            if not found:
+                continue
+            if len(found) > 1:
+                found.sort(key=partial(behind, waiter), reverse=True)
+                # One that does the waiter's own work in less time is surely of its group.
+                found = [rank for rank in found if self.does_same_work(waiter, rank)] or found
+            first = found[0]
+            suspects = [first, *(rank for rank in found[1:] if behind(rank, first) < least)]
+            shares = {rank.gpu: behind(rank, first) for rank in busy if rank not in suspects}
+            waiters = {gpu: share for gpu, share in shares.items() if share >= least / 2}
+            if len(suspects) > len(waiters):  # the others may run another program
+                suspects = [rank for rank in suspects if _has_footprint_of(rank.gpu, waiter.gpu)]
+            if 0 < len(suspects) <= len(waiters):
+                return Holdup(tuple(rank.gpu for rank in suspects), waiters)
         return None
 
-    def _waited_for(
-        self, waiter: Rank, ranks: Sequence[Rank], least: float, sigmas: float
-    ) -> list[Rank]:
-        shares = {rank: self.share_behind(waiter, rank) for rank in ranks if rank is not waiter}
-        found = [r for r in shares if shares[r] >= least and self.beyond_chance(waiter, r, sigmas)]
-        found.sort(key=shares.__getitem__, reverse=True)
-        # One that does the waiter's own work in less time is surely of its group.
-        found = [rank for rank in found if self.does_same_work(waiter, rank)] or found
-        return [rank for rank in found if self.share_behind(rank, found[0]) < least]
+    def _may_lead(self, peer: Rank, waiter: Rank, least: float) -> bool:
+        """A quick test. Where it fails, `share_behind` is under `least`."""
+        ours, theirs = waiter.window, peer.window
+        return (
+            ours.busy - theirs.busy >= least
+            or bool(ours.waiting)
+            or ours.watts < (1 - self.spread * c.CONFIRMED_SPREAD) * _comparable_watts(waiter, peer)
+            or _is_slower(peer, waiter, c.SLOW_CLOCK)
+        )
 
     def share_behind(self, waiter: Rank, peer: Rank) -> float:
         """The share of its time that one GPU waits, if it waits for the other; else 0."""
         ours, theirs = waiter.window, peer.window
-        spun = max(0, min(ours.spinning, ours.busy - theirs.busy))
+        spun = max(0, min(ours.spinning, ours.busy - theirs.busy)) if ours.spinning else 0
         # A peer at rest may have finished, so that only plain spinning is waiting for it.
         if _rests(peer) or _works_on(waiter.gpu, peer.gpu):
             return spun
@@ -133,12 +164,13 @@ class Peers(NamedTuple):
         ours, theirs = rank.window, peer.window
         spinning = c.SPIN_WATTS * max(0, ours.busy - theirs.busy)
         most = (1 + self.spread) * _comparable_watts(rank, peer) + spinning
-        if ours.watts > most + _noise(ours, ours.watts_variance, theirs.watts_variance):
+        more = ours.watts - most
+        if more > 0 and more > _noise(ours, ours.watts_variance, theirs.watts_variance):
             return True
         if ours.memory is None or theirs.memory is None:
             return False
-        most = c.OTHER_WORK * theirs.memory + c.SILENT_MEMORY
-        return ours.memory > most + _noise(ours, ours.memory_variance, theirs.memory_variance, 1)
+        more = ours.memory - (c.OTHER_WORK * theirs.memory + c.SILENT_MEMORY)
+        return more > 0 and more > _noise(ours, ours.memory_variance, theirs.memory_variance, 1)
 
     def beyond_chance(self, waiter: Rank, peer: Rank, sigmas: float) -> bool:
         """One reading of a stalling GPU is anything from 0 to 100%, so a few prove nothing."""
@@ -170,17 +202,11 @@ def usual_work_ratio(rank: Rank) -> float | None:
 
 
 def mean_load(ranks: Sequence[Rank]) -> Load:
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return sum(known) / len(known) if len(known) == len(values) else None
+    def mean(values: Sequence[Any]) -> Any:
+        return None if None in values else sum(values) / len(values)
 
-    windows = [rank.window for rank in ranks]
-    return Load(
-        sum(window.busy for window in windows) / len(windows),
-        sum(window.watts for window in windows) / len(windows),
-        mean([window.memory for window in windows]),
-        mean([window.clock for window in windows]),
-    )
+    means = [(window.busy, window.watts, window.memory, window.clock) for _, window in ranks]
+    return Load._make(map(mean, zip(*means, strict=True)))
 
 
 def _may_wait(rank: Rank) -> bool:
@@ -210,9 +236,9 @@ def _load(rank: Rank) -> tuple[float, float]:
 
 
 def _rests(rank: Rank) -> bool:
-    window = rank.window
-    low = window.watts <= c.highest_floor(rank.gpu.rating)
-    return window.busy <= c.IDLE and window.has_flat_power and low
+    gpu, window = rank
+    still = window.busy <= c.IDLE and window.has_flat_power
+    return still and window.watts <= c.highest_floor(gpu.rating)
 
 
 def _works_on(gpu: GpuState, peer: GpuState) -> bool:
@@ -234,8 +260,9 @@ def _memory_ratio(ours: Window, theirs: Window) -> float | None:
 
 
 def _are_alike(one: GpuState, other: GpuState) -> bool:
-    small, large = sorted((one.memory_used or 0, other.memory_used or 0))
-    return one.make == other.make and large <= c.OTHER_PROGRAM * small
+    ours, theirs = one.memory_used or 0, other.memory_used or 0
+    comparable = ours <= c.OTHER_PROGRAM * theirs and theirs <= c.OTHER_PROGRAM * ours
+    return comparable and one.make == other.make
 
 
 def _has_footprint_of(one: GpuState, other: GpuState) -> bool:

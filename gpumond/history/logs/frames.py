@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, repeat
 from operator import attrgetter, sub
 
@@ -22,6 +23,8 @@ from gpumond.model.snapshot import Frame, Origin
 
 _SETTLED_POLLS = 20  # alike, after which GPUs that the log no longer covers leave their job
 _GPU_DEFAULTS = Gpu(Card(0))[4:]  # of the fields that no log gives
+# These do what `_make` does, with no call into Python for each row.
+_make_gpu, _make_frame = partial(tuple.__new__, Gpu), partial(tuple.__new__, Frame)
 
 Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
 
@@ -143,13 +146,13 @@ def _frames(
         cards = map(attrgetter("card"), rows.identities)
         read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
         fields = cards, rows.values, read_at, rows.rejected, *map(repeat, _GPU_DEFAULTS)
-        gpus = tuple(map(Gpu._make, zip(*fields, strict=False)))
+        gpus = tuple(map(_make_gpu, zip(*fields, strict=False)))
         settled = unchanged >= _SETTLED_POLLS and runs[-1] == last_run and sum(times) >= 0
         calm = faults.can_skip(rows) and not any(map(dict.__contains__, rows.values, repeat(XID)))
         if settled and calm and rows.identities[: bounds[-1]] == [*last] * len(times):
             polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
             rest = map(repeat, Frame(0, (), allocation, phase)[2:])
-            yield from map(Frame._make, zip(times, polls, *rest, strict=False))
+            yield from map(_make_frame, zip(times, polls, *rest, strict=False))
             faults.skip_to(Frame(times[-1], (), allocation, phase))
             polls_in_section = len(times) if rows.sections[bounds[-2]] == section else 1
             section = rows.sections[bounds[-2]]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, repeat
+from itertools import chain, compress, cycle, islice, repeat
 from typing import Any, NamedTuple
 
 from gpumond.history.logs.cells import Problem, clean, is_absent, parse_cells
@@ -102,7 +102,9 @@ class RowParser:
         parsed: dict[str, ParsedColumn] = {}
         for name, (place, column) in fields.items():
             texts = table.columns[place]
-            parsed[name] = name, texts, *parse_cells(texts, column, decimal_comma)
+            constant = texts[0] == texts[-1] and texts.count(texts[0]) == len(texts)
+            cells = texts[:1] if constant else texts  # comparing is quicker than hashing
+            parsed[name] = name, texts, *parse_cells(cells, column, decimal_comma)
         unsure = {
             name: field for name, field in fields.items() if field[1].unit == RATIO_OR_PERCENT
         }
@@ -121,10 +123,16 @@ class RowParser:
     ) -> list[Any]:
         """Each row's Identity, or None for a row that is added to `unreadable`."""
         names = tuple(name for name in _IDENTITY if name in labels)
-        keys = list(zip(repeat("".join(names), len(times)), *map(labels.get, names), strict=True))
+        kind, columns = "".join(names), [labels[name] for name in names]
         known = self._identities
         if len(known) > _MAX_CACHED:
             known.clear()
+        # The fast path, for the same GPUs in the same order in every poll.
+        if (gpus := len(self._cards)) and all(cells[gpus:] == cells[:-gpus] for cells in columns):
+            poll = list(map(known.get, zip(repeat(kind, gpus), *columns, strict=False)))
+            if all(poll):
+                return list(islice(cycle(poll), len(times)))
+        keys = list(zip(repeat(kind, len(times)), *columns, strict=True))
         identities = list(map(known.get, keys))
         if not all(identities):
             for row, key in enumerate(keys):
