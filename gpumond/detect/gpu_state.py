@@ -72,7 +72,9 @@ class GpuState:
     @property
     def rating(self) -> float:
         """The power limit, or a guess at it."""
-        return self.limit or max(family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE)
+        return self.limit or max(
+            family_limit(self.card.model), self.baseline.ceiling / c.PEAK_SHARE
+        )
 
     @property
     def floor(self) -> float:
@@ -188,10 +190,9 @@ class GpuState:
     ) -> tuple[float, float]:
         """Its part within that time, with the buckets in which it began and ended; or zeros."""
         pauses = self.lulls if lulls else self.pauses
-        parts = [(max(began, start), min(ended, end)) for began, ended in pauses]
-        parts = [
-            part for part in parts if part[1] - part[0] >= c.REST_SECONDS
-        ]  # else a step's wait
+        parts = [(max(began, start), min(ended, end)) for began, ended in pauses if ended > start]
+        # Anything shorter is the wait within a step.
+        parts = [(began, ended) for began, ended in parts if ended - began >= c.REST_SECONDS]
         first, last = max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
         return (first - c.BUCKET_SECONDS, last + c.BUCKET_SECONDS) if last > first else (0, 0)
 

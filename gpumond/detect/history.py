@@ -100,12 +100,13 @@ class History:
 
     def between(self, start: float, end: float, *without: float) -> Window | None:
         """`without` is the start and end of a part to leave out, which moves the start on."""
-        time, before = self.mark(start)
+        edges, totals, early, late = self.edges, self._totals, self._index(start), self._index(end)
+        time, before = edges[early], totals[early]
         if without:
             first, last = map(self.mark, without)
             time += last.time - first.time
             before = tuple(map(add, before, map(sub, last.totals, first.totals)))
-        return _window(time, before, *self.mark(end))
+        return _window(time, before, edges[late], totals[late])
 
     def mark(self, time: float) -> Mark:
         index = self._index(time)

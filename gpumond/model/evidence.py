@@ -28,6 +28,13 @@ class SharedWait(NamedTuple):
     working_watts: float | None = None  # what they draw between the waits
 
 
+class WaitOnNodes(NamedTuple):
+    """All of a job's GPUs on several nodes wait."""
+
+    seconds: float
+    gpus: tuple[tuple[str | None, Card], ...]  # each with its node
+
+
 class Standstill(NamedTuple):
     seconds: float
     spinning: tuple[Card, ...]
@@ -141,6 +148,7 @@ class Recalled(NamedTuple):
 Evidence = (
     Imbalance
     | SharedWait
+    | WaitOnNodes
     | Standstill
     | Unused
     | Strays

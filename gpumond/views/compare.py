@@ -13,8 +13,9 @@ from gpumond.analysis.compare import (
     kind_changes,
     phase_changes,
 )
-from gpumond.analysis.run.names import name_nodes, short_names
+from gpumond.analysis.run.names import name_nodes
 from gpumond.analysis.unlike import Unlike, unlike
+from gpumond.history.runs.names import short_names
 from gpumond.model.shares import STATES, shares
 from gpumond.model.text import count, energy, size, span
 from gpumond.views.blocks import Overview, Row, Table

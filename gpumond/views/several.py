@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumond import __version__
-from gpumond.analysis.run.names import name_nodes, short_names
+from gpumond.analysis.run.names import name_nodes
 from gpumond.analysis.run.summary import Summary
+from gpumond.history.runs.names import short_names
 from gpumond.model.text import printable
 from gpumond.views import text
 from gpumond.views.blocks import Overview, Table

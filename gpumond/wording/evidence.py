@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.model import evidence as e
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
@@ -58,6 +59,8 @@ def describe(finding: Finding) -> str:
             return _imbalance(finding, evidence)
         case e.SharedWait():
             return _shared_wait(finding, evidence)
+        case e.WaitOnNodes():
+            return _wait_on_nodes(finding, evidence)
         case e.Standstill():
             return _sentences(_standstill(evidence), *_hung_ranks(finding.processes))
         case e.Unused():
@@ -68,20 +71,20 @@ def describe(finding: Finding) -> str:
             return _slowdown(finding, evidence)
         case e.LinkFault() | e.FabricDown() | e.FabricHealth() | e.SlowLink():
             return _links(finding, evidence)
-        case e.ErrorRate(errors, seconds):
-            return (
-                f"{names(finding.gpus)} corrected about {errors / seconds:,.0f} ECC errors a "
-                f"second: {errors:,.0f} in {span(seconds)}."
-            )
         case _:
             return _fault(finding, evidence)
 
 
 def _fault(
-    finding: Finding, evidence: e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings
+    finding: Finding, evidence: e.ErrorRate | e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings
 ) -> str:
     gpu = names(finding.gpus)
     match evidence:
+        case e.ErrorRate(errors, seconds):
+            return (
+                f"{gpu} corrected about {errors / seconds:,.0f} ECC errors a "
+                f"second: {errors:,.0f} in {span(seconds)}."
+            )
         case e.XidCount(code, times):
             often = f" {times} times" if times > 1 else ""
             return f"{gpu} reported XID {code}{often}: {explain(code).meaning}."
@@ -124,6 +127,15 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
         causes_text(finding.processes),
         f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
         f"and {load(finding.suspects, evidence.suspects)}.",
+    )
+
+
+def _wait_on_nodes(finding: Finding, evidence: e.WaitOnNodes) -> str:
+    gpus = name_gpus(map(GpuRef._make, evidence.gpus), with_nodes=True)
+    share, length = finding.waiting_ratio or 0, span(evidence.seconds)
+    return _sentences(
+        f"{gpus} read busy but waited about {share:.0%} of the time for {length}.",
+        "A different rank was late from step to step." if finding.cause == "turns" else "",
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpumond.analysis.run.names import MAX_FILE_NAME, short_names
+from gpumond.history.runs.names import MAX_FILE_NAME, short_names
 
 DEEP = "/scratch/projects/language-models/2026"
 

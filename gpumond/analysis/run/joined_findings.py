@@ -6,9 +6,8 @@ from gpumond.analysis.advice.slow_hardware import is_site_policy, slow_gpus
 from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
-from gpumond.model.evidence import Recalled
+from gpumond.model.evidence import WaitOnNodes
 from gpumond.model.finding import Finding
-from gpumond.wording import waiting as wait_text
 
 Placed = tuple[str | None, Finding]  # with its node
 
@@ -51,7 +50,7 @@ def with_waits_once(summary: Summary) -> Summary:
             and wait.overlap(one.start, _end(summary, one))
         ]
         own = [pair for pair in own if pair not in parts]
-        findings += [_as_one(summary, wait, parts)] if len(parts) > 1 else parts
+        findings += [_as_one(wait, parts)] if len(parts) > 1 else parts
     return summary._replace(findings=tuple(findings), waits=waits)
 
 
@@ -77,15 +76,13 @@ def _is_explained(summary: Summary, wait: Holdup) -> bool:
     )
 
 
-def _as_one(summary: Summary, wait: Holdup, parts: Sequence[Placed]) -> Placed:
+def _as_one(wait: Holdup, parts: Sequence[Placed]) -> Placed:
     """It stays with the first node, and its evidence names the GPUs of all."""
     node, first = parts[0]
-    job, turns = _job_of(summary, wait.refs[0]), wait.cause == "turns"
-    _, *words = wait_text.words(summary, job, wait.refs, wait.waiting_ratio, turns, wait.seconds)
     return node, first._replace(
         start=wait.start,
         end=None if any(one.end is None for _, one in parts) else wait.end,
-        evidence=Recalled(words[0], words[1]),
+        evidence=WaitOnNodes(wait.seconds, wait.refs),
         cause=wait.cause,
         waiting_ratio=wait.waiting_ratio,
     )

@@ -37,6 +37,7 @@ class SteadyWork:
         return STRAY_KERNELS * self._busy / (self._observed or 1)
 
     def add(self, stats: GpuStats, readings: int = 1) -> None:
+        """Takes `stats` over, and may add to it later."""
         self.total.add(stats)
         busy, observed = stats.busy, stats.observed
         if not observed:
@@ -78,21 +79,22 @@ class SteadyWork:
         return max(usual, finish) if length < SHORT_SECONDS and finish >= 0.9 else usual
 
     def _append(self, stats: GpuStats) -> None:
-        if not self._bins or self._bins[-1].seconds >= self.bin_seconds:
-            if len(self._bins) == MAX_BINS:
-                self._bins = [combined(self._bins[n : n + 2]) for n in range(0, MAX_BINS, 2)]
-                self.bin_seconds *= 2
-            self._bins.append(GpuStats())
-        self._bins[-1].add(stats)
+        bins = self._bins
+        if bins and bins[-1].seconds < self.bin_seconds:
+            bins[-1].add(stats)
+            return
+        if len(bins) == MAX_BINS:
+            for first, second in zip(bins[::2], bins[1::2], strict=True):
+                first.add(second)
+            del bins[1::2]
+            self.bin_seconds *= 2
+        bins.append(stats)
 
     def _steady_bins(self) -> list[GpuStats]:
         """Without the ends, where loading or saving a model runs a kernel now and then."""
-        whole = combined(self._bins)
-        active = [
-            n
-            for n, each in enumerate(self._bins)
-            if each.busy / each.observed >= whole.busy / whole.observed / 2
-        ]
+        splits = [each.split for each in self._bins]
+        busy, observed = sum(s.busy for s in splits), sum(s.observed for s in splits)
+        active = [n for n, s in enumerate(splits) if s.busy / s.observed >= busy / observed / 2]
         return self._bins[active[0] : active[-1] + 1] if active else []
 
 

@@ -30,6 +30,8 @@ class Timeline:
             return
         start, end = ends[0] - spans[0], ends[-1]
         if not self._sums:
+            while 2 * self.width <= min(spans[-1], 1):  # finer buckets would repeat each reading
+                self.width *= 2
             self._first = math.floor(start / self.width)
         while end / self.width - self._first > MAX_BUCKETS:
             self._widen()

@@ -11,7 +11,7 @@ from gpumond.model.finding import Finding, State, Unchecked, Verdict
 from gpumond.model.gpu import Card, Values
 from gpumond.model.readings import LIMIT, MEMORY_USED, POWER
 from gpumond.model.snapshot import Frame
-from gpumond.model.split import Bucket, TimeSplit
+from gpumond.model.split import Bucket, TimeSplit, column_of
 
 MAX_FINDINGS = 10_000
 _BATCH = 256  # readings; peaks over a batch are far quicker than over each bucket
@@ -70,7 +70,7 @@ class _Totals:
     def _note_peaks(self) -> None:
         readings, self._pending = self._pending, []
         for name in POWER, MEMORY_USED:
-            if column := [values[name] for values in readings if name in values]:
+            if column := column_of(name, readings)[0]:
                 self._peaks[name] = max(self._peaks.get(name, 0), max(column))
 
     def result(self, split: TimeSplit) -> GpuTotals:

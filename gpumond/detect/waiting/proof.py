@@ -1,5 +1,6 @@
 """Whether a holdup has lasted, or recurred, for long enough to be reported."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 from math import inf
@@ -57,7 +58,8 @@ def takes_turns(holdup: Holdup, peers: Peers, since: float, onset: float, least:
 
 def _edges(gpu: GpuState, since: float) -> list[float]:
     window = gpu.history.last(c.LONG_SECONDS, c.LONG_SAMPLES, since)
-    return [edge for edge in gpu.history.edges if edge >= window.start] if window else []
+    edges = gpu.history.edges
+    return edges[bisect_left(edges, window.start) :] if window else []
 
 
 def _starts(gpu: GpuState, since: float) -> Iterator[float]:

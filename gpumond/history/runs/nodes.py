@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
-from gpumond.analysis.run.names import short_names
+from gpumond.history.runs.names import short_names
 from gpumond.history.runs.overlay import overlay
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
