@@ -99,4 +99,4 @@ def _read_directly(folder: str | None, why: Unchecked, note: Note) -> Iterator[J
             snapshot = pipeline.first_snapshot(READ_SECONDS)
             rest = (one for one in snapshot.verdict.unchecked if one.reason != "few_readings")
             verdict = snapshot.verdict._replace(unchecked=(why, *rest))
-            yield status(snapshot._replace(verdict=verdict))
+            yield dict(status(snapshot._replace(verdict=verdict)))

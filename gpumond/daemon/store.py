@@ -43,7 +43,7 @@ class SnapshotStore:
 
     def status(self, view: View = ALL_NAMES) -> dict[str, Any]:
         snapshot = self.current()
-        return status(visible(snapshot, self._exported(view, snapshot)))
+        return dict(status(visible(snapshot, self._exported(view, snapshot))))
 
     def local_status(self, view: View) -> bytes:
         """For commands, which `hide-users` does not concern. It is built once for each snapshot,

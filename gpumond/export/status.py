@@ -1,13 +1,25 @@
 """A snapshot as the JSON of /api/v1/status and `gpumond status --json`."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from gpumond import __version__
-from gpumond.model.finding import Finding, Verdict
+from gpumond.export.status_schema import (
+    CardFields,
+    GpuProcessJson,
+    LiveGpuJson,
+    LiveJobJson,
+    NvlinkJson,
+    RecentXidJson,
+    StatusJson,
+    UsageFields,
+)
+from gpumond.model.finding import Finding
 from gpumond.model.gpu import Gpu, Process
 from gpumond.model.job import Allocation, Usage
 from gpumond.model.poll import XidWatch
-from gpumond.model.snapshot import Json, RecentXid, Snapshot
+from gpumond.model.shares import TimeSplitJson, split_json
+from gpumond.model.snapshot import RecentXid, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
 from gpumond.wording.findings import Advise, FindingJson, finding_json
@@ -16,7 +28,7 @@ from gpumond.wording.symptoms import gravest_first
 from gpumond.wording.unchecked import sentence
 
 
-def status(snapshot: Snapshot) -> Json:
+def status(snapshot: Snapshot) -> StatusJson:
     frame, driver, earlier = snapshot.frame, snapshot.driver, snapshot.faults_before_pause
     findings = tuple(one for one in snapshot.verdict.findings if one not in earlier)
     return {
@@ -24,7 +36,7 @@ def status(snapshot: Snapshot) -> Json:
         "version": __version__,
         "node": snapshot.node,
         "source": snapshot.source,
-        "time": _wall(snapshot, frame.time),
+        "time": frame.time + snapshot.clock_offset,
         "paused_until": _wall(snapshot, snapshot.paused_until),
         "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
         "reload_problem": snapshot.reload_problem,
@@ -34,16 +46,10 @@ def status(snapshot: Snapshot) -> Json:
         "attribution_mismatches": list(frame.allocation.mismatches),
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
-        **_conclusions(snapshot, snapshot.verdict._replace(findings=findings)),
+        "findings": _findings(snapshot, findings),
+        "unchecked": list(map(sentence, snapshot.verdict.unchecked)),
         "faults_before_pause": _findings(snapshot, earlier),
         "failing_checks": list(snapshot.failing_checks()),
-    }
-
-
-def _conclusions(snapshot: Snapshot, judged: Verdict | Usage, advise: Advise = next_step) -> Json:
-    return {
-        "findings": _findings(snapshot, judged.findings, advise),
-        "unchecked": list(map(sentence, judged.unchecked)),
     }
 
 
@@ -58,13 +64,13 @@ def _wall(snapshot: Snapshot, time: float | None) -> float | None:
     return None if time is None else time + snapshot.clock_offset
 
 
-def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
+def _gpu(snapshot: Snapshot, gpu: Gpu) -> LiveGpuJson:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
     watch = snapshot.xid_watches.get(key, XidWatch())
     recent = snapshot.recent_split(gpu)
-    processes = gpu.processes and [_process(allocation, process) for process in gpu.processes]
+    processes = [_process(allocation, process) for process in gpu.processes or ()]
     return {
-        **card._asdict(),
+        **cast(CardFields, card._asdict()),
         "up": gpu.read_at is not None,
         "fault": gpu.fault,
         "fault_since": _wall(snapshot, gpu.fault_since),
@@ -72,8 +78,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "interval_seconds": snapshot.intervals.get(key),
         "state": snapshot.verdict.states.get(key, "unknown"),
         "waiting_ratio": snapshot.waiting_ratio(gpu),
-        **snapshot.verdict.totals.get(key, TimeSplit()).as_json(),
-        "recent": recent.as_json() | _unsplit(recent, key in snapshot.verdict.unsplit),
+        **cast(TimeSplitJson, snapshot.verdict.totals.get(key, TimeSplit()).as_json()),
+        "recent": split_json(recent, recent.working * (key in snapshot.verdict.unsplit)),
         "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
         "links_training": any(
             one.reason == "training" and card in one.gpus for one in snapshot.verdict.unchecked
@@ -86,8 +92,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
         "xids_watched": watch.watched,
         "xids_supported": watch.supported,
         "xid_gap_seconds": watch.recent_gap,
-        "processes": processes,
-        "links": [link._asdict() for link in gpu.links],
+        "processes": None if gpu.processes is None else processes,
+        "links": [cast(NvlinkJson, link._asdict()) for link in gpu.links],
         "mig": [
             {
                 "gpu_instance": instance.gpu_instance,
@@ -102,11 +108,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> Json:
     }
 
 
-def _unsplit(split: TimeSplit, unsplit: bool) -> Json:
-    return {"unsplit_seconds": round(split.working * unsplit, 3) if split.observed else None}
-
-
-def _xid(snapshot: Snapshot, xid: RecentXid) -> Json:
+def _xid(snapshot: Snapshot, xid: RecentXid) -> RecentXidJson:
     meaning = explain(xid.code)
     return {
         "code": xid.code,
@@ -118,16 +120,17 @@ def _xid(snapshot: Snapshot, xid: RecentXid) -> Json:
     }
 
 
-def _process(allocation: Allocation, process: Process) -> Json:
+def _process(allocation: Allocation, process: Process) -> GpuProcessJson:
     owner = allocation.owners.get(process.pid)
-    return process._asdict() | {
-        "name": owner and owner.name,
-        "user": owner and owner.user,
-        "job_id": owner and owner.job_id,
+    return {
+        **cast(GpuProcessJson, process._asdict()),
+        "name": owner.name if owner else None,
+        "user": owner.user if owner else None,
+        "job_id": owner.job_id if owner else None,
     }
 
 
-def _job(snapshot: Snapshot, usage: Usage) -> Json:
+def _job(snapshot: Snapshot, usage: Usage) -> LiveJobJson:
     job = usage.job
     held = {hold.gpu for hold in job.holds}
     # The accounts do not keep which seconds were unsplit, so all count while any GPU is.
@@ -145,8 +148,11 @@ def _job(snapshot: Snapshot, usage: Usage) -> Json:
         "start": _wall(snapshot, usage.start),
         "end": _wall(snapshot, usage.end),
         "partial": usage.partial,
-        **usage.figures(),
-        **_unsplit(usage.split, unsplit),
+        **cast(UsageFields, usage.figures()),
+        "unsplit_seconds": split_json(usage.split, usage.split.working * unsplit)[
+            "unsplit_seconds"
+        ],
         "host_memory_source": usage.host.memory_source,
-        **_conclusions(snapshot, usage, owner_step),
+        "findings": _findings(snapshot, usage.findings, owner_step),
+        "unchecked": list(map(sentence, usage.unchecked)),
     }

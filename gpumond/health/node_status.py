@@ -47,4 +47,4 @@ def read_status(config: Config, seconds: float) -> NodeStatus:
             time.sleep(YOUNG_BUCKET_SECONDS)
             snapshot = pipeline.reread()
         stuck = pipeline.stuck_gpus()
-    return NodeStatus(status(snapshot), "driver", unread_state=unread, stuck_gpus=stuck)
+    return NodeStatus(dict(status(snapshot)), "driver", unread_state=unread, stuck_gpus=stuck)

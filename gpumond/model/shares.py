@@ -10,13 +10,16 @@ SHOWN = "working", "busy", "waiting", "idle", "unknown"
 _LEAST = 0.005  # a smaller share reads as 0%
 
 
-class SplitJson(TypedDict):
+class TimeSplitJson(TypedDict):
     """How GPU time was spent. If nothing was observed, all but `unknown_seconds` are null."""
 
     working_seconds: float | None  # a kernel ran, and was not seen to wait
     waiting_seconds: float | None  # a kernel ran, and did no work
     idle_seconds: float | None  # no kernel ran
     unknown_seconds: float  # not observed
+
+
+class SplitJson(TimeSplitJson):
     unsplit_seconds: float | None  # the part of `working_seconds` that is only known to be busy
 
 
