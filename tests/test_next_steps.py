@@ -14,8 +14,8 @@ from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card, Gpu, Xid
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Snapshot
-from gpumond.wording.catalogue import CAUSES
-from gpumond.wording.next_steps import by_cause, next_step, owner_step, xid_step
+from gpumond.wording.catalogue import CAUSES, step
+from gpumond.wording.next_steps import next_step, owner_step, xid_step
 
 CARD = Card(3, "GPU-3", pci_bus_id="00000000:3B:00.0")
 OPERATORS_WORK = re.compile("drain|reboot|reset", re.IGNORECASE)
@@ -26,15 +26,15 @@ def finding(found, kind="gpu_fault", severity="critical"):
 
 
 def test_every_command_about_a_gpu_has_its_index():
-    advice = [by_cause(cause, [CARD]) for cause in CAUSES]
+    advice = [step("gpu_fault", cause, [CARD]) for cause in CAUSES]
     advice += [xid_step(code, [CARD]) for code in range(256)]
     advice += [next_step(finding(evidence.FaultReading("recovery_action", n))) for n in range(9)]
     commands = re.findall("`((?:nvidia-smi|gpumond nvlink|gpumond clear).*?)`", " ".join(advice))
     assert {"nvidia-smi -r -i 3", "gpumond clear -i 3"} <= set(commands)
     assert [command for command in commands if " -i 3" not in command] == []
     assert [text for text in advice if "{" in text] == []
-    assert "`lspci -vv -s 00000000:3B:00.0`" in by_cause("pcie_link", [CARD])
-    assert " -i 3,5`" in by_cause("slowed", [Card(5), CARD])
+    assert "`lspci -vv -s 00000000:3B:00.0`" in step("gpu_fault", "pcie_link", [CARD])
+    assert " -i 3,5`" in step("gpu_fault", "slowed", [Card(5), CARD])
 
 
 @pytest.mark.parametrize("kind", ["gpu_fault", "nvlink_degraded", "sensor_fault"])

@@ -14,10 +14,11 @@ from gpumond.cli.prometheus_options import (
 )
 from gpumond.cli.report import show
 from gpumond.history.prometheus.job_history import read_run
-from gpumond.history.prometheus.job_runs import Run, find_runs
+from gpumond.history.prometheus.job_runs import JobRun, find_runs
 from gpumond.history.runs.files import check_html_path
 from gpumond.jobs.scheduler import local_scheduler
 from gpumond.model.errors import UserError
+from gpumond.views.job import job_document
 
 MAX_ID_LENGTH = 128
 
@@ -46,31 +47,18 @@ def run(args: argparse.Namespace) -> int:
             f"({next(iter(client.warnings))}): ask again later"
         )
     if not runs:
-        hint = "; nodes with gpumond 0.1 know an array's task only by its JobIDRaw" * ("_" in job)
         raise UserError(
             f"{client.url} has no job {job} in the last {args.since}: it held no GPU, has not "
-            f"started, or is past the retention{hint}"
+            "started, or is past the retention"
         )
-    chosen = _choose(runs, args)
-    history = read_run(client, chosen)
+    history = read_run(client, _choose(runs, args))
     if not history.nodes:
         raise UserError(f"{client.url} has too little of job {job} yet: ask again in a minute")
-    summary, report = job_report(history, site_config(args).detect, list(client.warnings), now)
-
-    def number(run: Run) -> int:
-        return [each for each in runs if each.cluster == run.cluster].index(run) + 1
-
-    others = [
-        {"run": number(r), "cluster": r.cluster or None, "user": r.user or None}
-        | {"first_seen": r.first, "last_seen": r.last}
-        for r in runs
-        if r is not chosen
-    ]
-    report["job"] |= {"name": job, "run": number(chosen), "other_runs": others}
-    return show(summary, report, args)
+    report = job_report(history, site_config(args).detect, now)
+    return show(*job_document(report, job, runs, client.warnings), args)
 
 
-def _choose(runs: list[Run], args: argparse.Namespace) -> Run:
+def _choose(runs: list[JobRun], args: argparse.Namespace) -> JobRun:
     """Without --cluster, this machine's own if the id ran there, and else the latest run's."""
     clusters = {run.cluster.lower(): run.cluster for run in runs}
     cluster = args.cluster

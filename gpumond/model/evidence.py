@@ -137,6 +137,15 @@ class BadReadings(NamedTuple):
     names: tuple[str, ...]
 
 
+class Scraped(NamedTuple):
+    """Of a finding rebuilt from Prometheus, which has its labels and none of its readings."""
+
+    xid: int | None = None
+    # Each with its node, where the recording rules compared several.
+    suspects: tuple[tuple[str | None, Card], ...] = ()
+    waiters: tuple[tuple[str | None, Card], ...] = ()
+
+
 class Recalled(NamedTuple):
     """Of a finding from before the daemon restarted, of which only the sentences were kept."""
 
@@ -162,5 +171,6 @@ Evidence = (
     | FaultReading
     | Unreadable
     | BadReadings
+    | Scraped
     | Recalled
 )

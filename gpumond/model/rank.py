@@ -72,7 +72,7 @@ class Place(NamedTuple):
 class Diagnosis(NamedTuple):
     """What a rank's samples show."""
 
-    pid: int
+    pid: int  # 0 if it is not known, as in Prometheus
     rank: int | None = None
     gpu: Card | None = None
     suspect: bool = False

@@ -75,6 +75,8 @@ class SuspectJson(PlaceJson):
 
 
 class FleetJson(TypedDict):
+    """What `gpumond fleet --json` prints."""
+
     schema_version: int
     version: str
     start: float

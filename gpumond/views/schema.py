@@ -1,7 +1,7 @@
 """The JSON of `gpumond report`. docs/json.md is generated from the comments on the fields."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from gpumond.analysis.compare import ChangesJson
 from gpumond.analysis.figures import CallsJson, GpuIdJson, RunFigures
@@ -73,11 +73,34 @@ class FlightRecorderJson(TypedDict):
     collectives: list[CollectiveJson]
 
 
+class OtherRunJson(TypedDict):
+    run: int  # as `--run` takes it
+    cluster: str | None
+    user: str | None
+    first_seen: float
+    last_seen: float
+
+
+class JobJson(TypedDict):
+    job_id: str
+    cluster: str | None
+    user: str | None
+    account: str | None
+    state: str  # `ended`, `no longer seen` or `running when last scraped`
+    cpu_seconds: float | None
+    cpus: int | None  # allocated, on all nodes
+    host_memory_peak_bytes: float | None  # on any one node
+    host_memory_limit_bytes: float | None  # likewise
+    name: str  # as it was asked for
+    run: int  # which of the id's runs in this cluster, from 1
+    other_runs: list[OtherRunJson]
+
+
 class _Extras(TypedDict, total=False):
     files: list[str]  # the run's files, in a comparison or among several runs
     job_id: str | None  # likewise
     flight_recorder: FlightRecorderJson  # given Flight Recorder dumps
-    job: dict[str, Any]  # from `gpumond job`
+    job: JobJson  # from `gpumond job`
 
 
 class ReportJson(RunFigures, _Extras):

@@ -10,6 +10,7 @@ from gpumond.model.rank import Diagnosis
 from gpumond.model.text import agree, gpu_names, printable, ranges, size, span
 from gpumond.model.xids import explain
 from gpumond.wording.catalogue import CAUSES
+from gpumond.wording.prometheus import scraped
 from gpumond.wording.ranks import capital, causes_text, places_text, rank_names, who
 
 _SHOWN_PROCESSES = 3
@@ -53,8 +54,8 @@ def of_the_time(share: float) -> str:
 
 def describe(finding: Finding) -> str:
     match evidence := finding.evidence:
-        case e.Recalled():
-            return evidence.evidence
+        case e.Recalled() | e.Scraped():
+            return _stored(finding, evidence)
         case e.Imbalance():
             return _imbalance(finding, evidence)
         case e.SharedWait():
@@ -75,8 +76,17 @@ def describe(finding: Finding) -> str:
             return _fault(finding, evidence)
 
 
+def _stored(finding: Finding, evidence: e.Recalled | e.Scraped) -> str:
+    """Of a finding whose readings were not kept."""
+    if isinstance(evidence, e.Recalled):
+        return evidence.evidence
+    ratio = finding.waiting_ratio
+    return scraped(finding, evidence, of_the_time(ratio) if ratio else "")
+
+
 def _fault(
-    finding: Finding, evidence: e.ErrorRate | e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings
+    finding: Finding,
+    evidence: e.ErrorRate | e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings,
 ) -> str:
     gpu = names(finding.gpus)
     match evidence:

@@ -43,6 +43,11 @@ def next_step(finding: Finding, owner: bool = False) -> str:
     match evidence := finding.evidence:
         case e.Recalled():
             return evidence.advice
+        case e.Scraped(xid) if xid is not None:
+            return xid_step(xid, suspects)
+        case e.Scraped() if kind in HELD_UP:
+            case = _situation(finding)._replace(is_over=True, all_nodes=True)
+            return held_up_step(kind, cause, case, suspects, owner)
         case e.XidCount():
             return xid_step(evidence.code, suspects)
         case e.FaultReading("recovery_action", action):
@@ -65,11 +70,6 @@ def xid_step(code: int, gpus: Sequence[Card]) -> str:
     xid = explain(code)
     cause = "xid_reset" if xid.needs_reset else _BY_ORIGIN.get(xid.origin, "xid")
     return about(XID_STEPS.get(code) or CAUSES[cause].step, gpus)
-
-
-def by_cause(cause: str | None, suspects: Sequence[Card]) -> str | None:
-    """For a finding of which only the cause is known."""
-    return about(CAUSES[cause].step, suspects) if cause in CAUSES else None
 
 
 def held_up_step(

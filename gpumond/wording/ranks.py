@@ -43,7 +43,7 @@ class ProcessJson(TypedDict):
 def process_json(diagnosis: Diagnosis) -> ProcessJson:
     own = diagnosis.place.own if diagnosis.place else None
     return {
-        "pid": diagnosis.pid,
+        "pid": diagnosis.pid or None,
         "gpu": diagnosis.gpu.index if diagnosis.gpu else None,
         "rank": diagnosis.rank,
         "suspect": diagnosis.suspect,
@@ -74,8 +74,12 @@ def who(processes: Sequence[Diagnosis]) -> str:
     gpus = [one.gpu.index for one in processes if one.gpu]
     pids = f"pid{'s' * (len(processes) > 1)} {_some([str(one.pid) for one in processes])}"
     facts = [gpu_names(gpus), pids] if gpus else [pids]
+    if not all(one.pid for one in processes):
+        facts.pop()
     if all(one.rank is not None for one in processes):
         facts.insert(0, rank_names(processes))
+    elif pids not in facts:
+        return f"the rank on {gpu_names(gpus)}"
     return f"{facts[0]} ({', '.join(facts[1:])})" if facts[1:] else facts[0]
 
 

@@ -32,6 +32,8 @@ def words(
         return title, f"{evidence} A different rank was late from step to step.", _action(True)
     if not summary.waits and not any(SM_ACTIVITY in summary.readings.get(r, ()) for r in refs):
         evidence += " Work that merely became lighter can look the same."
+    if summary.all_nodes:
+        return title, evidence, _action(False)
     # A job that no scheduler named has a name of ours, which is empty or has spaces.
     job_id = job if job and " " not in job else "JOB"
     return title, evidence, f"{OTHER_NODES.format(job=job_id)} {_action(False)}"

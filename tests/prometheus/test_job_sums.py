@@ -1,14 +1,19 @@
 """The arithmetic of `job`, on a node of two GPUs that a job holds for an hour."""
 
+from typing import get_args
+
 import pytest
 
 from gpumond.analysis.job.report import job_report
 from gpumond.detect.thresholds import Thresholds
+from gpumond.history.prometheus.client import Series
 from gpumond.history.prometheus.counters import STATES, TIMES, completed, metric
 from gpumond.history.prometheus.job_history import ENERGY, GpuHistory, JobHistory, NodeHistory
-from gpumond.history.prometheus.job_runs import Run, counted
+from gpumond.history.prometheus.job_runs import JobRun, counted
+from gpumond.model.finding import Kind
 from gpumond.model.gpu import Card
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
+from gpumond.views.job import job_document
 
 START, HOUR, STEP = 1_700_000_000, 3600, 30
 SCRAPES = list(range(START, START + HOUR + 1, STEP))
@@ -33,9 +38,10 @@ def node(*gpus, name="a", without=(), **figures):
     )
 
 
-def report(*nodes):
-    history = JobHistory(Run("7", "", START, START + HOUR), list(nodes), STEP, True)
-    return job_report(history, Thresholds(), [], START + 2 * HOUR)[1]
+def report(*nodes, compared=True):
+    history = JobHistory(JobRun("7", "", START, START + HOUR), list(nodes), STEP, compared)
+    found = job_report(history, Thresholds(), START + 2 * HOUR)
+    return job_document(found, "7", [history.run], [])[1]
 
 
 def split(figures):
@@ -95,3 +101,32 @@ def test_energy_that_was_not_measured_for_a_row_is_absent():
     assert (energies(found), found["total"]["energy_joules"]) == ([None, None], 1000 * HOUR)
     assert energies(report(node(energy=500 * HOUR))) == [None, None]  # shared with another job
     assert report(node(), node(*late, name="b"))["total"]["energy_joules"] is None
+
+
+def test_without_the_rules_nodes_are_not_compared_and_one_node_needs_none():
+    found = report(node(), node(name="b"), compared=False)
+    [note] = found["unchecked"]
+    assert note.startswith("Could not compare the job's nodes")
+    assert not report(node(), compared=False)["unchecked"]
+    assert not report(node(), node(name="b"))["unchecked"]
+
+
+def finding_on(one, **labels):
+    for index, role in enumerate(["suspect", "affected"]):
+        own = {"gpu": str(index), "role": role, "severity": "warning"} | labels
+        one.events["start"].append(Series(own, [(time, START) for time in SCRAPES]))
+    return one
+
+
+@pytest.mark.parametrize("cause", [{}, {"cause": "{of_a_later_version}"}])
+@pytest.mark.parametrize("kind", get_args(Kind))
+def test_every_kind_is_worded_whatever_its_cause(kind, cause):
+    [finding] = report(finding_on(node(), kind=kind, **cause))["findings"]
+    assert finding["kind"] == kind and "GPU" in finding["evidence"] and finding["advice"]
+
+
+@pytest.mark.parametrize(("rank", "name"), [("2", "Rank 2 (GPU 0)"), ("", "The rank on GPU 0")])
+def test_a_rank_is_named_without_a_pid(rank, name):
+    found = report(finding_on(node(), kind="hang", host_cause="stopped", rank=rank))
+    assert f"{name} is stopped" in found["advice"][0]["evidence"]
+    assert [one["pid"] for one in found["findings"][0]["processes"]] == [None]

@@ -23,23 +23,19 @@ NOW = int(time.time())
 START = NOW - 2 * DAY
 END = START + HOUR
 WAITS, WORKS, RESTS = TimeSplit(0.4, 0.6), TimeSplit(working=1), TimeSplit(idle=1)
+MIG = {"hopper": TimeSplit(0.6, idle=0.4), "ampere": TimeSplit(idle=0.4, unknown=0.6)}
 ODD = 'a"b\\.*|{c}'
-NEW = "job_gpu_working", "job_gpu_unknown", "timestamp", "finding_waiting", "job_cpu", "job_host"
-
-HARDWARE = {  # the first node's waiting and limit; the second's clock, power and limit
-    "locked": (0.15, 700, (1485e6, 420, 700)),
-    "capped": (0.45, 700, (1000e6, 349, 350)),
-    "full": (0.45, 700, (1300e6, 695, 700)),
-    "policy": (0.45, 350, (1000e6, 349, 350)),
-}
 
 
 def nodes(job_id, *splits, gpus=2, **more):
     return [Node(f"{job_id}{n}", gpus, split=split, **more) for n, split in enumerate(splits)]
 
 
-def scraped(job, interval=INTERVAL, without=()):
+def scraped(job, interval=INTERVAL, without=(), rules=True):
     span = job.start - 60, min(job.end + 300, NOW)
+    always = list(range(job.start, min(job.end, NOW), interval))
+    for each in job.nodes if rules else ():
+        yield Series("node:gpumond_active:info", each.labels, always, [1] * len(always))
     for series in backfill.history(job.nodes, [job], *span, interval):
         if not any(word in series.name for word in without):
             yield series
@@ -47,9 +43,6 @@ def scraped(job, interval=INTERVAL, without=()):
 
 def recorded(job, node, times, index=None, **verdict):
     """What the recording rules leave of a verdict that held at `times`."""
-    always = list(range(job.start, job.end, INTERVAL))
-    for each in job.nodes:
-        yield Series("node:gpumond_active:info", each.labels, always, [1] * len(always))
     verdict = {"kind": "straggler", "cause": "slowed", "severity": "warning"} | verdict
     for gpu in range(node.gpus) if index is None else [index]:
         labels, when = node.gpu_labels(gpu) | {"job_id": job.id}, list(times)[gpu:]
@@ -95,14 +88,6 @@ def measured_jobs():
         job.findings = [Finding("waiting", on=job.nodes[::2]), suspect]
         yield from scraped(job)
 
-    for name, (share, limit, own) in HARDWARE.items():
-        both = nodes(name, TimeSplit(1 - share, share), WORKS)
-        both[0].gauges = {"sm_clock_hertz": 1980e6, "power_limit_watts": limit}
-        both[1].gauges = dict(
-            zip(("sm_clock_hertz", "power_watts", "power_limit_watts"), own, strict=True)
-        )
-        yield from scraped(Job(name, START, END, both))
-
     def step(t):
         return (0.24 if t < START + 2400 else 0.31) * (
             2 if (t - START) // INTERVAL % 11 == 9 else 1
@@ -117,8 +102,16 @@ def measured_jobs():
 def jobs():
     yield from measured_jobs()
     whole = range(START + 120, END, INTERVAL)
-    yield from scraped(Job("slow", START, END, nodes("slow", WAITS, WORKS, WAITS)))
-    yield from unaware(scraped(Job("blind", START, END, nodes("blind", WAITS, WORKS, WAITS))))
+    job = Job("slow", START, END, nodes("slow", WAITS, WORKS, WAITS))
+    yield from scraped(job)
+    yield from recorded(job, job.nodes[1], whole, cause="more_work")
+    job = Job("seen", START, END, nodes("seen", WAITS, WORKS, WAITS))
+    yield from scraped(job, rules=False)
+    job = Job("blind", START, END, nodes("blind", WAITS, WORKS, WAITS))
+    yield from unaware(scraped(job, rules=False))
+    for name, split in MIG.items():
+        job = Job(name, START, END, nodes(name, split, gpus=1), mig=0.25)
+        yield from scraped(job, without=["gpu_utilization", "gpu_waiting_ratio"])
     job = Job("ruled", START, END, nodes("ruled", WAITS, WORKS, WAITS))
     yield from (series := [*unaware(scraped(job)), *recorded(job, job.nodes[1], whole)])
     yield from copied(series, replica="b")
@@ -144,8 +137,6 @@ def jobs():
     job.findings = [fault, over]
     yield from scraped(job, 120)
 
-    yield from (series := list(scraped(straggler("old", split=WAITS), without=NEW)))
-    yield from copied(series, replica="b")
     yield from (series := list(scraped(straggler("twice"))))
     yield from copied(series, replica="b")
     yield from copied((s for s in series if "twice1" in s.labels["instance"]), instance="10.0.0.5")
@@ -205,12 +196,21 @@ def test_a_whole_node_is_slow(url, job, cause):
     assert found["findings"][0]["waiting_ratio"] == pytest.approx(0.6)
 
 
-@pytest.mark.parametrize("job", HARDWARE)
-def test_slow_hardware_is_told_from_work_at_the_usual_limit(url, job):
-    found, slow = report(url, job), job in ("locked", "capped")
-    assert findings(found) == [("straggler", f"{job}1", [0, 1], "slowed" if slow else "more_work")]
-    assert found["verdict"]["state"] == "problem" and f"on {job}1" in found["verdict"]["text"]
-    assert ("This is the machine" in found["advice"][0]["action"]) == slow
+def test_the_rules_cause_decides_whether_it_is_the_machine(url):
+    assert "This is the machine" in report(url, "ruled")["advice"][0]["action"]
+    assert "This is the machine" not in report(url, "slow")["advice"][0]["action"]
+
+
+@pytest.mark.parametrize(
+    ("job", "split"), [("hopper", [540, None, 360, 0]), ("ampere", [None, None, 360, 540])]
+)
+def test_what_mig_cannot_measure_is_a_dash(url, job, split):
+    found = report(url, job)
+    for row in found["total"], *found["gpus"]:
+        assert [row[f"{state}_seconds"] for state in TimeSplit._fields] == split
+    [note] = found["unchecked"]
+    assert "as under MIG" in note
+    assert "0% waiting" not in says(url, job)
 
 
 @pytest.mark.parametrize(
@@ -257,10 +257,13 @@ def test_busy_time_that_could_not_be_split_is_not_called_work(url):
     assert found["verdict"]["state"] == "unknown" and "worked" not in found["verdict"]["text"]
 
 
-def test_without_the_rules_waiting_that_no_node_sees_is_not_called_fine(url):
-    found = report(url, "blind")
-    assert found["verdict"]["state"] == "unknown"
-    assert "load gpumond's recording rules" in found["unchecked"][0]
+@pytest.mark.parametrize("job", ["blind", "seen"])
+def test_without_the_rules_no_node_is_named_and_nothing_is_called_fine(url, job):
+    found = report(url, job)
+    assert found["verdict"]["state"] != "fine" and not found["findings"]
+    assert not any(gpu["suspect"] for gpu in found["gpus"])
+    [note] = found["unchecked"]
+    assert note.startswith("Could not compare the job's nodes") and "gpumond rules" in note
 
 
 def test_a_verdict_now_and_then_does_not_stand_for_the_whole_job(url):
@@ -273,7 +276,7 @@ def test_a_hang(url):
     assert found["verdict"]["text"] == "The job hung"
     assert findings(found)[1:] == [("hang", "hang1", [0], None)]
     evidence = {advice["kind"]: advice["evidence"] for advice in found["advice"]}
-    assert "Rank 2 is stopped" in evidence["hang"]
+    assert "Rank 2 (GPU 0) on hang1 is stopped" in evidence["hang"]
     assert evidence["slow_rank"].startswith("For 50 min")
     assert report(url, "alone")["advice"][0]["evidence"].endswith(" GPUs 0, 1 on alone0.")
 
@@ -286,18 +289,11 @@ def test_an_xid_that_ends_the_job(url):
     assert throttled["end"] == found["end"] - 400
 
 
-@pytest.mark.parametrize(
-    ("job", "split", "cause"),
-    [
-        ("old", WAITS, None),
-        ("twice", backfill.USUAL, "more_work"),
-        ("hidden", backfill.USUAL, "more_work"),
-    ],
-)
-def test_old_nodes_second_scrapers_and_hidden_users_change_little(url, job, split, cause):
-    found = report(url, job)
+@pytest.mark.parametrize("job", ["twice", "hidden"])
+def test_second_scrapers_and_hidden_users_change_little(url, job):
+    found, split = report(url, job), backfill.USUAL
     assert found["nodes"] == [f"{job}0", f"{job}1"]
-    assert findings(found) == [("straggler", f"{job}1", [1], cause)]
+    assert findings(found) == [("straggler", f"{job}1", [1], "more_work")]
     total = [found["total"][f"{state}_seconds"] for state in split._fields]
     assert total == pytest.approx([4 * HOUR * share for share in split], abs=0.01 * 4 * HOUR)
     assert found["job"]["user"] == (None if job == "hidden" else "ada")

@@ -1,7 +1,6 @@
-"""A node's GPUs in a job. Their readings divide what the node's own counters say."""
+"""A node's GPUs in a job. The node's counters give the total, and the readings each GPU's part."""
 
 import math
-from functools import reduce
 from itertools import pairwise
 from statistics import fmean
 
@@ -10,7 +9,7 @@ from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.pace import Pace, step_times
 from gpumond.analysis.run.stats import GpuStats
-from gpumond.history.prometheus.counters import unaccounted
+from gpumond.history.prometheus.counters import counted_split, unaccounted
 from gpumond.history.prometheus.job_history import UNSPLIT, WAITING, GpuHistory, NodeHistory
 from gpumond.model.readings import POWER, STEP, UTILIZATION
 from gpumond.model.split import TimeSplit
@@ -42,8 +41,9 @@ def _divide_time(figures: dict[str, float], gpus: list[GpuSummary], seconds: flo
             unknown = TimeSplit(unknown=seconds - seen.total * scale)
             _recount(gpu.total, unknown.plus(seen, scale))
         return
-    splits = [gpu.total.split for gpu in gpus]
-    splits = _fitted(splits, _counted(figures, reduce(TimeSplit.plus, splits)))
+    counted = counted_split(figures)
+    counted = counted.plus(TimeSplit(unknown=unaccounted(figures["allocated"], counted)))
+    splits = _fitted([gpu.total.split for gpu in gpus], counted)
     for gpu, split in zip(gpus, splits, strict=True):
         if split.observed and gpu.total.observed:  # the scraped time stands for all of it
             scale = split.observed / gpu.total.observed
@@ -61,23 +61,6 @@ def _recount(stats: GpuStats, split: TimeSplit) -> None:
     stats.split = split
 
 
-def is_from_first_release(figures: dict[str, float]) -> bool:
-    return figures.keys() & TimeSplit._fields == {"waiting", "idle"}
-
-
-def _counted(figures: dict[str, float], seen: TimeSplit) -> TimeSplit:
-    """gpumond 0.1 counts only waiting and GPUs wholly at rest. The readings divide the rest."""
-    total = TimeSplit(*(figures.get(state, 0) for state in TimeSplit._fields))
-    if not is_from_first_release(figures):
-        return total.plus(TimeSplit(unknown=unaccounted(figures["allocated"], total)))
-    rest = max(figures["allocated"] - total.total, 0)
-    if not seen.observed:
-        return total._replace(unknown=rest)
-    unknown = min(figures["allocated"] * seen.unknown / seen.total, rest)
-    gaps = min(max(figures["allocated"] * seen.idle / seen.total - total.idle, 0), rest - unknown)
-    return total.plus(TimeSplit(rest - unknown - gaps, 0, gaps, unknown))
-
-
 def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
     gpu = GpuSummary(GpuRef(node, history.card))
     gpu.memory_total = history.means.get("memory_total_bytes")
@@ -86,7 +69,7 @@ def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
     )
     gpu.pace = Pace(sorted(steps.items()))
     times = sorted(busy.keys() | power.keys())
-    # Each stands for the time until the next scrape, and for no gap.
+    # Each reading stands for the usual time between two scrapes, so that a gap is left out.
     gaps = sorted(b - a for a, b in pairwise(times))
     span = gaps[len(gaps) // 2] if gaps else step
     for name, curve in (UTILIZATION, busy), (POWER, power):

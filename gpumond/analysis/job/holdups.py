@@ -1,53 +1,97 @@
-"""Whom a job waited for: its nodes' own suspects, and those that show only across nodes."""
+"""Whom a job waited for, as its nodes and the recording rules judged. Nothing is judged here."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
-from gpumond.analysis.job.findings import spells
 from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.names import GpuRef
-from gpumond.detect import constants as c
+from gpumond.detect.constants import RECENT_SECONDS
 from gpumond.history.prometheus.client import Point
-from gpumond.history.prometheus.job_history import WAITING, GpuHistory, JobHistory
+from gpumond.history.prometheus.job_history import BREAK_SECONDS, JobHistory
 from gpumond.history.prometheus.labels import Labels
 from gpumond.model.finding import IMBALANCES, Finding
-from gpumond.model.readings import CLOCK, LIMIT, POWER, UTILIZATION
 
 # The rules' verdict is noise if it is shorter than both. Their alert waits about as long.
 BLIP_SECONDS, BLIP_SHARE = 60, 0.05
 
-Gpus = dict[GpuRef, GpuHistory]
+
+class JobHoldups(NamedTuple):
+    on_nodes: list[Holdup]  # imbalances that a node found
+    across_nodes: list[Holdup]  # those that only the rules found
+    hangs: list[Holdup]
+    waits: list[Holdup]  # with no suspect
 
 
 def holdups(
     history: JobHistory, findings: Sequence[tuple[str | None, Finding]], end: float, share: float
-) -> tuple[list[Holdup], list[Holdup], list[Holdup]]:
-    """The nodes' imbalances, those across nodes, and the hangs. `share` is waiting that counts."""
-    gpus = {GpuRef(n.name, gpu.card): gpu for n in history.nodes for gpu in n.gpus.values()}
-    waits, hangs = [], []
-    for node, f in findings:
-        suspects = tuple(GpuRef(node, card) for card in f.suspects)
-        waiters = tuple(GpuRef(node, card) for card in f.gpus if card not in f.suspects)
-        one = Holdup(suspects, waiters, f.start, f.end or end, f.waiting_ratio or share, f.cause)
-        if f.kind == "hang":
-            hangs.append(one)
-        elif f.kind in IMBALANCES:  # GPUs of other nodes that waited meanwhile did so for it too
-            others = (
-                r for r in gpus if r.node != node and _mean(gpus[r], WAITING, one) >= share / 2
-            )
-            one = one._replace(waiters=(*waiters, *others))
-            waits.append(one if f.cause else _backdated(one, history))  # gpumond 0.1 gives no start
-    wide: list[Holdup] = []
-    if len(history.nodes) > 1:
-        # Slow hardware is named at far less waiting than other causes are.
-        mild = (one for one in _by_split(history, gpus, share / 3) if one.cause == "slowed")
-        for found in _recorded(history, gpus, share), _by_split(history, gpus, share), mild:
-            known = [*waits, *wide, *hangs]
-            new = (one for one in found if not any(_overlap(one, other) for other in known))
-            wide += [_backdated(one, history) for one in new]
-    hangs = _joined(hangs, gpus, list(_named(history, ["hang"])))
-    return [_until(hangs, one) for one in waits], [_until(hangs, one) for one in wide], hangs
+) -> JobHoldups:
+    """`share` is the least waiting that counts. It stands in for a ratio that Prometheus lacks."""
+    gpus = [GpuRef(node.name, gpu.card) for node in history.nodes for gpu in node.gpus.values()]
+
+    def own(kinds: Container[str]) -> Iterator[Holdup]:
+        for node, f in findings:
+            if f.kind in kinds:
+                suspects = tuple(GpuRef(node, card) for card in f.suspects)
+                waiters = tuple(GpuRef(node, card) for card in f.gpus if card not in f.suspects)
+                ratio = f.waiting_ratio or share
+                yield Holdup(suspects, waiters, f.start, f.end or end, ratio, f.cause, f.processes)
+
+    ruled_hangs, waits = list(_named(history, ["hang"])), list(own(["waiting"]))
+    hangs = [
+        _with_ruled_suspects(hang._replace(waiting_ratio=1, cause=None), ruled_hangs, gpus)
+        for hang in _merged(own(["hang"]))
+    ]
+    ruled = list(_ruled(history, gpus, share)) if len(history.nodes) > 1 else []
+    on_nodes = [_with_other_nodes(one, [*waits, *ruled]) for one in own(IMBALANCES)]
+    across = (one for one in ruled if not any(_overlap(one, o) for o in (*on_nodes, *hangs)))
+    return JobHoldups(
+        [_until(hangs, one) for one in on_nodes],
+        [_until(hangs, _backdated(one, history)) for one in across],
+        hangs,
+        list(_merged(waits)),
+    )
+
+
+def _overlap(a: Holdup, b: Holdup) -> bool:
+    return a.overlap(b.start, b.end) > a.seconds / 2
+
+
+def _merged(found: Iterable[Holdup]) -> Iterator[Holdup]:
+    """Each node reports the job's one hang or wait, so those that overlap in time become one."""
+    groups: list[list[Holdup]] = []
+    for one in sorted(found, key=lambda one: one.start):
+        if not groups or one.start >= max(other.end for other in groups[-1]):
+            groups.append([])
+        groups[-1].append(one)
+    for group in groups:
+        yield Holdup(
+            tuple(dict.fromkeys(ref for one in group for ref in one.suspects)),
+            tuple(dict.fromkeys(ref for one in group for ref in one.waiters)),
+            group[0].start,
+            max(one.end for one in group),
+            fmean(one.waiting_ratio for one in group),
+            next((one.cause for one in group if one.cause), None),
+            tuple(process for one in group for process in one.processes),
+        )
+
+
+def _with_other_nodes(one: Holdup, others: Iterable[Holdup]) -> Holdup:
+    """Adds the GPUs that their own node, or the rules, found to wait at the same time."""
+    during = (other for other in others if _overlap(one, other) or _overlap(other, one))
+    more = (ref for other in during for ref in other.waiters if ref not in one.suspects)
+    return one._replace(waiters=tuple(dict.fromkeys([*one.waiters, *more])))
+
+
+def _with_ruled_suspects(hang: Holdup, ruled: Iterable[Holdup], gpus: Sequence[GpuRef]) -> Holdup:
+    """The rules name other suspects than the nodes do only if the whole job stands still."""
+    suspects = {ref for one in ruled if _overlap(one, hang) for ref in one.suspects}
+    if not 0 < len(suspects) < len(gpus) or suspects == set(hang.suspects):
+        return hang
+    # A node leaves the GPUs that were never used out of its hang.
+    nodes, hung = {ref.node for ref in hang.refs}, {*hang.refs, *suspects}
+    return _among([ref for ref in gpus if ref in hung or ref.node not in nodes], hang, suspects)
 
 
 def _until(hangs: list[Holdup], one: Holdup) -> Holdup:
@@ -57,8 +101,8 @@ def _until(hangs: list[Holdup], one: Holdup) -> Holdup:
 
 
 def _backdated(one: Holdup, history: JobHistory) -> Holdup:
-    """One that the first scrapes saw began as long before as its waiters' counters say."""
-    if one.start > history.run.first + c.RECENT_SECONDS or not one.waiting_ratio:
+    """If the first scrapes already show it, estimate its start from the waiting counters."""
+    if one.start > history.run.first + RECENT_SECONDS or not one.waiting_ratio:
         return one
     waiting = {ref.node for ref in one.waiters}
     starts = [
@@ -69,60 +113,8 @@ def _backdated(one: Holdup, history: JobHistory) -> Holdup:
     return one._replace(start=min([one.start, *starts]))
 
 
-def _overlap(a: Holdup, b: Holdup) -> bool:
-    return min(a.end, b.end) - max(a.start, b.start) > a.seconds / 2
-
-
-def _mean(gpu: GpuHistory, name: str, during: Holdup) -> float:
-    values = [v for t, v in gpu.curves.get(name, {}).items() if during.start < t <= during.end + 1]
-    return fmean(values) if values else 0
-
-
-def _joined(hangs: list[Holdup], gpus: Gpus, named: list[Holdup]) -> list[Holdup]:
-    """Each node finds the job's one hang. The rules name its suspects, or else the nodes do.
-
-    Where none of them does, a node at rest is the suspect.
-    """
-    joined: list[Holdup] = []
-    for hang in sorted(hangs, key=lambda hang: hang.start):
-        if joined and hang.start < (last := joined[-1]).end:
-            both = last.suspects + hang.suspects, last.waiters + hang.waiters
-            joined[-1] = Holdup(*both, last.start, max(last.end, hang.end), 1, None)
-        else:
-            joined.append(hang)
-    for n, hang in enumerate(joined):
-        nodes = {ref.node for ref in hang.refs}
-        rest = [
-            r for r in gpus if r.node not in nodes and _mean(gpus[r], UTILIZATION, hang) < c.RESTING
-        ]
-        ruled = {ref for one in named if _overlap(one, hang) for ref in one.suspects}
-        if ruled and len(ruled) < len(gpus):
-            involved = {*hang.refs, *rest, *ruled}
-            joined[n] = _among([ref for ref in gpus if ref in involved], hang, ruled)
-        elif not hang.suspects and len(rest) <= len(hang.waiters):
-            joined[n] = hang._replace(suspects=tuple(rest))
-    return joined
-
-
-def _named(history: JobHistory, kinds: Container[str]) -> Iterator[Holdup]:
-    """Each time that the recording rules named a GPU, by any of the servers that ran them."""
-    times: dict[tuple[GpuRef, str | None], set[float]] = defaultdict(set)
-    for ref, labels, points in _series(history, "holdup"):
-        if labels.get("kind") in kinds:
-            times[ref, labels.get("cause")].update(time for time, _ in points)
-    for (ref, cause), each in times.items():
-        for start, end in spells(sorted(each), history.step):
-            yield Holdup((ref,), (), start, min(end, history.run.last), 0, cause)
-
-
-def _series(history: JobHistory, key: str) -> Iterator[tuple[GpuRef, Labels, list[Point]]]:
-    for node in history.nodes:
-        for labels, points in node.events[key]:
-            yield GpuRef(node.name, node.gpus[labels["gpu"]].card), labels, points
-
-
-def _recorded(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]:
-    """The verdict of the recording rules, which also see waiting that no node can."""
+def _ruled(history: JobHistory, gpus: Sequence[GpuRef], share: float) -> Iterator[Holdup]:
+    """The imbalances that the recording rules found."""
     least = min(BLIP_SECONDS, BLIP_SHARE * (history.run.last - history.run.first))
     joined: list[Holdup] = []  # a slow node's GPUs are seldom all named at the same moment
     for one in sorted(_named(history, IMBALANCES), key=lambda one: -one.seconds):
@@ -139,47 +131,35 @@ def _recorded(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]
         yield _among(gpus, one._replace(waiting_ratio=fmean(own or [share])), set(one.suspects))
 
 
-def _among(gpus: Collection[GpuRef], one: Holdup, suspects: Container[GpuRef]) -> Holdup:
+def _named(history: JobHistory, kinds: Container[str]) -> Iterator[Holdup]:
+    """Each time that the recording rules named a GPU, by any of the servers that ran them."""
+    times: dict[tuple[GpuRef, str | None], set[float]] = defaultdict(set)
+    for ref, labels, points in _series(history, "holdup"):
+        if labels.get("kind") in kinds:
+            times[ref, labels.get("cause")].update(time for time, _ in points)
+    for (ref, cause), each in times.items():
+        for start, end in _intervals(sorted(each), history.step):
+            yield Holdup((ref,), (), start, min(end, history.run.last), 0, cause)
+
+
+def _intervals(times: list[float], step: float) -> Iterator[tuple[float, float]]:
+    """The start and end of each unbroken stretch of steps."""
+    first = 0
+    for n, time in enumerate(times):
+        if n + 1 == len(times) or times[n + 1] - time > max(BREAK_SECONDS, step):
+            yield times[first] - step, time
+            first = n + 1
+
+
+def _series(history: JobHistory, key: str) -> Iterator[tuple[GpuRef, Labels, list[Point]]]:
+    for node in history.nodes:
+        for labels, points in node.events[key]:
+            yield GpuRef(node.name, node.gpus[labels["gpu"]].card), labels, points
+
+
+def _among(gpus: Sequence[GpuRef], one: Holdup, suspects: Container[GpuRef]) -> Holdup:
     """All the other GPUs wait."""
     return one._replace(
         suspects=tuple(ref for ref in gpus if ref in suspects),
         waiters=tuple(ref for ref in gpus if ref not in suspects),
     )
-
-
-def _by_split(history: JobHistory, gpus: Gpus, share: float) -> Iterator[Holdup]:
-    """Where most of a job waits by its nodes' own account, the GPUs that run and do not wait."""
-    shares: dict[float, dict[GpuRef, float]] = defaultdict(dict)
-    for ref, gpu in gpus.items():
-        for time, value in gpu.curves.get(WAITING, {}).items():
-            shares[time][ref] = value
-    held_up = {
-        time: each
-        for time, each in shares.items()
-        if 2 * sum(value >= share for value in each.values()) >= len(gpus)
-    }
-    for start, end in spells(sorted(held_up), history.step):
-        steps = [each for time, each in held_up.items() if start < time <= end]
-        free = Counter(ref for each in steps for ref, value in each.items() if value < share / 2)
-        spell = Holdup((), (), start, end, 0, None)
-        busy = {ref: _mean(gpus[ref], UTILIZATION, spell) for ref in gpus}
-        suspects = [ref for ref, n in free.items() if 2 * n > len(steps) and busy[ref] > c.IDLE]
-        waiters = [ref for ref in gpus if _mean(gpus[ref], WAITING, spell) >= share / 2]
-        brief = spell.seconds < min(c.RECENT_SECONDS, (history.run.last - history.run.first) / 2)
-        if not suspects or not waiters or brief:
-            continue
-        usual = fmean(busy[ref] for ref in waiters)
-        stalled = [ref for ref in suspects if usual - busy[ref] >= c.STALL_GAP]
-        slowed = [ref for ref in suspects if _is_slow(ref, gpus, spell)]
-        cause = "host_stall" if stalled else "slowed" if slowed else "more_work"
-        ratio = fmean(_mean(gpus[ref], WAITING, spell) for ref in waiters)
-        yield Holdup(tuple(stalled or slowed or suspects), tuple(waiters), start, end, ratio, cause)
-
-
-def _is_slow(ref: GpuRef, gpus: Gpus, during: Holdup) -> bool:
-    """As in the rules: a card at its power limit is judged by that limit, others by their clock."""
-    gpu = gpus[ref]
-    at_limit = _mean(gpu, POWER, during) >= c.AT_LIMIT * gpu.means.get(LIMIT, float("inf"))
-    name, lower = (LIMIT, c.LOWERED_LIMIT) if at_limit else (CLOCK, c.LOWER_CLOCK)
-    best = max(one.means.get(name, 0) for one in gpus.values() if one.card.model == ref.card.model)
-    return _mean(gpu, UTILIZATION, during) >= c.BUSY and 0 < gpu.means.get(name, 0) < lower * best

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpumond.analysis.advice.slow_hardware import is_site_policy, slow_gpus
+from gpumond.analysis.advice.slow_hardware import is_site_policy
+from gpumond.analysis.run.explained import without_explained_waiting
 from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
@@ -39,10 +40,10 @@ def with_slow_hardware(summary: Summary, wide: Iterable[Placed]) -> Summary:
 
 def with_waits_once(summary: Summary) -> Summary:
     """Drops the waiting that a suspect explains, and lists that of several nodes as one finding."""
-    waits = tuple(wait for wait in summary.waits if not _is_explained(summary, wait))
+    summary = without_explained_waiting(summary)
     findings = [(node, one) for node, one in summary.findings if one.kind != "waiting"]
     own = [(node, one) for node, one in summary.findings if one.kind == "waiting"]
-    for wait in waits:
+    for wait in summary.waits:
         parts = [
             (node, one)
             for node, one in own
@@ -51,29 +52,11 @@ def with_waits_once(summary: Summary) -> Summary:
         ]
         own = [pair for pair in own if pair not in parts]
         findings += [_as_one(wait, parts)] if len(parts) > 1 else parts
-    return summary._replace(findings=tuple(findings), waits=waits)
+    return summary._replace(findings=tuple(findings))
 
 
 def _end(summary: Summary, finding: Finding) -> float:
     return finding.end or summary.end or finding.start
-
-
-def _job_of(summary: Summary, ref: GpuRef) -> str | None:
-    return next((gpu.job for gpu in summary.gpus if gpu.ref == ref), None)
-
-
-def _is_explained(summary: Summary, wait: Holdup) -> bool:
-    """Whether the job had a hang, a late rank or a slow GPU for most of that time."""
-    job = _job_of(summary, wait.refs[0])
-    own = {gpu.ref for gpu in summary.gpus if gpu.job == job}
-    causes = (one for one in (*summary.holdups, *summary.hangs) if own.intersection(one.refs))
-    if sum(wait.overlap(one.start, one.end) for one in causes) > wait.seconds / 2:
-        return True
-    waiting = {ref for one in summary.waits for ref in one.refs}
-    return any(
-        slow.waited and slow.seconds > wait.seconds / 2 and own - waiting >= set(slow.refs)
-        for slow in slow_gpus(summary)
-    )
 
 
 def _as_one(wait: Holdup, parts: Sequence[Placed]) -> Placed:

@@ -98,6 +98,7 @@ class Summary(NamedTuple):
     waits: tuple[Holdup, ...] = ()  # of the `waiting` findings, which have no suspects
     readings: Mapping[GpuRef, Collection[str]] = {}  # the names of what each GPU gave
     unproven: tuple[Holdup, ...] = ()  # that the detector suspected, and did not prove
+    all_nodes: bool = False  # it covers all of the job's nodes, as Prometheus does
 
 
 class Summarizer:

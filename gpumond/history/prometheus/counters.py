@@ -17,9 +17,13 @@ def completed(counters: Mapping[str, float]) -> dict[str, float]:
     missing = [name for name in TIMES if name not in counters]
     if len(missing) != 1:
         return dict(counters)
-    states = sum(counters.get(name, 0) for name in STATES)
+    states = counted_split(counters).total
     value = max(counters["allocated"] - states, 0) if "allocated" in counters else states
     return {**counters, missing[0]: value}
+
+
+def counted_split(counters: Mapping[str, float]) -> TimeSplit:
+    return TimeSplit(*(counters.get(state, 0) for state in STATES))
 
 
 def unmeasured_under_mig(counters: Container[str]) -> frozenset[str]:

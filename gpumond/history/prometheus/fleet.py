@@ -9,7 +9,7 @@ from gpumond.history.prometheus.counters import STATES, TIMES, completed
 from gpumond.history.prometheus.fleet_model import ACROSS_NODES, Fleet, Place, Symptom
 from gpumond.history.prometheus.fleet_nodes import Nodes
 from gpumond.history.prometheus.fleet_queries import FINE_SECONDS, Queries
-from gpumond.history.prometheus.fleet_runs import Counters, Key, Node, Owner, Run, Runs
+from gpumond.history.prometheus.fleet_runs import Counters, Key, Node, NodeRun, Owner, Runs
 from gpumond.history.prometheus.labels import Labels
 from gpumond.model.errors import UserError
 from gpumond.model.finding import HELD_UP
@@ -174,7 +174,7 @@ class FleetReader:
             run.symptoms.append(Symptom(kind, severity, cause, host_cause, uuid, samples, time))
             self._hold(run, labels)
 
-    def _hold(self, run: Run, labels: Labels) -> None:
+    def _hold(self, run: NodeRun, labels: Labels) -> None:
         if "uuid" in labels:
             node = self._nodes.of(labels)
             run.gpus[labels["uuid"]] = Place(node.cluster, node.name, labels.get("gpu", ""))

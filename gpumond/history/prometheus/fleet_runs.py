@@ -37,7 +37,7 @@ class Counters(NamedTuple):
 
 
 @dataclass
-class Run:
+class NodeRun:
     """A job on one node, from one reset of its counters to the next."""
 
     since: float
@@ -64,17 +64,17 @@ class Run:
 
 class Runs:
     def __init__(self) -> None:
-        self.of: dict[Key, list[Run]] = {}
+        self.of: dict[Key, list[NodeRun]] = {}
 
     def begin(self, key: Key, time: float, before: Counters) -> None:
         """With what was counted before the window."""
-        self.of[key] = [Run(time, before)]
+        self.of[key] = [NodeRun(time, before)]
 
     def count(self, key: Key, since: float, until: float, now: Counters) -> None:
         """The counters were read between these times."""
         runs = self.of.setdefault(key, [])
         if not (runs and runs[-1].goes_on(now.allocated, now.owner)):
-            runs.append(Run(since, Counters(0, {}, now.owner)))
+            runs.append(NodeRun(since, Counters(0, {}, now.owner)))
         run, before = runs[-1], runs[-1].last
         gained = {name: max(n - before.states.get(name, 0), 0) for name, n in now.states.items()}
         run.split, run.seen = run.split.plus(TimeSplit(**gained)), until
@@ -82,7 +82,7 @@ class Runs:
         owner = now.owner[0] or before.owner[0], now.owner[1] or before.owner[1]
         run.last = Counters(now.allocated, {**before.states, **now.states}, owner)
 
-    def at(self, key: Key, time: float, owner: Owner = ("", "")) -> Run | None:
+    def at(self, key: Key, time: float, owner: Owner = ("", "")) -> NodeRun | None:
         runs = [run for run in self.of.get(key, ()) if run.may_be_of(owner)]
         begun = [run for run in runs if run.since <= time]
         return begun[-1] if begun else runs[0] if runs else None
@@ -97,7 +97,7 @@ class Runs:
         return [_job(*key[:3], runs) for key, runs in grouped.items()]
 
 
-def _job(cluster: str, job_id: str, owner: Owner, runs: Sequence[tuple[Node, Run]]) -> FleetJob:
+def _job(cluster: str, job_id: str, owner: Owner, runs: Sequence[tuple[Node, NodeRun]]) -> FleetJob:
     job = FleetJob(cluster, job_id, *owner, "", [], TimeSplit(), {}, [], 0)
     for node, run in runs:
         job.nodes.append(node.name)

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpumond.history.prometheus.client import Client, Fold, Point, Series
-from gpumond.history.prometheus.counters import TIMES, completed, metric
-from gpumond.history.prometheus.job_runs import Run, counted
+from gpumond.history.prometheus.counters import TIMES, completed, metric, unmeasured_under_mig
+from gpumond.history.prometheus.job_runs import JobRun, counted
 from gpumond.history.prometheus.labels import Labels, number
 from gpumond.history.prometheus.promql import any_of, window
 from gpumond.model import readings as r
@@ -17,6 +17,7 @@ from gpumond.model.gpu import Card
 STEPS, COUNTER_STEPS = 120, 400  # a reset loses one step of a counter at most
 LEAST_STEP = 2
 LOOKBACK_SECONDS = 60  # for the readings of a job that only one scrape saw
+BREAK_SECONDS = 150  # longer than the longest usual scrape interval
 WAITING, UNSPLIT, ENERGY = "waiting_ratio", "unsplit", "energy_joules_total"
 ACTIVE = "node:gpumond_active:info"  # has a sample for each time that the rules ran
 COUNTERS = {
@@ -50,6 +51,8 @@ class NodeHistory:
     gpus: dict[str, GpuHistory] = field(default_factory=dict)  # by the label `gpu`
     figures: dict[str, float] = field(default_factory=dict)  # by the names in COUNTERS and PEAKS
     absent: list[str] = field(default_factory=list)  # those of TIMES that Prometheus lacks
+    mig: bool = False  # the job holds MIG instances
+    unmeasured: frozenset[str] = frozenset()  # states that its GPUs cannot show
     scrapes: list[float] = field(default_factory=list)  # the steps in which it held the GPUs
     start: float = 0
     served_until: float = 0  # its counters, which stay for a while after the job's end
@@ -57,14 +60,14 @@ class NodeHistory:
 
 
 class JobHistory(NamedTuple):
-    run: Run
+    run: JobRun
     nodes: list[NodeHistory]
     step: float
     compared: bool  # the recording rules ran
     impossible: bool = False  # values such as NaN were left out
 
 
-def read_run(client: Client, run: Run) -> JobHistory:
+def read_run(client: Client, run: JobRun) -> JobHistory:
     length = run.last - run.after
     step, own, there = max(length // STEPS + 1, LEAST_STEP), run.own, run.on_nodes()
     about: dict[str, tuple[Fold, str]] = {
@@ -138,11 +141,12 @@ def _nodes(held: list[Labels], info: list[Labels], cards: list[Labels]) -> dict[
             taken = any(name == other.name for other in nodes.values())
             node = NodeHistory(instance if taken else name, known.get("source") == "demo")
         nodes[instance] = by_uuid[uuid] = node
+        node.mig = "mig_uuid" in labels
         node.gpus.setdefault(index, GpuHistory(Card(int(index), uuid, models.get(uuid))))
     return nodes
 
 
-def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
+def _read_counters(client: Client, run: JobRun, nodes: dict[str, NodeHistory]) -> None:
     """A job's counters start at zero, so their values include what no scrape saw."""
     step = (run.before - run.after) // COUNTER_STEPS + 1
     queries = {
@@ -157,10 +161,13 @@ def _read_counters(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> N
             own = [s.points for s in each if nodes.get(s.labels.get("instance", "")) is node]
             points[key] = max(own, key=len, default=[])  # of two targets, the fuller
         node.scrapes = [time for time, _ in points.pop("held")] or [run.last]
-        node.absent = [name for name in TIMES if not points[name]]
+        if node.mig:
+            node.unmeasured = unmeasured_under_mig([name for name in TIMES if points[name]])
+        node.absent = [name for name in TIMES if not points[name] and name not in node.unmeasured]
         points = _completed(points)
         allocated, gpus = points.get("allocated", []), len(node.gpus)
-        # After a reset it holds no more than the time since. A smaller fall is a second scraper's.
+        # After a reset, the counter holds no more than the time since the scrape before.
+        # A smaller fall comes from a second scraper.
         resets = [
             time
             for (earlier, before), (time, value) in pairwise(allocated)
@@ -185,7 +192,7 @@ def _completed(counters: dict[str, list[Point]]) -> dict[str, list[Point]]:
     return whole
 
 
-def _read_peaks(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None:
+def _read_peaks(client: Client, run: JobRun, nodes: dict[str, NodeHistory]) -> None:
     gauges = *PEAKS, *STAMPS
     peaks: dict[str, tuple[Fold, str]] = {n: ("max", f"gpumond_job_{n}{run.own}") for n in gauges}
     for name, samples in client.folds(peaks, run.after, run.before).items():
@@ -197,17 +204,16 @@ def _read_peaks(client: Client, run: Run, nodes: dict[str, NodeHistory]) -> None
                 node.figures[name] = max(value, node.figures.get(name, value))
 
 
-def _read_events(client: Client, run: Run, nodes: dict[str, NodeHistory], step: float) -> None:
+def _read_events(client: Client, run: JobRun, nodes: dict[str, NodeHistory], step: float) -> None:
     concerning = run.on_nodes(f"job_id=~{any_of(['', run.job_id])}")
     events = {
-        "lasting": f"gpumond_finding{concerning}",
         "start": f"gpumond_finding_start_timestamp_seconds{concerning}",
         "end": f"gpumond_finding_end_timestamp_seconds{concerning}",
         "ratio": f"gpumond_finding_waiting_ratio{concerning}",
         "waited_for": f"job_gpu:gpumond_waited_for:ratio{run.own}",
     }
     latest = {key: f"last_over_time({name}{window(step)})" for key, name in events.items()}
-    # The rules have no memory, so a verdict stands for a step only if it held in half of it.
+    # A verdict of the rules counts for a step only if it held in half of that step.
     holdup = (
         f"2 * count_over_time(job_gpu:gpumond_holdup:info{run.own}{window(step)}) "
         ">= on (instance) group_left () "

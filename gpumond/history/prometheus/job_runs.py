@@ -19,7 +19,7 @@ ALLOCATED = metric("allocated")
 
 
 @dataclass
-class Run:
+class JobRun:
     job_id: str
     cluster: str
     first: float  # the first and last scrape that saw it hold a GPU
@@ -46,7 +46,7 @@ class _Sighting(NamedTuple):
     account: str
 
 
-def find_runs(client: Client, job: str, since: float, now: float) -> list[Run]:
+def find_runs(client: Client, job: str, since: float, now: float) -> list[JobRun]:
     """Oldest first. A coarse search finds the hours, and only those are looked at closely."""
     step = max(since // SEARCH_STEPS, min(LEAST_SEARCH_STEP, math.ceil(since)))
     ids = {job}
@@ -88,7 +88,7 @@ def _search(
     return {key: sorted(each) for key, each in times.items() if each}
 
 
-def _stretches(client: Client, cluster: str, job_id: str, start: float, end: float) -> list[Run]:
+def _stretches(client: Client, cluster: str, job_id: str, start: float, end: float) -> list[JobRun]:
     """Times in which the job was seen without a break, and with one owner."""
     step = (end - start) // RUN_STEPS + 1
     held = f"gpumond_gpu_job_info{{job_id={quote(job_id)},cluster={quote(cluster)}}}{window(step)}"
@@ -98,22 +98,22 @@ def _stretches(client: Client, cluster: str, job_id: str, start: float, end: flo
         for of, points in client.range(query, start, end, step)
         for time, _ in points
     )
-    runs: list[Run] = []
+    runs: list[JobRun] = []
     for time, instance, user, account in seen:
         if not runs or time - runs[-1].last > max(ABSENT_SECONDS, step) or _differ(runs[-1], user):
-            runs.append(Run(job_id, cluster, time - step + 1, time))
+            runs.append(JobRun(job_id, cluster, time - step + 1, time))
         run = runs[-1]
         run.last, run.user, run.account = time, user or run.user, account or run.account
         run.instances.add(instance)
     return runs
 
 
-def _differ(run: Run, user: str) -> bool:
+def _differ(run: JobRun, user: str) -> bool:
     return bool(user and run.user) and user != run.user
 
 
-def _joined(client: Client, stretches: list[Run]) -> list[Run]:
-    runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
+def _joined(client: Client, stretches: list[JobRun]) -> list[JobRun]:
+    runs: dict[tuple[str, str], list[JobRun]] = defaultdict(list)
     for each in stretches:
         own = runs[each.cluster, each.job_id]
         if own and _goes_on(client, own[-1], each):
@@ -124,7 +124,7 @@ def _joined(client: Client, stretches: list[Run]) -> list[Run]:
     return sorted((run for own in runs.values() for run in own), key=lambda run: run.first)
 
 
-def _goes_on(client: Client, run: Run, later: Run) -> bool:
+def _goes_on(client: Client, run: JobRun, later: JobRun) -> bool:
     """Whether what lies between the two is a gap in the scrapes, and not the end of a run."""
     if _differ(run, later.user) or not run.instances & later.instances:
         return False
@@ -146,7 +146,7 @@ def _goes_on(client: Client, run: Run, later: Run) -> bool:
     return watched is None and gap < OTHER_JOB_SECONDS
 
 
-def _is_named(client: Client, run: Run, alias: str) -> bool:
+def _is_named(client: Client, run: JobRun, alias: str) -> bool:
     named = run.on_nodes(f"job_id={quote(run.job_id)}", f"alias={quote(alias)}")
     starts = f"gpumond_job_start_timestamp_seconds{named}"
     return bool(client.fold("count", starts, run.first - 1, run.last))
