@@ -5,7 +5,6 @@ from pathlib import Path
 from stat import S_ISREG
 
 from gpumond.analysis.figures import traced_ranks
-from gpumond.analysis.flight import with_dumps
 from gpumond.analysis.run.merge import summarize
 from gpumond.analysis.run.reading import RunReader
 from gpumond.analysis.run.summary import Summary
@@ -19,6 +18,7 @@ from gpumond.model.errors import UserError
 from gpumond.traces.flight.load import is_a
 from gpumond.traces.formats import read_traces
 from gpumond.views.document import document
+from gpumond.views.flight import with_dumps
 from gpumond.views.schema import ReportJson
 from gpumond.views.several import Reported
 

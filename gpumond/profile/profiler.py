@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from gpumond.analysis.advice.rank_advice import refused
+from gpumond.analysis.advice.advisor import advise
 from gpumond.analysis.run.summary import Summarizer, Summary
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
@@ -35,7 +35,10 @@ from gpumond.profile.stderr import print_stderr, warn
 from gpumond.profile.tracing import Tracing
 from gpumond.profile.watch import Watch
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
+from gpumond.views.layout import BRIEF_ITEMS
 from gpumond.views.text import brief
+from gpumond.wording.next_steps import refusal_among
+from gpumond.wording.ranks import refused
 from gpumond.wording.terminal import paragraph
 
 INTERVAL = 0.2
@@ -115,7 +118,8 @@ def _sum_up(
     lines = [f"gpumond on {printable(last.node)}: {brief(summary, traced.summary)}"]
     if not last.driver.up and not summary.unseen:
         lines.append(printable(_UNREAD.format(last.driver.problem)))
-    if refusal and "Stacks were refused" not in " ".join(lines[0].split()):
+    shown = advise(summary, traced.summary)[:BRIEF_ITEMS] if refusal else []
+    if refusal and not any(refusal_among(advice.processes) for advice in shown):
         lines.append(paragraph(refused(refusal)))
     lines += [paragraph(printable(line)) for line in traced.lines]
     if path:

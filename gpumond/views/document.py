@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from gpumond import __version__
-from gpumond.analysis.advice.advisor import Advice, advise
+from gpumond.analysis.advice.advisor import advise
+from gpumond.analysis.advice.evidence import Advice
 from gpumond.analysis.advice.headline import headline
 from gpumond.analysis.figures import GpuIdJson, ReportedGpuJson, UsageJson
 from gpumond.analysis.run import pace
@@ -16,7 +17,9 @@ from gpumond.model.shares import split_json
 from gpumond.traces.kernels import TraceSummary
 from gpumond.views.schema import AdviceJson, PaceChangeJson, ReportJson
 from gpumond.views.trace_document import calls_json, launch_json, ranks_json
-from gpumond.wording.findings import reported
+from gpumond.wording.advice import Words, words
+from gpumond.wording.findings import FindingJson, reported
+from gpumond.wording.headline import LIKELY_REASONS, headline_text
 from gpumond.wording.next_steps import owner_step
 from gpumond.wording.ranks import process_json
 from gpumond.wording.unchecked import sentence
@@ -26,7 +29,7 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> ReportJson:
     advice, gpus = advise(summary, trace), summary.gpus
     phases = dict.fromkeys(phase for gpu in gpus for phase in gpu.phases)
     marked = any(phase is not None for phase in phases)
-    profiled = any(origin.command for origin in summary.origins)
+    said = [words(one, summary, trace) for one in advice]
     suspects, verdict = _suspects(summary, advice), headline(summary, advice, trace)
     launches = trace.launches if trace else None
     return {
@@ -38,12 +41,13 @@ def document(summary: Summary, trace: TraceSummary | None = None) -> ReportJson:
         "dated": all(origin.dated for origin in summary.origins),
         "start": summary.start,
         "end": summary.end,
-        "verdict": {"state": verdict.state, "text": verdict.text, "reasons": verdict.reasons},
-        "advice": list(map(_advice, advice)),
-        "findings": [
-            reported(finding, node, profiled, advise=owner_step)
-            for node, finding in summary.findings
-        ],
+        "verdict": {
+            "state": verdict.state,
+            "text": headline_text(verdict, said[0].title if said else ""),
+            "reasons": LIKELY_REASONS.get(verdict.topic, ()),
+        },
+        "advice": list(map(_advice, advice, said)),
+        "findings": list(_findings(summary, advice, said)),
         "findings_left_out": summary.findings_left_out,
         "unchecked": [*_unchecked(summary), *summary.unseen],
         "pace_changes": list(_pace_changes(gpus)),
@@ -77,12 +81,25 @@ def _unchecked(summary: Summary) -> list[str]:
     return [f"On {name_nodes(each)}: {text}" if each else text for text, each in nodes.items()]
 
 
-def _advice(advice: Advice) -> AdviceJson:
+def _findings(
+    summary: Summary, advice: Sequence[Advice], said: Sequence[Words]
+) -> Iterator[FindingJson]:
+    profiled = any(origin.command for origin in summary.origins)
+    for node, finding in summary.findings:
+        result = reported(finding, node, profiled, advise=owner_step)
+        for number, (one, text) in enumerate(zip(advice, said, strict=True), 1):
+            if one.stands_for(node, finding):
+                result["advice"], result["advice_number"] = text.action, number
+                break
+        yield result
+
+
+def _advice(advice: Advice, said: Words) -> AdviceJson:
     return {
         "kind": advice.kind,
-        "title": advice.title,
-        "evidence": advice.evidence,
-        "action": advice.action,
+        "title": said.title,
+        "evidence": said.evidence,
+        "action": said.action,
         "seconds_at_stake": advice.seconds_at_stake,
         "gpus": [_ref(ref) for ref in advice.gpus],
         "phases": advice.phases,

@@ -40,6 +40,10 @@ _MORE_CORES = (
     "See what else runs on its cores, and ask for a core for each rank and each loader worker "
     "(--cpus-per-task)."
 )
+_FASTER_LOADER = (
+    "Give the data loader more workers and the job more CPUs (num_workers, --cpus-per-task), keep "
+    "the workers alive between epochs, read from a local disk, or decode on the GPU."
+)
 _SAME_CALLS = (
     "Every rank must make the same calls in the same order, with tensors of one size and type. "
     "Look for a branch on the rank or the data; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each call."
@@ -107,11 +111,7 @@ ADVICE = {
         "requests. With stacks, `gpumond profile` names the cause and the line. A trace "
         "(`gpumond profile --trace`) or line_profiler also shows what runs between kernels.",
     ),
-    "input_pipeline": Row(
-        "The input pipeline starves the GPUs",
-        "Give the data loader more workers and the job more CPUs (num_workers, --cpus-per-task), "
-        "keep the workers alive between epochs, read from a local disk, or decode on the GPU.",
-    ),
+    "input_pipeline": Row("The input pipeline starves the GPUs", _FASTER_LOADER),
     "communication": Row(
         "Communication holds the job up",
         "Overlap it with compute (DDP's buckets, FSDP's prefetch, async_op=True), or send less: "
@@ -242,6 +242,7 @@ CAUSES = {
         "No single line in the stacks explains it. A trace (`gpumond profile --trace`) or "
         "line_profiler shows what takes the time between kernels.",
     ),
+    "cpu_loader": Row("The input pipeline holds the program up", _FASTER_LOADER),
     "traced_gaps": Row(
         "",
         "Open the trace in Perfetto or Nsight Systems and see what the host does in the gaps, or "

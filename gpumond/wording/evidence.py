@@ -57,13 +57,14 @@ def describe(finding: Finding) -> str:
         case e.Recalled() | e.Scraped():
             return _stored(finding, evidence)
         case e.Imbalance():
-            return _imbalance(finding, evidence)
+            return _imbalance(finding)
         case e.SharedWait():
-            return _shared_wait(finding, evidence)
+            return _shared_wait(finding)
         case e.WaitOnNodes():
             return _wait_on_nodes(finding, evidence)
         case e.Standstill():
-            return _sentences(_standstill(evidence), *_hung_ranks(finding.processes))
+            lead = f"No work for {span(evidence.seconds)}:"
+            return _sentences(lead, _standstill(evidence), *_hung_ranks(finding.processes))
         case e.Unused():
             return _sentences(_unused(finding, evidence), *_loaded_by(finding.processes))
         case e.Strays():
@@ -115,15 +116,34 @@ def _fault(
             return f"{gpu} keeps giving values that cannot be true for {', '.join(evidence.names)}."
 
 
-def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
-    def load(cards: Iterable[Card], load: e.Load) -> str:
-        text = f"{names(cards)} read {load.utilization:.0%} busy at {load.watts:.0f} W"
-        if finding.cause == "slowed" and load.clock_hertz:
-            text += f" and {load.clock_hertz / 1e6:.0f} MHz"
-        if load.memory_activity is not None:
-            text += f" with {load.memory_activity:.0%} memory activity"
-        return text
+def readings(finding: Finding) -> str:
+    """A sentence on what the GPUs read in a stall or a hang. Empty if that was not kept."""
+    match evidence := finding.evidence:
+        case e.Standstill():
+            return _standstill(evidence)
+        case e.Imbalance():
+            waiters = [card for card in finding.gpus if card not in finding.suspects]
+            theirs = _load(waiters, evidence.waiters, finding.cause)
+            own = _load(finding.suspects, evidence.suspects, finding.cause)
+            return f"Over {span(evidence.seconds)}, {theirs}, and {own}."
+        case e.SharedWait(seconds, load, watts):
+            return (
+                f"Over {span(seconds)}, the readings show {load.utilization:.0%} busy at a mean "
+                f"of {load.watts:.0f} W{f', and work at {watts:.0f} W' if watts else ''}."
+            )
+    return ""
 
+
+def _load(cards: Iterable[Card], load: e.Load, cause: str | None) -> str:
+    text = f"{names(cards)} read {load.utilization:.0%} busy at {load.watts:.0f} W"
+    if cause == "slowed" and load.clock_hertz:
+        text += f" and {load.clock_hertz / 1e6:.0f} MHz"
+    if load.memory_activity is not None:
+        text += f" with {load.memory_activity:.0%} memory activity"
+    return text
+
+
+def _imbalance(finding: Finding) -> str:
     waiters = [card for card in finding.gpus if card not in finding.suspects]
     late = [one for one in finding.processes if one.suspect]
     others = [one for one in finding.processes if not one.suspect]
@@ -135,8 +155,7 @@ def _imbalance(finding: Finding, evidence: e.Imbalance) -> str:
         f"{subject} {of_the_time(finding.waiting_ratio or 0)} for {awaited}"
         f"{', in recurring pauses' * (finding.cause == 'pauses')}.",
         causes_text(finding.processes),
-        f"Over {span(evidence.seconds)}, {load(waiters, evidence.waiters)}, "
-        f"and {load(finding.suspects, evidence.suspects)}.",
+        readings(finding),
     )
 
 
@@ -144,24 +163,22 @@ def _wait_on_nodes(finding: Finding, evidence: e.WaitOnNodes) -> str:
     gpus = name_gpus(map(GpuRef._make, evidence.gpus), with_nodes=True)
     share, length = finding.waiting_ratio or 0, span(evidence.seconds)
     return _sentences(
-        f"{gpus} read busy but waited about {share:.0%} of the time for {length}.",
+        f"{gpus} read busy but waited {of_the_time(share)} for {length}.",
         "A different rank was late from step to step." if finding.cause == "turns" else "",
     )
 
 
-def _shared_wait(finding: Finding, evidence: e.SharedWait) -> str:
-    gpus, load = finding.gpus, evidence.load
+def _shared_wait(finding: Finding) -> str:
+    gpus = finding.gpus
     why = "and no GPU here is the cause"
     if finding.cause == "turns":
         why = "and their ranks take turns to be late"
-    working = f", and work at {evidence.working_watts:.0f} W" if evidence.working_watts else ""
     late = [one for one in finding.processes if one.suspect]
     return _sentences(
         f"{names(gpus)} {agree(gpus, 'wait')} {of_the_time(finding.waiting_ratio or 0)}, {why}.",
         f"On the host, {who(late)} stands out." if late else "",
         causes_text(finding.processes),
-        f"Over {span(evidence.seconds)}, the readings show {load.utilization:.0%} busy at a mean "
-        f"of {load.watts:.0f} W{working}.",
+        readings(finding),
     )
 
 
@@ -188,10 +205,8 @@ def _loaded_by(processes: Sequence[Diagnosis]) -> Iterator[str]:
 
 def _standstill(evidence: e.Standstill) -> str:
     spinning, resting, load = evidence.spinning, evidence.resting, evidence.load
-    text = (
-        f"No work for {span(evidence.seconds)}: {names(spinning)} {agree(spinning, 'read')} "
-        f"{load.utilization:.0%} busy at {load.watts:.0f} W"
-    )
+    text = f"{names(spinning)} {agree(spinning, 'read')} {load.utilization:.0%} busy"
+    text += f" at {load.watts:.0f} W"
     if load.memory_activity is not None:
         text += " with no memory traffic"
     if evidence.work_watts > load.watts:

@@ -11,11 +11,12 @@ from gpumond.wording.ranks import ProcessJson, process_json
 Advise = Callable[[Finding], str]
 
 
-class _Source(TypedDict, total=False):
+class _Optional(TypedDict, total=False):
     source: str  # `flight_recorder`, for a hang that was found in dumps
+    advice_number: int  # in a report: the advice, counted from 1, on the same stall or hang
 
 
-class FindingJson(_Source):
+class FindingJson(_Optional):
     """A problem that gpumond has detected. It is the same in every document."""
 
     kind: Kind

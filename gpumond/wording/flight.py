@@ -13,6 +13,7 @@ from gpumond.wording.ranks import capital
 
 SHOWN = 3  # calls, places or files
 SHOWN_RANGES = 12
+IN_DOUBT = "No verdict: the dumps leave questions open"
 _NO_SUSPECT: dict[Cause, str] = {
     "mismatched": "the ranks disagree at {call}",
     "deadlock": "the ranks are deadlocked",
@@ -36,6 +37,12 @@ def title(roots: Sequence[Root]) -> str:
         text = _NO_SUSPECT.get(root.cause, text)
     has_line = alike == set(root.suspects) and root.cause not in (*_NO_SUSPECT, "stuck")
     return capital(text.format(who=_ranks(alike), call=call)) + _at(root.stall.entry) * has_line
+
+
+def nothing_missed(run: Run) -> str:
+    if not run.dumps:
+        return "No verdict: the dumps' names do not tell their ranks"
+    return f"No missed collective is seen in the dumps of {count(len(run.dumps), 'rank')}"
 
 
 def evidence(roots: Sequence[Root], stalls: Iterable[Stall], dumps: Mapping[int, Dump]) -> str:

@@ -82,7 +82,7 @@ def held_up_step(
     elif not (cause or case.suspects or case.all_nodes):
         general = f"{_other_nodes(case)} {general}"
     elif cause not in (None, "host_stall", "turns"):
-        return general  # the cause is not on the host
+        return with_refusal(general, case.processes)  # the cause is not on the host
     return _with_ranks(general, case)
 
 
@@ -97,6 +97,10 @@ def refusal_among(processes: Sequence[Diagnosis]) -> Refusal | None:
     return next((one.refusal for one in noteworthy(processes) or processes if one.refusal), None)
 
 
+def with_refusal(advice: str, processes: Sequence[Diagnosis]) -> str:
+    return f"{advice} {refused(refusal)}" if (refusal := refusal_among(processes)) else advice
+
+
 def _situation(finding: Finding) -> Situation:
     processes = finding.processes
     is_over = finding.end is not None or (bool(processes) and all(p.exited for p in processes))
@@ -108,8 +112,8 @@ def _with_ranks(general: str, case: Situation) -> str:
     """A cause on the host replaces the general step. Where no line is known, says how to get it."""
     advice = remedies(case.processes, case.is_over) or general
     told = noteworthy(case.processes) or case.processes
-    if refusal := refusal_among(case.processes):
-        return f"{advice} {refused(refusal)}"
+    if refusal_among(case.processes):
+        return with_refusal(advice, case.processes)
     if told and all(one.place or one.cause in ("gone", "stopped") for one in told):
         return advice
     if case.is_over:

@@ -42,7 +42,10 @@ def describe_symptoms(
             finding["suspects"] and f"suspect {gpu_names(finding['suspects'])}",
             when(finding),
         ]
-        lines += printable(", ".join(filter(None, facts))), paragraph(finding["evidence"])
+        lines.append(printable(", ".join(filter(None, facts))))
+        if number := finding.get("advice_number"):
+            return f"{lines[-1]}: see {number} above."
+        lines.append(paragraph(finding["evidence"]))
     return "\n".join([*lines, paragraph(f"Next: {findings[0]['advice']}")])
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpumond.analysis.advice.advisor import advise
 from gpumond.analysis.run.summary import Summary
 from gpumond.traces.formats import read_traces
+from gpumond.views.document import document
 from tests.support.runs import play, source, summary_of
 from tests.support.traces import BF16, PAGEABLE, event, write_trace
 
@@ -24,11 +24,11 @@ CARDS = [
 
 def precision(advice):
     """The word that follows "run it in"."""
-    return next((each.action.partition("run it in ")[2].split()[0] for each in advice), None)
+    return next((each["action"].partition("run it in ")[2].split()[0] for each in advice), None)
 
 
 def of_trace(folder, *events, **more):
-    return advise(Summary(), read_traces([write_trace(folder, *events, **more)]))
+    return document(Summary(), read_traces([write_trace(folder, *events, **more)]))["advice"]
 
 
 @pytest.mark.parametrize(("model", "major", "expected"), CARDS)
@@ -40,7 +40,7 @@ def test_tensor_cores(tmp_path, model, major, expected):
     summary = summary_of(source(play("gemm", 20, tensor_activity_ratio=0)))
     (gpu,) = summary.gpus
     gpu.ref = gpu.ref._replace(card=gpu.ref.card._replace(model=model))
-    assert precision(advise(summary)) == expected
+    assert precision(document(summary)["advice"]) == expected
 
 
 @pytest.mark.parametrize(("name", "expected"), [("volta_sgemm", "fp16"), ("maxwell_sgemm", None)])
@@ -57,4 +57,4 @@ def test_only_pageable_copies_are_to_be_pinned(tmp_path, pageable, pin):
         event("gpu_memcpy", PINNED, 1 + pageable, 600 - pageable),
         event("kernel", BF16, 601, 400),
     )
-    assert (advice.kind, "pin" in advice.action) == ("host_copies", pin)
+    assert (advice["kind"], "pin" in advice["action"]) == ("host_copies", pin)

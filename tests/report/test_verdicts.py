@@ -71,7 +71,8 @@ def test_a_waiting_finding_is_one_piece_of_advice(cause):
     assert advice["seconds_at_stake"] == pytest.approx(600, abs=1)
     assert ("take turns" in advice["title"]) == (cause == "turns")
     assert ("`gpumond job 7`" in advice["action"]) == (cause is None)
-    assert "`gpumond why`" in advice["action"] and "--trace" in advice["action"]
+    assert "`gpumond why 7`" in advice["action"]
+    assert ("--trace" in advice["action"]) == (cause is None)
 
 
 def test_waiting_in_a_part_of_the_run_has_that_parts_share():

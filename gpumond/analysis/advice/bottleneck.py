@@ -1,7 +1,6 @@
 """What limited one GPU in one phase, if anything did. docs/report.md gives the reasoning."""
 
-from typing import NamedTuple
-
+from gpumond.analysis.advice.evidence import Bottleneck, Fact
 from gpumond.analysis.run.stats import (
     DRAM,
     PCIE_IN,
@@ -13,10 +12,8 @@ from gpumond.analysis.run.stats import (
 )
 from gpumond.analysis.run.steady import SteadyWork
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
-from gpumond.model.text import size
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.tensor_cores import TensorCores, least, of_card
-from gpumond.wording.advice import OVERLAP_COPIES, PIN_COPIES, USE_TENSOR_CORES
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization
@@ -28,13 +25,7 @@ TRACE_SHARE = 0.2  # of a trace's time, for one cause to be reported
 PAGEABLE_SHARE = 0.2  # of the time of the copies to the GPU; pinning less would gain little
 TINY_KERNEL = 15e-6  # seconds; about what it costs Python to launch one
 TENSOR_GAIN = 0.5  # tensor cores are taken to halve the time of the work that moves to them
-
-
-class Bottleneck(NamedTuple):
-    kind: str
-    share: float  # of the steady time, that is at stake
-    evidence: str  # begins in lower case
-    action: str | None = None  # in place of the kind's own
+_PRECISIONS = {None: None, TensorCores.FP16: "fp16_unused", TensorCores.BF16: "bf16_unused"}
 
 
 def bottlenecks(
@@ -71,36 +62,31 @@ def trace_bottlenecks(trace: TraceSummary, card: TensorCores | None = None) -> l
         found.append(_traced_uploads(trace))
     card = least([card, trace.tensor_cores])
     if card != TensorCores.NONE and (share := trace.fp32_matrix_share) >= TRACE_SHARE:
-        evidence = f"matrix kernels that do without them take {share:.0%} of the traced time"
-        found.append(
-            Bottleneck("tensor_cores", share * TENSOR_GAIN, evidence, USE_TENSOR_CORES[card])
-        )
+        facts = (Fact("fp32_matrices", share),)
+        found.append(Bottleneck("tensor_cores", share * TENSOR_GAIN, facts, _PRECISIONS[card]))
     return found
 
 
 def _traced_uploads(trace: TraceSummary) -> Bottleneck:
-    evidence = f"copies to the GPU take {trace.upload_share:.0%} of the traced time"
-    evidence += " with no kernel running beside them"
     rows = [row for row in trace.tables["copies"] if "HtoD" in row.name]
 
     def share_from(*kinds: str) -> float:
         seconds = sum(row.seconds for row in rows if any(kind in row.name for kind in kinds))
         return seconds / sum(row.seconds for row in rows)
 
-    action = None
+    facts, cause = [Fact("uploads", trace.upload_share)], None
     if (pageable := share_from("Pageable")) >= PAGEABLE_SHARE:
-        evidence += f", {'mostly' if pageable > 0.5 else 'partly'} from pageable memory"
-        action = PIN_COPIES
+        facts.append(Fact("mostly_pageable" if pageable > 0.5 else "partly_pageable"))
+        cause = "pageable_copies"
     elif share_from("Pinned", "Managed") > 1 - PAGEABLE_SHARE:
-        action = OVERLAP_COPIES
-    return Bottleneck("host_copies", trace.upload_share, evidence, action)
+        cause = "pinned_copies"
+    return Bottleneck("host_copies", trace.upload_share, tuple(facts), cause)
 
 
 def _loader(trace: TraceSummary) -> Bottleneck | None:
     if (share := trace.loader_share or 0) < TRACE_SHARE:
         return None
-    evidence = f"the GPU waits for the DataLoader for {share:.0%} of the traced time"
-    return Bottleneck("input_pipeline", share, evidence)
+    return Bottleneck("input_pipeline", share, (Fact("loader", share),))
 
 
 def _uploads(steady: GpuStats, alone: bool) -> Bottleneck | None:
@@ -110,15 +96,10 @@ def _uploads(steady: GpuStats, alone: bool) -> Bottleneck | None:
         return None
     # Copies that overlap kernels cost nothing, so the cores must have been idle too.
     # Beside other GPUs, a kernel on few cores may be a collective that receives from the network.
-    if alone and (computing := steady.mean(SM)) is not None:
-        idleness = f"the cores were active only {computing:.0%} of the time"
-    else:
-        computing = steady.mean(UTILIZATION) or 0
-        idleness = f"kernels ran only {computing:.0%} of the time"
-    if computing > 0.6:
-        return None
-    evidence = f"{size(inward)}/s came in over PCIe, and {idleness}"
-    return Bottleneck("host_copies", 1 - computing, evidence)
+    fact = Fact("inflow_kernels", steady.mean(UTILIZATION) or 0, inward)
+    if alone and (cores := steady.mean(SM)) is not None:
+        fact = Fact("inflow_cores", cores, inward)
+    return Bottleneck("host_copies", 1 - fact.value, (fact,)) if fact.value <= 0.6 else None
 
 
 def _unused_tensor_cores(steady: GpuStats, card: TensorCores | None) -> Bottleneck | None:
@@ -128,11 +109,8 @@ def _unused_tensor_cores(steady: GpuStats, card: TensorCores | None) -> Bottlene
     # Work that is bound by memory gains nothing from faster arithmetic.
     if cores < 0.6 or tensor > 0.01 or dram > 0.6 * cores:
         return None
-    evidence = (
-        f"the cores were active {cores:.0%} of the time and the tensor cores {tensor:.1%}, "
-        f"with {dram:.0%} of the memory bandwidth in use"
-    )
-    return Bottleneck("tensor_cores", cores * TENSOR_GAIN, evidence, USE_TENSOR_CORES[card])
+    facts = Fact("no_tensor", cores, tensor), Fact("bandwidth", dram)
+    return Bottleneck("tensor_cores", cores * TENSOR_GAIN, facts, _PRECISIONS[card])
 
 
 def _host_gaps(
@@ -140,36 +118,32 @@ def _host_gaps(
 ) -> Bottleneck:
     """The GPU waits for its host: for the next batch, for the next launch, or for other work."""
     busy = steady.mean(UTILIZATION) or 0
-    evidence = f"once started, kernels ran only {busy:.0%} of the time"
+    gaps, quiet = Fact("gaps", busy), steady.mean(ZERO_UTILIZATION) or 0
     if trace and (loader := _loader(trace)):
-        return Bottleneck("input_pipeline", 1 - busy, f"{evidence}; {loader.evidence}")
+        return Bottleneck("input_pipeline", 1 - busy, (gaps, *loader.facts))
     # A launch-bound GPU is at least a few percent busy, and seldom reads zero.
-    launching = busy >= 0.05 and (steady.mean(ZERO_UTILIZATION) or 0) < 0.1
-    if launching and (small := _small_kernel_evidence(steady, busy, trace)):
-        headroom = _memory_headroom(steady, memory_total)
-        kind = "larger_batch" if headroom else "small_kernels"
-        return Bottleneck(kind, 1 - busy, "; ".join(filter(None, [evidence, small, headroom])))
-    if (quiet := steady.mean(ZERO_UTILIZATION) or 0) >= 0.1:
-        evidence += f", and none at all in {quiet:.0%} of the readings"
+    if busy >= 0.05 and quiet < 0.1 and (small := _small_kernels(steady, busy, trace)):
+        if headroom := _memory_headroom(steady, memory_total):
+            return Bottleneck("larger_batch", 1 - busy, (gaps, small, headroom))
+        return Bottleneck("small_kernels", 1 - busy, (gaps, small))
+    facts = [gaps, Fact("quiet", quiet)] if quiet >= 0.1 else [gaps]
     if (cores := steady.mean(SM)) is not None and cores >= 0.6 * busy:
-        evidence += "; they filled the GPU while they ran"
-    return Bottleneck("host_bound", 1 - busy, evidence)
+        facts.append(Fact("filled"))
+    return Bottleneck("host_bound", 1 - busy, tuple(facts))
 
 
-def _small_kernel_evidence(steady: GpuStats, busy: float, trace: TraceSummary | None) -> str | None:
+def _small_kernels(steady: GpuStats, busy: float, trace: TraceSummary | None) -> Fact | None:
     """Why the kernels must be small, by the best reading that there is. None if they are not."""
     if trace and (mean := trace.mean_kernel_seconds) is not None:
-        evidence = f"the mean kernel takes {mean * 1e6:.0f} microseconds"
-        return evidence if mean < TINY_KERNEL else None
+        return Fact("tiny_kernels", mean * 1e6) if mean < TINY_KERNEL else None
     if (cores := steady.mean(SM)) is not None:
-        filled = cores / busy
-        return f"they used {filled:.0%} of the cores while they ran" if filled < 0.5 else None
+        return Fact("few_cores", cores / busy) if cores / busy < 0.5 else None
     power, limit, memory = steady.mean(POWER), steady.mean(LIMIT), steady.mean(MEMORY_ACTIVITY)
     if memory is not None and memory < 0.1 * busy:
-        return f"they hardly touched memory ({memory:.0%} of the time)"
+        return Fact("little_memory", memory)
     if power is not None and limit and LOADED_IDLE + (power / limit - LOADED_IDLE) / busy < 0.4:
         light = memory is None or memory < 0.25 * busy
-        return f"they drew little power ({power:.0f} W of {limit:.0f} W)" if light else None
+        return Fact("little_power", power, limit) if light else None
     return None
 
 
@@ -181,11 +155,10 @@ def _low_occupancy(steady: GpuStats, memory_total: float | None) -> Bottleneck |
     headroom = _memory_headroom(steady, memory_total)
     if not headroom or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
         return None
-    evidence = f"kernels used only {cores:.0%} of the cores; {headroom}"
-    return Bottleneck("larger_batch", 1 - cores, evidence)
+    return Bottleneck("larger_batch", 1 - cores, (Fact("underfilled", cores), headroom))
 
 
-def _memory_headroom(steady: GpuStats, memory_total: float | None) -> str | None:
+def _memory_headroom(steady: GpuStats, memory_total: float | None) -> Fact | None:
     if not steady.peak_memory or not memory_total or steady.peak_memory > memory_total / 2:
         return None
-    return f"memory peaked at {size(steady.peak_memory)} of {size(memory_total)}"
+    return Fact("headroom", steady.peak_memory, memory_total)

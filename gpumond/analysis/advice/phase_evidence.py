@@ -1,15 +1,13 @@
 """Which phase a suspect was in while the other GPUs waited for it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
+from gpumond.analysis.advice.evidence import PhasesApart
 from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.gpu_summary import GpuSummary
-from gpumond.analysis.run.names import GpuRef, name_gpus
+from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
-
-# The suspect's phases, and a sentence to append to the evidence, which may be empty.
-Where = tuple[tuple[str, ...], str]
 
 # Of the others' waiting. A phase explains a holdup if it takes the suspect this much longer, or
 # if this much of the waiting falls in it. With less, most of the cause lies elsewhere.
@@ -18,38 +16,38 @@ EXPLAINED_SHARE = 0.5
 
 def holdup_phases(
     summary: Summary, suspects: Collection[GpuRef], waiters: Collection[GpuRef]
-) -> Where:
+) -> PhasesApart:
     """Ranks run the same code, so the cause is in the phase that takes the suspect longer."""
     odd, rest = _gpus(summary, suspects), _gpus(summary, waiters)
     if not odd or not rest:
-        return (), ""
+        return PhasesApart()
     ours, theirs = _mean_seconds(odd), _mean_seconds(rest)
     excess = {phase: ours.get(phase, 0) - theirs.get(phase, 0) for phase in ours | theirs}
     longer, shorter = max(excess, key=excess.__getitem__), min(excess, key=excess.__getitem__)
     enough = EXPLAINED_SHARE * sum(gpu.total.waiting for gpu in rest) / len(rest)
     if excess[longer] > enough:
-        return _where(summary, suspects, [longer], [shorter])
+        return PhasesApart((*suspects,), [longer], [shorter])
     for phase in theirs:
         waited = sum(gpu.phases[phase].total.waiting for gpu in rest if phase in gpu.phases)
         if phase in ours and waited / len(rest) > enough:
-            return _where(summary, suspects, [phase], [phase])
-    return (), ""
+            return PhasesApart((*suspects,), [phase], [phase])
+    return PhasesApart()
 
 
-def hang_phases(summary: Summary, hang: Holdup) -> Where:
+def hang_phases(summary: Summary, hang: Holdup) -> PhasesApart:
     odd, rest = (
         [gpu.phase_during(hang.start, hang.end) for gpu in _gpus(summary, refs)]
         for refs in (hang.suspects, hang.waiters)
     )
     if odd:
-        return _where(summary, hang.suspects, odd, rest)
+        return PhasesApart(hang.suspects, odd, rest)
     # With no odd reading, a phase that fewer GPUs are in than any other still sets them apart.
     counts = Counter(rest).most_common()
     if len(counts) > 1 and counts[-1][1] < counts[-2][1]:
         rare, gpus = counts[-1][0], _gpus(summary, hang.waiters)
         refs = [gpu.ref for gpu, phase in zip(gpus, rest, strict=True) if phase == rare]
-        return _where(summary, refs, [rare], [phase for phase in rest if phase != rare])
-    return _where(summary, hang.waiters, rest, rest)
+        return PhasesApart(refs, [rare], [phase for phase in rest if phase != rare])
+    return PhasesApart(hang.waiters, rest, rest)
 
 
 def _gpus(summary: Summary, refs: Collection[GpuRef]) -> list[GpuSummary]:
@@ -62,25 +60,3 @@ def _mean_seconds(gpus: Sequence[GpuSummary]) -> dict[str | None, float]:
         for phase, work in gpu.phases.items():
             seconds[phase] = seconds.get(phase, 0) + work.total.seconds / len(gpus)
     return seconds
-
-
-def _where(
-    summary: Summary,
-    refs: Collection[GpuRef],
-    own: Sequence[str | None],
-    others: Sequence[str | None],
-) -> Where:
-    phases = tuple(dict.fromkeys(filter(None, own)))
-    if not phases and not any(others):
-        return (), ""
-    if {*own} == {*others}:
-        return phases, f" This was {_inside(own)}."
-    names = name_gpus(refs, with_nodes=len(summary.origins) > 1)
-    text = f" {names} {'was' if len(refs) == 1 else 'were'} {_inside(own)}"
-    return phases, f"{text} while the rest waited {_inside(others)}." if others else f"{text}."
-
-
-def _inside(phases: Iterable[str | None]) -> str:
-    """The commonest three."""
-    common = (phase for phase, _ in Counter(phases).most_common(3))
-    return " or ".join(f'in phase "{phase}"' if phase else "outside any phase" for phase in common)

@@ -1,0 +1,99 @@
+"""A piece of advice and what it rests on, as data. `gpumond.wording.advice` words it."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from gpumond.analysis.advice.slow_hardware import SlowGpus
+from gpumond.analysis.run.findings import Holdup
+from gpumond.analysis.run.names import GpuRef
+from gpumond.model.finding import IMBALANCES, Finding
+from gpumond.model.rank import Diagnosis
+
+AdviceKind = Literal[
+    "hang",
+    "slow_rank",
+    "outside_wait",
+    "slow_hardware",
+    "fewer_gpus",
+    "long_idle",
+    "host_bound",
+    "input_pipeline",
+    "communication",
+    "host_copies",
+    "tensor_cores",
+    "larger_batch",
+    "small_kernels",
+]
+_STANDS_FOR = {"hang": ("hang",), "slow_rank": IMBALANCES, "outside_wait": ("waiting",)}
+
+
+class Fact(NamedTuple):
+    """One figure behind a bottleneck. `wording.advice` has a clause for each name."""
+
+    name: str
+    value: float = 0
+    of: float = 0
+
+
+class Bottleneck(NamedTuple):
+    kind: AdviceKind
+    share: float  # of the steady or the traced time, that is lost
+    facts: tuple[Fact, ...]
+    cause: str | None = None
+    gpu: GpuRef | None = None  # whose figures these are; None for a trace's
+    phase: str | None = None
+
+
+class PhasesApart(NamedTuple):
+    """The phases that some GPUs were in, and those of the GPUs that waited for them."""
+
+    gpus: Sequence[GpuRef] = ()
+    own: Sequence[str | None] = ()
+    others: Sequence[str | None] = ()
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, self.own)))
+
+
+class Hung(NamedTuple):
+    longest: Holdup
+    hangs: int
+    where: PhasesApart
+
+
+class Waited(NamedTuple):
+    waiters: Sequence[GpuRef]
+    share: float
+    seconds: float | None  # that the share is of; None for the whole run
+    where: PhasesApart = PhasesApart()
+
+
+class Spare(NamedTuple):
+    """The most seconds that any of the unused GPUs was busy, and was observed."""
+
+    busy: float
+    observed: float
+
+
+class LongIdle(NamedTuple):
+    seconds_each: float
+
+
+class Advice(NamedTuple):
+    kind: AdviceKind
+    evidence: Hung | Waited | SlowGpus | Spare | LongIdle | Bottleneck
+    seconds_at_stake: float  # GPU-seconds
+    gpus: tuple[GpuRef, ...] = ()
+    cause: str | None = None
+    phases: tuple[str, ...] = ()
+    processes: tuple[Diagnosis, ...] = ()
+    holdups: tuple[Holdup, ...] = ()  # the stalls or hangs that it is about
+
+    def stands_for(self, node: str | None, finding: Finding) -> bool:
+        """Whether the finding is of the same stall or hang, which a report then tells once."""
+        gpus = {GpuRef(node, card) for card in finding.gpus}
+        return finding.kind in _STANDS_FOR.get(self.kind, ()) and any(
+            gpus.intersection(one.refs) and one.overlap(finding.start, finding.end or one.end)
+            for one in self.holdups
+        )
