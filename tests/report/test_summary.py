@@ -195,3 +195,9 @@ def test_a_profile_keeps_a_gpu_that_did_not_answer_as_the_program_may_have_used_
 
 def test_a_split_adds_up_alike_on_every_python():
     assert TimeSplit(0.1, 0.2, 0.3).total == TimeSplit(0.1, 0.2, 0.3).observed
+
+
+def test_a_timeline_shares_a_column_of_readings_out_among_its_buckets():
+    line = timeline.Timeline()
+    line.extend(values=[10, 30, 70], ends=[1.5, 3, 7], spans=[1.5, 1.5, 1])
+    assert line.means(1, range(8)) == [10, 20, 30, None, None, None, 70, None]
