@@ -143,5 +143,5 @@ def test_a_job_on_two_nodes(cluster):
     partial = why(cluster)
     assert partial.returncode == 1 and "Nothing from node gpu002" in partial.stdout
     assert "ranks 0, 1: <module>, train.py:8" in partial.stdout
-    assert "but that was not all" in partial.stdout
+    assert "could not be read in full" in partial.stdout
     assert cluster.run("ps", "-o", "pid=", *pids).split() == [str(pid) for pid in sorted(pids)]
