@@ -20,7 +20,7 @@ _OUTCOMES: dict[Outcome, str] = {
     "stuck_apart": "The ranks stand still in different places, and it is not clear which one is "
     "late.",
     "alone": "There is one process, so it has no peers to stand out from.",
-    "incomplete": "No rank stands out, but the job could not be read in full.",
+    "incomplete": "No odd rank was found, but the job could not be read in full.",
     "alike": "No odd rank: none stands out from its peers.",
 }
 
