@@ -5,15 +5,11 @@ from typing import TypeVar
 
 from gpumond.daemon import layers
 from gpumond.daemon.config import Config
-from gpumond.health.check import check
-from gpumond.health.problems import OPTIONAL_DRAINS, Problem
+from gpumond.health.check import check, status_line
+from gpumond.health.problems import OPTIONAL_DRAINS
 from gpumond.model.settings import number, parsed, some_of, switch
-from gpumond.model.text import printable
-from gpumond.wording.symptoms import blamed, gravest_first
 
 T = TypeVar("T")
-
-MAX_SHOWN = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,27 +31,8 @@ def run(args: argparse.Namespace) -> int:
     may_drain = _option(args, "drain", switch, "false")
     also_drain = _option(args, "drain-on", some_of(*OPTIONAL_DRAINS), "")
     found, remark = check(layers.load(Config, args), int(expected), may_drain, also_drain)
-
-    texts = _by_gpu(found)
-    texts[MAX_SHOWN:] = [f"and {len(texts) - MAX_SHOWN} more"] * (len(texts) > MAX_SHOWN)
-    line = f"{found[0].level.name}: {'; '.join(texts)}" + (f" ({remark})" if remark else "")
-    print(printable(line).replace("|", "/"))  # to Nagios, a bar starts the performance data
+    print(status_line(found, remark))
     return found[0].level
-
-
-def _by_gpu(found: list[Problem]) -> list[str]:
-    """A text for each GPU's symptoms and for each other problem, in the order of `found`."""
-    groups: dict[object, list[Problem]] = {}
-    for place, problem in enumerate(found):
-        gpus = problem.finding and blamed(problem.finding)
-        groups.setdefault(gpus or place, []).append(problem)
-    texts = []
-    for group in groups.values():
-        text = ", and ".join(problem.text for problem in group)
-        if findings := gravest_first(problem.finding for problem in group if problem.finding):
-            text += f". Next: {findings[0]['advice'].rstrip('.')}"
-        texts.append(text)
-    return texts
 
 
 def _option(args: argparse.Namespace, name: str, parse: Callable[[str], T], default: str) -> T:

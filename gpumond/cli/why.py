@@ -12,7 +12,7 @@ from gpumond.views.why_document import document
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument(
-        "job", nargs="?", metavar="JOB", help="a Slurm job, as 42 or 42_0 (default: your only job)"
+        "job", nargs="?", metavar="JOB", help="a job, such as 42 or 42_0 (default: your only job)"
     )
     which.add_argument("--pid", type=int, help="a launcher on this node, such as torchrun")
     parser.add_argument("--json", action="store_true", help="every process, with its stack")

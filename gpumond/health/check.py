@@ -9,8 +9,10 @@ from gpumond.health.problems import Context, Level, Problem, problems
 from gpumond.jobs.scheduler import local_scheduler, own_job
 from gpumond.model.snapshot import Json
 from gpumond.model.text import count, gpu_names, printable
+from gpumond.wording.symptoms import blamed, gravest_first
 
 READ_SECONDS, TOTAL_SECONDS = 7.0, 9.0  # so that the command ends within 10 s
+MAX_SHOWN = 3
 
 
 def check(
@@ -47,3 +49,26 @@ def _xid_remark(gpus: list[Json]) -> str | None:
     if gaps := [gpu["index"] for gpu in gpus if gpu["xid_gap_seconds"] is not None]:
         return f"XIDs of {gpu_names(gaps)} may have been missed a short while ago"
     return None
+
+
+def status_line(found: list[Problem], remark: str | None) -> str:
+    """The one line of a Nagios plugin."""
+    texts = _by_gpu(found)
+    texts[MAX_SHOWN:] = [f"and {len(texts) - MAX_SHOWN} more"] * (len(texts) > MAX_SHOWN)
+    line = f"{found[0].level.name}: {'; '.join(texts)}" + (f" ({remark})" if remark else "")
+    return printable(line).replace("|", "/")  # to Nagios, a bar starts the performance data
+
+
+def _by_gpu(found: list[Problem]) -> list[str]:
+    """A text for each GPU's symptoms and for each other problem, in the order of `found`."""
+    groups: dict[object, list[Problem]] = {}
+    for place, problem in enumerate(found):
+        gpus = problem.finding and blamed(problem.finding)
+        groups.setdefault(gpus or place, []).append(problem)
+    texts = []
+    for group in groups.values():
+        text = ", and ".join(problem.text for problem in group)
+        if findings := gravest_first(problem.finding for problem in group if problem.finding):
+            text += f". Next: {findings[0]['advice'].rstrip('.')}"
+        texts.append(text)
+    return texts

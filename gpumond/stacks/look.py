@@ -24,26 +24,22 @@ STACKS_SECONDS = 1.5  # for one round
 DRIVER_SECONDS = 2.0
 
 
-def look_at(
-    procfs: Procfs, pids: Sequence[int], seconds: float = SECONDS, node: str = ""
-) -> NodeSamples:
-    """Samples and stacks alone. It does not open the driver."""
-    look = NodeSamples(node or os.uname().nodename.partition(".")[0])
+def _rounds(procfs: Procfs, pids: Sequence[int]) -> tuple[Round, ...]:
     sampler, wanted = RankSampler(procfs), dict.fromkeys(pids, ())
     rounds: list[Round] = []
     start, due, taken = time.monotonic(), 0.0, 0
     while pids:
         now, samples = time.monotonic() - start, sampler.sample(wanted)
-        last = not samples or now >= seconds * (1 if taken >= ENOUGH_STACKS else STRETCH)
+        last = not samples or now >= SECONDS * (1 if taken >= ENOUGH_STACKS else STRETCH)
         if not taken or (now >= due and not last):
             samples = _with_stacks(samples, loaders_too=taken % LOADERS_EVERY == 0)
-            # py-spy runs half of the time at most, or we would be what the job is short of CPU for.
+            # py-spy runs half of the time at most, so that it does not starve the job of CPU.
             due, taken = 2 * (time.monotonic() - start) - now, taken + 1
         rounds.append(Round(now, samples))
         if last:
             break
-        time.sleep(EVERY_SECONDS * random.uniform(0.5, 1.5))  # out of step with the job's own beat
-    return look._replace(rounds=tuple(rounds))
+        time.sleep(EVERY_SECONDS * random.uniform(0.5, 1.5))  # so as not to lock onto its steps
+    return tuple(rounds)
 
 
 def _with_stacks(samples: tuple[RankSample, ...], loaders_too: bool) -> tuple[RankSample, ...]:
@@ -53,19 +49,20 @@ def _with_stacks(samples: tuple[RankSample, ...], loaders_too: bool) -> tuple[Ra
     return tuple(one._replace(main=its.main) for one, its in zip(samples, alone, strict=True))
 
 
-def full_look(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> NodeSamples:
-    """With each rank's GPU and step, and NCCL's view if it is wanted."""
+def sample_node(procfs: Procfs, pids: Sequence[int], ask_ras: bool, node: str = "") -> NodeSamples:
+    """The ranks' samples, GPUs and steps, and NCCL's view if it is wanted."""
+    node = node or os.uname().nodename.partition(".")[0]
     variables = {pid: environment_of(procfs, pid) for pid in pids}
     steps = {pid: its.get("SLURM_STEP_ID", "") for pid, its in variables.items()}
     sizes = {pid: world_size(its) for pid, its in variables.items()}
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(cards_by_pid, DRIVER_SECONDS if pids else 0)
-        look = look_at(procfs, pids, node=node)
+        rounds = _rounds(procfs, pids)
     cards = {pid: card for pid, card in asked.result().items() if pid in steps}
-    look = look._replace(cards=cards, steps=steps, sizes=sizes)
+    samples = NodeSamples(node, rounds, cards, steps, sizes)
     if ask_ras and pids:  # last, since the job may not outlive it
         try:
-            return look._replace(nccl=ras.ask(procfs, pids))
+            return samples._replace(nccl=ras.ask(procfs, pids))
         except ras.NotAsked as why:
-            return look._replace(unchecked=(f"NCCL's RAS on {look.node}: {why}.",))
-    return look
+            return samples._replace(unchecked=(f"NCCL's RAS on {node}: {why}.",))
+    return samples

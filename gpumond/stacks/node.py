@@ -3,11 +3,11 @@
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.scheduler import local_scheduler
 from gpumond.stacks import wire
-from gpumond.stacks.look import full_look
+from gpumond.stacks.look import sample_node
 from gpumond.stacks.processes import ranks_among
 
 
 def main(job_id: str, ras_node: str) -> None:
     procfs, scheduler = Procfs(), local_scheduler()
     pids, node = ranks_among(procfs, scheduler.job_processes(job_id)), scheduler.node()
-    print(*wire.lines(full_look(procfs, pids, node == ras_node, node)), sep="\n", flush=True)
+    print(*wire.lines(sample_node(procfs, pids, node == ras_node, node)), sep="\n", flush=True)

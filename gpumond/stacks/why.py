@@ -7,7 +7,7 @@ from gpumond.jobs.scheduler import Scheduler, local_scheduler
 from gpumond.model.errors import UserError
 from gpumond.model.job import launcher_id, parse_launcher_id
 from gpumond.model.text import abridged
-from gpumond.stacks.look import full_look
+from gpumond.stacks.look import sample_node
 from gpumond.stacks.processes import own_launchers
 from gpumond.stacks.step import sample_job
 
@@ -28,7 +28,7 @@ def answer_for_launcher(pid: int, ask_ras: bool) -> Answer:
         raise UserError(f"there is no process {pid}")
     if task.name == "srun":
         raise UserError(f"pid {pid} is srun, whose tasks Slurm starts: run `gpumond why JOB`")
-    samples = full_look(procfs, ranks_under(procfs, pid), ask_ras)
+    samples = sample_node(procfs, ranks_under(procfs, pid), ask_ras)
     return answer(launcher_id(pid), [samples], launcher=pid)
 
 
