@@ -2,10 +2,12 @@
 
 import re
 from html import unescape
+from pathlib import Path
 from typing import get_args
 
 import pytest
 
+from gpumond.analysis.advice import advisor
 from gpumond.analysis.advice.evidence import Advice, AdviceKind, Bottleneck, Fact
 from gpumond.detect.hardware import faults, xids
 from gpumond.model.evidence import Scraped
@@ -14,6 +16,8 @@ from gpumond.model.rank import HostCause, Shortage
 from gpumond.traces.flight.blame import Cause
 from gpumond.views import document as documents
 from gpumond.views import html, text
+from gpumond.wording import advice as advice_words
+from gpumond.wording import headline as headline_words
 from gpumond.wording.catalogue import ADVICE, CAUSES, FINDINGS, step
 from tests.support.runs import START, play, source, summary_of
 
@@ -41,6 +45,14 @@ def test_every_kind_and_cause_has_its_row():
     causes.update(cause for _, cause in faults._FAULT_READINGS.values())
     assert causes <= CAUSES.keys()
     assert all(row.step for rows in (FINDINGS, ADVICE, CAUSES) for row in rows.values())
+
+
+def test_every_fact_and_topic_of_the_analysis_has_its_words():
+    code = "".join(path.read_text() for path in Path(advisor.__file__).parent.glob("*.py"))
+    facts = set(re.findall(r'Fact\("(\w+)"', code))
+    topics = set(re.findall(r'Headline\("\w+", "(\w+)"', code))
+    assert "gaps" in facts and facts <= {*advice_words._CLAUSES, *advice_words._ENDINGS}
+    assert "hang" in topics and topics <= headline_words._TEXTS.keys()
 
 
 def test_every_kind_and_cause_of_a_finding_shows_in_each_view(healthy):

@@ -178,3 +178,24 @@ def test_a_card_that_shows_only_long_waits_is_cleared_of_those():
 def test_light_work_still_calls_for_a_larger_batch(share, reason):
     light = summary(60, lambda time: share, reason=reason, more=LIGHT, cards=CARDS[:1])
     assert kinds(document(light)) == ["larger_batch"]
+
+
+@pytest.mark.parametrize(("suspected", "kind"), [(True, "slow_rank"), (False, "outside_wait")])
+def test_only_the_detector_names_a_short_runs_suspect(suspected, kind):
+    waits = summary(30, lambda time: 0.5, cards=CARDS[:1])
+    waiter, worker = *waits.gpus, *summary(30, cards=CARDS[1:]).gpus
+    hint = Holdup((worker.ref,), (waiter.ref,), START, START + 30, 0.5, None)
+    run = waits._replace(gpus=(waiter, worker), unproven=(hint,) * suspected)
+    assert kinds(document(run)) == [kind]
+
+
+def test_two_suspects_at_one_time_each_have_their_own_advice():
+    run = two_waiting_nodes()
+    one, waiter, other, _ = refs = run.waits[0].refs
+    holdups = (
+        Holdup((one,), refs[1:], START, START + 600, 0.5, "host_stall"),
+        Holdup((other,), (waiter,), START, START + 600, 0.3, "more_work"),
+    )
+    finding = waiting(0)._replace(kind="straggler", suspects=(other.card,))
+    report = document(run._replace(holdups=holdups, waits=(), findings=((other.node, finding),)))
+    assert report["findings"][0]["advice_number"] == 2

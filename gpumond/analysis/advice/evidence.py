@@ -92,8 +92,13 @@ class Advice(NamedTuple):
 
     def stands_for(self, node: str | None, finding: Finding) -> bool:
         """Whether the finding is of the same stall or hang, which a report then tells once."""
-        gpus = {GpuRef(node, card) for card in finding.gpus}
-        return finding.kind in _STANDS_FOR.get(self.kind, ()) and any(
-            gpus.intersection(one.refs) and one.overlap(finding.start, finding.end or one.end)
+        if finding.kind not in _STANDS_FOR.get(self.kind, ()):
+            return False
+        # On several nodes, a job may be held up for different suspects at one time.
+        cards = finding.suspects if self.kind == "slow_rank" else finding.gpus
+        gpus = {GpuRef(node, card) for card in cards}
+        return any(
+            gpus.intersection(one.suspects if self.kind == "slow_rank" else one.refs)
+            and one.overlap(finding.start, finding.end or one.end)
             for one in self.holdups
         )
