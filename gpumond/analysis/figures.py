@@ -80,7 +80,7 @@ class RunFigures(TypedDict):
     simulated: bool  # whether any readings come from the demo
     nodes: list[str | None]
     dated: bool  # false if a log has no date, so that only differences of time have meaning
-    start: float | None
+    start: float | None  # of the readings; null if there are none, as with traces alone
     end: float | None
     total: UsageJson  # of all GPUs
     phases: list[PhaseJson]  # of all GPUs; empty if the run marked none

@@ -61,7 +61,7 @@ def errors(link: Json) -> list[str]:
 
 
 def crc(link: Json) -> list[str]:
-    return [line for line in errors(link) if line.startswith("CRC")]
+    return errors({"errors": {k: n for k, n in link["errors"].items() if k.startswith("crc")}})
 
 
 def payload(link: Json) -> list[str]:
