@@ -111,10 +111,10 @@ def test_without_the_rules_nodes_are_not_compared_and_one_node_needs_none():
     assert not report(node(), node(name="b"))["unchecked"]
 
 
-def finding_on(one, **labels):
+def finding_on(one, began=START, **labels):
     for index, role in enumerate(["suspect", "affected"]):
         own = {"gpu": str(index), "role": role, "severity": "warning"} | labels
-        one.events["start"].append(Series(own, [(time, START) for time in SCRAPES]))
+        one.events["start"].append(Series(own, [(t, began) for t in SCRAPES if t >= began]))
     return one
 
 
@@ -130,3 +130,12 @@ def test_a_rank_is_named_without_a_pid(rank, name):
     found = report(finding_on(node(), kind="hang", host_cause="stopped", rank=rank))
     assert f"{name} is stopped" in found["advice"][0]["evidence"]
     assert [one["pid"] for one in found["findings"][0]["processes"]] == [None]
+
+
+@pytest.mark.parametrize(("named_after", "left"), [(120, []), (1200, [(START, START + 1200)])])
+def test_waiting_ends_where_a_suspect_on_another_node_explains_it(named_after, left):
+    late = finding_on(node(name="b"), kind="straggler", began=START + named_after)
+    found = report(finding_on(node(), kind="waiting", role="affected"), late)
+    assert [(f["start"], f["end"]) for f in found["findings"] if f["kind"] == "waiting"] == left
+    [advice] = [one for one in found["advice"] if one["kind"] == "slow_rank"]
+    assert "GPUs 0, 1 on a" in advice["evidence"]

@@ -18,7 +18,6 @@ from gpumond.detect.constants import LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import BREAK_SECONDS, JobHistory, NodeHistory
 from gpumond.model.finding import Finding, Unchecked
-from gpumond.model.readings import CLOCK
 from gpumond.model.snapshot import Origin
 
 
@@ -51,10 +50,7 @@ def job_report(history: JobHistory, limits: Thresholds, now: float) -> JobReport
         hangs=tuple(hangs),
         waits=tuple(waits),
         all_nodes=True,
-        # Without the clock: nodes are compared only if some wait, so a slow card may go unseen.
-        readings={
-            GpuRef(n.name, g.card): g.means.keys() - {CLOCK} for n in nodes for g in n.gpus.values()
-        },
+        readings={GpuRef(n.name, g.card): g.means.keys() for n in nodes for g in n.gpus.values()},
     )
     summary = without_explained_waiting(summary)
     longest = sorted(summary.findings, key=lambda pair: pair[1].start - (pair[1].end or end))

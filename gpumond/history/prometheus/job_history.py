@@ -30,7 +30,7 @@ STAMPS = "start_timestamp_seconds", "end_timestamp_seconds"
 YEAR_SECONDS = 365 * 86400
 CURVES = r.UTILIZATION, r.POWER, WAITING, UNSPLIT
 MEANS = (
-    r.LIMIT, r.MEMORY_ACTIVITY, "memory_total_bytes", "sm_clock_hertz", "sm_activity_ratio",
+    r.LIMIT, r.MEMORY_ACTIVITY, "memory_total_bytes", "sm_activity_ratio",
     "tensor_activity_ratio", "dram_activity_ratio", "pcie_transmit_bytes_per_second",
     "pcie_receive_bytes_per_second", r.FLOPS,
 )  # fmt: skip
