@@ -247,7 +247,7 @@ def test_commands_are_code_and_a_backtick_in_a_name_is_text(page, show):
     assert name in page.inner_text("#advice")
     assert "`" not in page.inner_text("main").replace(name, "")
     commands = {*page.locator("article code").all_inner_texts()}
-    assert commands == {"gpumond profile", "gpumond why 7"}
+    assert commands == {"gpumond why 7"}
 
 
 def test_dumps_give_the_time_of_their_hang(page, report, tmp_path, berlin):
