@@ -94,7 +94,12 @@ def remedies(processes: Sequence[Diagnosis], is_over: bool) -> str:
 
 def refusal_among(processes: Sequence[Diagnosis]) -> Refusal | None:
     """Why the ranks that matter have no stacks, if these were asked for."""
-    return next((one.refusal for one in noteworthy(processes) or processes if one.refusal), None)
+    told = noteworthy(processes) or processes
+    return next((one.refusal for one in told if one.refusal and _lacks_line(one)), None)
+
+
+def _lacks_line(process: Diagnosis) -> bool:
+    return not process.place and process.cause not in ("gone", "stopped")
 
 
 def with_refusal(advice: str, processes: Sequence[Diagnosis]) -> str:
@@ -114,7 +119,7 @@ def _with_ranks(general: str, case: Situation) -> str:
     told = noteworthy(case.processes) or case.processes
     if refusal_among(case.processes):
         return with_refusal(advice, case.processes)
-    if told and all(one.place or one.cause in ("gone", "stopped") for one in told):
+    if told and not any(map(_lacks_line, told)):
         return advice
     if case.is_over:
         return f"{advice} Under `gpumond profile`, the next run records each rank's line of code."

@@ -10,6 +10,7 @@ from gpumond.model.evidence import Load, SharedWait, Standstill
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.rank import Diagnosis
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.views.document import document
@@ -199,3 +200,16 @@ def test_two_suspects_at_one_time_each_have_their_own_advice():
     finding = waiting(0)._replace(kind="straggler", suspects=(other.card,))
     report = document(run._replace(holdups=holdups, waits=(), findings=((other.node, finding),)))
     assert report["findings"][0]["advice_number"] == 2
+
+
+def test_a_shorter_stall_with_another_cause_keeps_its_own_step():
+    def stall(start, end, cause):
+        processes = (Diagnosis(9, 1, CARDS[1], True, cause),)
+        return waiting(start, end, "host_stall")._replace(
+            kind="straggler", suspects=CARDS[1:], processes=processes
+        )
+
+    found = stall(0, 100, "stopped"), stall(200, 600, "storage")
+    short, long = document(summary(600, lambda time: 0.5, found))["findings"]
+    assert "advice_number" not in short and "what stopped it" in short["advice"]
+    assert long["advice_number"] == 1 and "file system" in long["advice"]

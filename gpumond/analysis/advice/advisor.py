@@ -60,6 +60,15 @@ def _longest(holdups: Iterable[Holdup]) -> Holdup:
     return max(holdups, key=lambda one: one.seconds)
 
 
+def _like(longest: Holdup, holdups: Iterable[Holdup]) -> tuple[Holdup, ...]:
+    """Those with the same causes, so that one next step fits them all."""
+
+    def causes(one: Holdup) -> set[str | None]:
+        return {None, one.cause, *(process.cause for process in one.processes)}
+
+    return tuple(one for one in holdups if causes(one) == causes(longest))
+
+
 def _explains(diagnosis: Diagnosis, idle: float) -> bool:
     """Whether it tells why a GPU with no peer to compare is idle for this share of its time.
 
@@ -110,7 +119,7 @@ class _Advisor:
             gpus,
             phases=where.named,
             processes=longest.processes,
-            holdups=tuple(hang for hang in hangs if hang.refs == longest.refs),
+            holdups=_like(longest, [hang for hang in hangs if hang.refs == longest.refs]),
         )
         # The hang explains its GPUs' idle time, unless it was a small part of a longer run.
         went_on = (self._summary.end or 0) - max(hang.end for hang in hangs) >= PROOF_SECONDS
@@ -137,7 +146,7 @@ class _Advisor:
             in_all = sum(g.total.waiting for g in self._summary.gpus if g.ref in waiters)
             seconds, longest = min(waited * len(waiters), in_all), _longest(holdups)
             advice = self._slow_rank(longest, Waited(waiters, waited / length, length), seconds)
-            yield advice._replace(holdups=tuple(h for h in holdups if h.cause == longest.cause))
+            yield advice._replace(holdups=_like(longest, holdups))
             if length >= HEAVY_WAIT_SHARE * self._run_seconds:
                 self._explained.update(suspects, waiters)
 
