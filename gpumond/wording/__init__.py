@@ -1,1 +1,1 @@
-"""Findings and open questions in words. All views take their sentences from here."""
+"""Findings, advice and what could not be judged, in words."""
