@@ -104,7 +104,8 @@ def upgrade(machine):
         machine.until(lambda: machine.job(job).get("energy_joules"))
         before = machine.status()
         machine.run(f"umask 027; {disk.manual('A node')[0].splitlines()[0]}")
-        machine.until(lambda: machine.job(job).get("working_seconds"))
+        # The saved account is served at once, and its GPUs once the driver has been opened.
+        machine.until(lambda: machine.job(job).get("gpus"))
         after = machine.status()
         machine.finish("alice", job)
         machine.ready()
