@@ -195,7 +195,7 @@ def test_the_package_replaces_the_release_during_a_job(node, upgrade):
     assert after["energy_joules"] >= before["energy_joules"] > 0
     node.run(f"cmp site.toml {CONFIG}; systemctl is-enabled gpumond")
     node.run("id gpumond-stacks")
-    assert node.as_user("alice", "/usr/local/bin/gpumond --version") == f"gpumond {__version__}"
+    assert node.as_user("alice", "/usr/bin/gpumond --version") == f"gpumond {__version__}"
 
 
 def test_the_unit_starts_unchanged_and_unprivileged(node):
