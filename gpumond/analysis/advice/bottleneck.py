@@ -5,13 +5,12 @@ from gpumond.analysis.run.stats import (
     DRAM,
     PCIE_IN,
     PCIE_OUT,
-    SM,
     TENSOR,
     ZERO_UTILIZATION,
     GpuStats,
 )
 from gpumond.analysis.run.steady import SteadyWork
-from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION
+from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, SM_ACTIVITY, UTILIZATION
 from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.tensor_cores import TensorCores, least, of_card
 
@@ -97,13 +96,13 @@ def _uploads(steady: GpuStats, alone: bool) -> Bottleneck | None:
     # Copies that overlap kernels cost nothing, so the cores must have been idle too.
     # Beside other GPUs, a kernel on few cores may be a collective that receives from the network.
     fact = Fact("inflow_kernels", steady.mean(UTILIZATION) or 0, inward)
-    if alone and (cores := steady.mean(SM)) is not None:
+    if alone and (cores := steady.mean(SM_ACTIVITY)) is not None:
         fact = Fact("inflow_cores", cores, inward)
     return Bottleneck("host_copies", 1 - fact.value, (fact,)) if fact.value <= 0.6 else None
 
 
 def _unused_tensor_cores(steady: GpuStats, card: TensorCores | None) -> Bottleneck | None:
-    cores, tensor, dram = steady.mean(SM), steady.mean(TENSOR), steady.mean(DRAM)
+    cores, tensor, dram = steady.mean(SM_ACTIVITY), steady.mean(TENSOR), steady.mean(DRAM)
     if cores is None or tensor is None or dram is None or card == TensorCores.NONE:
         return None
     # Work that is bound by memory gains nothing from faster arithmetic.
@@ -127,7 +126,7 @@ def _host_gaps(
             return Bottleneck("larger_batch", 1 - busy, (gaps, small, headroom))
         return Bottleneck("small_kernels", 1 - busy, (gaps, small))
     facts = [gaps, Fact("quiet", quiet)] if quiet >= 0.1 else [gaps]
-    if (cores := steady.mean(SM)) is not None and cores >= 0.6 * busy:
+    if (cores := steady.mean(SM_ACTIVITY)) is not None and cores >= 0.6 * busy:
         facts.append(Fact("filled"))
     return Bottleneck("host_bound", 1 - busy, tuple(facts))
 
@@ -136,7 +135,7 @@ def _small_kernels(steady: GpuStats, busy: float, trace: TraceSummary | None) ->
     """Why the kernels must be small, by the best reading that there is. None if they are not."""
     if trace and (mean := trace.mean_kernel_seconds) is not None:
         return Fact("tiny_kernels", mean * 1e6) if mean < TINY_KERNEL else None
-    if (cores := steady.mean(SM)) is not None:
+    if (cores := steady.mean(SM_ACTIVITY)) is not None:
         return Fact("few_cores", cores / busy) if cores / busy < 0.5 else None
     power, limit, memory = steady.mean(POWER), steady.mean(LIMIT), steady.mean(MEMORY_ACTIVITY)
     if memory is not None and memory < 0.1 * busy:
@@ -151,7 +150,7 @@ def _low_occupancy(steady: GpuStats, memory_total: float | None) -> Bottleneck |
     """Kernels always run, but on few cores. With no memory traffic they are only spinning."""
     if steady.split.waiting_share >= WAITING_SHARE:
         return None  # it waits for a GPU on another node
-    cores, memory = steady.mean(SM), steady.mean(MEMORY_ACTIVITY)
+    cores, memory = steady.mean(SM_ACTIVITY), steady.mean(MEMORY_ACTIVITY)
     headroom = _memory_headroom(steady, memory_total)
     if not headroom or cores is None or cores >= 0.45 or not memory or not 0.01 <= memory < 0.5:
         return None

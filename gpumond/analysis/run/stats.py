@@ -14,16 +14,17 @@ from gpumond.model.readings import (
     MEMORY_USED,
     NVLINK_RATES,
     POWER,
+    SM_ACTIVITY,
     STEP,
     UTILIZATION,
 )
 from gpumond.model.split import Bucket, TimeSplit, column_of
 
-DRAM, SM, TENSOR = "dram_activity_ratio", "sm_activity_ratio", "tensor_activity_ratio"
+DRAM, TENSOR = "dram_activity_ratio", "tensor_activity_ratio"
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
 NVLINK_OUT, NVLINK_IN = NVLINK_RATES
 TRAFFIC = (PCIE_OUT, PCIE_IN, NVLINK_OUT, NVLINK_IN)
-AVERAGED = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM, TENSOR, FLOPS, *TRAFFIC}
+AVERAGED = {UTILIZATION, POWER, LIMIT, MEMORY_ACTIVITY, DRAM, SM_ACTIVITY, TENSOR, FLOPS, *TRAFFIC}
 ZERO_UTILIZATION = "zero_utilization_ratio"  # derived: the share of readings with no kernel
 STEP_COVERAGE = 0.25  # of the busy time; a step that was clear for less says little about the rest
 _NO_TIME = TimeSplit()

@@ -57,11 +57,11 @@ class Meter:
             return Measurement(0, complete=sampled)
         if sampled and last[r.PEAK_POWER] < _least_heavy(floor, limit):
             return Measurement(doubt="light_work")
-        by_power = self._beside_means
-        if self._is_always_busy(new) and (busy := sum(one.busy for one in new)):
+        by_power, always_busy = self._beside_means, self._is_always_busy(new)
+        if always_busy and (busy := sum(one.busy for one in new)):
             by_power = max(0, sum(one.waiting for one in new) / busy)
         in_steps = sampled and _longest_rest(new) < c.REST_SECONDS
-        shortfall = self._shortfall(bucket, new)
+        shortfall = self._shortfall(bucket, always_busy)
         if shortfall is None or (paused and not sampled):
             return Measurement(by_power if sampled else None, "partly_measured", False, in_steps)
         hidden = shortfall - self._beside_means
@@ -99,10 +99,10 @@ class Meter:
         _, mean = self._means
         return sum(latest) >= c.SPINNING * len(latest) and (mean is None or mean >= c.BUSY)
 
-    def _shortfall(self, bucket: Bucket, new: Sequence[Moment]) -> float | None:
+    def _shortfall(self, bucket: Bucket, always_busy: bool) -> float | None:
         """The share of the busy time that waits, if the working kernels fill the card."""
         sm, busy = (_mean(bucket.readings, name) for name in (r.SM_ACTIVITY, r.GRAPHICS_ACTIVITY))
-        if busy is None and self._is_always_busy(new):
+        if busy is None and always_busy:
             busy = _mean(bucket.readings, r.UTILIZATION)
         elif busy is None and sm is not None:
             sm, busy = self._recent_means()

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpumond.model.readings import (
+    GRAPHICS_ACTIVITY,
     KIB,
     LIMIT,
     MIB,
@@ -16,7 +17,6 @@ from gpumond.model.readings import (
     highest,
 )
 
-GRAPHICS = "graphics_activity_ratio"
 XID = "xid"  # the code of the GPU's last XID
 
 # The unit of DCGM's activities: 0 to 1, unless the values show that a script made them percent.
@@ -72,7 +72,7 @@ _COLUMNS: dict[str, tuple[Units, str]] = {
     "memory_temperature_celsius": (_CELSIUS, "temp mem, mtemp"),
     "encoder_utilization_ratio": (_SHARE, "util encoder, enc util, enc"),
     "decoder_utilization_ratio": (_SHARE, "util decoder, dec util, dec"),
-    GRAPHICS: (_SHARE, "gr engine active, graphics active, gract"),
+    GRAPHICS_ACTIVITY: (_SHARE, "gr engine active, graphics active, gract"),
     SM_ACTIVITY: (_SHARE, "sm active, smact, smutil"),
     "sm_occupancy_ratio": (_SHARE, "sm occupancy, smocc"),
     "tensor_activity_ratio": (_SHARE, "pipe tensor active, tensor active, tenso, mmaact"),

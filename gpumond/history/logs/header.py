@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from gpumond.history.lines import Line
 from gpumond.history.logs.cells import clean, is_cut
-from gpumond.history.logs.columns import GRAPHICS, recognize
+from gpumond.history.logs.columns import recognize
 from gpumond.history.logs.records import Record, leave_out
 from gpumond.history.options import Remarks
-from gpumond.model.readings import POWER, UTILIZATION
+from gpumond.model.readings import GRAPHICS_ACTIVITY, POWER, UTILIZATION
 
 Delimiter = str | None  # None is any run of blanks
 
@@ -37,7 +37,9 @@ class Header(NamedTuple):
     def utilization(self) -> int | None:
         """The place of the one column that a log must have."""
         meanings = self.meanings
-        return next((meanings.index(m) for m in (UTILIZATION, GRAPHICS) if m in meanings), None)
+        return next(
+            (meanings.index(m) for m in (UTILIZATION, GRAPHICS_ACTIVITY) if m in meanings), None
+        )
 
     def fits(self, text: str) -> bool:
         cells = split(text, self.delimiter, len(self.titles))

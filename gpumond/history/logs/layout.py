@@ -6,12 +6,19 @@ from statistics import median_high
 from typing import NamedTuple
 
 from gpumond.history.logs.cells import clean, is_absent, parse_cells, split_number
-from gpumond.history.logs.columns import CLOCK_REASONS, GRAPHICS, MAXIMA, Column, recognize
+from gpumond.history.logs.columns import CLOCK_REASONS, MAXIMA, Column, recognize
 from gpumond.history.logs.table import Table
 from gpumond.history.logs.times import is_time
 from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, MEMORY_USED, POWER, UTILIZATION
+from gpumond.model.readings import (
+    GRAPHICS_ACTIVITY,
+    LIMIT,
+    MEMORY_ACTIVITY,
+    MEMORY_USED,
+    POWER,
+    UTILIZATION,
+)
 
 Fields = dict[str, tuple[int, Column]]  # a column's position and description, by its meaning
 
@@ -67,8 +74,10 @@ def _with_utilization(
     readings: dict[int | None, Fields], remarks: Remarks
 ) -> dict[int | None, Fields]:
     for fields in readings.values():
-        if UTILIZATION not in fields and GRAPHICS in fields:
-            fields[UTILIZATION] = fields[GRAPHICS]  # the time in which a kernel ran, as well
+        if UTILIZATION not in fields and GRAPHICS_ACTIVITY in fields:
+            fields[UTILIZATION] = fields[
+                GRAPHICS_ACTIVITY
+            ]  # the time in which a kernel ran, as well
             remarks.note("the graphics engine's activity is taken as utilization")
     gpus = sorted(g for g, fields in readings.items() if g is not None and UTILIZATION in fields)
     if {UTILIZATION, POWER} <= {*readings.get(None, {})}:
@@ -83,7 +92,10 @@ def _check_fit(
     for gpu, fields in readings.items():
         for place, column in columns.items():
             wanted = _CHECKED.get(column.meaning)
-            unusable = UTILIZATION not in fields and column.meaning in (UTILIZATION, GRAPHICS)
+            unusable = UTILIZATION not in fields and column.meaning in (
+                UTILIZATION,
+                GRAPHICS_ACTIVITY,
+            )
             if unusable or (wanted and column.gpu == gpu and column.meaning not in fields):
                 raise UserError(
                     f"line {table.lines[0]}: the column {table.titles[place]} should hold "

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from gpumond.history.lines import Block, Line
 from gpumond.history.logs import records
-from gpumond.history.logs.columns import GRAPHICS, MAXIMA, XID, recognize
+from gpumond.history.logs.columns import MAXIMA, XID, recognize
 from gpumond.history.logs.header import named_rows, parse_header
 from gpumond.history.logs.nodes import NODE_TITLE, UuidNodes, host_of
 from gpumond.history.logs.records import TIME, Record
@@ -24,7 +24,7 @@ from gpumond.history.logs.timeline import CLASH
 from gpumond.history.logs.times import TimeParser
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
-from gpumond.model.readings import UTILIZATION
+from gpumond.model.readings import GRAPHICS_ACTIVITY, UTILIZATION
 from gpumond.model.xids import explain
 
 MAX_VALUES, MAX_NODE_VALUES, MAX_SERIES = 20_000_000, 5_000_000, 200_000
@@ -256,14 +256,14 @@ def _xid_order(sample: tuple[_Series, str]) -> tuple[bool, bool, int]:
 
 def _records(samples: Iterable[_Sample], options: LogOptions, remarks: Remarks) -> Iterator[Record]:
     found, names = _gather(samples)
-    if names and {UTILIZATION, GRAPHICS}.isdisjoint(map(_meaning, names)):
+    if names and {UTILIZATION, GRAPHICS_ACTIVITY}.isdisjoint(map(_meaning, names)):
         listed = ", ".join(sorted(names))[:200]
         raise UserError(f"there is no utilization among {listed}; export DCGM_FI_DEV_GPU_UTIL too")
     nodes = _nodes(found, remarks)
     for node, own in nodes.items():
         if options.node in nodes and node != options.node:
             continue
-        if {UTILIZATION, GRAPHICS}.isdisjoint(_meaning(series.metric) for series in own):
+        if {UTILIZATION, GRAPHICS_ACTIVITY}.isdisjoint(_meaning(series.metric) for series in own):
             remarks.doubt(f"Node {node or 'unnamed'} is left out, since it has no utilization.")
             continue
         if sum(len(found[series].lines) for series in own) > MAX_NODE_VALUES:
