@@ -22,6 +22,7 @@ from subprocess import check_output
 from gpumond.history.options import LogOptions
 from gpumond.history.reader import read_log
 from gpumond.history.recording.writer import Recorder
+from gpumond.model.snapshot import each_poll
 from gpumond.wording.terminal import table
 
 TRACE = Path(__file__).parents[1] / "tests/data/h200/trace.csv"
@@ -90,7 +91,7 @@ def recorded(log):
     origin, frames = read_log(str(log), LogOptions())
     with path.open("wb") as file:
         recorder = Recorder(file.write, origin)
-        for frame in frames:
+        for frame in each_poll(frames):
             recorder.add(frame)
         recorder.close()
     return path

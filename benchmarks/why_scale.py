@@ -8,13 +8,12 @@ import json
 import random
 import time
 
-from gpumond.analysis.why import answer
-from gpumond.model.node_samples import NodeSamples, Round
-from gpumond.model.rank import Call, RankSample, TaskSample
+from gpumond.analysis.why import Answer
+from gpumond.model.rank import Call, NodeSamples, RankSample, Round, TaskSample
 from gpumond.stacks import wire
-from gpumond.stacks.look import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS
-from gpumond.views.why import screen
-from gpumond.views.why_document import document
+from gpumond.stacks.node import ENOUGH_STACKS, EVERY_SECONDS, LOADERS_EVERY, SECONDS
+from gpumond.views.why.document import document
+from gpumond.views.why.screen import screen
 
 NODES, RANKS, LOADERS, DEPTH = 128, 8, 8, 60
 TORCH = "/home/user/venv/lib/python3.12/site-packages/torch"
@@ -51,7 +50,7 @@ def main():
     for line in sent:
         receiver.take(line)
     read = time.process_time()
-    found = answer("1", list(receiver.looks.values()))
+    found = Answer("1", list(receiver.received.values()))
     text, judged = screen(found), time.process_time()
     print(f"reading {read - began:.1f} s, judging {judged - read:.1f} s of CPU")
     print(f"{len(json.dumps(document(found))) / 2**20:.0f} MiB of JSON\n\n{text}")

@@ -11,15 +11,17 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is
 from gpumond.daemon.config import Config
 from gpumond.daemon.layers import settings_of
 from gpumond.daemon.pipeline import Pipeline
-from gpumond.export.family import GPU
+from gpumond.export.exposition import GPU
 from gpumond.export.metrics.catalogue import SUBJECTS
 from gpumond.export.status_schema import StatusJson
 from gpumond.model.readings import TIER_SECONDS
 from gpumond.sources.nvml.readings import READINGS, Gpm
 from gpumond.views.analyze import AnalysisJson
-from gpumond.views.fleet_document import FleetJson
-from gpumond.views.schema import ComparisonJson, ReportJson, SeveralRunsJson
-from gpumond.views.why_document import WhyJson
+from gpumond.views.fleet.document import FleetJson
+from gpumond.views.report.compare import ComparisonJson
+from gpumond.views.report.schema import ReportJson
+from gpumond.views.report.several import SeveralRunsJson
+from gpumond.views.why.document import WhyJson
 
 DOCUMENTS = (
     ReportJson,

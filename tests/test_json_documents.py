@@ -12,7 +12,9 @@ from gpumond.export.status import status
 from gpumond.export.status_schema import StatusJson
 from gpumond.model.snapshot import Origin
 from gpumond.views.analyze import AnalysisJson
-from gpumond.views.schema import ComparisonJson, ReportJson, SeveralRunsJson
+from gpumond.views.report.compare import ComparisonJson
+from gpumond.views.report.schema import ReportJson
+from gpumond.views.report.several import SeveralRunsJson
 from tests.support.runs import START, frames, play, record
 from tests.support.traces import event, write_trace
 

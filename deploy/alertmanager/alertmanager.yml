@@ -13,7 +13,7 @@ route:
       repeat_interval: 4d
       routes:
         # The user is hidden, is only a number, or has a name that makes no address.
-        - matchers: ['user!~"[A-Za-z0-9._-]*[A-Za-z][A-Za-z0-9._-]*"']
+        - matchers: ['user!~"[A-Za-z0-9._-]*[A-Za-z][A-Za-z0-9._-]*"', 'namespace=""']
           receiver: owner-unknown
           routes:
             # A hang or a fault is sent at once, and never waits behind the job's other alerts.
@@ -24,10 +24,12 @@ route:
               group_interval: 30s
             # With no scheduler, the same id on two nodes is two jobs.
             - &launched
-              matchers: [job_id=~"pid-.*"]
+              matchers: ['job_id=~"pid-[0-9]+"']
               group_by: [cluster, job_id, user, node]
         # A group that wants its jobs' alerts in one place:
         # - {matchers: [account="physics"], receiver: physics-chat, routes: [*urgent, *launched]}
+        # A Kubernetes workload has no user. Above this, add a route for each team's namespace.
+        - {matchers: ['namespace=~".+"'], receiver: namespaces, routes: [*urgent]}
         - *urgent
         - *launched
 
@@ -57,5 +59,7 @@ receivers:
     webhook_configs: &support  # a copy for those who help users
       - url: http://127.0.0.1:5001/job-owners
         send_resolved: false
+  - name: namespaces
+    webhook_configs: *support
   - name: owner-unknown
     webhook_configs: *support

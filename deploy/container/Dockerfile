@@ -8,7 +8,7 @@ RUN python -m venv /opt/gpumond && /opt/gpumond/bin/pip install --no-cache-dir .
 
 FROM python:3.12-slim
 COPY --from=build /opt/gpumond /opt/gpumond
-RUN useradd --system --uid 9466 gpumond && install -d -o gpumond /run/gpumond
+RUN useradd --uid 9466 gpumond && install -d -o gpumond /run/gpumond
 USER 9466
 # The NVIDIA Container Toolkit mounts the host's NVML for `utility`.
 ENV PATH=/opt/gpumond/bin:$PATH \

@@ -31,6 +31,10 @@ NOTES = {"working": " Includes the time of GPUs that are only known to be busy."
 STEP = "The period at which the GPU's work repeats, which may be a micro-batch. Absent if unclear."
 FLOPS = "The share of the card's peak tensor throughput in use, where the card reports it."
 UNSPLIT = "Their work cannot be told from waiting, so their working time may include waiting."
+PORTS = "InfiniBand and RoCE ports that are or were in use."
+RECENT = "Within detect.error-memory. Only InfiniBand and RoCE ports that have any."
+INSTANCES = f'{CLUSTER},instance=~"$instance"'
+OF_NODES = "{{node}} GPU {{gpu}}", "{{node}} {{port}}"
 CAUSE = "cause", "xid", "rank", "host_cause"
 
 
@@ -136,6 +140,13 @@ def suspects(selector):
     return f"group by (job_id, user, node, gpu, kind, cause) ({series})"
 
 
+def pods(selector):
+    columns = ["node", "gpu", "job_id", "pod"]
+    held = f"gpu:gpumond_pod:info{{{selector}}} * on (cluster, instance) group_left (node)"
+    expr = f"group by ({', '.join(columns)}) ({held} node:gpumond_active:info)"
+    return table("Pods", expr, columns, about="Under Kubernetes, those that hold the GPUs now.")
+
+
 def wasted_hours(labels, selector):
     idle, waiting = (
         f"increase(gpumond_job_gpu_{how}_seconds_total{{{selector}}}[$__range])"
@@ -186,6 +197,55 @@ def gpu_rows(of, legend):
     ]
 
 
+def fault_rows(of, gpu, port):
+    """The counters themselves, since rate() misses an XID, whose series is born at 1.
+
+    `of` narrows a metric to the nodes in question. `gpu` and `port` are legends.
+    """
+
+    def raised(title, about, **names):
+        queries = {f"{gpu} {how}": of(f"gpumond_gpu_{name}", " > 0") for how, name in names.items()}
+        return quiet(title, queries, about)
+
+    def quiet(title, queries, about):
+        """Only what is amiss has a line, so that one card stands out among thousands."""
+        return panel("timeseries", title, queries, about=about, min=0, decimals=0)
+
+    xids = {f"{gpu} XID {{{{xid}}}}": of("gpumond_gpu_xid_errors_total", "")}
+    return [
+        [
+            quiet("XIDs", xids, "Since the boot, with those of applications."),
+            raised(
+                "ECC errors",
+                "Since the driver was loaded. Only cards that have any.",
+                uncorrected="ecc_uncorrected_errors_total",
+                corrected="ecc_corrected_errors_total",
+            ),
+            raised(
+                "Remapped rows",
+                "In the card's life. Only cards that have any.",
+                uncorrectable="remapped_uncorrectable_rows_total",
+                correctable="remapped_correctable_rows_total",
+                pending="row_remap_pending",
+                failed="row_remap_failed",
+            ),
+        ],
+        [
+            quiet("Port faults", {port + " {{cause}}": of("gpumond_port_fault", "")}, PORTS),
+            quiet("Port downs", {port: of("gpumond_port_recent_downs", " > 0")}, RECENT),
+            quiet("Port errors", {port: of("gpumond_port_recent_errors", " > 0")}, RECENT),
+        ],
+    ]
+
+
+def with_node(selector):
+    """For fault_rows: adds the node's name."""
+    info = f"topk by (cluster, instance) (1, gpumond_info{{{selector}}})"
+    return lambda name, test: (
+        f"({name}{{{selector}}}{test}) * on (cluster, instance) group_left (node) {info}"
+    )
+
+
 def fleet():
     def total(name):
         return f"sum(gpumond_{name}{{{CLUSTER}}})"
@@ -207,6 +267,7 @@ def fleet():
     links = f"sum by (state) (gpumond_gpu_nvlink_links{{{CLUSTER}}})"
     utilization = f"avg(gpumond_gpu_utilization_ratio{{{CLUSTER}}})"
     flops = f"avg(gpumond_gpu_flops_ratio{{{CLUSTER}}})"
+    ports_down = f"sum(1 - gpumond_port_up{{{CLUSTER}}})"
     rows = [
         [findings(CLUSTER)],
         [table("GPUs that their job waits for", suspects(CLUSTER), waited_for)],
@@ -227,10 +288,12 @@ def fleet():
             lines("NVLink", {"sent": traffic("transmit"), "received": traffic("receive")}, "Bps"),
             lines("NVLinks by state", {"{{state}}": links}),
         ],
+        *fault_rows(with_node(CLUSTER), *OF_NODES),
+        [lines("Ports", {"up": total("port_up"), "down": ports_down}, about=PORTS)],
         [
             waste("Waste by job", "job_id", "user"),
             waste("Waste by user", "user"),
-            waste("Waste by account", "account"),
+            waste("Waste by account or namespace", "account"),
         ],
     ]
     return dashboard("fleet", rows)
@@ -242,9 +305,18 @@ def node():
     def of(expr):
         return f"{expr} and on (cluster, instance) gpumond_info{{{here}}}"
 
+    port, speed = "{{port}}", f"gpumond_port_speed_bytes_per_second{{{INSTANCES}}}"
     columns = ["gpu", "job_id", "user", "account", "partition"]
     jobs = f"group by ({', '.join(columns)}) ({of('gpumond_gpu_job_info')})"
-    rows = [[findings(here)], [table("Jobs", jobs, columns)], *gpu_rows(of, "GPU {{gpu}}")]
+    rows = [[findings(here)], [table("Jobs", jobs, columns), pods(INSTANCES)]]
+    rows += gpu_rows(of, "GPU {{gpu}}")
+    rows += fault_rows(lambda name, test: of(f"{name}{{{INSTANCES}}}{test}"), "GPU {{gpu}}", port)
+    rows.append(
+        [
+            lines("Ports up", {port: of(f"gpumond_port_up{{{INSTANCES}}}")}, about=PORTS),
+            lines("Port speed", {port: f"8 * {of(speed)}"}, "bps", PORTS),
+        ]
+    )
     chosen = variable("node", f"gpumond_info{{{CLUSTER}}}", "node")
     return dashboard("node", rows, chosen, instances(f"gpumond_info{{{here}}}"))
 
@@ -287,7 +359,7 @@ def job():
     peak = f"max(max_over_time({own('host_memory_peak_bytes')}[$__range]))"
     rows = [
         [past_findings(nodes(f"last_over_time({info}[$__range])"))],
-        [lines("GPUs that the job waits for", {waited_for: suspects(JOB)})],
+        [lines("GPUs that the job waits for", {waited_for: suspects(JOB)}), pods(JOB)],
         [
             stat("GPUs", f"count(group by (uuid) (last_over_time({holds}[$__range])))"),
             stat("GPU-hours", f"{total('gpu_allocated_seconds')} / 3600", about=in_range),
@@ -301,6 +373,7 @@ def job():
         ],
         [lines("CPUs", cpus), lines("Host memory", memory, "bytes", "Without the page cache.")],
         *gpu_rows(of, "{{node}} GPU {{gpu}}"),
+        *fault_rows(with_node(INSTANCES), *OF_NODES),
     ]
     chosen = variable("job", f"gpumond_gpu_job_info{{{CLUSTER}}}", "job_id")
     return dashboard("job", rows, chosen, instances(f"gpumond_gpu_job_info{{{JOB}}}"))

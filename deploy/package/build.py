@@ -35,7 +35,8 @@ sys.exit(main())
 FILES = {
     "systemd/*.service": "usr/lib/systemd/system",
     "systemd/*.path": "usr/lib/systemd/system",
-    "systemd/config.toml": "usr/share/gpumond",
+    "systemd/*.timer": "usr/lib/systemd/system",
+    "systemd/*.toml": "usr/share/gpumond",
     "*.md": "usr/share/doc/gpumond",
     "docs/*.md": "usr/share/doc/gpumond/docs",
     "docs/*.png": "usr/share/doc/gpumond/docs",

@@ -80,6 +80,29 @@ groups:
               | query }} PCI address: {{ first . | label "pci_bus_id" }}.{{ end }}
           runbook: *of_kind
 
+      # One alert for each port, whatever its cause becomes. Missing ports have no port label.
+      - alert: GpuNetworkFault
+        expr: |
+          group by (cluster, instance, port) (gpumond_port_fault{severity!="info"})
+          * on (cluster, instance) group_left (node) topk by (cluster, instance) (1, gpumond_info)
+        for: 1m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: >-
+            {{ $port := printf "cluster=%q,instance=%q,port=%q" $labels.cluster $labels.instance $labels.port -}}
+            network_fault on {{ with $labels.port }}{{ . }} of {{ end }}{{ $labels.node }}
+            {{- range printf "gpumond_port_fault{%s}" $port | query }}: {{ .Labels.cause }}{{ end }}
+            {{- range printf "gpumond_port_recent_downs{%s} > 1" $port | query }}, went down
+            {{- printf " %.0f" .Value }} times{{ end }}
+            {{- with printf "job_port:gpumond_fault:downs{%s}" $port | query }}, in job
+            {{- range sortByLabel "job_id" . }} {{ .Labels.job_id }}{{ end }}{{ end }}
+          description: >-
+            An InfiniBand or RoCE port is down, flaps, runs slowly or makes errors, which holds up
+            jobs that span nodes. `gpumond check` on the node has the details.
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}findings.md#network_fault
+
       - alert: GpuThrottled
         expr: |
           group by (cluster, instance, node, gpu, uuid, kind) (
@@ -89,7 +112,7 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: *on_gpu
-          description: Heat, a power brake or a lowered cap slows the GPU.
+          description: Heat, a power brake or a wrong power limit slows the GPU, or will under load.
           runbook: *of_kind
 
       # One alert for each node, of cards that only a comparison with other nodes shows to be slow.
@@ -136,13 +159,14 @@ groups:
         labels: {severity: warning, audience: operators}
         annotations:
           summary: *on_gpu
-          description: A process uses this GPU, though its own job does not hold it.
+          description: A process uses a GPU that its job does not hold, or memory is held by none.
           runbook: *of_kind
 
   - name: gpumond-inefficiency
     rules:
-      # Each of these takes user and account from one of the job's series, even if a scrape failed.
-      # What follows `or` there has neither, and lets the alert fire where no owner is known.
+      # Each of these takes user, account and partition from one of the job's series, even if a
+      # scrape failed. What follows `or` there has none, and lets it fire where no owner is known.
+      # A Kubernetes workload's account is its namespace, which it also gets under that name.
 
       # One alert for each node. It has a gpu label where that node has a single suspect.
       - alert: GpuHoldsUpJob
@@ -154,14 +178,17 @@ groups:
             or on (cluster, instance, job_id)
             count by (cluster, instance, node, job_id) (job_gpu:gpumond_suspect:info)
           )
-          * on (cluster, instance, job_id) group_left (user, account)
+          * on (cluster, instance, job_id) group_left (user, account, partition)
           topk by (cluster, instance, job_id) (1,
             last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
           )
           unless on (cluster, job_id) job:gpumond_hung_nodes:count
-          unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
+          unless on (cluster, instance, job_id) gpu:gpumond_finding:info{kind="hang", job_id=~"pid-[0-9]+"}
         for: 4m  # a single pause of 2 minutes colours the averages for less than this
-        labels: {severity: warning, audience: job}
+        labels:
+          severity: warning
+          audience: job
+          namespace: &namespace '{{ if match "/" $labels.job_id }}{{ $labels.account }}{{ end }}'
         annotations:
           summary: >-
             {{ $job := printf "cluster=%q,instance=%q,job_id=%q"
@@ -170,6 +197,9 @@ groups:
             {{- range printf "job_gpu:gpumond_suspect:info{%s}" $job
               | query | sortByLabel "gpu" }} {{ .Labels.gpu }}
             {{- end }} of {{ $labels.node }}
+            {{- with printf `group by (pod) (gpu:gpumond_pod:info{%s}
+              and on (uuid) job_gpu:gpumond_suspect:info{%s})` $job $job | query }}, in pod
+            {{- range sortByLabel "pod" . }} {{ .Labels.pod }}{{ end }}{{ end }}
             {{- $of := printf "{%s,kind=~'power_util_mismatch|straggler',role='suspect',cause!=''}" $job }}
             {{- range $n, $why := printf `group by (cause, rank, host_cause) (
               gpumond_finding_start_timestamp_seconds%s unless gpumond_finding_end_timestamp_seconds%s
@@ -179,9 +209,13 @@ groups:
             {{- with .Labels.rank }} in rank {{ . }}{{ end }}
             {{- with .Labels.host_cause }} ({{ . }}){{ end }}
             {{- end }}
+            {{- range $n, $port := printf "job_port:gpumond_fault:downs{cluster=%q,job_id=%q,job_id!~'pid-[0-9]+'}"
+              $labels.cluster $labels.job_id | query | sortByLabel "port" | sortByLabel "node" }}
+            {{- if lt $n 3 }}; {{ .Labels.port }} on {{ .Labels.node }} is faulty{{ end }}
+            {{- end }}
           description: The job's other GPUs read busy, but spend much of their time waiting.
           command: &report >-
-            {{ if match "^pid-" $labels.job_id -}}
+            {{ if match "^pid-[0-9]+$" $labels.job_id -}}
             gpumond why --pid {{ reReplaceAll "^pid-" "" $labels.job_id }}  # on {{ $labels.node }}
             {{- else -}}
             gpumond job {{ $labels.job_id }}{{ with $labels.cluster }} --cluster {{ . }}{{ end }}
@@ -193,8 +227,8 @@ groups:
       # One alert for each job. A launcher's job is one node's, so it keeps that node's labels.
       - alert: GpuJobWaits
         expr: |
-          group by (cluster, job_id) (gpu:gpumond_finding:info{kind="waiting", job_id!~"pid-.*|"})
-          * on (cluster, job_id) group_left (user, account)
+          group by (cluster, job_id) (gpu:gpumond_finding:info{kind="waiting", job_id!~"pid-[0-9]+|"})
+          * on (cluster, job_id) group_left (user, account, partition)
           topk by (cluster, job_id) (1,
             last_over_time(gpumond_gpu_job_info{account!=""}[2m])
             or on (cluster, job_id) last_over_time(gpumond_gpu_job_info{account="", user!=""}[2m])
@@ -203,20 +237,36 @@ groups:
           unless on (cluster, job_id) (job_gpu:gpumond_holdup:info or gpumond_finding{kind="hang"})
           or
           group by (cluster, node, job_id, user, account) (
-            gpu:gpumond_finding:info{kind="waiting", job_id=~"pid-.*"}
+            gpu:gpumond_finding:info{kind="waiting", job_id=~"pid-[0-9]+"}
             * on (cluster, instance, job_id) group_left (user, account)
             topk by (cluster, instance, job_id) (1,
-              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
+              last_over_time(gpumond_gpu_job_info{job_id=~"pid-[0-9]+"}[2m])
               or on (cluster, instance, job_id) gpumond_finding{kind="waiting"}
             )
             unless on (cluster, instance, job_id) (job_gpu:gpumond_holdup:info or gpumond_finding{kind="hang"})
           )
         for: 5m  # by then a hang has been found, at the default detect.hang-after
-        labels: {severity: warning, audience: job}
+        labels: {severity: warning, audience: job, namespace: *namespace}
         annotations:
           summary: >-
             {{ $job := printf "cluster=%q,job_id=%q,kind='waiting'" $labels.cluster $labels.job_id -}}
             {{ $here := $job }}{{ with $labels.node }}{{ $here = printf "%s,node=%q" $job . }}{{ end -}}
+            {{ $ports := printf "cluster=%q,job_id=%q" $labels.cluster $labels.job_id -}}
+            {{ with $labels.node }}{{ $ports = printf "%s,node=%q" $ports . }}{{ end -}}
+            {{ with printf "job_port:gpumond_fault:downs{%s}" $ports | query -}}
+            Job {{ $labels.job_id }} waits
+            {{- range printf `round(100 * avg((gpumond_finding_waiting_ratio{%s}
+              unless gpumond_finding_end_timestamp_seconds{%s})
+              and on (instance) gpu:gpumond_finding:info{%s}), 5)` $job $job $here | query }}
+            {{- printf " %.0f" .Value }}% of the time{{ end }}
+            {{- range $n, $port := sortByLabel "port" . | sortByLabel "node" }}{{ if lt $n 3 }}
+            {{- if $n }},{{ else }};{{ end }} {{ .Labels.port }} on {{ .Labels.node }}
+            {{- if gt .Value 1.0 }} went down {{ printf "%.0f" .Value }} times
+            {{- else if eq .Labels.cause "port_down" }} is down
+            {{- else if eq .Labels.cause "port_slow" }} runs below its speed
+            {{- else }} makes errors{{ end }}
+            {{- else if eq $n 3 }} and more{{ end }}{{ end }}
+            {{- else -}}
             The GPUs of job {{ $labels.job_id }} wait on
             {{- range $n, $node := printf "group by (node) (gpu:gpumond_finding:info{%s})" $here
               | query | sortByLabel "node" }}
@@ -225,10 +275,11 @@ groups:
             {{- if printf `(gpumond_finding_start_timestamp_seconds{%s,cause='turns'}
               unless gpumond_finding_end_timestamp_seconds{%s})
               and on (instance) gpu:gpumond_finding:info{%s}` $job $job $here | query }} their ranks take turns to be late
-            {{- else }} no GPU is known to be the cause{{ end }}
+            {{- else }} no GPU is known to be the cause{{ end }}{{ end }}
           description: >-
             They read busy, but spend much of their time waiting. While the job runs,
-            `gpumond why {{ reReplaceAll "^pid-" "--pid " $labels.job_id }}` shows where its ranks are.
+            `gpumond why {{ reReplaceAll "^pid-([0-9]+)$" "--pid $1" $labels.job_id
+              | reReplaceAll "^hidden/[0-9a-f]{16}$" "NAMESPACE/NAME" }}` shows where its ranks are.
           command: *report
           runbook: >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
@@ -238,15 +289,20 @@ groups:
       - alert: GpuJobHitByFault
         expr: |
           group by (cluster, job_id, user, account) (
-            job_gpu:gpumond_fault:info{job_id!~"pid-.*"}
+            job_gpu:gpumond_fault:info{job_id!~"pid-[0-9]+"}
             unless on (cluster, uuid, job_id) last_over_time(job_gpu:gpumond_fault:info[1d] offset 1h)
+          )
+          * on (cluster, job_id) group_left (partition)
+          topk by (cluster, job_id) (1,
+            last_over_time(gpumond_job_info{partition!=""}[65m])
+            or on (cluster, job_id) job_gpu:gpumond_fault:info
           )
           or
           group by (cluster, node, job_id, user, account) (
-            job_gpu:gpumond_fault:info{job_id=~"pid-.*"}
+            job_gpu:gpumond_fault:info{job_id=~"pid-[0-9]+"}
             unless on (cluster, uuid, job_id) last_over_time(job_gpu:gpumond_fault:info[1d] offset 1h)
           )
-        labels: {severity: critical, audience: job}
+        labels: {severity: critical, audience: job, namespace: *namespace}
         annotations:
           summary: >-
             {{ $job := printf "cluster=%q,job_id=%q" $labels.cluster $labels.job_id -}}
@@ -261,7 +317,7 @@ groups:
             This is not the fault of your program, and the operators have their own alert.
             Unless the job still makes progress, resubmit it from its last good checkpoint.
           command: >-
-            {{ if match "^pid-" $labels.job_id -}}
+            {{ if match "^pid-[0-9]+$" $labels.job_id -}}
             gpumond status --job {{ $labels.job_id }}  # on {{ $labels.node }}
             {{- else -}}
             gpumond job {{ $labels.job_id }}{{ with $labels.cluster }} --cluster {{ . }}{{ end }}
@@ -275,13 +331,13 @@ groups:
           count by (cluster, instance, node, job_id) (
             gpu:gpumond_finding:info{kind="idle_allocation", role="suspect"}
           )
-          * on (cluster, instance, job_id) group_left (user, account)
+          * on (cluster, instance, job_id) group_left (user, account, partition)
           topk by (cluster, instance, job_id) (1,
             last_over_time(gpumond_gpu_job_info[2m]) or on (cluster, instance, job_id) gpumond_finding
           )
           unless on (cluster, job_id) job:gpumond_hung_nodes:count
         for: 10m
-        labels: {severity: info, audience: job}
+        labels: {severity: info, audience: job, namespace: *namespace}
         annotations:
           summary: >-
             Job {{ $labels.job_id }} does not use GPU
@@ -301,8 +357,14 @@ groups:
     interval: 5s
     rules:
       - alert: GpuJobHung
-        expr: job:gpumond_hung:info
-        labels: {severity: critical, audience: job}
+        expr: |
+          job:gpumond_hung:info
+          * on (cluster, job_id) group_left (partition)
+          topk by (cluster, job_id) (1,
+            last_over_time(gpumond_job_info{partition!=""}[2m])
+            or on (cluster, job_id) group by (cluster, job_id) (job:gpumond_hung:info)
+          )
+        labels: {severity: critical, audience: job, namespace: *namespace}
         annotations:
           summary: >-
             {{ $job := printf "cluster=%q,job_id=%q" $labels.cluster $labels.job_id -}}
@@ -311,6 +373,10 @@ groups:
             {{- with printf "job_gpu:gpumond_suspect:info{%s}" $job | query }}; look first at
             {{- range $n, $suspect := sortByLabel "gpu" . | sortByLabel "node" }}
             {{- if lt $n 8 }}{{ if $n }},{{ end }} GPU {{ .Labels.gpu }} of {{ .Labels.node }}{{ end }}
+            {{- end }}
+            {{- with printf `group by (pod) (gpu:gpumond_pod:info{%s}
+              and on (instance, uuid) job_gpu:gpumond_suspect:info{%s})` $job $job | query }}, in pod
+            {{- range $n, $pod := sortByLabel "pod" . }}{{ if lt $n 8 }} {{ .Labels.pod }}{{ end }}{{ end }}
             {{- end }}
             {{- else }}, on
             {{- range $n, $node := printf "group by (node) (gpu:gpumond_finding:info{kind='hang',%s})" $job
@@ -327,9 +393,15 @@ groups:
             {{- if lt $n 8 }}{{ if $n }},{{ else }}:{{ end }} {{ .Labels.host_cause }}
             {{- with .Labels.rank }} in rank {{ . }}{{ end }}{{ end }}
             {{- end }}
+            {{- range $n, $port := printf `job_port:gpumond_fault:downs{%s} > 0
+              or job_port:gpumond_fault:downs{%s,cause='port_down'}` $job $job
+              | query | sortByLabel "port" | sortByLabel "node" }}
+            {{- if lt $n 3 }}; {{ .Labels.port }} on {{ .Labels.node }} went down{{ end }}
+            {{- end }}
           description: No GPU of the job has done real work for minutes, though some read busy.
           command: >-
-            gpumond why {{ reReplaceAll "^pid-" "--pid " $labels.job_id }}
+            gpumond why {{ reReplaceAll "^pid-([0-9]+)$" "--pid $1" $labels.job_id
+              | reReplaceAll "^hidden/[0-9a-f]{16}$" "NAMESPACE/NAME" }}
             {{- with $labels.node }}  # on {{ . }}{{ end }}
           runbook: >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
@@ -367,6 +439,20 @@ groups:
           runbook: >-
             {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
               | reReplaceAll "/*$" "/" }}fleet.md#gpumonddriverdown
+
+      - alert: GpumondSchedulerDown
+        expr: |
+          (max by (cluster, instance, part) (gpumond_scheduler_up) == 0)
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
+        for: 5m
+        labels: {severity: warning, audience: operators}
+        annotations:
+          summary: >-
+            Workloads on {{ $labels.node }} may go unseen, because the
+            {{ if eq $labels.part "api_server" }}API server{{ else }}{{ $labels.part }}{{ end }} does not answer gpumond
+          runbook: >-
+            {{ or $externalLabels.gpumond_docs (print $externalURL "/user")
+              | reReplaceAll "/*$" "/" }}fleet.md#gpumondschedulerdown
 
       # By Prometheus's clock too, which catches a daemon that serves the same page for ever.
       - alert: GpumondReadingsStale

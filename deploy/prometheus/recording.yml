@@ -14,10 +14,17 @@ groups:
       - record: gpu:gpumond_finding:info
         expr: gpumond_finding * on (cluster, instance) group_left (node) node:gpumond_active:info
 
+      # Unless Prometheus honours labels, `pod` is gpumond's own, and the holder is exported_pod.
+      - record: gpu:gpumond_pod:info
+        expr: |
+          group by (cluster, instance, gpu, uuid, job_id, pod) (
+            label_replace(gpumond_gpu_pod_info, "pod", "$1", "exported_pod", "(.+)")
+          )
+
       # A launcher's pid means nothing on another node.
       - record: job_node:gpumond_gpus:count
         expr: |
-          count by (cluster, instance, job_id, user, account) (gpumond_gpu_job_info{job_id!~"pid-.*"})
+          count by (cluster, instance, job_id, user, account) (gpumond_gpu_job_info{job_id!~"pid-[0-9]+"})
           and on (cluster, instance) node:gpumond_active:info
 
       # Where only some of the job's nodes give names, those are taken.
@@ -33,6 +40,20 @@ groups:
 
       - record: job:gpumond_nodes:count
         expr: count by (cluster, job_id) (job_node:gpumond_gpus:count)
+
+      # The faulty ports that each job depends on. The value is how often they went down.
+      # A job on one node needs no port, unless that node has seen it use one.
+      - record: job_port:gpumond_fault:downs
+        expr: |
+          (
+            gpumond_job_port_downs and on (cluster, job_id) job:gpumond_nodes:count > 1
+            or
+            gpumond_job_port_downs and on (cluster, instance, job_id) (
+              gpumond_finding_start_timestamp_seconds{cause="port"}
+              unless gpumond_finding_end_timestamp_seconds{cause="port"}
+            )
+          )
+          * on (cluster, instance) group_left (node) node:gpumond_active:info
 
       # Of jobs that span nodes. GPUs that cannot be compared count, so that they cause no verdict.
       - record: job:gpumond_gpus:count
@@ -79,11 +100,12 @@ groups:
             and job_gpu:gpumond_at_limit:info
             or
             # Its node finds it throttled. A cap is judged above, since the whole job may share it.
+            # A wrong limit and heat at rest are no sign that the GPU is slow now.
             job_gpu:gpumond_busy_limit:watts
             and on (cluster, instance, uuid) gpu:gpumond_finding:info{kind="throttled", severity!="info"}
             unless on (cluster, instance, uuid) (
-              gpumond_finding_start_timestamp_seconds{cause="lowered_cap"}
-              unless gpumond_finding_end_timestamp_seconds{cause="lowered_cap"}
+              gpumond_finding_start_timestamp_seconds{cause=~"lowered_cap|power_limit|hot_idle"}
+              unless gpumond_finding_end_timestamp_seconds{cause=~"lowered_cap|power_limit|hot_idle"}
             )
           )
 
@@ -469,10 +491,10 @@ groups:
           )
           or
           group by (cluster, node, job_id, user, account) (
-            gpu:gpumond_finding:info{kind="hang", job_id=~"pid-.*"}
+            gpu:gpumond_finding:info{kind="hang", job_id=~"pid-[0-9]+"}
             * on (cluster, instance, job_id) group_left (user, account)
             topk by (cluster, instance, job_id) (1,
-              last_over_time(gpumond_gpu_job_info{job_id=~"pid-.*"}[2m])
+              last_over_time(gpumond_gpu_job_info{job_id=~"pid-[0-9]+"}[2m])
               or on (cluster, instance, job_id) gpumond_finding{kind="hang"}
             )
           )
@@ -496,21 +518,25 @@ groups:
             * on (cluster, instance, uuid) group_left (node)
             group by (cluster, instance, node, uuid) (
               gpu:gpumond_finding:info{kind="gpu_fault", job_id="", severity="critical"}
-              unless on (cluster, instance, uuid) last_over_time(
+              unless on (cluster, node, uuid) last_over_time(
                 gpu:gpumond_finding:info{kind="gpu_fault", severity="critical"}[1d] offset 1m
               )
             )
             or
             job_gpu:gpumond_fault:info
-            and on (cluster, instance, uuid)
+            and on (cluster, node, uuid)
             gpu:gpumond_finding:info{kind="gpu_fault", job_id="", severity="critical"}
           )
-          * on (cluster, instance, job_id) group_left (user, account)
-          topk by (cluster, instance, job_id) (1,
+          # By the node's name, since its address changes when the daemon's pod is made again.
+          * on (cluster, node, job_id) group_left (user, account)
+          topk by (cluster, node, job_id) (1,
             last_over_time(job_gpu:gpumond_fault:info[1h])
-            or on (cluster, instance, job_id) last_over_time(gpumond_gpu_job_info[2m])
-            or on (cluster, instance, job_id) group without () (gpumond_job_gpu_allocated_seconds_total)
-            or on (cluster, instance, job_id) gpumond_finding{kind="gpu_fault"}
+            or on (cluster, node, job_id) (
+              last_over_time(gpumond_gpu_job_info[2m])
+              or on (cluster, instance, job_id) group without () (gpumond_job_gpu_allocated_seconds_total)
+              or on (cluster, instance, job_id) gpumond_finding{kind="gpu_fault"}
+            )
+            * on (cluster, instance) group_left (node) node:gpumond_active:info
           )
 
   - name: gpumond-time
@@ -522,6 +548,8 @@ groups:
           rate(gpumond_gpu_time_seconds_total[5m])
           / ignoring (state) group_left ()
           (sum without (state) (rate(gpumond_gpu_time_seconds_total[5m])) > 0)
+          # A target that has a new address, as a new pod has, must not count twice.
+          and gpumond_gpu_time_seconds_total
 
   # Each covers the last hour. For a week: sum_over_time(RULE[7d:1h]).
   - name: gpumond-waste

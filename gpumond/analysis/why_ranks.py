@@ -1,123 +1,132 @@
 """Each rank of a job as the nodes saw it, with its diagnosis."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpumond.detect.ranks import RankHistory
-from gpumond.detect.ranks.places import spot_of
-from gpumond.model.node_samples import NodeSamples
-from gpumond.model.rank import Diagnosis, Place, RankSample, Stack, TaskSample
+from gpumond.detect.constants import RANK_GAP, SPINNING
+from gpumond.detect.ranks.history import RankHistory
+from gpumond.detect.ranks.places import Spot, spot_with_path
+from gpumond.model.grouping import grouped
+from gpumond.model.rank import Diagnosis, NodeSamples, Place, RankSample, Stack, TaskSample
+
+Busy = dict[tuple[str | None, int], float]  # by node and pid, the utilization of a rank's GPU
 
 
-class ProcessState(NamedTuple):
-    """What a process was mostly doing."""
+class Process(NamedTuple):
+    """What a rank, or one of its loader workers, was mostly doing."""
 
+    diagnosis: Diagnosis  # of the rank
+    program: str  # which one, if the job runs several that each number their ranks
     pid: int
     state: str
-    cpu_ratio: float | None  # of one CPU
-    stacks: int
+    cpu_ratio: float | None = None  # of one CPU
+    stacks: int = 0
     stack: Stack | None = None
     place: Place | None = None
     idle: bool = False  # a loader worker with no batch to make
+    loaders: Sequence["Process"] = ()
+    size: int | None = None  # how many ranks it was started with
+    may_wait: bool = False  # it stands out, but its GPU is not known and may show that it waits
 
 
-class RankResult(NamedTuple):
-    diagnosis: Diagnosis
-    main: ProcessState
-    loaders: tuple[ProcessState, ...]
-    program: str  # which one, if the job runs several that each number their ranks
-    size: int | None  # how many ranks it was started with
-
-
-class _Series(NamedTuple):
-    look: NodeSamples
-    times: list[float]
-    samples: list[RankSample]
-
-    @property
-    def first(self) -> RankSample:
-        return self.samples[0]
-
-    @property
-    def step(self) -> str:
-        return f"step {self.look.steps.get(self.first.main.pid) or 'batch'}"
-
-
-def rank_results(looks: Sequence[NodeSamples]) -> list[RankResult]:
-    series: dict[tuple[str, int], _Series] = {}
-    for look in looks:
-        for time, samples in look.rounds:
-            for sample in samples:
-                its = series.setdefault((look.node, sample.main.pid), _Series(look, [], []))
-                its.times.append(time)
-                its.samples.append(sample._replace(node=look.node))
-    seen = []
-    for program, members in _programs(list(series.values())).items():
+def sampled_ranks(nodes: Sequence[NodeSamples]) -> Iterator[Process]:
+    by_name = {node.node: node for node in nodes}
+    series = grouped(
+        ((node.node, sample.main.pid), (time, sample._replace(node=node.node)))
+        for node in nodes
+        for time, samples in node.rounds
+        for sample in samples
+    )
+    busy: Busy = {(n.node, pid): ratio for n in nodes for pid, ratio in n.gpu_busy.items()}
+    for program, members in _programs([its[0][1] for its in series.values()], by_name).items():
         history = RankHistory()
-        timed = (pair for one in members for pair in zip(one.times, one.samples, strict=True))
-        for time, sample in sorted(timed, key=lambda pair: pair[0]):
-            history.add(time, [sample])
-        for diagnosis in history.diagnose():
-            seen.append(_seen(diagnosis, series[diagnosis.node or "", diagnosis.pid], program))
-    return seen
+        timed = (pair for one in members for pair in series[one.node or "", one.main.pid])
+        sweeps = grouped(((time, sample.node or ""), sample) for time, sample in timed)
+        for time, name in sorted(sweeps):
+            history.add(time, sweeps[time, name])
+        diagnoses = history.diagnose(gpu_busy=busy)
+        doubted = _may_be_waiting(history, diagnoses, busy, by_name)
+        for found in diagnoses:
+            if may_wait := found in doubted:
+                found = found._replace(suspect=False, cause=None, shortage=None, waited=0)
+            node, pid = by_name[found.node or ""], found.pid
+            refusal = None if found.exited else found.refusal
+            diagnosis = found._replace(gpu=node.cards.get(pid), refusal=refusal)
+            tasks = grouped(
+                (task.pid, (time, task))
+                for time, sample in series[node.node, pid]
+                for task in (sample.main, *sample.loaders)
+            )
+            main, *loaders = (_process(diagnosis, program, its) for its in tasks.values())
+            yield main._replace(loaders=loaders, size=node.sizes.get(pid), may_wait=may_wait)
 
 
-def _programs(series: list[_Series]) -> dict[str, list[_Series]]:
+def _may_be_waiting(
+    history: RankHistory, ranks: Sequence[Diagnosis], busy: Busy, nodes: dict[str, NodeSamples]
+) -> list[Diagnosis]:
+    """The suspects that would be cleared if theirs were the busiest of the unmatched GPUs."""
+    suspects = [one for one in ranks if one.suspect]
+    unmatched = [ratio for node in nodes.values() for ratio in node.unmatched_busy]
+    quiet = sum(ratio <= SPINNING - RANK_GAP for ratio in (*busy.values(), *unmatched))
+    # A late rank's GPU is quiet, so only more quiet GPUs than suspects call for other suspects.
+    if not suspects or not unmatched or quiet <= len(suspects):
+        return []
+    assumed: Busy = {
+        (one.node, one.pid): max(ratios) if one.suspect else min(ratios)
+        for one in ranks
+        if (ratios := nodes[one.node or ""].unmatched_busy)
+    }
+    still = {(r.node, r.pid) for r in history.diagnose(gpu_busy=assumed | busy) if r.suspect}
+    return [one for one in suspects if (one.node, one.pid) not in still]
+
+
+def _programs(
+    ranks: list[RankSample], nodes: dict[str, NodeSamples]
+) -> dict[str, list[RankSample]]:
     """Only ranks of one program are compared. A rank number that occurs twice shows a second."""
-    names: tuple[Callable[[_Series], str], ...] = (
-        lambda one: "" if one.first.rank is not None else one.step,
-        lambda one: one.step,
-        lambda one: f"launcher {one.first.parent} on {one.look.node}",
+
+    def step(one: RankSample) -> str:
+        return f"step {nodes[one.node or ''].steps.get(one.main.pid) or 'batch'}"
+
+    names: tuple[Callable[[RankSample], str], ...] = (
+        lambda one: step(one) if one.rank is None else "",
+        step,
+        lambda one: f"launcher {one.parent} on {one.node}",
     )
     for name in names:
-        programs = defaultdict(list)
-        for one in series:
-            programs[name(one)].append(one)
-        numbered = [(name(one), one.first.rank) for one in series if one.first.rank is not None]
+        numbered = [(name(one), one.rank) for one in ranks if one.rank is not None]
         if len(numbered) == len(set(numbered)):
             break
-    return programs if len(programs) > 1 else {"": series}
+    programs = grouped((name(one), one) for one in ranks)
+    return programs if len(programs) > 1 else {"": ranks}
 
 
-def _seen(diagnosis: Diagnosis, series: _Series, program: str) -> RankResult:
-    tasks = defaultdict(list)
-    for time, sample in zip(series.times, series.samples, strict=True):
-        for task in sample.main, *sample.loaders:
-            tasks[task.pid].append((time, task))
-    place = diagnosis.place
-    main = _task(tasks.pop(diagnosis.pid), place if place and not place.in_loader else None, False)
-    loaders = tuple(_task(its, None, True) for its in tasks.values())
-    refusal = None if diagnosis.exited else diagnosis.refusal
-    diagnosis = diagnosis._replace(gpu=series.look.cards.get(diagnosis.pid), refusal=refusal)
-    return RankResult(diagnosis, main, loaders, program, series.look.sizes.get(diagnosis.pid))
-
-
-def _task(
-    timed: list[tuple[float, TaskSample]], place: Place | None, in_loader: bool
-) -> ProcessState:
-    """With its latest stack at `place`, or else at the place where it was most."""
-    last = timed[-1][1]
-    states = Counter(_state(task) for _, task in timed)
-    state = "gone" if last.state == "gone" else states.most_common(1)[0][0]
+def _process(rank: Diagnosis, program: str, timed: list[tuple[float, TaskSample]]) -> Process:
+    """With its latest stack at the place in the diagnosis, or else where it was most."""
+    _, last = timed[-1]
+    if last.state == "gone":
+        return Process(rank, program, last.pid, "gone")
+    [(state, _)] = Counter(_state(task) for _, task in timed).most_common(1)
     used = [(time, task.cpu_seconds) for time, task in timed if task.cpu_seconds is not None]
     cpu = (used[-1][1] - used[0][1]) / (used[-1][0] - used[0][0]) if len(used) > 1 else None
-    stacks = [(spot_of(task.stack), task.stack) for _, task in timed if task.stack]
-    if not stacks or state == "gone":
-        return ProcessState(last.pid, state, None if state == "gone" else cpu, 0)
-    spots = Counter(spot for spot, _ in stacks).most_common()
-    there = (pair for pair in spots if place and pair[0][:2] == (place.own, place.callee))
-    spot, times = next(there, spots[0])
+    stacks = [(spot_with_path(task.stack), task.stack) for _, task in timed if task.stack]
+    if not stacks:
+        return Process(rank, program, last.pid, state, cpu)
+    in_loader = last.pid != rank.pid
+    is_own = rank.place and not (in_loader or rank.place.in_loader or rank.place.in_thread)
+    place = rank.place if is_own else None
+    spots, latest = Counter(spot for spot, _ in stacks).most_common(), dict(stacks)
+    there = (spot for spot, _ in spots if place and _is_at(place, spot, latest[spot]))
+    spot = next(there, spots[0][0])
+    times = sum(n for other, n in spots if other[:2] == spot[:2])
     place = place or spot.place(times / len(stacks), in_loader)
-    return ProcessState(
-        last.pid,
-        state,
-        cpu,
-        len(stacks),
-        dict(stacks)[spot],
-        place,
-        in_loader and spot.activity == "idle",
-    )
+    stack, idle = latest[spot], in_loader and spot.activity == "idle"
+    return Process(rank, program, last.pid, state, cpu, len(stacks), stack, place, idle)
+
+
+def _is_at(place: Place, spot: Spot, stack: Stack) -> bool:
+    return place.own in (spot.own, *stack) and place.callee in (None, *spot.path)
 
 
 def _state(task: TaskSample) -> str:

@@ -1,1 +1,1 @@
-"""One small module a command, imported on use."""
+"""One module for each command, which is imported only when that command runs."""

@@ -8,7 +8,7 @@ from structlog.typing import FilteringBoundLogger
 
 from gpumond.daemon.config import Config
 from gpumond.export.names import ALL_NAMES, NO_NAMES, View
-from gpumond.export.web.addresses import client_address
+from gpumond.export.settings import client_address
 from gpumond.host.sockets import peer_uid
 from gpumond.jobs.owners import UserNames
 from gpumond.jobs.scheduler import hides_jobs

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from gpumond.daemon import state_file
-from gpumond.daemon.state import State
+from gpumond.daemon.kept import State
 from gpumond.detect.hardware.xids import SeenXid
 from gpumond.model.errors import UserError
 from gpumond.model.finding import JOB_KINDS, Finding
 from gpumond.model.gpu import Card
+from gpumond.model.port import KnownPort
 from gpumond.model.snapshot import Json
 
 
@@ -15,7 +16,7 @@ def choose(word: str, cards: Iterable[Card], faulty: Collection[str]) -> Card:
     """Prefers a GPU with a fault, since another may have taken over its index or bus id."""
     found = [card for card in {c.key: c for c in cards}.values() if card.is_named(word)]
     if not found:
-        raise UserError(f"no GPU has the index, PCI bus id or UUID {word!r}")
+        raise UserError(f"no GPU has the index, PCI bus id or UUID {word!r}, and no port that name")
     if len(found := [card for card in found if card.key in faulty] or found[:1]) > 1:
         keys = " or ".join(card.key for card in found)
         raise UserError(f"{word} names more than one GPU with a fault; give its UUID: {keys}")
@@ -35,6 +36,9 @@ def clear_in_file(given: str | None, word: str, lost: Collection[str]) -> Json:
     """`lost` has the keys of the GPUs that are known to be missing. No other is forgotten."""
 
     def change(state: State) -> tuple[State, Json]:
+        if any(one.port.name == word for one in state.ports):
+            ports = (KnownPort(one.port) if one.port.name == word else one for one in state.ports)
+            return state._replace(ports=tuple(ports)), {"port": word, "saved": True}
         cards = *(xid.card for xid in state.xids), *state.cards
         card = choose(word, cards, {*lost, *(xid.card.key for xid in state.xids)})
         gone = card.key in lost

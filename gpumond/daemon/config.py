@@ -3,18 +3,20 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpumond.detect.hardware.settings import Expectations
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.settings import MetricsSettings, WebSettings
-from gpumond.jobs.settings import JobSettings, SlurmSettings
+from gpumond.jobs.settings import JobSettings, KubernetesSettings, SlurmSettings
 from gpumond.model.settings import duration, one_of, optional_path, setting, some_of
+from gpumond.model.xids import XidActions
 from gpumond.sources.demo.scenarios import SCENARIOS
 
 
 @dataclass(frozen=True)
 class PrometheusSettings:
-    """For `job` and `fleet`. The daemon accepts them so that a site needs only one file."""
+    """For commands. The daemon accepts them so that a site needs only one file."""
 
-    url: str = setting("", str.strip, "the Prometheus that `job` and `fleet` read")
+    url: str = setting("", str.strip, "the Prometheus that `job`, `fleet` and `reclaim` read")
     username: str = setting("", str.strip, "the user name for its basic auth")
     password_file: Path | None = setting("", optional_path, "a file with that user's password")
     token_file: Path | None = setting("", optional_path, "a file with a bearer token for it")
@@ -26,6 +28,20 @@ class PrometheusSettings:
         "", str.strip, "the header that names it; without it, X-Scope-OrgID and THANOS-TENANT"
     )
     timeout: float = setting("30s", duration("1s", "1h"), "how long each answer may take in all")
+
+
+def _sysfs(text: str) -> str:
+    """A wrong path would look like a node with no ports."""
+    if text != "/sys" and not Path(text).is_dir():
+        raise ValueError("expected a folder that exists")
+    return text
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    sysfs: str = setting(
+        "/sys", _sysfs, "where the host's sysfs is mounted, for the network's ports"
+    )
 
 
 @dataclass(frozen=True)
@@ -55,10 +71,14 @@ class Config:
     )
     web: WebSettings = field(default_factory=WebSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    host: HostSettings = field(default_factory=HostSettings)
     slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
     detect: Thresholds = field(default_factory=Thresholds)
+    expect: Expectations = field(default_factory=Expectations)
+    xid: XidActions = field(default_factory=XidActions)
     prometheus: PrometheusSettings = field(default_factory=PrometheusSettings)
 
     @property
     def jobs(self) -> JobSettings:
-        return JobSettings(self.node_name, self.slurm)
+        return JobSettings(self.node_name, self.slurm, self.kubernetes)

@@ -6,27 +6,20 @@ import json
 import os
 import socket
 import struct
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
 
 from gpumond.daemon.state_dir import SOCKET, socket_address
 from gpumond.export.web.listener import Connection, Listener
 from gpumond.model.errors import UserError
+from gpumond.model.snapshot import Json
 
 TIMEOUT = 5.0
-LONGEST_PAUSE = 86400
+_CHANGES = "pause", "resume", "clear"
 
 
 class AlreadyRunning(UserError):
     pass
-
-
-class Controlled(Protocol):
-    def status_json(self, uid: int) -> bytes: ...
-    def access(self) -> dict[str, Any]: ...
-    def pause(self, seconds: float) -> bool: ...
-    def resume(self) -> None: ...
-    def clear(self, gpu: str) -> dict[str, Any]: ...
 
 
 class _UidSocket(socket.socket):
@@ -38,8 +31,9 @@ class _UidSocket(socket.socket):
 
 
 class Control:
-    def __init__(self, folder: Path, daemon: Controlled) -> None:
-        self.folder, self._daemon = folder, daemon
+    def __init__(self, folder: Path, answer: Callable[[list[str], int], Json | bytes]) -> None:
+        """`answer` takes the words of a request and the client's uid."""
+        self.folder, self._answer = folder, answer
         try:
             folder.mkdir(mode=0o755, parents=True, exist_ok=True)
             self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -54,9 +48,7 @@ class Control:
         except OSError as error:
             raise UserError(f"cannot use {folder} as --state-dir: {error.strerror}") from None
         self._listener = Listener(sock, self._handle)
-
-    def start(self) -> None:
-        self._listener.start()
+        self.start = self._listener.start
 
     def close(self) -> None:
         self._listener.close()
@@ -69,27 +61,14 @@ class Control:
     async def _handle(self, connection: Connection) -> None:
         connection.set_timeout(TIMEOUT)
         request = (await connection.receive())[:256].decode(errors="replace").split()
-        if request == ["status"]:
-            reply = self._daemon.status_json(int(connection.peer))
-        else:
-            reply = json.dumps(self._answer(request, int(connection.peer))).encode()
+        reply = self._reply(request, int(connection.peer))
         connection.set_timeout(TIMEOUT)
-        await connection.send(reply)
+        await connection.send(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
-    def _answer(self, request: list[str], uid: int) -> dict[str, Any]:
-        match request:
-            case ["pause" | "resume" | "clear", *_] if uid not in (0, os.geteuid()):
-                return {"error": f"only the daemon's owner or root may {request[0]} it"}
-            case ["pause", seconds] if seconds.isdecimal() and 0 < int(seconds) <= LONGEST_PAUSE:
-                return {"released": self._daemon.pause(int(seconds))}
-            case ["access"]:
-                return self._daemon.access()
-            case ["resume"]:
-                self._daemon.resume()
-                return {}
-            case ["clear", gpu]:
-                try:
-                    return self._daemon.clear(gpu)
-                except UserError as error:
-                    return {"error": str(error)}
-        return {"error": "the daemon does not know this request"}
+    def _reply(self, request: list[str], uid: int) -> Json | bytes:
+        if request and request[0] in _CHANGES and uid not in (0, os.geteuid()):
+            return {"error": f"only the daemon's owner or root may {request[0]} it"}
+        try:
+            return self._answer(request, uid)
+        except UserError as error:
+            return {"error": str(error)}

@@ -6,8 +6,7 @@ from structlog.typing import FilteringBoundLogger
 
 from gpumond.model.finding import Reason
 from gpumond.model.gpu import Card
-from gpumond.model.job import Usage
-from gpumond.model.snapshot import Snapshot
+from gpumond.model.snapshot import Frame, Snapshot
 from gpumond.model.xids import explain
 from gpumond.wording.findings import finding_json
 from gpumond.wording.next_steps import xid_step
@@ -20,24 +19,23 @@ FAILURE_QUIET_SECONDS = 600.0  # a check that is broken fails with every verdict
 class Journal:
     def __init__(self, log: FilteringBoundLogger, now: float) -> None:
         self._log = log
-        self._problem: str | None = None
-        self._up = False
-        self._paused = False
+        self._before = Snapshot(Frame(now, ()), "", "nvml")
         self._findings: dict[object, set[object]] = {}  # with the causes that were logged
-        self._ended_jobs: set[object] = set()
-        self._mismatches: tuple[str, ...] = ()
         self._watches_logged: dict[Reason, tuple[float, tuple[Card, ...]]] = {}
         self._logged_at: dict[object, float] = {}  # by GPU and XID, or by failing check
         self._summarized_at = now
 
     def note(self, snapshot: Snapshot, summary_interval: float) -> None:
-        self._note_driver(snapshot)
+        before, self._before = self._before, snapshot
+        self._note_driver(snapshot, before)
         self._note_xids(snapshot)
         self._note_watches(snapshot)
         self._note_findings(snapshot)
         self._note_failures(snapshot)
-        self._note_jobs(snapshot)
-        self._note_mismatches(snapshot)
+        self._note_jobs(snapshot, before)
+        for mismatch in snapshot.frame.allocation.mismatches:
+            if mismatch not in before.frame.allocation.mismatches:
+                self._log.warning("attribution mismatch", problem=mismatch.text)
         if 0 < summary_interval <= snapshot.frame.time - self._summarized_at:
             self._summarized_at = snapshot.frame.time
             states = snapshot.verdict.states
@@ -51,22 +49,21 @@ class Journal:
 
     def take_over(self, snapshot: Snapshot) -> None:
         """The daemon before us has logged the jobs that ended in its time."""
-        self._ended_jobs = {(u.job.id, u.start) for u in snapshot.usage if u.end is not None}
+        self._before = self._before._replace(usage=snapshot.usage)
 
     def _is_due(self, key: object, now: float, quiet_seconds: float) -> bool:
         if due := key not in self._logged_at or now - self._logged_at[key] >= quiet_seconds:
             self._logged_at[key] = now
         return due
 
-    def _note_driver(self, snapshot: Snapshot) -> None:
+    def _note_driver(self, snapshot: Snapshot, before: Snapshot) -> None:
         driver, paused = snapshot.driver, snapshot.paused_until is not None
-        if paused != self._paused:
+        if paused != (before.paused_until is not None):
             self._log.info("paused" if paused else "resumed")
-        if driver.problem and driver.problem != self._problem:
+        if driver.problem and driver.problem != before.driver.problem:
             self._log.error("NVML is down; retrying", problem=driver.problem)
-        if driver.up and not self._up:
+        if driver.up and not before.driver.up:
             self._log.info("NVML is up", driver_version=driver.version, source=snapshot.source)
-        self._paused, self._problem, self._up = paused, driver.problem, driver.up
 
     def _note_xids(self, snapshot: Snapshot) -> None:
         now = snapshot.frame.time
@@ -99,12 +96,14 @@ class Journal:
     def _note_findings(self, snapshot: Snapshot) -> None:
         node, offset = snapshot.node, snapshot.clock_offset
         active = {
-            (finding.kind, finding.job_id, finding.raised, finding.suspects): finding
-            for finding in snapshot.verdict.findings
+            (one.kind, one.job_id, one.raised, one.suspects, getattr(one.evidence, "port", "")): one
+            for one in snapshot.verdict.findings
         }
         before, self._findings = self._findings, {}
         for key, finding in active.items():
-            causes = {(one.gpu, one.cause) for one in finding.processes if one.cause}
+            causes: set[object] = {(one.gpu, one.cause) for one in finding.processes if one.cause}
+            causes |= {one.port for one in finding.ports}
+            causes |= {finding.cause} if finding.kind == "network_fault" else set()
             if key not in before:
                 self._log.warning("finding raised", **finding_json(finding, node, offset))
             elif causes - before[key]:
@@ -120,27 +119,16 @@ class Journal:
                 times = snapshot.verdict.failures.get(name)
                 self._log.error("check failed", check=name, error=error, times=times)
 
-    def _note_mismatches(self, snapshot: Snapshot) -> None:
-        before, self._mismatches = self._mismatches, snapshot.frame.allocation.mismatches
-        for text in self._mismatches:
-            if text not in before:
-                self._log.warning("attribution mismatch", problem=text)
-
-    def _note_jobs(self, snapshot: Snapshot) -> None:
-        ended = {(u.job.id, u.start): u for u in snapshot.usage if u.end is not None}
-        for key, usage in ended.items():
-            if key not in self._ended_jobs:
-                self._note_finished(usage)
-        self._ended_jobs = set(ended)
-
-    def _note_finished(self, usage: Usage) -> None:
-        job = usage.job
-        self._log.info(
-            "job finished",
-            job_id=job.id,
-            user=job.user,
-            account=job.account,
-            gpus=len(job.holds),
-            **{name: round(n, 1) for name, n in usage.figures().items() if n is not None},
-            findings=[finding.kind for finding in usage.findings],
-        )
+    def _note_jobs(self, snapshot: Snapshot, before: Snapshot) -> None:
+        logged = {(u.job.id, u.start) for u in before.usage if u.end is not None}
+        for usage in snapshot.usage:
+            if usage.end is not None and (usage.job.id, usage.start) not in logged:
+                self._log.info(
+                    "job finished",
+                    job_id=usage.job.id,
+                    user=usage.job.user,
+                    account=usage.job.account,
+                    gpus=len(usage.job.holds),
+                    **{name: round(n, 1) for name, n in usage.figures().items() if n is not None},
+                    findings=[finding.kind for finding in usage.findings],
+                )

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,6 +13,7 @@ from gpumond.model.errors import UserError
 from gpumond.model.settings import parsed, switch
 
 T = TypeVar("T")
+OnError = Callable[[UserError], None]
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
@@ -45,26 +46,37 @@ def add_flags(
         parser.add_argument(f"--{name}", dest=name, **{**options, **special.get(name, {})})
 
 
-def load(kind: type[T], args: argparse.Namespace) -> T:
-    settings: T = _build(kind, "", given(kind, args, os.environ))
+def _refuse(error: UserError) -> None:
+    raise error
+
+
+def load(kind: type[T], args: argparse.Namespace, on_error: OnError = _refuse) -> T:
+    """If `on_error` returns, what was wrong is left out and the rest is used."""
+    settings: T = _build(kind, "", given(kind, args, os.environ, on_error), on_error)
     return settings
 
 
 def given(
-    kind: Any, args: argparse.Namespace, environment: Mapping[str, str]
+    kind: Any, args: argparse.Namespace, environment: Mapping[str, str], on_error: OnError = _refuse
 ) -> dict[str, tuple[str, str]]:
     """By name, each setting's text, and the flag, variable or key that gave it."""
     flags: dict[str, Any] = vars(args) | {"state-dir": getattr(args, "state_dir", None)}
     names = [name for name, _ in settings_of(kind)]
     texts: dict[str, tuple[str, str]] = {}
     if path := flags.get("config") or environment.get(variable("config")):
-        for name, text in _read_file(Path(path)).items():
-            if name not in names:
+        try:
+            keys = _read_file(Path(path))
+        except UserError as error:
+            on_error(error)
+            keys = {}
+        for name, text in keys.items():
+            if name in names:
+                texts[name] = text, f"{path}: {name}"
+            else:
                 from difflib import get_close_matches
 
                 hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, names, 1))
-                raise UserError(f"{path}: unknown key {name}{hint}")
-            texts[name] = text, f"{path}: {name}"
+                on_error(UserError(f"{path}: unknown key {name}{hint}"))
     for name in names:
         if flags.get(name) is not None:
             texts[name] = flags[name], f"--{name}"
@@ -93,17 +105,22 @@ def _name(field: "dataclasses.Field[Any]", prefix: str) -> str:
     return prefix + (field.metadata["name"] or field.name.replace("_", "-"))
 
 
-def _build(kind: Any, prefix: str, texts: Mapping[str, tuple[str, str]]) -> Any:
+def _build(kind: Any, prefix: str, texts: Mapping[str, tuple[str, str]], on_error: OnError) -> Any:
     values = {}
     for field in dataclasses.fields(kind):
         if dataclasses.is_dataclass(field.default_factory):
-            values[field.name] = _build(field.default_factory, f"{prefix}{field.name}.", texts)
+            values[field.name] = _build(
+                field.default_factory, f"{prefix}{field.name}.", texts, on_error
+            )
         elif _name(field, prefix) in texts:
-            values[field.name] = parsed(field.metadata["parse"], *texts[_name(field, prefix)])
+            try:
+                values[field.name] = parsed(field.metadata["parse"], *texts[_name(field, prefix)])
+            except UserError as error:
+                on_error(error)
     return kind(**values)
 
 
-def _read_file(path: Path) -> dict[str, str]:
+def read_toml(path: Path) -> dict[str, Any]:
     import webencodings
 
     if sys.version_info >= (3, 11):
@@ -117,11 +134,19 @@ def _read_file(path: Path) -> dict[str, str]:
         if len(data) > MAX_FILE_BYTES:
             raise UserError(f"{path}: a configuration may be 1 MiB at most")
         text, _ = webencodings.decode(data, "utf-8", errors="strict")
-        texts = dict(_flatten(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), ""))
+        table: dict[str, Any] = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}") from None
+    return table
+
+
+def _read_file(path: Path) -> dict[str, str]:
+    try:
+        texts = dict(_flatten(read_toml(path), ""))
+    except RecursionError:
+        raise UserError(f"{path}: its keys are nested too deeply") from None
     if (version := texts.pop("version", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
         raise UserError(f"{path}: this gpumond reads version {FORMAT_VERSION}, not {version}")
     return texts

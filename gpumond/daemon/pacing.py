@@ -1,6 +1,7 @@
-"""When each tier of each GPU is read next."""
+"""The daemon's clock, and when each tier of each GPU is read next."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -12,6 +13,21 @@ from gpumond.model.readings import Tier
 DISCOVERY_SECONDS = 2.0
 NVML_SHARE = 0.018  # of wall time spent in NVML; just under the documented 2%
 LONGEST_STRETCH = 300.0  # so that a driver that has sped up again is noticed
+
+
+class Clock:
+    """Unix seconds that never step, whatever is done to the wall clock."""
+
+    def __init__(self) -> None:
+        self.epoch = time.time() - time.monotonic()
+        self.skew = 0.0  # simulations move this, to fast-forward
+
+    def __call__(self) -> float:
+        return time.monotonic() + self.epoch + self.skew
+
+    def offset(self) -> float:
+        """How far the wall clock has stepped since the start, in whole seconds."""
+        return round(time.time() - time.monotonic() - self.epoch)
 
 
 def tick_seconds(interval: float) -> float:
@@ -42,13 +58,10 @@ class Pacer:
         jobs = allocation.holders_by_gpu()
         holders = {key: [(job.id, job.run) for job in jobs.get(key, ())] for key in readable}
         for key in readable:
+            read_at = self._read_at.get(key, {})
             changed = holders[key] != self._holders.get(key, holders[key])
-            if (
-                changed
-                and key not in self._stretched
-                and Tier.ACTIVITY in self._read_at.get(key, {})
-            ):
-                self._read_at[key][Tier.ACTIVITY] = -math.inf  # its processes have changed too
+            if changed and key not in self._stretched and Tier.ACTIVITY in read_at:
+                read_at[Tier.ACTIVITY] = -math.inf  # its processes have changed too
         self._holders = holders
         free = {
             key: scope is None and key not in jobs and allocation.is_free(gpu)

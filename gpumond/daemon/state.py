@@ -1,42 +1,47 @@
-"""What outlasts a restart, and its form as JSON.
+"""The state as JSON.
 
 The file's types are declared apart from the model, so that a rename there cannot drop data.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from msgspec import Meta, Struct, convert, to_builtins
+from msgspec import Meta, Struct, convert, structs, to_builtins
 
+from gpumond.daemon.kept import State
 from gpumond.detect.carryover import Sighting
 from gpumond.detect.hardware.xids import ACTION, ENERGY, REMAP, SeenXid
 from gpumond.jobs.ledger import Account
-from gpumond.model.evidence import Evidence, Recalled, Strays
+from gpumond.model.evidence import Evidence, Recalled, Strays, XidProof
 from gpumond.model.finding import JOB_KINDS, Finding, Kind, Severity
 from gpumond.model.gpu import Card, MigInstance
-from gpumond.model.job import Hold, HostUsage, Job, Usage
+from gpumond.model.job import KUBELET, Hold, HostUsage, Job, PodHold, Usage
+from gpumond.model.port import KnownPort, PciPlace, Port, PortEvent
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
 from gpumond.model.snapshot import Json
 from gpumond.model.split import TimeSplit
 from gpumond.wording.evidence import describe
 from gpumond.wording.next_steps import next_step
 
+Saved = TypeVar("Saved", bound=Struct)
+Model = TypeVar("Model")
+
 VERSION = 1
 _EVIDENCE = {kind.__name__: kind for kind in get_args(Evidence)}
+_MARKS = {"energy_joules": ENERGY, "remap_pending": REMAP, "recovery_action": ACTION}
 
 _Number = Annotated[float, Meta(ge=-1e18, le=1e18)]  # which also refuses NaN
 
 
-class State(NamedTuple):
-    cards: tuple[Card, ...] = ()  # of every GPU seen since the boot
-    xids: tuple[SeenXid, ...] = ()
-    xid_counts: Mapping[str, Mapping[int, int]] = {}  # by Card.key and code
-    last_xids: Mapping[str, int] = {}  # by Card.key
-    paused_until: float | None = None
-    accounts: tuple[Account, ...] = ()
-    findings: tuple[Sighting, ...] = ()  # those that last
-    instances: Mapping[str, tuple[MigInstance, ...]] = {}  # by Card.key, without readings
-    lost: bool = False  # an earlier state could not be read, and no operator has cleared that
+def _saved(kind: type[Saved], model: object, /, **given: object) -> Saved:
+    """Each field that is not given is the model's of that name. It raises if there is none."""
+    names = (name for name in kind.__struct_fields__ if name not in given)
+    return kind(**{name: getattr(model, name) for name in names}, **given)
+
+
+def _loaded(kind: type[Model], saved: Struct, /, **given: object) -> Model:
+    """The reverse: a field that is neither given nor saved has its default."""
+    same = {name: value for name, value in structs.asdict(saved).items() if hasattr(kind, name)}
+    return kind(**same | given)
 
 
 class _Card(Struct):
@@ -47,26 +52,12 @@ class _Card(Struct):
     pci_bus_id: str | None = None
     serial: str | None = None
 
-    @classmethod
-    def of(cls, card: Card) -> "_Card":
-        return cls(card.index, card.uuid, card.model, card.minor, card.pci_bus_id, card.serial)
-
-    def load(self) -> Card:
-        return Card(self.index, self.uuid, self.model, self.minor, self.pci_bus_id, self.serial)
-
 
 class _Instance(Struct):
     gpu_instance: int
     uuid: str
     profile: str | None
     compute_instance: int | None
-
-    @classmethod
-    def of(cls, mig: MigInstance) -> "_Instance":
-        return cls(mig.gpu_instance, mig.uuid, mig.profile, mig.compute_instance)
-
-    def load(self) -> MigInstance:
-        return MigInstance(self.gpu_instance, self.uuid, self.profile, {}, self.compute_instance)
 
 
 class _Xid(Struct):
@@ -79,17 +70,44 @@ class _Xid(Struct):
     energy_joules: _Number | None = None
     remap_pending: _Number | None = None
     recovery_action: _Number | None = None
+    uids: frozenset[int] = frozenset()
+    proof: XidProof | None = None
 
     @classmethod
     def of(cls, xid: SeenXid) -> "_Xid":
-        marks = map(xid.marks.get, (ENERGY, REMAP, ACTION))
-        return cls(_Card.of(xid.card), xid.code, xid.times, xid.first, xid.last, xid.job_id, *marks)
+        marks = {field: xid.marks.get(reading) for field, reading in _MARKS.items()}
+        return _saved(cls, xid, gpu=_saved(_Card, xid.card), **marks)
 
     def load(self, shift: float) -> SeenXid:
-        read = {ENERGY: self.energy_joules, REMAP: self.remap_pending, ACTION: self.recovery_action}
-        marks = {name: value for name, value in read.items() if value is not None}
-        first, last = self.first + shift, self.last + shift
-        return SeenXid(self.gpu.load(), self.code, self.times, first, last, self.job_id, marks)
+        read = {reading: getattr(self, field) for field, reading in _MARKS.items()}
+        marks = {reading: value for reading, value in read.items() if value is not None}
+        card, first, last = _loaded(Card, self.gpu), self.first + shift, self.last + shift
+        return _loaded(SeenXid, self, card=card, first=first, last=last, marks=marks)
+
+
+class _Port(Struct):
+    name: str
+    layer: str
+    model: str
+    pci_path: tuple[str, ...]
+    numa: int | None
+    in_use: bool
+    best_gbps: _Number
+    events: list[tuple[_Number, int, int, int, int]]  # time, downs, errors, retrains, seen down
+    faulty_since: _Number | None
+
+    @classmethod
+    def of(cls, known: KnownPort) -> "_Port":
+        port = known.port
+        events = [(e.time, e.downs, e.errors, e.retrains, e.seen_down) for e in known.events]
+        own = port.name, port.layer, port.model, port.place.path, port.place.numa
+        return cls(*own, known.in_use, known.best_gbps, events, known.faulty_since)
+
+    def load(self, shift: float) -> KnownPort:
+        port = Port(self.name, self.layer, self.model, PciPlace(self.pci_path, self.numa))
+        events = tuple(PortEvent(time + shift, *counts) for time, *counts in self.events)
+        since = None if self.faulty_since is None else self.faulty_since + shift
+        return KnownPort(port, self.in_use, self.best_gbps, events, since)
 
 
 class _Process(Struct):
@@ -104,14 +122,10 @@ class _Process(Struct):
 
     @classmethod
     def of(cls, one: Diagnosis) -> "_Process":
-        why = one.cause, one.shortage, one.in_loader, one.exited
-        return cls(one.pid, one.suspect, one.rank, _Card.of(one.gpu) if one.gpu else None, *why)
+        return _saved(cls, one, gpu=one.gpu and _saved(_Card, one.gpu))
 
     def load(self) -> Diagnosis:
-        return Diagnosis(
-            self.pid, self.rank, self.gpu.load() if self.gpu else None, self.suspect, self.cause,
-            in_loader=self.in_loader, shortage=self.shortage, exited=self.exited,
-        )  # fmt: skip
+        return _loaded(Diagnosis, self, gpu=self.gpu and _loaded(Card, self.gpu))
 
 
 class _Finding(Struct, kw_only=True):
@@ -126,6 +140,7 @@ class _Finding(Struct, kw_only=True):
     end: _Number  # of one that lasts, when it was last known to hold
     waiting_ratio: _Number | None = None
     processes: list[_Process] = []
+    pods: tuple[str, ...] = ()
     # The name and fields of its evidence. The sentences stand in if that type has changed.
     facts: tuple[str, Any] | None = None
     evidence: str
@@ -138,17 +153,11 @@ class _Finding(Struct, kw_only=True):
         end = finding.end or max(until, finding.raised)
         anonymous = (finding := finding._replace(end=end)).anonymous()
         named = anonymous if isinstance(finding.evidence, Strays) else finding
-        return cls(
-            kind=finding.kind,
-            severity=finding.severity,
-            cause=finding.cause,
-            job_id=finding.job_id,
-            gpus=list(map(_Card.of, finding.gpus)),
-            suspects=list(map(_Card.of, finding.suspects)),
-            start=finding.start,
-            raised=finding.raised,
-            end=end,
-            waiting_ratio=finding.waiting_ratio,
+        return _saved(
+            cls,
+            finding,
+            gpus=[_saved(_Card, card) for card in finding.gpus],
+            suspects=[_saved(_Card, card) for card in finding.suspects],
             processes=list(map(_Process.of, finding.processes)),
             facts=(type(named.evidence).__name__, named.evidence),
             evidence=describe(anonymous),
@@ -160,16 +169,14 @@ class _Finding(Struct, kw_only=True):
     def load(self, shift: float, job_id: str | None) -> Finding:
         evidence = self.evidence_with_processes or self.evidence
         advice = self.advice_with_processes or self.advice
-        finding = Finding(
-            kind=convert(self.kind, Kind),
-            severity=self.severity,
-            cause=self.cause,
-            gpus=tuple(card.load() for card in self.gpus),
-            suspects=tuple(card.load() for card in self.suspects),
+        finding = _loaded(
+            Finding,
+            self,
+            gpus=tuple(_loaded(Card, card) for card in self.gpus),
+            suspects=tuple(_loaded(Card, card) for card in self.suspects),
             start=self.start + shift,
             raised=self.raised + shift,
             end=self.end + shift,
-            waiting_ratio=self.waiting_ratio,
             evidence=Recalled(evidence, advice, (self.evidence, self.advice)),
             job_id=job_id,
             processes=tuple(process.load() for process in self.processes),
@@ -189,6 +196,16 @@ class _Hold(Struct):
     mig_uuid: str | None = None
 
 
+class _Pod(Struct):
+    hold: _Hold
+    job_id: str | None
+    namespace: str
+    pod: str
+    container: str
+    uid: str
+    run: str
+
+
 class _Job(Struct, kw_only=True):
     job_id: str
     holds: list[_Hold]
@@ -197,6 +214,7 @@ class _Job(Struct, kw_only=True):
     account: str
     partition: str
     attributed_by: str
+    run: str = ""  # only of pods, since each daemon numbers Slurm's runs anew
     start: _Number
     end: _Number | None = None
     counted_until: _Number
@@ -218,25 +236,22 @@ class _Job(Struct, kw_only=True):
     @classmethod
     def of(cls, account: Account) -> "_Job":
         usage, job = account.usage, account.usage.job
-        return cls(
+        return _saved(
+            cls,
+            usage,
             job_id=job.id,
-            holds=[_Hold(hold.gpu, hold.mig_uuid) for hold in job.holds],
+            holds=[_saved(_Hold, hold) for hold in job.holds],
             user=job.user,
             uid=job.uid,
             account=job.account,
             partition=job.partition,
             attributed_by=job.source,
-            start=usage.start,
-            end=usage.end,
+            run=job.run if job.source == KUBELET else "",
             counted_until=account.counted_until,
-            partial=usage.partial,
             working_seconds=usage.split.working,
             waiting_seconds=usage.split.waiting,
             idle_seconds=usage.split.idle,
             unknown_seconds=usage.split.unknown,
-            has_activity=usage.has_activity,
-            energy_joules=usage.energy_joules,
-            peak_memory_bytes=usage.peak_memory_bytes,
             cpu_seconds=usage.host.cpu_seconds,
             cpus=usage.host.cpus,
             host_memory_peak_bytes=usage.host.peak_bytes,
@@ -246,27 +261,16 @@ class _Job(Struct, kw_only=True):
         )
 
     def load(self, shift: float) -> Account:
-        job = Job(
-            id=self.job_id,
-            holds=tuple(Hold(hold.gpu, hold.mig_uuid) for hold in self.holds),
-            user=self.user,
-            uid=self.uid,
-            account=self.account,
-            partition=self.partition,
-            source=self.attributed_by,
-        )
-        usage = Usage(
-            job=job,
+        holds = tuple(_loaded(Hold, hold) for hold in self.holds)
+        split = self.working_seconds, self.waiting_seconds, self.idle_seconds, self.unknown_seconds
+        usage = _loaded(
+            Usage,
+            self,
+            job=_loaded(Job, self, id=self.job_id, holds=holds, source=self.attributed_by),
             start=self.start + shift,
             end=None if self.end is None else self.end + shift,
-            split=TimeSplit(
-                self.working_seconds, self.waiting_seconds, self.idle_seconds, self.unknown_seconds
-            ),
-            has_activity=self.has_activity,
-            energy_joules=self.energy_joules,
-            peak_memory_bytes=self.peak_memory_bytes,
-            findings=tuple(one.load(shift, job.id) for one in _known(self.findings)),
-            partial=self.partial,
+            split=TimeSplit(*split),
+            findings=tuple(one.load(shift, self.job_id) for one in _known(self.findings)),
             host=HostUsage(
                 cpu_seconds=self.cpu_seconds,
                 cpus=self.cpus,
@@ -288,19 +292,23 @@ class _File(Struct):
     findings: list[_Finding] | None = None
     mig: dict[str, list[_Instance]] = {}
     lost: bool = False
+    ports: list[_Port] = []
+    pods: list[_Pod] = []
 
 
 def to_json(state: State) -> Json:
     file = _File(
-        list(map(_Card.of, state.cards)),
+        [_saved(_Card, card) for card in state.cards],
         list(map(_Xid.of, state.xids)),
         {key: dict(counts) for key, counts in state.xid_counts.items()},
         dict(state.last_xids),
         list(map(_Job.of, state.accounts)),
         state.paused_until,
         [_Finding.of(*sighting) for sighting in state.findings],
-        {key: list(map(_Instance.of, own)) for key, own in state.instances.items()},
+        {key: [_saved(_Instance, one) for one in own] for key, own in state.instances.items()},
         state.lost,
+        ports=list(map(_Port.of, state.ports)),
+        pods=[_saved(_Pod, pod, hold=_saved(_Hold, pod.hold)) for pod in state.pods],
     )
     data: Json = to_builtins(file, str_keys=True)
     return data
@@ -321,15 +329,17 @@ def from_json(data: Json, shift: float) -> State:
     else:
         lasting = [one.load(shift, one.job_id) for one in _known(file.findings)]
     return State(
-        tuple(card.load() for card in file.gpus),
+        tuple(_loaded(Card, card) for card in file.gpus),
         tuple(xid.load(shift) for xid in file.xids),
         file.xid_counts,
         file.last_xids,
         None if file.paused_until is None else file.paused_until + shift,
         accounts,
         tuple(Sighting(one._replace(end=None), one.end or one.raised) for one in lasting),
-        {key: tuple(one.load() for one in own) for key, own in file.mig.items()},
+        {key: tuple(_loaded(MigInstance, one) for one in own) for key, own in file.mig.items()},
         file.lost,
+        ports=tuple(port.load(shift) for port in file.ports),
+        pods=tuple(_loaded(PodHold, pod, hold=_loaded(Hold, pod.hold)) for pod in file.pods),
     )
 
 

@@ -5,11 +5,13 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from gpumond.model.errors import UserError
 
 SERVICE = Path("/run/gpumond")
 SOCKET = "gpumond.sock"
+STACKS = Path("/run/gpumond-stacks")  # gpumond-stacks.service makes it
 HANG = "hang"
 
 
@@ -64,3 +66,8 @@ def _is_private(folder: Path) -> bool:
     except OSError:
         return False
     return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022
+
+
+def stacks_file(folder: Path, job_id: str) -> Path:
+    """An id may have a slash. deploy/slurm/gpumond-epilog removes the file by this name."""
+    return folder / f"{quote(job_id, safe='')}.json"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from gpumond.daemon import state_dir
-from gpumond.daemon.clock import Clock
-from gpumond.daemon.state import VERSION, State, from_json, to_json
+from gpumond.daemon.kept import State
+from gpumond.daemon.pacing import Clock
 from gpumond.host.atomic_file import replace_file
 from gpumond.host.procfs import Procfs
 from gpumond.model.errors import UserError
@@ -39,6 +39,8 @@ def read(folder: Path, clock: Clock, name: str = NAME) -> State | None:
             if os.fstat(file.fileno()).st_uid not in (0, os.geteuid(), folder.stat().st_uid):
                 raise Unusable("it belongs to another user")
             data = json.loads(file.read(MOST_BYTES))
+        from gpumond.daemon.state import VERSION, from_json  # `top` in a pod has no msgspec
+
         if not isinstance(data, dict) or not isinstance(data.get("version"), int):
             raise ValueError("it has no version")
         if data["version"] != VERSION:
@@ -86,6 +88,8 @@ def write(folder: Path, state: State, clock: Clock, owner: int | None = None) ->
 
 
 def _replace(path: Path, state: State, clock: Clock, owner: int | None, mode: int) -> None:
+    from gpumond.daemon.state import VERSION, to_json
+
     head = {"version": VERSION, "boot_id": Procfs().boot_id()}
     text = json.dumps(head | {"epoch": round(clock.epoch)} | to_json(state))
     replace_file(path, text.encode(), mode, owner)

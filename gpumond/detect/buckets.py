@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from math import inf
 from operator import mul, sub
+from typing import Any
 
 from gpumond.detect.constants import BUCKET_SECONDS, GAP_INTERVALS, LONGEST_INTERVAL
+from gpumond.model.columns import column_of, column_with
 from gpumond.model.gpu import Card, Values
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, UTILIZATION, most_watts, possible
-from gpumond.model.split import Bucket, TimeSplit, column_of
+from gpumond.model.split import Bucket, TimeSplit
 
 # A bucket's utilization, power and memory activity, which tell work from waiting.
-Columns = tuple[list[float], list[float], list[float]]
+Gauges = tuple[list[float], list[float], list[float]]
 
 
 class OpenBucket:
@@ -21,16 +23,22 @@ class OpenBucket:
         self.longest_interval: float = LONGEST_INTERVAL  # any longer without a reading is a gap
         self._interval = 0.0  # between readings, lately
         self._closed_read_at = inf
+        self._batch: tuple[Sequence[Any], ...] | None = None  # in place of `pending`, as columns
         self._held = False  # whether the pending reading was kept back from the last bucket
+
+    def fill(self, times: Sequence[float], readings: Sequence[Values]) -> None:
+        """With steady minutes of a log, when nothing is pending."""
+        self._batch, self.read_at = (readings, times, ()), times[-1]
 
     def close(
         self, card: Card, job_ids: tuple[str, ...], now: float, readable: bool
-    ) -> tuple[Bucket, Columns]:
+    ) -> tuple[Bucket, Gauges]:
         """All busy time counts as working here. `split.py` moves the waiting out of it."""
         if (self._held or not self._interval) and self._awaits_pace():
             return Bucket(card, TimeSplit(), job_ids=job_ids), ([], [], [])
         gpus, self.pending = self.pending, []
-        readings, times, dropped = zip(*gpus, strict=True) if gpus else [()] * 3
+        rows = zip(*gpus, strict=True) if gpus else [()] * 3
+        (readings, times, dropped), self._batch = self._batch or rows, None
         start = self.counted_until if self.counted_until < inf else min([*times, now])
         spans = self._spans(times, start) if times else []
         overdue = not readable or now - self.read_at > self.longest_interval
@@ -82,11 +90,11 @@ class OpenBucket:
         return spans
 
 
-def _columns(readings: Sequence[Values]) -> Columns:
+def _columns(readings: Sequence[Values]) -> Gauges:
     return (
-        [values[UTILIZATION] for values in readings if UTILIZATION in values],
-        [values[POWER] for values in readings if POWER in values],
-        [values[MEMORY_ACTIVITY] for values in readings if MEMORY_ACTIVITY in values],
+        column_of(UTILIZATION, readings),
+        column_of(POWER, readings),
+        column_of(MEMORY_ACTIVITY, readings),
     )
 
 
@@ -95,5 +103,5 @@ def _integral(
 ) -> tuple[float, float]:
     """The seconds in which a reading was had, and its integral over them."""
     if len(column) < len(spans):
-        _, spans = column_of(name, readings, spans)
+        _, spans = column_with(name, readings, spans)
     return sum(spans), sum(map(mul, spans, column))

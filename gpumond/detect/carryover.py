@@ -11,7 +11,6 @@ from typing import NamedTuple
 from gpumond.detect import recheck
 from gpumond.detect.conditions import Condition
 from gpumond.detect.node import Node
-from gpumond.detect.thresholds import Thresholds
 from gpumond.model.evidence import Standstill, Unused
 from gpumond.model.finding import HELD_UP, IMBALANCES, JOB_KINDS, Finding
 
@@ -33,8 +32,7 @@ class _Entry:
 
 
 class Carryover:
-    def __init__(self, thresholds: Thresholds) -> None:
-        self._thresholds = thresholds
+    def __init__(self) -> None:
         self.one_look = False  # a command has no time to wait for more readings
         self._entries: list[_Entry] = []
 
@@ -44,7 +42,10 @@ class Carryover:
 
     def sightings(self, findings: Iterable[Finding], now: float) -> tuple[Sighting, ...]:
         """Takes the findings of the latest verdict, which was given at `now`."""
-        return tuple(Sighting(finding, self._seen_at(finding, now)) for finding in findings)
+        return tuple(
+            Sighting(finding, next((entry.seen_at for entry in self._same_as(finding)), now))
+            for finding in findings
+        )
 
     def clear(self, key: str, now: float) -> list[Finding]:
         """Ends what is carried of a GPU's hardware. The checks raise again what still holds."""
@@ -64,7 +65,7 @@ class Carryover:
         if not self._entries:
             return list(raised)
         raised = [rest for rest in map(self._without_idle, raised) if rest.gpus]
-        others, merged, entries = list(raised), [], []
+        others, merged, kept = list(raised), [], []
         # Those that the checks give for just the same GPUs are paired first.
         gpus = {finding.gpus for finding in raised}
         for entry in sorted(self._entries, key=lambda entry: entry.finding.gpus not in gpus):
@@ -74,32 +75,31 @@ class Carryover:
                 others.remove(new)
             is_read = recheck.is_read(entry.finding, node)
             entry.read_since = min(entry.read_since, now) if is_read else inf
+            is_replaced = any(_replaces(one, entry.finding) for one in raised if one.end is None)
             if new and (new.end is None or entry.raised_again):
                 finding = entry.finding = _continued(entry.finding, new)
                 entry.raised_again = is_read
                 entry.seen_at = now if is_read else entry.seen_at
-            elif _is_replaced(entry, raised) or self._is_over(entry, node, now, conditions):
+            elif is_replaced or self._is_over(entry, node, now, conditions):
                 finding = entry.finding._replace(end=max(entry.seen_at, entry.finding.raised))
             else:
                 finding, entry.raised_again = entry.finding, False
             merged.append(finding)
-            entries += [entry] if finding.end is None else []
-        self._entries = entries
-        waiting = [entry.finding for entry in entries if not entry.raised_again]
+            kept += [entry] if finding.end is None else []
+        self._entries = kept
+        waiting = [entry.finding for entry in kept if not entry.raised_again]
         return merged + [one for one in others if not any(_outranks(f, one) for f in waiting)]
 
     def _without_idle(self, new: Finding) -> Finding:
         """GPUs that fell idle at different times stay apart, though the check sees one start."""
         if new.kind != "idle_allocation":
             return new
-        same = [entry.finding for entry in self._entries if recheck.is_same(entry.finding, new)]
-        carried = [card for finding in same for card in finding.gpus]
+        carried = [card for entry in self._same_as(new) for card in entry.finding.gpus]
         rest = tuple(card for card in new.gpus if not recheck.overlap([card], carried))
         return new._replace(gpus=rest, suspects=rest)
 
-    def _seen_at(self, finding: Finding, now: float) -> float:
-        own = (entry for entry in self._entries if recheck.is_same(entry.finding, finding))
-        return next((entry.seen_at for entry in own), now)
+    def _same_as(self, finding: Finding) -> list[_Entry]:
+        return [entry for entry in self._entries if recheck.is_same(entry.finding, finding)]
 
     def _is_over(
         self, entry: _Entry, node: Node, now: float, conditions: Sequence[Condition]
@@ -107,13 +107,13 @@ class Carryover:
         if entry.finding.kind in JOB_KINDS and _has_job_ended(entry, node):
             return True
         age = now - entry.seen_at
-        shown = recheck.look(entry.finding, node, conditions, self._thresholds, age)
+        shown = recheck.look(entry.finding, node, conditions, age)
         if shown.still:
             entry.finding = _lengthened(shown.still, age)
             entry.seen_at = now
             return False
         if entry.seen_at > entry.read_since and shown.over_after:  # seen again, so it may flicker
-            return age >= max(shown.over_after, self._thresholds.clear_after)
+            return age >= max(shown.over_after, node.thresholds.clear_after)
         if self.one_look and entry.read_since <= now:
             return shown.over_after < inf
         return shown.over_after <= max(now - entry.read_since, 0)
@@ -124,22 +124,16 @@ def _has_job_ended(entry: _Entry, node: Node) -> bool:
     if job := next((job for job in allocation.jobs if job.id == finding.job_id), None):
         entry.run = job.run if entry.run is None else entry.run
         return job.suspended or job.run != entry.run
+    if allocation.pending and entry.run is None:
+        return False
     listed = any(gpu.gpu.processes is not None for gpu in node.gpus.values())
     return bool(finding.job_id) and (entry.run is not None or allocation.complete or listed)
 
 
-def _is_replaced(entry: _Entry, raised: Sequence[Finding]) -> bool:
-    """By a graver finding of its job, or by one into which several have merged."""
-    old = entry.finding
-    return any(
-        recheck.is_same(old, new) or _outranks(new, old) or _names_another(new, old)
-        for new in raised
-        if new.end is None
-    )
-
-
-def _names_another(new: Finding, old: Finding) -> bool:
-    return new.kind in IMBALANCES and old.kind in IMBALANCES and _of_one_job(new, old)
+def _replaces(new: Finding, old: Finding) -> bool:
+    """It is graver, names another suspect in the job, or is one into which several have merged."""
+    names_another = new.kind in IMBALANCES and old.kind in IMBALANCES and _of_one_job(new, old)
+    return names_another or _outranks(new, old) or recheck.is_same(old, new)
 
 
 def _outranks(one: Finding, other: Finding) -> bool:

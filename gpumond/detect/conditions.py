@@ -27,6 +27,13 @@ class Condition(NamedTuple):
     may_be_training: bool = False  # links that are still coming up look the same
 
 
+def of_card(
+    kind: Kind, cause: str, card: Card, evidence: Evidence, lingers: bool = True
+) -> Condition:
+    """A warning, of which a card has one for each cause."""
+    return Condition(kind, (card.key, cause), "warning", cause, (card,), evidence, lingers=lingers)
+
+
 @dataclass
 class _Entry:
     condition: Condition
@@ -93,8 +100,7 @@ class FindingTracker:
                 if gone or entry.misses > entry.readings:
                     del self._entries[key]
             elif gone:
-                ended.append(
-                    entry.finding(entry.raised, entry.seen_at if entry.condition.lingers else now)
-                )
+                end = entry.seen_at if entry.condition.lingers else now
+                ended.append(entry.finding(entry.raised, end))
                 del self._entries[key]
         return ended

@@ -17,6 +17,7 @@ RECENT_SECONDS, RECENT_SAMPLES = 60, 24  # the mean of 24 readings of a stall is
 LONG_SECONDS, LONG_SAMPLES = 600, 100  # holds two checkpoints of a job that loses much to them
 ACROSS_SECONDS = 120  # nodes are scraped seconds apart, and a stall's mean is good to 6 points
 HISTORY_BUCKETS = 400  # holds the long window, also in a job's first minute
+STEADY_MINUTES = 3  # longer than any condition must last, and than a holdup takes to prove
 SETTLED_SECONDS = 30  # longer than start-up bursts, and than two reads of the activity tier
 
 # Statistics.
@@ -123,6 +124,12 @@ STRAY_SECONDS = 30  # two reads of the process list, so that a job's start and e
 THROTTLED_SECONDS = 60  # cards touch their thermal limit briefly under bursts
 LOWERED_LIMIT, AT_LIMIT = 0.9, 0.95  # a capped card holds its power within 5% of the limit
 HOT_CELSIUS = 83  # where most cards begin to slow down, for logs that give no reasons
+HOT_IDLE_CELSIUS = 80  # idle cards read 26 to 53 in public captures, and loaded ones seldom more
+STEADY_SECONDS = 45  # three reads of the process list; a hot card at rest loses a degree far sooner
+UNOWNED_BYTES = 2 * LOADED_BYTES  # an unused GPU shows a few MiB beyond the driver's reserve
+RESERVE_SHARE = 0.125  # of the memory; ECC takes up to an eighth on cards without HBM
+LIMIT_TOLERANCE = 1  # watts; a site gives the limit as a whole number
+SAVING_GENERATION = 2  # a PCIe link that saves power falls to this or lower, and may then narrow
 RETRAIN_SECONDS = 180  # after a reset: three reads of the health tier; not measured
 ECC_RATE, ECC_ERRORS = 100, 1000  # a second, and in all; sound memory corrects a few a day at most
 PCIE_LOAD = 0.5  # utilization at which no card keeps its link slow to save power
@@ -130,10 +137,12 @@ TWO_HEALTH_READS = 130  # seconds that hold two reads of the health tier
 RECHECK_SECONDS = 20  # a finding from before a gap must miss three verdicts, since signs flicker
 NARROW_PCIE = 0.25  # of the slot's lanes; half is common by design
 LINK_ERRORS, LINK_ERROR_RISES = 100, 3  # a healthy link corrects one now and then; not measured
+EFFECTIVE_BER = 1e-12  # the most that DCGM lets pass on NVLink 5
 
 # Ranks, seen from the host. Shares are of the time, or of the samples.
 RANK_RECORDS = 48  # for each process; over a day, each then spans a third of its age at most
-RANK_SPOTS = 16  # lines kept in a record; one that is rarer than these explains nothing
+RANK_SPOTS = 32  # lines and paths kept in a record; one that is rarer than these explains nothing
+RANK_THREADS = 8  # kinds of thread kept in a record; a program has one or two that feed it
 EXITED_RANKS = 64  # remembered, beyond which the oldest go: eight restarts of a full node
 KEPT_DIAGNOSES = 64  # of findings; more than last at once on a node
 RANK_SAMPLES = 3  # with fewer, one slow step would pass for a state
@@ -149,4 +158,7 @@ QUEUED = 0.2  # in the run queue, or throttled; an idle machine causes 0.02 at m
 CONTENDED = 0.2  # more of its runnable time in the queue than its peers have
 MOSTLY_QUEUED = 0.4  # of its runnable time; one rival on its core makes it half
 MORE_CPU = 1.5  # of its peers' CPU time; ranks in step do the same work in it
+ALWAYS_LATE = 0.75  # of the moments when ranks wait; of two that take turns, each has half
+PAUSED = 0.05  # of the time, beyond its peers, for which all wait for one rank at its own line
+MOMENTS = 300  # of a node; pauses that take 5% of a run then show in 15 of them
 OUTLIVED_SECONDS = 3  # the ranks of a job that ends well exit within about a second

@@ -12,23 +12,25 @@ from gpumond.detect import constants as c
 from gpumond.detect.carryover import Carryover, Sighting
 from gpumond.detect.conditions import Condition, FindingTracker
 from gpumond.detect.gpu_state import GpuState
-from gpumond.detect.hardware.ecc import EccRateCheck
-from gpumond.detect.hardware.fabric import fabric_faults
-from gpumond.detect.hardware.faults import gpu_faults, sensor_faults
+from gpumond.detect.hardware.at_rest import RestCheck, unjudged_memory
+from gpumond.detect.hardware.faults import EccRateCheck, fabric_faults, gpu_faults, sensor_faults
 from gpumond.detect.hardware.links import LinkCheck
 from gpumond.detect.hardware.pcie import PcieCheck
+from gpumond.detect.hardware.settings import Expectations
 from gpumond.detect.hardware.throttling import ThrottlingCheck
-from gpumond.detect.hardware.xids import XidMemory
+from gpumond.detect.hardware.xids import XidMemory, users_of
 from gpumond.detect.holding import IdleCheck, stray_processes
 from gpumond.detect.node import Node
 from gpumond.detect.processes import ProcessCheck
+from gpumond.detect.steady import with_steadiness
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.unchecked import is_answered, open_questions, set_aside_training, state
 from gpumond.detect.waiting.group import Group
 from gpumond.detect.waiting.standing import standings
 from gpumond.model.finding import UNSPLIT, Finding, Unchecked, Verdict
 from gpumond.model.gpu import Gpu
-from gpumond.model.snapshot import Frame
+from gpumond.model.job import Allocation
+from gpumond.model.snapshot import Batch, Frame
 from gpumond.model.split import Bucket
 from gpumond.model.standing import Standing
 
@@ -45,13 +47,12 @@ class Detector:
         """`earlier` hands over what it knows of the hardware, which one look would not show."""
         self._thresholds = thresholds
         self._node = Node(thresholds)
+        self._node.expect = earlier._node.expect if earlier else None
         self._by_index: dict[int, GpuState] = {}  # spares every reading the making of its key
         self._xids = xids or XidMemory(thresholds.error_memory)
-        memory = thresholds.error_memory
-        self._ecc: EccRateCheck = earlier._ecc if earlier else EccRateCheck(memory)
-        self._pcie: PcieCheck = earlier._pcie if earlier else PcieCheck(memory)
-        self._links: LinkCheck = earlier._links if earlier else LinkCheck(memory)
-        self._ecc.error_memory = self._pcie.error_memory = self._links.error_memory = memory
+        self._ecc: EccRateCheck = earlier._ecc if earlier else EccRateCheck()
+        self._pcie: PcieCheck = earlier._pcie if earlier else PcieCheck()
+        self._links: LinkCheck = earlier._links if earlier else LinkCheck()
         self._processes: ProcessCheck = earlier._processes if earlier else ProcessCheck()
         self._checks: dict[str, Callable[[Node, float], Iterable[Condition]]] = {
             "xid": self._xids.conditions,
@@ -61,12 +62,13 @@ class Detector:
             "pcie_link": self._pcie.conditions,
             "sensor_fault": sensor_faults,
             "throttled": ThrottlingCheck().conditions,
+            "at_rest": RestCheck().conditions,
             "nvlink_degraded": self._links.conditions,
-            "idle_allocation": IdleCheck(thresholds.idle_after).conditions,
+            "idle_allocation": IdleCheck().conditions,
             "stray_process": stray_processes,
         }
         self._tracker = FindingTracker(thresholds.clear_after)
-        self._carried = Carryover(thresholds)
+        self._carried = Carryover()
         names = "time_split", "hang", "imbalance", "waiting", "standing", "unchecked", "processes"
         self._failures = dict.fromkeys([*names, "carryover", *self._checks], 0)
         self._failed: dict[str, Unchecked] = {}  # in this pass
@@ -80,7 +82,7 @@ class Detector:
 
     def step(self, frame: Frame) -> Verdict:
         now, node, by_index = frame.time, self._node, self._by_index
-        if frame.allocation is not node.allocation:
+        if frame.allocation is not (before := node.allocation):
             if frame.allocation.jobs != node.allocation.jobs:
                 self._change_jobs(frame)
             node.allocation = frame.allocation
@@ -98,7 +100,7 @@ class Detector:
                 or known.gpu.read_at is None
                 or len(gpu.values) > known.most_values
             ):
-                known, urgent_now = self._handle_change(gpu, now)
+                known, urgent_now = self._handle_change(gpu, before, now)
                 urgent |= urgent_now
             known.gpu = gpu
             if read_at is not None and read_at > (bucket := known.open).read_at:
@@ -108,7 +110,7 @@ class Detector:
         # Waiting for a new reading makes the buckets the same however often we are stepped.
         due = now >= self._due and (fresh or now >= self._due + c.BUCKET_SECONDS)
         if urgent or due or self._must_regroup:
-            node.uptime = frame.uptime
+            node.uptime, node.sees_processes = frame.uptime, frame.sees_processes
             return self._conclude(now)
         self._time = now
         return self._verdict
@@ -116,6 +118,16 @@ class Detector:
     def finish(self) -> Verdict:
         """Closes the last buckets of a run."""
         return self._conclude(self._time) if self._node.gpus else self._verdict
+
+    def expect(self, expectations: Expectations) -> None:
+        """Also judges whether the node is what it should be, from the next frame on."""
+        self._node.expect, self._must_regroup = expectations, True
+        for key in self._node.gpus:
+            self._tracker.stop_lingering(key)
+
+    def expect_last_look(self) -> None:
+        """The next frame is a command's last, so it settles what a daemon would wait for."""
+        self._node.is_last_look = self._must_regroup = True
 
     def sightings(self) -> tuple[Sighting, ...]:
         return self._carried.sightings(self._verdict.findings, self._judged_at)
@@ -145,18 +157,36 @@ class Detector:
 
     def replay(self, frames: Iterable[Frame]) -> Iterator[tuple[float, Verdict]]:
         """Each new verdict on a whole run, with its time."""
-        for frame in frames:
-            if (verdict := self.step(frame)).buckets:
-                yield frame.time, verdict
+        for frame, is_steady in with_steadiness(frames):
+            if frame.batch and is_steady and all(map(self._awaits_nothing, frame.gpus)):
+                yield frame.time, self._take_batch(frame, frame.batch)
+                continue
+            for poll in frame.polls():
+                if (verdict := self.step(poll)).buckets:
+                    yield poll.time, verdict
         if (verdict := self.finish()).buckets:
             yield self._time, verdict
+
+    def _awaits_nothing(self, gpu: Gpu) -> bool:
+        """False for a GPU that may be on its way to a hang, or to being called idle."""
+        known = self._by_index[gpu.card.index]
+        rested = known.mode == "idle" and known.mode_seconds > self._thresholds.idle_after
+        return (known.mode == "active" or rested) and not known.open.pending
+
+    def _take_batch(self, frame: Frame, batch: Batch) -> Verdict:
+        self._present = frame.gpus
+        for gpu, readings in zip(frame.gpus, batch.readings, strict=True):
+            known = self._by_index[gpu.card.index]
+            known.gpu = gpu
+            known.open.fill(batch.times, readings)
+        return self._conclude(frame.time)
 
     def _change_jobs(self, frame: Frame) -> None:
         """The readings so far belong to the jobs that were there before."""
         self._close_buckets(self._time)
         self._must_regroup, self._young_until = True, frame.time + c.YOUNG_SECONDS
 
-    def _handle_change(self, gpu: Gpu, now: float) -> tuple[GpuState, bool]:
+    def _handle_change(self, gpu: Gpu, before: Allocation, now: float) -> tuple[GpuState, bool]:
         """For a new GPU, a fault, an XID or new readings. Says if a verdict is due at once."""
         node, key = self._node, gpu.card.key
         known = node.gpus.get(key)
@@ -173,7 +203,8 @@ class Detector:
             # An XID often ends its job, which may be gone by the time that it is seen.
             job_ids = [job.id for job in node.allocation.holders(key)] or known.job_ids
             job_id = job_ids[0] if len(job_ids) == 1 else None
-            urgent |= self._xids.note(gpu, job_id or None, now)
+            uids = users_of([(was, before), (gpu, node.allocation)])
+            urgent |= self._xids.note(gpu, job_id or None, uids, now)
         return known, urgent
 
     def _conclude(self, now: float) -> Verdict:
@@ -187,6 +218,7 @@ class Detector:
         for name, check in self._checks.items():
             seen += self._guarded(name, check, node, now)
         conditions, unchecked = set_aside_training(node, now, seen)
+        unchecked += self._guarded("at_rest", unjudged_memory, node)
         self._ended += self._tracker.update(now, conditions)
         findings = []
         across: dict[str, Standing] = {}

@@ -5,7 +5,7 @@ from math import hypot
 from operator import add, sub
 from typing import NamedTuple
 
-from gpumond.detect.buckets import Columns
+from gpumond.detect.buckets import Gauges
 from gpumond.detect.constants import FLAT_DEVIATION, HISTORY_BUCKETS
 from gpumond.detect.waiting.meter import Measurement
 
@@ -67,7 +67,7 @@ class History:
         self.edges, self._totals = [time], self._totals[-1:]
 
     def append(
-        self, end: float, columns: Columns, clock: float | None, spinning: bool, own: Measurement
+        self, end: float, columns: Gauges, clock: float | None, spinning: bool, own: Measurement
     ) -> None:
         (busy, watts, memory), seconds = columns, end - self.edges[-1]
         n, u, uu, n_w, w, ww, n_m, m, mm, off, n_clock, clocks, spun, *measured = self._totals[-1]

@@ -13,12 +13,12 @@ from gpumond.model.mig import activity
 
 
 class IdleCheck:
-    def __init__(self, idle_after: float) -> None:
-        self._idle_after = idle_after
+    def __init__(self) -> None:
         self._instances: dict[Hashable, float] = {}  # since when each MIG instance has been unused
 
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
         before, self._instances = self._instances, {}
+        idle_after = node.thresholds.idle_after
         for job in node.allocation.jobs:
             idle, mig = {}, False
             for hold in () if job.suspended else job.holds:
@@ -28,11 +28,11 @@ class IdleCheck:
                 if hold.mig_uuid and is_unused(gpu, hold):
                     key, mig = (job.id, job.run, hold), True
                     since = self._instances[key] = before.get(key, now)
-                if now - since >= self._idle_after and (mig or not _is_excused(gpu, node)):
+                if now - since >= idle_after and (mig or not _is_excused(gpu, node)):
                     idle[gpu] = since
             # GPUs that fell idle at quite different times are different findings.
             while idle:
-                until = min(idle.values()) + self._idle_after
+                until = min(idle.values()) + idle_after
                 together = {gpu: idle.pop(gpu) for gpu in list(idle) if idle[gpu] <= until}
                 yield _condition(job, together, mig, now)
 
@@ -89,5 +89,4 @@ def _is_stray(owner: Owner, holders: Collection[str], allocation: Allocation) ->
     job = next((job for job in allocation.jobs if job.id == owner.job_id), None)
     if job is None:
         return allocation.complete
-    known = allocation.complete or job.listed
-    return known and not job.suspended
+    return (allocation.complete or job.listed) and not job.suspended

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from gpumond.detect.constants import RETRAIN_SECONDS
 from gpumond.detect.gpu_state import GpuState
+from gpumond.detect.hardware.settings import Expectations
 from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.waiting.group import Group
 from gpumond.model.gpu import Card
@@ -16,12 +17,15 @@ class Node:
         self.groups: dict[Hashable, Group] = {}
         self.allocation = Allocation()
         self.uptime: float | None = None
-        self._thresholds = thresholds
+        self.expect: Expectations | None = None  # None for a log, which is about a job
+        self.sees_processes = False
+        self.is_last_look = False  # of a command
+        self.thresholds = thresholds
         self._running: dict[str, tuple[Hashable, ...]] = {}  # the jobs that run on each GPU
 
     def may_be_training(self, cards: tuple[Card, ...], now: float) -> bool:
         """Links take a while to come up after a boot, and after a GPU's reset."""
-        if self.uptime is not None and self.uptime < self._thresholds.boot_grace:
+        if self.uptime is not None and self.uptime < self.thresholds.boot_grace:
             return True
         return any(now - self.gpus[card.key].back_at < RETRAIN_SECONDS for card in cards)
 
@@ -43,7 +47,7 @@ class Node:
             name: Hashable = names[0] if whole else (key, names, bool(jobs))
             if name not in self.groups:
                 job_id, shared = job.id or None if job else None, bool(jobs) and not whole
-                new = Group(job_id, shared, self._thresholds)
+                new = Group(job_id, shared, self.thresholds)
                 self.groups[name] = before.pop(name, new)
                 self.groups[name].gpus = []
             self.groups[name].gpus.append(gpu)

@@ -10,16 +10,16 @@ from typing import NamedTuple
 from gpumond.detect import constants as c
 from gpumond.detect.conditions import Condition
 from gpumond.detect.gpu_state import GpuState, cards
-from gpumond.detect.hardware import pcie
+from gpumond.detect.hardware import at_rest, pcie
+from gpumond.detect.hardware.links import is_mig
 from gpumond.detect.holding import is_unused
 from gpumond.detect.node import Node
-from gpumond.detect.thresholds import Thresholds
 from gpumond.detect.waiting.group import Group
 from gpumond.detect.waiting.hang import find_standstill
 from gpumond.model import evidence as e
 from gpumond.model.finding import IMBALANCES, JOB_KINDS, Finding
 from gpumond.model.gpu import Card, Gpu
-from gpumond.model.readings import CLOCK, CORRECTED_ERRORS
+from gpumond.model.readings import CLOCK, CORRECTED_ERRORS, LIMIT
 
 
 class Outcome(NamedTuple):
@@ -49,13 +49,7 @@ def is_read(finding: Finding, node: Node) -> bool:
     return bool(gpus) and all(gpu.read_at is not None or (by_fault and gpu.fault) for gpu in gpus)
 
 
-def look(
-    finding: Finding,
-    node: Node,
-    conditions: Sequence[Condition],
-    thresholds: Thresholds,
-    age: float,
-) -> Outcome:
+def look(finding: Finding, node: Node, conditions: Sequence[Condition], age: float) -> Outcome:
     """`age` is the time since it was last known to hold."""
     if finding.kind != "idle_allocation" and any(is_same(finding, one) for one in conditions):
         return Outcome(finding)
@@ -66,9 +60,9 @@ def look(
     if not is_read(finding, node):
         return _UNKNOWN
     if finding.kind not in JOB_KINDS:
-        return _hardware(finding, gpus, age, thresholds.error_memory)
+        return _specification(finding, gpus[0].gpu, node) or _hardware(finding, gpus, node, age)
     # A reload may have asked for a longer time.
-    needed = {"hang": thresholds.hang_after, "idle_allocation": thresholds.idle_after}
+    needed = {"hang": node.thresholds.hang_after, "idle_allocation": node.thresholds.idle_after}
     lasted = getattr(finding.evidence, "seconds", inf) + age + c.BUCKET_SECONDS
     if lasted < needed.get(finding.kind, 0):
         return _OVER
@@ -89,6 +83,8 @@ def _subject(one: Finding | Condition) -> Hashable:
             return one.kind, one.cause == "link_errors"
         case e.Slowdown():
             return one.kind
+        case e.AtRest():
+            return one.kind, one.cause
     if one.kind in (*JOB_KINDS, "stray_process"):
         return one.kind in IMBALANCES or one.kind, one.job_id
     return one.kind, one.cause
@@ -104,9 +100,21 @@ def _gpus(finding: Finding, node: Node) -> list[GpuState]:
     return [gpu for gpu in gpus if gpu.card.uuid] or gpus
 
 
-def _hardware(finding: Finding, states: Sequence[GpuState], age: float, memory: float) -> Outcome:
+def _specification(finding: Finding, gpu: Gpu, node: Node) -> Outcome | None:
+    match evidence := finding.evidence:
+        case e.PowerLimit():
+            return _OVER if LIMIT in gpu.values else _UNKNOWN
+        case e.AtRest():
+            still = finding.cause in at_rest.signs(gpu, node.sees_processes)
+            return Outcome(finding) if still else _NO_SIGN
+        case e.SlowLink() if pcie.is_outdated(evidence, node):
+            return _OVER
+    return None
+
+
+def _hardware(finding: Finding, states: Sequence[GpuState], node: Node, age: float) -> Outcome:
     """No check shows it now, which counts once the readings that it rests on have come."""
-    gpus = [state.gpu for state in states]
+    gpus, memory = [state.gpu for state in states], node.thresholds.error_memory
     # Errors stay a finding for a time, and it takes two reads of a counter to see more of them.
     errors = _UNKNOWN if age < memory else Outcome(over_after=min(memory, c.TWO_HEALTH_READS))
     match evidence := finding.evidence:
@@ -119,8 +127,9 @@ def _hardware(finding: Finding, states: Sequence[GpuState], age: float, memory: 
         case e.LinkFault() if finding.cause == "link_errors":
             return errors
         case e.LinkFault():
-            known = (gpu.instances or any(link.state for link in gpu.links) for gpu in gpus)
-            return _OVER if all(known) else _UNKNOWN
+            known = (is_mig(gpu) or any(link.state for link in gpu.links) for gpu in gpus)
+            had_none = not any(end.links for end in evidence.ends)
+            return _OVER if had_none or all(known) else _UNKNOWN
         case e.ErrorRate():
             was_reset = gpus[0].values.get(CORRECTED_ERRORS, inf) < evidence.errors
             return _OVER if was_reset else errors

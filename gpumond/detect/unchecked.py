@@ -85,7 +85,7 @@ def _doubt(gpu: GpuState, group: Group, threshold: float) -> Reason | None:
     peer, window = group.least_busy, gpu.recent
     if not peer or not window or window.busy < c.BUSY or gpu.recent_split.waiting:
         return None
-    if gpu.limit or not peer or not c.IDLE < peer.window.busy <= window.busy - threshold:
+    if gpu.limit or not c.IDLE < peer.window.busy <= window.busy - threshold:
         return None
     rank = Rank(gpu, window)
     same = group.peers.does_same_work(rank, peer)

@@ -1,14 +1,53 @@
-"""Writes metric families in Prometheus's text format or as OpenMetrics."""
+"""Metric families, written in Prometheus's text format or as OpenMetrics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.openmetrics.exposition import generate_latest as generate_openmetrics
 
-from gpumond.export.family import Family
+from gpumond.model.gpu import Card, Gpu
 
+GPU = "gpu", "uuid"
 _END = "# EOF\n"
+
+Labelled = Sequence[tuple[tuple[str, ...], Gpu]]
 LabelSets = Sequence[tuple[str, ...]]
+Rows = Sequence[tuple[tuple[str, ...], Mapping[str, float | None]]]  # label values, and figures
+
+
+class Family(NamedTuple):
+    name: str  # in full, just as it is exposed
+    help: str
+    labels: tuple[str, ...]
+    samples: Sequence[tuple[tuple[str, ...], float]]  # label values, and the value
+    foreign_counter: bool = False  # dcgm-exporter's counters have no _total
+
+    @property
+    def type(self) -> str:
+        return "counter" if self.foreign_counter or self.name.endswith("_total") else "gauge"
+
+
+def single(name: str, help: str, value: float) -> Family:
+    """A family of one series, with no labels."""
+    return Family(name, help, (), [((), value)])
+
+
+def table(
+    prefix: str, helps: Mapping[str, str], labels: tuple[str, ...], rows: Rows
+) -> Iterator[Family]:
+    """A family for each name in `helps`, with a series for each row that has a value for it."""
+    for name, help in helps.items():
+        samples = [(own, value) for own, values in rows if (value := values.get(name)) is not None]
+        yield Family(prefix + name, help, labels, samples)
+
+
+def gpu_labels(card: Card) -> tuple[str, ...]:
+    return str(card.index), card.uuid or ""
+
+
+def text(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 class Exposition:

@@ -13,9 +13,15 @@ import structlog
 from gpumond.export.names import NO_NAMES, View
 from gpumond.export.settings import split_address
 from gpumond.export.web.listener import Connection, Listener
-from gpumond.export.web.messages import HttpError, Request, Response, parse_request, response_head
-from gpumond.export.web.policy import Policy
-from gpumond.export.web.routes import Backend, Routes
+from gpumond.export.web.messages import (
+    HttpError,
+    Policy,
+    Request,
+    Response,
+    parse_request,
+    response_head,
+)
+from gpumond.export.web.routes import PROBES, Backend, Routes
 from gpumond.model.errors import UserError
 
 REQUEST_SECONDS = 10.0  # for a whole request to arrive, and again for its response to leave
@@ -36,9 +42,10 @@ class Server:
         web_config: Path | None,
         backend: Backend,
         view_of: Callable[[socket.socket, str, bool], View] = lambda *_: NO_NAMES,
+        open_probes: bool = False,
     ) -> None:
         """`view_of` takes a client's socket, its address, and whether it has authenticated."""
-        self._view_of = view_of
+        self._view_of, self._open_paths = view_of, PROBES if open_probes else ()
         self._policy: Callable[[], Policy] = Policy
         if web_config:
             from gpumond.export.web.config import WebConfig
@@ -54,8 +61,7 @@ class Server:
 
     def authenticates(self) -> bool:
         """As of the last request, since only the server's thread may reload the web config."""
-        policy = self._last_policy
-        return bool(policy.passwords or (policy.tls and policy.tls.verifies_clients))
+        return self._last_policy.authenticates
 
     async def _handle(self, connection: Connection) -> None:
         connection.set_timeout(REQUEST_SECONDS)
@@ -104,6 +110,8 @@ class Server:
         self, connection: Connection, request: Request, policy: Policy, certified: bool
     ) -> Response:
         if policy.passwords:
+            if request.path in self._open_paths:  # and the connection stays an unauthorized one
+                return self._routes.answer(request, lambda: NO_NAMES)
             if not (credentials := request.headers.get("authorization")):
                 return _UNAUTHORIZED
             connection.set_timeout(2 * REQUEST_SECONDS)  # the check times out first, with a 503

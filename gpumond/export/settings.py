@@ -1,15 +1,48 @@
-"""The sections `web` and `metrics` of the configuration."""
+"""The sections `web` and `metrics` of the configuration, and the addresses that they name."""
 
+import functools
 import re
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_interface
 from pathlib import Path
 
-from gpumond.export.web.addresses import Network, networks
 from gpumond.model.settings import optional_path, setting, some_of, switch
 
+Network = IPv4Network | IPv6Network
+
+_MAPPED = IPv6Network("::ffff:0:0/96")
 GROUPS = "links", "nvlink", "clocks", "window", "mig", "accounting"
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[!-Z_-~]+)?)\]|([A-Za-z0-9._-]*)):([0-9]{1,5})")
+
+
+@functools.lru_cache(maxsize=16)
+def client_address(text: str) -> IPv4Address | IPv6Address:
+    """A socket that takes both families gives IPv4 clients as ::ffff:A.B.C.D."""
+    address = ip_address(text)
+    return IPv4Address(address.packed[-4:]) if address in _MAPPED else address
+
+
+def networks(text: str) -> tuple[Network, ...]:
+    return tuple(map(_network, text.replace(",", " ").split()))
+
+
+def _network(entry: str) -> Network:
+    try:
+        interface = ip_interface(entry)
+    except ValueError:
+        raise ValueError(
+            "expected IP addresses or networks, such as 192.0.2.7 or 2001:db8::/64, in place of"
+            f" {entry[:80]!r}"
+        ) from None
+    network = interface.network
+    if "%" in entry:  # it would match on every interface
+        raise ValueError(f"expected {entry[:80]!r} without its zone")
+    if interface.ip != network.network_address:
+        raise ValueError(f"expected the address {interface.ip} or the network {network}")
+    if network.network_address in _MAPPED:
+        return IPv4Network((network.network_address.packed[-4:], network.prefixlen - 96))
+    return network
 
 
 def split_address(text: str) -> tuple[str, int]:
@@ -42,8 +75,11 @@ class WebSettings:
     trusted_clients: tuple[Network, ...] = setting(
         "",
         networks,
-        "addresses and networks that see the names of users, accounts and processes without"
+        "addresses and networks that see the names of users, accounts, pods and processes without"
         " authenticating, such as Prometheus's",
+    )
+    open_probes: bool = setting(
+        "false", switch, "answer /healthz and /readyz without a password, as a kubelet needs"
     )
 
 
@@ -58,6 +94,6 @@ class MetricsSettings:
     hide_users: bool = setting(
         "false",
         switch,
-        "leave user, account and process names, and the ranks of findings, out of all that is"
-        " exported",
+        "leave the names of users, accounts, pods and processes, and the ranks of findings, out of"
+        " all that is exported",
     )

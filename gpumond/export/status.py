@@ -22,14 +22,13 @@ from gpumond.model.shares import TimeSplitJson, split_json
 from gpumond.model.snapshot import RecentXid, Snapshot
 from gpumond.model.split import TimeSplit
 from gpumond.model.xids import explain
-from gpumond.wording.findings import Advise, FindingJson, finding_json
-from gpumond.wording.next_steps import next_step, owner_step
-from gpumond.wording.symptoms import gravest_first
+from gpumond.wording.findings import FindingJson, finding_json, gravest_first
 from gpumond.wording.unchecked import sentence
 
 
 def status(snapshot: Snapshot) -> StatusJson:
     frame, driver, earlier = snapshot.frame, snapshot.driver, snapshot.faults_before_pause
+    fault = snapshot.driver_fault
     findings = tuple(one for one in snapshot.verdict.findings if one not in earlier)
     return {
         "schema_version": 1,
@@ -38,26 +37,35 @@ def status(snapshot: Snapshot) -> StatusJson:
         "source": snapshot.source,
         "time": frame.time + snapshot.clock_offset,
         "paused_until": _wall(snapshot, snapshot.paused_until),
-        "nvml": {"up": driver.up, "problem": driver.problem, "driver_version": driver.version},
+        "nvml": {
+            "up": driver.up,
+            "problem": driver.problem,
+            "driver_version": driver.version,
+            "fault": fault.kind if fault else None,
+            "fault_since": _wall(snapshot, fault.since if fault else None),
+        },
+        "expected_gpus": snapshot.expected_gpus,
         "reload_problem": snapshot.reload_problem,
         "state_problem": snapshot.state_problem,
         "state_lost": snapshot.state_lost,
         "scheduler": frame.allocation.scheduler,
-        "attribution_mismatches": list(frame.allocation.mismatches),
+        "attribution_mismatches": [one.text for one in frame.allocation.mismatches],
+        "attribution_mismatch_kinds": [one.kind for one in frame.allocation.mismatches],
         "gpus": [_gpu(snapshot, gpu) for gpu in frame.gpus],
         "jobs": [_job(snapshot, usage) for usage in snapshot.usage],
         "findings": _findings(snapshot, findings),
         "unchecked": list(map(sentence, snapshot.verdict.unchecked)),
+        "unchecked_reasons": sorted({one.reason for one in snapshot.verdict.unchecked}),
         "faults_before_pause": _findings(snapshot, earlier),
         "failing_checks": list(snapshot.failing_checks()),
     }
 
 
 def _findings(
-    snapshot: Snapshot, findings: Iterable[Finding], advise: Advise = next_step
+    snapshot: Snapshot, findings: Iterable[Finding], owner: bool = False
 ) -> list[FindingJson]:
     node, offset = snapshot.node, snapshot.clock_offset
-    return gravest_first(finding_json(one, node, offset, advise) for one in findings)
+    return gravest_first(finding_json(one, node, offset, owner) for one in findings)
 
 
 def _wall(snapshot: Snapshot, time: float | None) -> float | None:
@@ -68,6 +76,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> LiveGpuJson:
     card, key, allocation = gpu.card, gpu.card.key, snapshot.frame.allocation
     watch = snapshot.xid_watches.get(key, XidWatch())
     recent = snapshot.recent_split(gpu)
+    unchecked = [one for one in snapshot.verdict.unchecked if card in one.gpus]
     processes = [_process(allocation, process) for process in gpu.processes or ()]
     return {
         **cast(CardFields, card._asdict()),
@@ -80,10 +89,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> LiveGpuJson:
         "waiting_ratio": snapshot.waiting_ratio(gpu),
         **cast(TimeSplitJson, snapshot.verdict.totals.get(key, TimeSplit()).as_json()),
         "recent": split_json(recent, recent.working * (key in snapshot.verdict.unsplit)),
-        "unchecked": [sentence(one) for one in snapshot.verdict.unchecked if card in one.gpus],
-        "links_training": any(
-            one.reason == "training" and card in one.gpus for one in snapshot.verdict.unchecked
-        ),
+        "unchecked": list(map(sentence, unchecked)),
+        "links_training": any(one.reason == "training" for one in unchecked),
         "free": allocation.is_free(gpu),
         "job_ids": [job.id for job in allocation.holders(key)],
         "readings": gpu.values,
@@ -116,7 +123,8 @@ def _xid(snapshot: Snapshot, xid: RecentXid) -> RecentXidJson:
         "last_at": _wall(snapshot, xid.last),
         "meaning": meaning.meaning,
         "origin": meaning.origin,
-        "needs_reset": meaning.needs_reset,
+        "is_fault": xid.is_fault,
+        "needs_reset": xid.needs_reset,
     }
 
 
@@ -137,6 +145,7 @@ def _job(snapshot: Snapshot, usage: Usage) -> LiveJobJson:
     unsplit = any(one.reason in ("unsplit", "light_work") for one in usage.unchecked) or (
         usage.end is None and not held.isdisjoint(snapshot.verdict.unsplit)
     )
+    split = split_json(usage.split, usage.split.working * unsplit)
     return {
         "job_id": job.id,
         "user": job.user,
@@ -145,14 +154,12 @@ def _job(snapshot: Snapshot, usage: Usage) -> LiveJobJson:
         "attributed_by": job.source,
         "suspended": job.suspended,
         "gpus": [gpu.card.index for gpu in snapshot.frame.gpus if gpu.card.key in held],
-        "start": _wall(snapshot, usage.start),
+        "start": usage.start + snapshot.clock_offset,
         "end": _wall(snapshot, usage.end),
         "partial": usage.partial,
         **cast(UsageFields, usage.figures()),
-        "unsplit_seconds": split_json(usage.split, usage.split.working * unsplit)[
-            "unsplit_seconds"
-        ],
+        "unsplit_seconds": split["unsplit_seconds"],
         "host_memory_source": usage.host.memory_source,
-        "findings": _findings(snapshot, usage.findings, owner_step),
+        "findings": _findings(snapshot, usage.findings, owner=True),
         "unchecked": list(map(sentence, usage.unchecked)),
     }

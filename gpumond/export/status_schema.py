@@ -12,6 +12,9 @@ class DriverJson(TypedDict):
     up: bool
     problem: str | None  # why NVML cannot be used
     driver_version: str | None
+    # The driver gives an error, or hangs or crashes. Null also where permission is lacking.
+    fault: Literal["error", "silent"] | None
+    fault_since: float | None
 
 
 class RecentXidJson(TypedDict):
@@ -20,6 +23,7 @@ class RecentXidJson(TypedDict):
     last_at: float | None
     meaning: str
     origin: Literal["hardware", "application", "notice", "unknown"]
+    is_fault: bool  # false if its action is `ignore`, by default or by the site's setting
     needs_reset: bool
 
 
@@ -45,6 +49,7 @@ class NvlinkJson(TypedDict):
     capabilities: dict[str, bool]
     traffic: Values  # `{transmit,receive}_{bytes_total,raw_bytes_total,bytes_per_second}`
     errors: Values  # counts by type
+    bit_error_rates: Values  # of NVLink 5: `effective` and `symbol`
 
 
 class MigInstanceJson(TypedDict):
@@ -115,7 +120,7 @@ class LiveJobJson(UsageFields):
     attributed_by: str  # how gpumond knows which GPUs it holds
     suspended: bool
     gpus: list[int]
-    start: float | None
+    start: float
     end: float | None  # null while it runs
     partial: bool  # it began or ended unseen, so some of its time is left out
     unsplit_seconds: float | None  # all of `working_seconds` while any of its GPUs is only busy
@@ -142,9 +147,12 @@ class StatusJson(TypedDict):
     state_lost: bool  # whether a state file was lost
     scheduler: str  # its name, or `none`
     attribution_mismatches: list[str]  # where the scheduler's lists and the node disagree
+    attribution_mismatch_kinds: list[Literal["job", "file"]]  # what each of those is about
+    expected_gpus: int  # the setting `expect.gpus`
     gpus: list[LiveGpuJson]
     jobs: list[LiveJobJson]
     findings: list[FindingJson]  # the active ones, the gravest first
     unchecked: list[str]  # a sentence for each thing that cannot be judged now, with its remedy
+    unchecked_reasons: list[str]  # a name for each kind of those on the node, such as `held_memory`
     faults_before_pause: list[FindingJson]  # findings on hardware that a pause keeps unchecked
     failing_checks: list[str]  # the names of the detector's checks that raise an error now

@@ -4,22 +4,19 @@ from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from gpumond.export.status_schema import StatusJson
+from gpumond.health.draining import UNANSWERING_SECONDS, drains, fault_name, gravity
 from gpumond.model.finding import Unchecked
-from gpumond.model.snapshot import Json
 from gpumond.model.text import gpu_names, span
 from gpumond.wording.findings import FindingJson
 from gpumond.wording.unchecked import sentence
 
 STALE_SECONDS = 60.0
-UNANSWERING_SECONDS = 300.0
-NODE_KINDS = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "stray_process"
-NODE_CHECKS = *NODE_KINDS, "xid", "fabric", "ecc_rate", "pcie_link"
-DRAINING_CAUSES = "lost", "uncontained_ecc", "remap_failed", "xid_reset", "fabric_down"
-# What --drain-on may add.
-OPTIONAL_DRAINS = (
-    *("gpu_fault", "ecc", "remap_pending", "reset_needed", "xid", "ecc_rate", "pcie_link"),
-    *("nvlink_degraded", "throttled", "sensor_fault"),
+NODE_KINDS = (
+    *("gpu_fault", "nvlink_degraded", "network_fault"),
+    *("throttled", "sensor_fault", "stray_process"),
 )
+NODE_CHECKS = *NODE_KINDS, "xid", "fabric", "ecc_rate", "pcie_link", "at_rest"
 
 
 class Level(IntEnum):
@@ -35,6 +32,7 @@ class Problem(NamedTuple):
     level: Level
     text: str
     drain_reason: str | None = None
+    fault: str = ""  # the name of what drains the node
     finding: FindingJson | None = None
 
 
@@ -46,20 +44,18 @@ class Context(NamedTuple):
     also_drain: Container[str] = ()
     unread_state: Sequence[str] = ()
     stuck_gpus: Sequence[int] = ()
+    booted: bool = False  # the boot's grace is over
 
 
-def problems(status: Json, context: Context) -> list[Problem]:
+def problems(status: StatusJson, context: Context) -> list[Problem]:
     """The worst comes first, and gives the exit code."""
     if status["paused_until"] is not None:
         left = span(max(0, status["paused_until"] - context.now))
         return [Problem(Level.UNKNOWN, f"the daemon is paused for another {left}")]
     if (age := context.now - status["time"]) > STALE_SECONDS:
         return [Problem(Level.UNKNOWN, f"the daemon's last look was {span(age)} ago")]
-    if not status["nvml"]["up"] and context.stuck_gpus:
-        text = f"no answer from {gpu_names(context.stuck_gpus)}, though the driver answers"
-        return [Problem(Level.CRITICAL, f"{text}; other GPUs may be stuck too")]
     if not status["nvml"]["up"]:
-        return [Problem(Level.UNKNOWN, status["nvml"]["problem"] or "the driver has not answered")]
+        return [_of_driver(status, context)]
     found = [*_of_findings(status, context), *_of_gpus(status, context)]
     for text in context.unread_state:
         found.append(Problem(Level.UNKNOWN, f"saved XIDs and lost GPUs are not known: {text}"))
@@ -68,38 +64,49 @@ def problems(status: Json, context: Context) -> list[Problem]:
     if failing := [name for name in status["failing_checks"] if name in NODE_CHECKS]:
         found.append(Problem(Level.UNKNOWN, f"gpumond's own check failed: {', '.join(failing)}"))
     order = Level.CRITICAL, Level.UNKNOWN, Level.WARNING
-    found.sort(key=lambda problem: (order.index(problem.level), not problem.drain_reason))
-    if status["source"] != "nvml" or (found and found[0].level == Level.UNKNOWN):
-        return [problem._replace(drain_reason=None) for problem in found]
+    found.sort(key=lambda one: (order.index(one.level), -gravity(one.fault)))
+    if status["source"] != "nvml" or context.in_job or (found and found[0].level == Level.UNKNOWN):
+        return [problem._replace(drain_reason=None, fault="") for problem in found]
     return found
 
 
-def _of_findings(status: Json, context: Context) -> Iterator[Problem]:
+def _of_driver(status: StatusJson, context: Context) -> Problem:
+    driver = status["nvml"]
+    text = driver["problem"] or "the driver has not answered"
+    # A busy driver can be silent for a while. A daemon of 0.2 does not say what is wrong.
+    lasted = status["time"] - (driver.get("fault_since") or status["time"])
+    is_broken = driver.get("fault") == "error" or lasted >= UNANSWERING_SECONDS
+    if is_broken and context.expected_gpus and context.booted and not context.in_job:
+        return Problem(Level.CRITICAL, text, f"NVIDIA driver: {text}", "driver")
+    if context.stuck_gpus:
+        text = f"no answer from {gpu_names(context.stuck_gpus)}, though the driver answers"
+        return Problem(Level.CRITICAL, f"{text}; other GPUs may be stuck too")
+    return Problem(Level.UNKNOWN, text)
+
+
+def _of_findings(status: StatusJson, context: Context) -> Iterator[Problem]:
     for finding in status["findings"]:
-        kind, cause = finding["kind"], finding["cause"]
-        if kind not in NODE_KINDS or finding["severity"] == "info":
+        if finding["kind"] not in NODE_KINDS or finding["severity"] == "info":
             continue
-        name = cause if kind == "gpu_fault" else kind
-        drains = name in DRAINING_CAUSES or name in context.also_drain or kind in context.also_drain
-        drains &= name != "xid_unknown"
-        if name == "reset_needed":  # a GPU that refuses every call can run no job
-            refusing = {gpu["index"] for gpu in status["gpus"] if gpu["fault"] == name}
-            drains = drains or not refusing.isdisjoint(finding["gpus"])
-        if name == "unanswering":
-            drains = status["time"] - finding["start"] >= UNANSWERING_SECONDS
-        text = f"{gpu_names(finding['suspects'] or finding['gpus'])} {name}: {finding['evidence']}"
+        kind, gpus = finding["kind"], finding["suspects"] or finding["gpus"]
+        whom = "" if kind == "network_fault" else f"{gpu_names(gpus)} "
+        text = f"{whom}{finding['cause'] if kind == 'gpu_fault' else kind}: {finding['evidence']}"
         level = Level.CRITICAL if finding["severity"] == "critical" else Level.WARNING
-        yield Problem(level, text.rstrip("."), text if drains else None, finding)
+        reason, fault = None, ""
+        if drains(finding, status, context.also_drain, context.expected_gpus > 0):
+            fault = fault_name(finding)
+            reason = f"{whom}{fault}: {finding['evidence']}"
+        yield Problem(level, text.rstrip("."), reason, fault, finding)
 
 
-def _of_gpus(status: Json, context: Context) -> Iterator[Problem]:
+def _of_gpus(status: StatusJson, context: Context) -> Iterator[Problem]:
     gpus = status["gpus"]
     if len(gpus) < context.expected_gpus:
         text = f"{len(gpus)} of {context.expected_gpus} GPUs found"
         if context.in_job:
             yield Problem(Level.UNKNOWN, f"{text}, but a job sees only its own")
         else:
-            yield Problem(Level.CRITICAL, f"GPU missing: {text}", f"GPU missing: {text}")
+            yield Problem(Level.CRITICAL, f"GPU missing: {text}", f"GPU missing: {text}", "missing")
     elif not gpus:
         yield Problem(Level.UNKNOWN, "no GPU found")
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +12,7 @@ MAX_GPUS = 256
 @dataclass(frozen=True)
 class LogOptions:
     columns: tuple[str, ...] = ()
-    groups: tuple[frozenset[int], ...] = ()
+    groups: Sequence[frozenset[int]] = ()
     power_limit: float | None = None
     interval: float | None = None
     gpus: int | None = None

@@ -13,7 +13,7 @@ from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.recording import is_recording
 from gpumond.model.errors import UserError
 from gpumond.model.readings import LIMIT
-from gpumond.model.snapshot import Frame, Origin
+from gpumond.model.snapshot import Frame, Origin, each_poll
 from gpumond.model.text import gpu_names
 
 Log = tuple[Origin, Iterator[Frame]]
@@ -93,7 +93,7 @@ def _with_options(path: str, frames: Iterator[Frame], options: LogOptions) -> It
     with _errors_name(path):
         if not (unseen or options.power_limit):
             yield from frames
-        for frame in frames:
+        for frame in each_poll(frames) if options.power_limit else frames:
             if unseen:
                 unseen -= {gpu.card.index for gpu in frame.gpus}
             if options.power_limit:

@@ -11,6 +11,7 @@ MAX_ENVIRONMENT = 2**21  # the usual limit of exec; a launcher's variables come 
 _MAX_OWN_ENVIRONMENT = 2**24  # more than the kernel passes to any program
 _MAX_STATUS = 2**20  # it lists up to 65,536 groups
 _FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _STATUS_FIELD = re.compile(
     r"^(Name|State|PPid|Uid|Gid|Groups|NSsid|VmSize|RssAnon|RssShmem|CapEff):\t(.*)", re.MULTILINE
 )
@@ -73,6 +74,16 @@ def entries(path: str) -> "list[os.DirEntry[str]] | None":
         return None
 
 
+def read_line(path: str) -> str:
+    """Of a file with one short value. Empty if it cannot be read."""
+    return (read(path, 256) or "").strip()
+
+
+def read_number(path: str) -> int | None:
+    """None also for "max", for "N/A (no PMA)", and for the -1 of an unknown speed."""
+    return int(text) if (text := read_line(path)).isdecimal() else None
+
+
 def pids_in(path: str) -> list[int]:
     return [int(word) for word in (read(path) or "").split() if word.isdecimal()]
 
@@ -112,11 +123,11 @@ class Procfs:
         self.root = root
 
     def boot_id(self) -> str:
-        return (read(f"{self.root}/sys/kernel/random/boot_id") or "").strip()
+        return read_line(f"{self.root}/sys/kernel/random/boot_id")
 
     def ptrace_scope(self) -> str:
         """Yama's: at 0 a user may debug all their processes, and at 1 only descendants."""
-        return (read(f"{self.root}/sys/kernel/yama/ptrace_scope") or "0").strip()
+        return read_line(f"{self.root}/sys/kernel/yama/ptrace_scope") or "0"
 
     def mount_options(self) -> str:
         lines = (read(f"{self.root}/self/mounts", 2**22) or "").splitlines()
@@ -134,6 +145,14 @@ class Procfs:
 
     def exists(self, pid: int) -> bool:
         return os.access(f"{self.root}/{pid}", os.F_OK)
+
+    def shows_every_process(self) -> bool:
+        """False in a container's PID namespace, and under hidepid."""
+        try:
+            namespace = os.stat(f"{self.root}/self/ns/pid").st_ino  # noqa: PTH116
+        except OSError:
+            return False
+        return namespace == _HOST_PID_NAMESPACE and self.stat(1) is not None
 
     def _status(self, pid: int | str) -> dict[str, str]:
         return dict(_STATUS_FIELD.findall(read(f"{self.root}/{pid}/status", _MAX_STATUS) or ""))
@@ -195,10 +214,9 @@ class Procfs:
     def named(self, *names: str) -> Iterator[Task]:
         """Root's processes of these names. This visits every process, so call it rarely."""
         for pid in self.pids():
-            if (read(f"{self.root}/{pid}/comm") or "").rstrip() in names:
-                task = self.task(pid)
-                if task and task.uid == 0:
-                    yield task
+            name = read_line(f"{self.root}/{pid}/comm")
+            if name in names and (task := self.task(pid)) and task.uid == 0:
+                yield task
 
     def children(self, pid: int) -> list[int]:
         return pids_in(f"{self.root}/{pid}/task/{pid}/children")

@@ -1,10 +1,12 @@
 """What a process is to a job, by its name, command line and environment."""
 
 import re
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-from gpumond.host.procfs import Procfs, Task
+from gpumond.host.procfs import Procfs, Task, read
 from gpumond.host.timeout import call_with_timeout
 
 READ_SECONDS = 0.5  # the reads take microseconds, unless the process holds its mmap lock
@@ -37,9 +39,11 @@ _UTILITIES = {"sleep", "tee", "cat", "tail", "grep", "sed", "awk", "ts", "watch"
 # fmt: on
 _HELPERS = re.compile(
     r"multiprocessing\.(resource|semaphore)_tracker|_inductor[./]compile_worker"
-    r"|wandb-service|-m wandb\b|gpumond (why|run)\b"
+    r"|wandb-service|-m wandb\b|gpumond[ .](why|run|top)\b"
 )
-_MARKS = *RANK_VARIABLES, "LOCAL_RANK", "SLURM_JOB_ID", "SLURM_STEP_ID"
+_MARKS = *RANK_VARIABLES, "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "SLURM_JOB_ID", "SLURM_STEP_ID"
+COLLECTIVE_THREADS = "pt_gloo", "gloo_tcp", "pt_nccl", "NCCL"
+CUDA_THREADS = "cuda-EvtHandlr", "cuda0"
 _NUMBER = re.compile("[0-9]{1,10}")
 
 
@@ -48,14 +52,19 @@ class Program(NamedTuple):
     marks: Mapping[str, int] = {}  # what a launcher has put in its environment
 
     @property
-    def is_spawned(self) -> bool:
-        """By multiprocessing, as a new interpreter."""
-        return "multiprocessing.spawn" in self.command
-
-    @property
     def is_forkserver(self) -> bool:
         """The server's children keep its command line."""
         return "multiprocessing.forkserver" in self.command
+
+    @property
+    def is_spawned(self) -> bool:
+        return "multiprocessing.spawn" in self.command
+
+    @property
+    def is_launcher(self) -> bool:
+        """As in `python -m torch.distributed.run` or `python /usr/bin/torchrun`."""
+        script = next((word for word in self.command.split()[1:] if word[0] != "-"), "")
+        return script.startswith(_LAUNCHER_MODULES) or script.rpartition("/")[2] in LAUNCHERS
 
     def is_worker_of(self, parent: "Program") -> bool:
         """Whether it runs a function of its parent's, and no program of its own."""
@@ -81,6 +90,10 @@ def program_of(procfs: Procfs, pid: int) -> Program:
     return call_with_timeout(READ_SECONDS, look) or Program()
 
 
+def has_thread(procfs: Procfs, pid: int, prefixes: tuple[str, ...]) -> bool:
+    return any((read(f"{path}/comm") or "").startswith(prefixes) for path in procfs.threads(pid))
+
+
 def environment_of(procfs: Procfs, pid: int) -> dict[str, str]:
     """Empty if the process does not answer."""
     return call_with_timeout(READ_SECONDS, lambda: procfs.environment(pid)) or {}
@@ -93,8 +106,13 @@ def world_size(variables: Mapping[str, str]) -> int | None:
 
 
 def is_launcher(procfs: Procfs, task: Task) -> bool:
-    """By its name, or as in `python -m torch.distributed.run` or `python /usr/bin/torchrun`."""
     if task.name in LAUNCHERS or not task.name.startswith(("python", "pt_")):
         return task.name in LAUNCHERS
-    words = (call_with_timeout(0.1, lambda: procfs.command(task.pid)) or [])[:5]
-    return any(w.startswith(_LAUNCHER_MODULES) or w.rpartition("/")[2] in LAUNCHERS for w in words)
+    words = call_with_timeout(0.1, lambda: procfs.command(task.pid)) or []
+    return Program(" ".join(words)).is_launcher
+
+
+def main_command(module: str) -> tuple[str, ...]:
+    """Calls a module's `main` with the arguments that follow, even if gpumond is not installed."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; "
+    return sys.executable, "-c", f"{code}main(*sys.argv[2:])", str(Path(__file__).parents[2])

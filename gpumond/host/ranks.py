@@ -1,65 +1,25 @@
-"""Which processes are a job's ranks, and the number of each."""
+"""Which processes are a job's ranks, and which of a user's processes are jobs."""
 
-import re
+from collections import defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
-from gpumond.host.procfs import MAX_DEPTH, Procfs, read
-from gpumond.host.programs import LOADER, RANK_VARIABLES, SHELLS, WRAPPERS, Program, program_of
-
-_VLLM = re.compile(r"\S+::Worker((?:_[A-Z]{2,3}[0-9]{1,6})+)")
-# Under v1, only cpuacct is sure to number tasks across nodes: before 23.11.1, others do not.
-_SLURM_TASK = re.compile(
-    r"^[0-9]+:(?:[^:]*cpuacct[^:]*)?:.*/step_[0-9]+/(?:user/)?task_([0-9]+)$", re.MULTILINE
+from gpumond.host.procfs import MAX_DEPTH, Procfs, Task, read
+from gpumond.host.programs import (
+    COLLECTIVE_THREADS,
+    CUDA_THREADS,
+    LOADER,
+    READ_SECONDS,
+    WRAPPERS,
+    Program,
+    has_thread,
+    is_launcher,
+    program_of,
 )
-_COLLECTIVE_THREADS = "pt_gloo", "gloo_tcp", "pt_nccl", "NCCL"
-_CUDA_THREADS = "cuda-EvtHandlr", "cuda0"
+from gpumond.host.rank_numbers import is_numbered, is_started_by_rank
+from gpumond.host.timeout import call_with_timeout
 
-
-def rank_of(procfs: Procfs, pid: int, program: Program) -> int | None:
-    """None unless the process's launcher says so, in something that we may read."""
-    stat = procfs.stat(pid)
-    if places := _vllm_places(program):
-        siblings = procfs.all_children(stat.parent) if stat else []
-        return _vllm_rank(places, [_vllm_places(program_of(procfs, one)) for one in siblings])
-    if not program.marks:
-        return _slurm_task(procfs, pid)
-    parent = program_of(procfs, stat.parent) if stat else Program()
-    if program.marks == parent.marks and program.is_worker_of(parent):
-        return None  # as under mp.spawn, where every child inherits its parent's number
-    return next((program.marks[name] for name in RANK_VARIABLES if name in program.marks), None)
-
-
-def _vllm_places(program: Program) -> tuple[int, ...]:
-    """A worker's place in each dimension of parallelism, the outermost first."""
-    title = _VLLM.match(program.command)
-    places = dict(re.findall(r"([A-Z]+)([0-9]+)", title[1] if title else ""))
-    if "EP" in places and "PP" not in places:  # it counts across all the others
-        return (int(places["EP"]),)
-    return tuple(int(place) for name, place in places.items() if name not in ("EP", "DCP"))
-
-
-def _vllm_rank(places: tuple[int, ...], siblings: list[tuple[int, ...]]) -> int | None:
-    """Titles do not give a dimension's size, so it is taken from the siblings' highest place."""
-    alike = [other for other in siblings if len(other) == len(places)]
-    rank = 0
-    for depth, place in enumerate(places):
-        if rank and len({other[:depth] for other in alike}) < 2:
-            return None
-        rank = rank * (1 + max((other[depth] for other in alike), default=0)) + place
-    return rank
-
-
-def _slurm_task(procfs: Procfs, pid: int) -> int | None:
-    """A task's cgroup also holds all that it starts, so it names only the task itself."""
-    task = _SLURM_TASK.search(procfs.cgroups(pid))
-    if not task:
-        return None
-    for ancestor in procfs.lineage(pid)[1:]:
-        if ancestor.name == "slurmstepd":
-            return int(task[1])
-        if ancestor.name not in SHELLS or len(procfs.children(ancestor.pid)) != 1:
-            break
-    return None
+_MAX_MAPS = 2**22
 
 
 class _Candidate(NamedTuple):
@@ -73,7 +33,9 @@ def ranks_under(procfs: Procfs, pid: int) -> list[int]:
     """The ranks that a process has started, or itself. A shell or a launcher is never one."""
     found = [candidate.pid for candidate in _search(procfs, pid, MAX_DEPTH, Program())]
     stat = procfs.stat(pid)
-    return sorted(found) or ([pid] if stat and stat.name not in WRAPPERS else [])
+    if found or not stat or stat.name in WRAPPERS or program_of(procfs, pid).is_launcher:
+        return sorted(found)
+    return [pid]
 
 
 def _search(procfs: Procfs, pid: int, depth: int, above: Program) -> list[_Candidate]:
@@ -81,28 +43,20 @@ def _search(procfs: Procfs, pid: int, depth: int, above: Program) -> list[_Candi
     if not stat or not depth or stat.name == LOADER:
         return []
     program = program_of(procfs, pid)
-    if program.is_helper(stat.name) and not _is_numbered(program, above):
+    if program.is_helper(stat.name) and not is_numbered(program, above):
         return []
     children = procfs.all_children(pid)
     below = [one for child in children for one in _search(procfs, child, depth - 1, program)]
-    if stat.name in WRAPPERS:
+    if stat.name in WRAPPERS or (program.is_launcher and not below):
         return _likeliest(below, program)
-    threads = [read(f"{thread}/comm") or "" for thread in procfs.threads(pid)]
-    communicates = any(name.startswith(_COLLECTIVE_THREADS) for name in threads)
-    computes = communicates or any(name.startswith(_CUDA_THREADS) for name in threads)
+    communicates = has_thread(procfs, pid, COLLECTIVE_THREADS)
+    computes = communicates or has_thread(procfs, pid, CUDA_THREADS)
     return _choose(_Candidate(pid, program, communicates, computes), below)
 
 
 def _likeliest(below: list[_Candidate], wrapper: Program) -> list[_Candidate]:
     """A script may start a monitor or the like beside the ranks."""
-    return [one for one in below if one.computes or _is_numbered(one.program, wrapper)] or below
-
-
-def _is_numbered(program: Program, parent: Program) -> bool:
-    """Whether it has a rank that it did not inherit."""
-    if _VLLM.match(program.command):
-        return program.command != parent.command
-    return bool(program.marks) and program.marks != parent.marks
+    return [one for one in below if one.computes or is_numbered(one.program, wrapper)] or below
 
 
 def _choose(own: _Candidate, below: list[_Candidate]) -> list[_Candidate]:
@@ -110,10 +64,48 @@ def _choose(own: _Candidate, below: list[_Candidate]) -> list[_Candidate]:
     others = [one for one in below if one.communicates]
     if own.computes:  # Lightning's rank 0 starts the others; a launcher may just have used CUDA
         return [own] * (own.communicates or not others) + others
-    launched = [one for one in below if one.computes or _is_numbered(one.program, own.program)]
+    if any(is_started_by_rank(one.program, own.program) for one in below):  # and has yet to connect
+        return [own, *(one for one in below if is_started_by_rank(one.program, own.program))]
+    launched = [one for one in below if one.computes or is_numbered(one.program, own.program)]
     if launched or "RANK" in own.program.marks:
         return launched or [own]
     # Nothing says which is which. A launcher starts several alike, and does not fork them.
     started = [one for one in below if one.program.command != own.program.command]
     alike = len({one.program.command.partition(" ")[0] for one in started}) == 1
     return started if alike and len(started) > 1 else [own]
+
+
+def own_jobs(procfs: Procfs) -> list[Task]:
+    """The outermost process of each of the user's jobs, of the likeliest kind that there is.
+
+    Jobs with several ranks come first, then programs on a GPU, and then any that uses PyTorch.
+    """
+    own = {task.pid: task for task in procfs.own_tasks()}
+    kinds: dict[int, list[int]] = defaultdict(list)
+    for pid, task in own.items():
+        if is_launcher(procfs, task) or has_thread(procfs, pid, COLLECTIVE_THREADS):
+            kinds[0].append(pid)
+        elif has_thread(procfs, pid, CUDA_THREADS):
+            kinds[1].append(pid)
+        elif _has_torch(procfs, task):
+            kinds[2].append(pid)
+    members = {pid for pids in kinds.values() for pid in pids}
+
+    def outermost(pid: int) -> Task:
+        lineage = list(takewhile(lambda task: task.pid in own, procfs.lineage(pid)))
+        if launchers := [task for task in lineage if is_launcher(procfs, task)]:
+            return launchers[-1]
+        top = next((task for task in reversed(lineage) if task.pid in members), own[pid])
+        # A script may be the launcher, and give each process its rank.
+        if top.parent in own and top.parent != 1 and "RANK" in program_of(procfs, top.pid).marks:
+            return top if "RANK" in program_of(procfs, top.parent).marks else own[top.parent]
+        return top
+
+    return sorted(set(map(outermost, kinds[min(kinds, default=0)])))
+
+
+def _has_torch(procfs: Procfs, task: Task) -> bool:
+    if task.name in (LOADER, *WRAPPERS) or program_of(procfs, task.pid).is_helper(task.name):
+        return False
+    path = f"{procfs.root}/{task.pid}/maps"
+    return "/libtorch" in (call_with_timeout(READ_SECONDS, lambda: read(path, _MAX_MAPS)) or "")

@@ -1,5 +1,6 @@
 """Samples ranks and their loaders from /proc and cgroups, with whatever our user may read."""
 
+import contextlib
 import functools
 import os
 import re
@@ -9,8 +10,8 @@ from typing import Literal
 from gpumond.host import cgroups
 from gpumond.host.procfs import Procfs, Stat, read
 from gpumond.host.programs import LOADER, program_of
-from gpumond.host.ranks import rank_of
-from gpumond.model.rank import RankSample, TaskSample
+from gpumond.host.rank_numbers import rank_of
+from gpumond.model.rank import RankSample, Sleep, TaskSample
 
 MAX_CHILDREN = 64  # of a rank; loaders seldom number over 32
 SEARCH_SWEEPS = 16  # between searches of all threads, which seldom start a loader
@@ -24,6 +25,9 @@ _READING = re.compile(
     r"pipe_read|pipe_wait|wait_for_partner|request_wait_answer|fuse_|nfs|rpc_wait|ptlrpc|cl_sync_io"
     r"|ceph|cxi|sk_wait_data|wait_woken|unix_stream_(data_wait|read)|(folio|page)_(wait|bit)"
 )
+_LOCKING = re.compile(r"locks_lock|flock|posix_lock|setlk|lock_file_wait|nlmclnt_(block|wait)")
+_NETWORK = re.compile(r"sk_wait_data|sk_stream_wait|inet_\w*(connect|accept)|tcp_")
+_ANY_FILE = re.compile(r"pipe_read|pipe_wait|wait_woken")  # which kind, only its descriptor shows
 
 
 class _KnownRank:
@@ -77,7 +81,9 @@ class RankSampler:
         if (rank := rank_of(self._procfs, pid, program)) is not None:
             known.rank = rank
         # vLLM's workers get their titles in turn, and one's rank depends on the others'.
-        known.settled = bool(program.command) and "::" not in known.stat.name
+        # A child of mp.spawn has no rank until it has joined its group.
+        may_change = "::" in known.stat.name or (program.is_spawned and known.rank is None)
+        known.settled = bool(program.command) and not may_change
 
     def _sample(
         self, known: _KnownRank, stat: Stat, throttled: Callable[[str], float | None]
@@ -106,7 +112,8 @@ class RankSampler:
         if not wchan or wchan == "0":  # as it reads for another user
             return TaskSample(stat.pid, state, cpu, queue)
         polling, reading = bool(_POLLING.search(wchan)), bool(_READING.search(wchan))
-        return TaskSample(stat.pid, state, cpu, queue, polling, reading=reading)
+        task = TaskSample(stat.pid, state, cpu, queue, polling, reading=reading)
+        return task._replace(asleep_for=_asleep_for(task, wchan, folder))
 
     def _loaders(self, known: _KnownRank) -> list[Stat]:
         """PyTorch names its workers. Where none is so named, any worker of the rank's counts."""
@@ -121,6 +128,8 @@ class RankSampler:
         for child in self._alive(pid, [*self._procfs.children(pid), *known.children]):
             key = child.pid, child.started, child.name
             role = known.roles[key] = roles.get(key) or self._role(child)
+            if role == "other" and key not in roles and known.sweeps > 1:
+                self._number(known)  # Lightning's first rank is known by those that it starts
             if role == "server":
                 workers += self._alive(child.pid, self._procfs.children(child.pid))
             elif role == "worker":
@@ -141,6 +150,30 @@ class RankSampler:
         if program.is_worker_of(parent) and not program.is_helper(child.name):
             return "worker"
         return "other" if program.command and parent.command else "unread"
+
+
+def _asleep_for(task: TaskSample, wchan: str, folder: str) -> Sleep | None:
+    if _LOCKING.search(wchan):
+        return "lock"
+    if _NETWORK.search(wchan):
+        return "network"
+    if _ANY_FILE.search(wchan):
+        file = _file_in_use(folder)
+        if file.startswith("socket:"):
+            return "network"
+        return None if file.startswith("/") and not file.startswith("/dev/") else "other"
+    if "unix_stream" in wchan:
+        return "other"
+    is_told = task.polling or task.reading or task.state == "disk" or "nanosleep" in wchan
+    return None if is_told else "other"
+
+
+def _file_in_use(folder: str) -> str:
+    """By the first argument of the system call that it is in. Empty if we may not see that."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        descriptor = int((read(f"{folder}/syscall") or "").split()[1], 16)
+        return os.readlink(f"{folder}/fd/{descriptor}")  # noqa: PTH115
+    return ""
 
 
 def _affinity(pids: list[int]) -> tuple[int, ...] | None:

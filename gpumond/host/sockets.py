@@ -41,26 +41,21 @@ def peer_uid(sock: socket.socket) -> int | None:
         return None
     # A socket that its process has closed has no inode, and reads as root's. With no match, the
     # kernel may answer with a socket that listens on the peer's port.
-    return (
-        int(uid) if message_type == _SOCK_DIAG_BY_FAMILY and state != _LISTENING and inode else None
-    )
+    is_peer = message_type == _SOCK_DIAG_BY_FAMILY and state != _LISTENING and inode
+    return int(uid) if is_peer else None
 
 
 def listeners(procfs: Procfs, port: int) -> Iterator[ListeningSocket]:
     for table, loopback in ("tcp", "127.0.0.1"), ("tcp6", "::1"):
         for row in (read(f"{procfs.root}/self/net/{table}", 2**24) or "").splitlines()[1:]:
             cells = row.split()
-            if (
-                len(cells) > 9
-                and int(cells[3], 16) == _LISTENING
-                and cells[1].endswith(f":{port:04X}")
-            ):
+            listens = len(cells) > 9 and int(cells[3], 16) == _LISTENING
+            if listens and cells[1].endswith(f":{port:04X}"):
                 words = re.findall("[0-9A-F]{8}", cells[1])  # each in the machine's byte order
                 packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in words)
                 address = ipaddress.ip_address(packed)
-                yield ListeningSocket(
-                    loopback if address.is_unspecified else str(address), cells[9]
-                )
+                host = loopback if address.is_unspecified else str(address)
+                yield ListeningSocket(host, cells[9])
 
 
 def inodes_held(procfs: Procfs, pids: Iterable[int]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Takes the Python stack of a process's main thread with py-spy, which does not pause it."""
+"""Takes the Python stacks of a process's threads with py-spy, which does not pause it."""
 
 import functools
 import json
@@ -14,23 +14,27 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from gpumond.host.locks import takes_lock
 from gpumond.host.procfs import Procfs, read
 from gpumond.host.timeout import call_with_timeout
-from gpumond.model.rank import Call, RankSample, Refusal, Stack, TaskSample
+from gpumond.model.rank import Call, Dump, RankSample, Refusal, Stack, TaskSample, Thread
 
 SECONDS = 3.0  # a dump takes 20 ms, but waits for a process that is stuck in the driver
 ATTEMPTS = 3  # a running program can change its stack in the middle of our read
 PARALLEL = 8  # so that a few stuck processes do not hide the others
 MAX_CALLS = 256  # the innermost; a model under torch.compile is about 100 deep
+MAX_THREADS = 16  # besides the main one
+MAX_THREAD_CALLS = 48
 MAX_TEXT = 512
 MAX_OUTPUT = 2**24
 MAPS_SECONDS = 0.5
+PY_SPY_VARIABLE = "GPUMOND_PY_SPY"  # names another copy, as for pods of another architecture
 
 _PYTHON = re.compile(r"/(lib)?python[^/\n]*$|\.cpython-", re.MULTILINE)
 
 
-def take_stack(pid: int, seconds: float = SECONDS) -> Stack | Refusal:
-    """The stack, or a word for why there is none. It gives up after `seconds`."""
+def take_stack(pid: int, seconds: float = SECONDS) -> Dump | Refusal:
+    """The stacks, or a word for why there are none. It gives up after `seconds`."""
     if not (program := py_spy()):
         return "no_py_spy"
     deadline = time.monotonic() + seconds
@@ -47,8 +51,8 @@ def take_stack(pid: int, seconds: float = SECONDS) -> Stack | Refusal:
             )
         except (subprocess.TimeoutExpired, OSError):
             break
-        if done.returncode == 0 and (stack := main_stack(done.stdout, pid)):
-            return stack
+        if done.returncode == 0 and (dump := _dump(done.stdout, pid)):
+            return dump
         if not attempt and _lacks_python(pid):
             return "not_python"
         if b"permission denied" in done.stderr.lower():
@@ -74,24 +78,44 @@ def with_stacks(samples: Sequence[RankSample], seconds: float = SECONDS) -> tupl
         )
 
 
-def main_stack(dump: bytes, pid: int) -> Stack:
-    """From py-spy's JSON. It is empty if the read was torn."""
+def _dump(output: bytes, pid: int) -> Dump | None:
+    """From py-spy's JSON. None if the read of the main thread was torn."""
     try:
-        threads = json.loads(dump[:MAX_OUTPUT])
+        threads = json.loads(output[:MAX_OUTPUT])
         # Before Python 3.11 no thread has an id. The oldest, which is the main one, comes last.
         main = next((thread for thread in threads if thread["os_thread_id"] == pid), threads[-1])
-        stack = tuple(map(_call, main["frames"][:MAX_CALLS]))
+        stack = _stack(main, MAX_CALLS)
+        others = [_thread(thread) for thread in reversed(threads) if thread is not main]
     except (ValueError, LookupError, TypeError):
-        return ()
-    whole = all(
-        call.function and call.file and "\0" not in call.function + call.file for call in stack
-    )
-    return stack if whole else ()
+        return None
+    # A pool's threads are mostly at one line. Those that run go first, and then the oldest.
+    distinct: dict[Stack, Thread] = {}
+    for thread in sorted(others, key=lambda thread: not thread.running):
+        if thread.stack:
+            distinct.setdefault(thread.stack, thread)
+    if not stack:
+        return None
+    at_lock = not main.get("active") and takes_lock(pid, stack[0])
+    return Dump(stack, tuple(distinct.values())[:MAX_THREADS], at_lock)
+
+
+def _thread(thread: dict[str, Any]) -> Thread:
+    name = (thread.get("thread_name") or "")[:MAX_TEXT]
+    return Thread(name, _stack(thread, MAX_THREAD_CALLS), bool(thread.get("active")))
+
+
+def _stack(thread: dict[str, Any], depth: int) -> Stack:
+    """Empty if the read was torn."""
+    stack = tuple(map(_call, thread["frames"][:depth]))
+    names = (name for call in stack for name in (call.function, call.file))
+    return stack if all(name and "\0" not in name for name in names) else ()
 
 
 @functools.cache
 def py_spy() -> str | None:
     """The copy that was installed with gpumond, whose folder is often not on PATH."""
+    if given := os.environ.get(PY_SPY_VARIABLE):
+        return given if os.access(given, os.R_OK) else None
     folders = (
         sysconfig.get_path("scripts"),
         sys.executable.rpartition("/")[0],

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from gpumond.host.own_files import is_own_file
 from gpumond.jobs.slurm.config import find_config
@@ -12,22 +11,17 @@ from gpumond.jobs.slurm.output import batch_job, output_paths
 from gpumond.model.errors import UserError
 
 
-class EndingJob(NamedTuple):
-    id: str
-    node: str  # this one
-    nodes: list[str]
-
-
 def in_epilog() -> bool:
     return os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
 
 
-def ending_job() -> EndingJob:
+def ending_job() -> tuple[str, str, list[str]]:
+    """Its id, this node, and all its nodes."""
     job_id, node = os.environ.get("SLURM_JOB_ID", ""), find_config().node
     if not job_id.isdecimal() or os.environ.get("SLURM_JOB_UID") != str(os.geteuid()):
         raise UserError("this runs in a Slurm epilog as the job's user; install gpumond-epilog")
     nodes = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
-    return EndingJob(job_id, node, list(expand(nodes)) or [node])
+    return job_id, node, list(expand(nodes)) or [node]
 
 
 def output_file(job_id: str) -> Path | None:

@@ -1,13 +1,14 @@
 """Without a scheduler, a job is the processes that one launcher started."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise, takewhile
 
 from gpumond.host.procfs import Procfs, Task
 from gpumond.host.programs import LAUNCHERS, SHELLS, is_launcher
 from gpumond.jobs.owners import Owners, is_service
+from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.gpu import Gpu
-from gpumond.model.job import Allocation, Job, launcher_id
+from gpumond.model.job import Allocation, launcher_id
 
 # fmt: off
 # Shells and the like start unrelated programs, so their children are separate jobs.
@@ -16,29 +17,18 @@ SUPERVISORS = {*SHELLS, "init", "systemd", "sshd", "su", "sudo", "screen", "cron
 # fmt: on
 
 
-class LauncherTracker:
-    settling = False
+class LauncherJobs:
+    def __init__(self) -> None:
+        self._owners = Owners(self._job_of, source="launcher")
 
-    def __init__(self, procfs_root: Callable[[], str]) -> None:
-        self._procfs_root, self._procfs = procfs_root, Procfs(procfs_root())
-        self._owners = Owners(self._procfs, self._job_of)
-
-    def update(self, gpus: Sequence[Gpu], now: float) -> Allocation:
-        self._procfs.root, owners = self._procfs_root(), self._owners
-        owners.update(gpus, now)
-        jobs = (
-            Job(job_id, use.holds, owners.user_names.get(use.uid), uid=use.uid, source="launcher")
-            for job_id, use in sorted(owners.open_gpus.items())
-        )
-        return Allocation(tuple(jobs), owners.by_pid)
-
-    def close(self) -> None:
-        """There is nothing to stop."""
+    def update(self, gpus: Sequence[Gpu], now: float, settings: SlurmSettings) -> Allocation:
+        self._owners.update(gpus, now, settings)
+        return Allocation(tuple(sorted(self._owners.jobs.values())), self._owners.by_pid)
 
     def _job_of(self, lineage: list[Task], compute_pids: set[int]) -> str | None:
         if lineage[0].pid not in compute_pids or is_service(lineage):
             return None
-        return launcher_id(_launcher_of(lineage, compute_pids, self._procfs).pid)
+        return launcher_id(_launcher_of(lineage, compute_pids, self._owners.procfs).pid)
 
 
 def _launcher_of(lineage: list[Task], on_gpu: Container[int], procfs: Procfs) -> Task:

@@ -30,7 +30,7 @@ class Ledger:
         self._cpu_read: dict[str, float] = {}  # the latest reading that an account has counted
         self._inherited: dict[str, Account] = {}  # running jobs that we have yet to find again
         self._under_way: set[tuple[str, str]] = set()  # the id and run of jobs that began unseen
-        self._starting = False  # until the GPUs have first been read
+        self._starting = False  # until the GPUs have first been read, and the jobs found
 
     def take_over(self, accounts: Iterable[Account]) -> None:
         """From now on, a job that is found running and has no account began unseen."""
@@ -42,9 +42,7 @@ class Ledger:
                 self._accounts[account.usage.job.id] = account.usage
 
     def accounts(self) -> tuple[Account, ...]:
-        own = (
-            Account(usage, usage.end or self._counted_until) for usage in self._accounts.values()
-        )
+        own = (Account(one, one.end or self._counted_until) for one in self._accounts.values())
         return *self._inherited.values(), *own
 
     def update(self, frame: Frame, verdict: Verdict) -> tuple[Usage, ...]:
@@ -111,7 +109,7 @@ class Ledger:
             or (not job.scheduled and self._unread())
         }
         answered = [gpu.read_at is not None or gpu.fault for gpu in frame.gpus]
-        self._starting &= not (answered and all(answered))
+        self._starting &= frame.allocation.pending or not (answered and all(answered))
 
     def _unread(self) -> bool:
         return bool(self._gpus) and all(gpu.read_at is None for gpu in self._gpus.values())
@@ -138,12 +136,14 @@ class Ledger:
         """A job that had no step here for a moment carries on. A requeued one starts again."""
         if inherited := self._inherited.pop(job.id, None):
             usage, keys = inherited.usage, {hold.gpu for hold in job.holds}
+            if usage.job.run not in (job.run, ""):  # the new run opens with the next frame
+                return usage._replace(end=frame.time, partial=True)
             gpus = sum(self._share(job, key, frame.allocation.holders(key)) for key in keys)
             downtime = TimeSplit(unknown=max(frame.time - inherited.counted_until, 0))
             self._counted_until = frame.time
             return usage._replace(job=job, split=usage.split.plus(downtime, gpus))
         known = self._accounts.get(job.id)
-        if known and known.job.run in (job.run, ""):  # an earlier daemon's has no run
+        if known and known.job.run in (job.run, ""):  # Slurm's runs are not saved
             return known._replace(job=job, end=None)
         return Usage(job, frame.time, partial=(job.id, job.run) in self._under_way)
 

@@ -1,10 +1,15 @@
 """The settings of the schedulers."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumond.model.settings import duration, optional_path, seconds, setting, switch
+from gpumond.model.finding import OPTIONAL_DRAINS
+from gpumond.model.settings import duration, optional_path, seconds, setting, some_of, switch
+
+KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 
 
 def _sweep_interval(text: str) -> float:
@@ -54,8 +59,51 @@ class SlurmSettings:
         "", _cgroups, "cgroups whose processes are not stray, such as /system.slice/NAME.service"
     )
     node_name: str = setting("", str.strip, "Slurm's name for this node, if it is not detected")
-    procfs: str = setting("/proc", _folder, "where the host's procfs is mounted")
-    cgroupfs: str = setting("/sys/fs/cgroup", _folder, "where the host's cgroups are mounted")
+    procfs: str = setting(
+        "/proc", _folder, "where the host's procfs is mounted, also without Slurm"
+    )
+    cgroupfs: str = setting(
+        "/sys/fs/cgroup", _folder, "where the host's cgroups are mounted, also without Slurm"
+    )
+
+
+def _server(text: str) -> str:
+    if text and not re.fullmatch(r"https://([-.\w]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?/?", text):
+        raise ValueError("expected https://HOST:PORT")
+    return text
+
+
+@dataclass(frozen=True)
+class KubernetesSettings:
+    socket: Path | None = setting(
+        KUBELET_SOCKET, optional_path, "the kubelet's pod-resources socket; empty turns it off"
+    )
+    api_server: str = setting(
+        "", _server, "https://HOST:PORT of the API server; without it, the one that a pod is given"
+    )
+    service_account: Path = setting(
+        "/var/run/secrets/kubernetes.io/serviceaccount",
+        lambda text: Path(_folder(text)),
+        "the folder with the `token` and `ca.crt` for the API server",
+    )
+    on_fault: frozenset[str] = setting(
+        "",
+        some_of("condition", "taint"),
+        "what a hardware fault sets on the node: condition, taint; turning it on takes a restart",
+    )
+    drain_on: frozenset[str] = setting(
+        "", some_of(*OPTIONAL_DRAINS), "more faults that do so, as for `check --drain-on`"
+    )
+
+    def expects_kubelet(self) -> bool:
+        """Whether the site has named a socket, or has mounted the usual one in our pod."""
+        if self.socket != Path(KUBELET_SOCKET):
+            return self.socket is not None
+        folder = Path(KUBELET_SOCKET).parent
+        return "KUBERNETES_SERVICE_HOST" in os.environ and os.access(folder, os.F_OK)
+
+    def has_kubelet(self) -> bool:
+        return self.expects_kubelet() or bool(self.socket and os.access(self.socket, os.W_OK))
 
 
 class JobSettings(NamedTuple):
@@ -63,3 +111,4 @@ class JobSettings(NamedTuple):
 
     node_name: str = ""
     slurm: SlurmSettings = SlurmSettings()
+    kubernetes: KubernetesSettings = KubernetesSettings()

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from gpumond.model.gpu import Card, Fault
+from gpumond.model.port import PortFault, PortsMissing
 
 
 class Load(NamedTuple):
@@ -72,6 +73,16 @@ class Slowdown(NamedTuple):
     earlier_clock_hertz: float | None = None  # where no peer, but its own past, shows it slow
 
 
+class PowerLimit(NamedTuple):
+    watts: float
+    expected_watts: float
+    declared: bool  # by the site; otherwise it is what like cards have
+
+
+class AtRest(NamedTuple):
+    value: float  # degrees Celsius or bytes, as the cause says
+
+
 class LinkEnd(NamedTuple):
     card: Card
     links: tuple[int, ...]  # those at fault
@@ -79,6 +90,11 @@ class LinkEnd(NamedTuple):
     expected: int = 0
     errors: float = 0
     seconds: float = 0  # in which the errors were counted
+    were_up: bool = False
+    declared: bool = False  # `expected` is the site's
+    recoveries: float = 0  # since the driver was loaded
+    bit_error_rate: float = 0  # the worst that is too high
+    fails: bool = False  # DCGM's health check would fail these errors
 
 
 class LinkFault(NamedTuple):
@@ -112,6 +128,7 @@ class PcieLink(NamedTuple):
 class SlowLink(NamedTuple):
     link: PcieLink
     expected: PcieLink
+    declared: bool = False  # the expected lanes are the site's
 
 
 class ErrorRate(NamedTuple):
@@ -119,9 +136,13 @@ class ErrorRate(NamedTuple):
     seconds: float
 
 
+XidProof = Literal["users", "driver"]  # it recurred under another user, or the driver wants a reset
+
+
 class XidCount(NamedTuple):
     code: int
     times: int
+    proof: XidProof | None = None
 
 
 class FaultReading(NamedTuple):
@@ -147,14 +168,14 @@ class Scraped(NamedTuple):
 
 
 class Recalled(NamedTuple):
-    """Of a finding from before the daemon restarted, of which only the sentences were kept."""
+    """Of a finding that is already in words: one from before a restart, or from dumps."""
 
     evidence: str
     advice: str
     anonymous: tuple[str, str] | None = None  # the two again, if they name processes
 
 
-Evidence = (
+GpuEvidence = (
     Imbalance
     | SharedWait
     | WaitOnNodes
@@ -162,6 +183,8 @@ Evidence = (
     | Unused
     | Strays
     | Slowdown
+    | PowerLimit
+    | AtRest
     | LinkFault
     | FabricDown
     | FabricHealth
@@ -174,3 +197,4 @@ Evidence = (
     | Scraped
     | Recalled
 )
+Evidence = GpuEvidence | PortFault | PortsMissing

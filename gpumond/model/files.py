@@ -16,13 +16,8 @@ from gpumond.model.errors import UserError
 _CHUNK_BYTES = 2**16
 _READ_AHEAD_BYTES = 2**13
 
+# The progress bar, if there is one. It is told how many more of a file's stored bytes were read.
 on_read: ContextVar[Callable[[int], object] | None] = ContextVar("on_read", default=None)
-
-
-def report_read(stored_bytes: int) -> None:
-    """Tells the progress bar, if there is one. Files that are opened here do so themselves."""
-    if listener := on_read.get():
-        listener(stored_bytes)
 
 
 @contextmanager
@@ -41,10 +36,10 @@ def open_bytes(path: str) -> Iterator[Iterator[bytes]]:
     """The unpacked bytes in chunks. It fails as `open_text` does."""
     with ExitStack() as stack:
         with _as_user_error():
-            metered = on_read.get() and path != "-" and Path(path).is_file()
+            metered = (report := on_read.get()) and path != "-" and Path(path).is_file()
             source = stack.enter_context(_Metered(FileIO(path))) if metered else path
             file = stack.enter_context(cast(BufferedIOBase, xopen(source, "rb", threads=0)))
-        yield _reported(file, source) if on_read.get() else _chunks(file)
+        yield _reported(file, source, report) if report else _chunks(file)
 
 
 class _Metered(BufferedReader):
@@ -57,12 +52,14 @@ class _Metered(BufferedReader):
         return super().readinto(memoryview(buffer)[:_READ_AHEAD_BYTES])
 
 
-def _reported(file: BufferedIOBase, source: _Metered | str) -> Iterator[bytes]:
+def _reported(
+    file: BufferedIOBase, source: _Metered | str, report: Callable[[int], object]
+) -> Iterator[bytes]:
     """A file counts as it is stored, since its unpacked size is not known beforehand."""
     done = 0
     for chunk in _chunks(file):
         position = done + len(chunk) if isinstance(source, str) else max(source.tell(), done)
-        report_read(position - done)
+        report(position - done)
         done = position
         yield chunk
 

@@ -1,13 +1,15 @@
 """What the detector concludes: a finding, none, or that it could not judge."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from gpumond.model.evidence import Evidence, Recalled, StrayProcess, Strays
 from gpumond.model.gpu import Card
+from gpumond.model.port import PortFault
 from gpumond.model.rank import Diagnosis
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.model.standing import Standing
+from gpumond.model.workload import HIDDEN, is_workload
 
 Kind = Literal[
     "power_util_mismatch",
@@ -20,10 +22,19 @@ Kind = Literal[
     "nvlink_degraded",
     "gpu_fault",
     "sensor_fault",
+    "network_fault",
 ]
 IMBALANCES: tuple[Kind, ...] = "power_util_mismatch", "straggler"
 HELD_UP: tuple[Kind, ...] = *IMBALANCES, "waiting", "hang"
 JOB_KINDS: tuple[Kind, ...] = *HELD_UP, "idle_allocation"  # these end with their job
+# These causes of `throttled` would slow a heavy job, but are no sign that one is slowed now.
+LATENT_CAUSES = "power_limit", "hot_idle"
+# What a site may add to the faults that drain a node: causes, and then kinds.
+OPTIONAL_DRAINS = (
+    *("all_links_down", "reset_needed", "ecc", "remap_pending", "xid", "ecc_rate", "pcie_link"),
+    *("hot_idle", "power_limit", "held_memory"),
+    *("gpu_fault", "nvlink_degraded", "network_fault", "throttled", "sensor_fault"),
+)
 Severity = Literal["info", "warning", "critical"]
 State = Literal["idle", "working", "waiting", "unknown"]
 Reason = Literal[
@@ -34,6 +45,7 @@ Reason = Literal[
     "no_driver",
     "unread",
     "training",
+    "held_memory",
     "gaps",
     "few_readings",
     "no_utilization",
@@ -53,9 +65,14 @@ Reason = Literal[
     "xid_gap",
     "check_failed",
     "state_lost",
+    "ports_training",
+    "port_counters",
+    "kubelet",
+    "api_server",
 ]
 SPINS: tuple[Reason, ...] = "spinning", "sparse_spin", "unsteady_spin"  # a hang is not yet proven
 UNSPLIT: tuple[Reason, ...] = "light_work", "unsplit"  # for these, working only means busy
+UNSPLIT_SHARE = 0.1  # of the busy time; with more that may be waiting, it is not called work
 
 
 class Finding(NamedTuple):
@@ -72,6 +89,15 @@ class Finding(NamedTuple):
     end: float | None = None
     processes: tuple[Diagnosis, ...] = ()
     launcher: int | None = None  # as Job.launcher
+    ports: tuple[PortFault, ...] = ()  # the faulty ones that its job depends on
+    pods: tuple[str, ...] = ()  # that hold its suspects, as NAMESPACE/POD
+
+    def with_ports(self, faults: Iterable[PortFault]) -> "Finding":
+        """Names its job's faulty ports, if it is about being held up. A slow link hangs no job."""
+        ports = tuple(f for f in faults if self.kind != "hang" or f.downs or f.cause == "port_down")
+        if not ports or self.kind not in HELD_UP:
+            return self
+        return self._replace(ports=ports, cause="port" if self.kind == "waiting" else self.cause)
 
     def anonymous(self) -> "Finding":
         """With nothing on users' processes but the pids of stray ones, which are its evidence."""
@@ -80,7 +106,8 @@ class Finding(NamedTuple):
             evidence = Strays(tuple(StrayProcess(process.pid) for process in evidence.processes))
         elif isinstance(evidence, Recalled) and evidence.anonymous:
             evidence = Recalled(*evidence.anonymous)
-        return self._replace(evidence=evidence, processes=())
+        job_id = f"{HIDDEN}job" if is_workload(self.job_id) else self.job_id
+        return self._replace(evidence=evidence, processes=(), job_id=job_id, pods=())
 
 
 class Unchecked(NamedTuple):

@@ -58,6 +58,7 @@ class Link(NamedTuple):
     # {transmit,receive}_{bytes_total,raw_bytes_total,bytes_per_second}
     traffic: Values = {}
     errors: Values = {}  # counts by type
+    bit_error_rates: Values = {}  # of NVLink 5: effective and symbol
 
 
 class MigInstance(NamedTuple):

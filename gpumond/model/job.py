@@ -11,7 +11,9 @@ from gpumond.model.split import TimeSplit
 LINGER_SECONDS = 120.0  # a finished job stays for a last scrape
 
 RunKey = tuple[str, str]  # Job.id and Job.run
+Ending = Literal["cancel", "requeue"]
 NO_SCHEDULER = "none"
+KUBELET = "kubelet"  # the source of a job that is made of pods
 _LAUNCHER_ID = re.compile(r"pid-([0-9]{1,10})")
 
 
@@ -23,6 +25,10 @@ def launcher_id(pid: int) -> str:
 def parse_launcher_id(text: str) -> int | None:
     """The launcher's pid, for input that has only an id: a command line or stored history."""
     return int(found[1]) if (found := _LAUNCHER_ID.fullmatch(text)) else None
+
+
+# Starts a line of RunningJob.run that names a node, and then says why it will not answer.
+NODE_FAILED = "gpumond-failed"
 
 
 class Hold(NamedTuple):
@@ -44,6 +50,7 @@ class Job(NamedTuple):
     suspended: bool = False
     run: str = ""  # tells apart the runs of a requeued job
     alias: str = ""  # as users type an array's task, 4_0, or a heterogeneous job's part, 4+1
+    spans_nodes: bool | None = None  # None where the scheduler has not said
 
     @property
     def scheduled(self) -> bool:
@@ -61,6 +68,34 @@ class Job(NamedTuple):
         return self.source not in ("process", "launcher", "log")
 
 
+class JobPart(NamedTuple):
+    """Most jobs have one. Each part of a heterogeneous job has its own id."""
+
+    id: str
+    nodes: tuple[str, ...]
+    partition: str = ""
+    qos: str = ""
+    account: str = ""
+
+
+class ScheduledJob(NamedTuple):
+    """A whole job, as its scheduler has it now."""
+
+    name: str  # as users type it; it means this job and no other
+    user: str
+    uid: int
+    state: str  # `running`, or the scheduler's own word
+    start: float
+    restarts: int
+    requeueable: bool
+    parts: tuple[JobPart, ...]
+
+    @property
+    def run(self) -> str:
+        """Differs after a requeue, and for a later job with the same id."""
+        return f"{self.name} {self.uid} {self.start:.0f} {self.restarts}"
+
+
 class Owner(NamedTuple):
     """The name, user and job of a process on a GPU."""
 
@@ -70,6 +105,29 @@ class Owner(NamedTuple):
     infrastructure: bool = False  # the MPS server, a display, a monitor, or what the site allows
 
 
+class Mismatch(NamedTuple):
+    """A point on which the scheduler's lists and the node disagree."""
+
+    text: str
+    kind: Literal["job", "file"] = "job"  # a job on a GPU not listed for it, or a file for no GPU
+
+
+class PodHold(NamedTuple):
+    """A container of a pod, and one GPU or MIG instance that it holds."""
+
+    hold: Hold
+    job_id: str | None  # None until the pod's workload is known
+    namespace: str
+    pod: str
+    container: str
+    uid: str = ""  # the pod's, if it is known
+    run: str = ""  # its job's
+
+    @property
+    def name(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+
 class Allocation(NamedTuple):
     jobs: tuple[Job, ...] = ()
     owners: Mapping[int, Owner] = {}  # by pid
@@ -77,10 +135,14 @@ class Allocation(NamedTuple):
     complete: bool = False  # all allocated GPUs are listed, so the rest are unallocated
     own_job: str | None = None  # the job that gpumond was started in
     scope: frozenset[str] | None = None  # inside a job, the only GPUs that may be read
-    mismatches: tuple[str, ...] = ()  # where the scheduler's lists and the node disagree, in words
-    cgroups: Mapping[str, str] = {}  # the folder of each job that has one, by its id
+    mismatches: tuple[Mismatch, ...] = ()
+    cgroups: Mapping[str, tuple[str, ...]] = {}  # by job id: its folder, or one for each pod
     cpus: Mapping[str, int] = {}  # how many the scheduler lists for each job here
     private: bool | None = None  # the scheduler hides one user's jobs from another, if it says
+    pods: tuple[PodHold, ...] = ()  # sorted, and each one once
+    # Each service that is asked, `kubelet` or `api_server`: why it fails, or "" while it answers.
+    services: Mapping[str, str] = {}
+    pending: bool = False  # jobs that ran before we started may not have been found again yet
 
     def holders(self, key: str) -> list[Job]:
         return [job for job in self.jobs if any(hold.gpu == key for hold in job.holds)]

@@ -8,6 +8,8 @@ from gpumond.model.readings import Tier
 
 # By Card.key. A GPU that may be read has an entry, even when nothing is due.
 Due = Mapping[str, Sequence[Tier]]
+NO_LIBRARY = "libnvidia-ml.so.1 was not found; is the NVIDIA driver installed?"
+NOT_LOADED = "the NVIDIA driver is not loaded"
 # A GPU is slow if its cheap tier takes this long, which is hundreds of times the usual.
 SLOW_SECONDS = 0.1
 
@@ -35,6 +37,13 @@ class XidWatch(NamedTuple):
     recent_gap: float | None = None  # seconds; a gap that ended a short while ago
 
 
+class DriverFault(NamedTuple):
+    """The driver itself is why nothing can be read, and not permissions or our own failure."""
+
+    kind: Literal["error", "silent"]  # it says that it cannot work, or it hangs or crashes
+    since: float
+
+
 class PollResult(NamedTuple):
     gpus: tuple[Gpu, ...] = ()  # every GPU's identity and fault, with no readings
     tiers: Sequence[TierResult] = ()
@@ -44,6 +53,7 @@ class PollResult(NamedTuple):
     version: str | None = None
     restarts: int = 0
     stuck: tuple[int, ...] = ()  # GPUs that hung or crashed NVML, though it then started again
+    fault: DriverFault | None = None
 
 
 class Source(Protocol):

@@ -1,18 +1,24 @@
 """The host side of a rank: samples of its processes, and what they show."""
 
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from gpumond.model.gpu import Card
 
 HostCause = Literal[
     "storage",
+    "lock",
+    "network",
     "short_of_cpu",
     "busy_loader",
+    "slow_thread",
     "own_code",
     "other_collective",
+    "main_ended",
     "stopped",
     "gone",
 ]
+Sleep = Literal["lock", "network", "other"]  # `other` is a pipe, a terminal or a child, say
 Shortage = Literal["run_queue", "quota", "pinned", "shared_cores"]
 Refusal = Literal["yama", "permission", "not_python", "no_py_spy", "failed"]
 
@@ -28,8 +34,24 @@ class Call(NamedTuple):
 Stack = tuple[Call, ...]  # innermost first
 
 
+class Thread(NamedTuple):
+    """A Python thread other than the main one."""
+
+    name: str
+    stack: Stack
+    running: bool = False
+
+
+class Dump(NamedTuple):
+    """The stacks of a process's threads, from one read."""
+
+    main: Stack
+    threads: tuple[Thread, ...] = ()
+    at_lock: bool = False
+
+
 class TaskSample(NamedTuple):
-    """A process's main thread at one moment. What was not read is None."""
+    """A process at one moment, by its main thread. What was not read is None."""
 
     pid: int
     state: Literal["running", "sleeping", "disk", "stopped", "gone"]
@@ -39,11 +61,14 @@ class TaskSample(NamedTuple):
     stack: Stack | None = None
     refusal: Refusal | None = None  # why a stack that was asked for is missing
     reading: bool | None = None  # asleep for a file, a FIFO or a socket
+    threads: tuple[Thread, ...] = ()  # read with `stack`; threads that are alike are given once
+    asleep_for: Sleep | None = None  # where that is not storage, a poll or a timer
+    at_lock: bool = False  # the innermost line of `stack` takes a lock
 
-    def with_stack(self, taken: Stack | Refusal | None) -> "TaskSample":
-        if isinstance(taken, str):
-            return self._replace(stack=None, refusal=taken)
-        return self._replace(stack=taken, refusal=None)
+    def with_stack(self, taken: Dump | Refusal | None) -> "TaskSample":
+        main, threads, at_lock = taken if isinstance(taken, Dump) else Dump(())
+        refusal = taken if isinstance(taken, str) else None
+        return self._replace(stack=main or None, threads=threads, at_lock=at_lock, refusal=refusal)
 
 
 class RankSample(NamedTuple):
@@ -58,6 +83,32 @@ class RankSample(NamedTuple):
     node: str | None = None  # where samples of several nodes meet
     parent_cpus: int | None = None  # how many its parent may run on
 
+    def with_tasks(self, change: Callable[[TaskSample], TaskSample]) -> "RankSample":
+        return self._replace(main=change(self.main), loaders=tuple(map(change, self.loaders)))
+
+
+class Round(NamedTuple):
+    time: float  # since the sampling began
+    samples: tuple[RankSample, ...]
+
+
+class NodeSamples(NamedTuple):
+    """What one node saw. stacks/wire.py sends it, and has a version for its layout."""
+
+    node: str
+    rounds: tuple[Round, ...] = ()
+    cards: Mapping[int, Card] = {}  # by pid
+    steps: Mapping[int, str] = {}  # by pid, the job step that it runs in
+    sizes: Mapping[int, int | None] = {}  # by pid, the number of ranks that it was started with
+    nccl: tuple[str, ...] = ()  # what its RAS port says
+    unchecked: tuple[str, ...] = ()
+    gpu_busy: Mapping[int, float] = {}  # by pid, its GPU's mean utilization during the look
+    unmatched_busy: tuple[float, ...] = ()  # the same of GPUs in use that match no process
+
+    def changed(self, change: Callable[[RankSample], RankSample]) -> "NodeSamples":
+        rounds = (Round(time, tuple(map(change, samples))) for time, samples in self.rounds)
+        return self._replace(rounds=tuple(rounds))
+
 
 class Place(NamedTuple):
     """Where most samples of a stack were."""
@@ -67,6 +118,8 @@ class Place(NamedTuple):
     share: float  # of the samples
     in_loader: bool = False
     collective: bool = False  # the callee is one
+    in_thread: bool = False  # it is the line of a thread that the main one waits for
+    further: str | None = None  # what the callee calls, where that tells ranks at one line apart
 
 
 class Diagnosis(NamedTuple):
@@ -84,3 +137,5 @@ class Diagnosis(NamedTuple):
     restricted: bool = False  # only what any user may read was read
     exited: bool = False
     node: str | None = None
+    in_turns: bool = False  # the ranks take turns to be late, and `place` is where they are then
+    waited: float = 0  # the share of the time that its stacks show others to wait for it

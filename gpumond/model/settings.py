@@ -61,6 +61,15 @@ def number(least: float, most: float) -> Callable[[str], float]:
     return parse
 
 
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (value := number(least, most)(text)).is_integer():
+            raise ValueError("expected a whole number")
+        return int(value)
+
+    return parse
+
+
 def one_of(*words: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text not in words:

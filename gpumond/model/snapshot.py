@@ -1,18 +1,28 @@
 """A node at one moment: a Frame has its readings, a Snapshot adds verdicts and usage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, Literal, NamedTuple
 
 from gpumond.model.evidence import XidCount
 from gpumond.model.finding import Finding, Kind, Verdict
 from gpumond.model.gpu import Gpu, Values
 from gpumond.model.job import Allocation, HostUsage, RunKey, Usage
-from gpumond.model.poll import XidWatch
+from gpumond.model.poll import DriverFault, XidWatch
+from gpumond.model.port import PortStatus
 from gpumond.model.rank import RankSample
 from gpumond.model.split import TimeSplit
+from gpumond.model.stop import Stop
 
 Json = dict[str, Any]  # a snapshot, or a part of one, as /api/v1/status gives it
 HARDWARE_KINDS: tuple[Kind, ...] = "gpu_fault", "nvlink_degraded", "throttled", "sensor_fault"
+
+
+class Batch(NamedTuple):
+    """Polls of a log in which only the readings differ. A reader gives a minute of them."""
+
+    times: Sequence[float]
+    readings: Sequence[Sequence[Values]]  # of each GPU
 
 
 class Frame(NamedTuple):
@@ -26,6 +36,29 @@ class Frame(NamedTuple):
     ranks: tuple[RankSample, ...] = ()  # only in the frames at which they were sampled
     gpu_phases: Mapping[str, str] = {}  # by Card.key, where its own process marked one
     host_usage: Mapping[RunKey, HostUsage] = {}  # the latest reads; only live frames have them
+    sees_processes: bool = False  # so a GPU that lists no process has none
+    stops: Mapping[RunKey, Stop] = {}  # of jobs whose GPUs do no work; only live frames have them
+    batch: Batch | None = None  # in a log, the polls that it stands for; it is the last of them
+
+    def polls(self) -> Iterator["Frame"]:
+        """A frame for each poll that it stands for."""
+        if not self.batch:
+            yield self
+            return
+        times, readings = self.batch
+        gpus = (_polls_of(gpu, its, times) for gpu, its in zip(self.gpus, readings, strict=True))
+        for time, poll in zip(times, zip(*gpus, strict=True), strict=True):
+            yield Frame(time, poll, self.allocation, self.phase)
+
+
+def _polls_of(gpu: Gpu, readings: Iterable[Values], times: Iterable[float]) -> Iterator[Gpu]:
+    """As `_replace` would give them, with no call into Python for each."""
+    fields = zip(repeat(gpu.card), readings, times, *map(repeat, gpu[3:]), strict=False)
+    return map(tuple.__new__, repeat(Gpu), fields)
+
+
+def each_poll(frames: Iterable[Frame]) -> Iterator[Frame]:
+    return chain.from_iterable(map(Frame.polls, frames))
 
 
 class Origin(NamedTuple):
@@ -55,6 +88,8 @@ class RecentXid(NamedTuple):
     code: int
     times: int
     last: float
+    needs_reset: bool = False
+    is_fault: bool = False  # by the action that the site has set for it
 
 
 class Snapshot(NamedTuple):
@@ -75,6 +110,9 @@ class Snapshot(NamedTuple):
     reload_problem: str | None = None  # why the last reload was refused
     state_problem: str | None = None  # why the state file cannot be written
     recent_xids: Mapping[str, tuple[RecentXid, ...]] = {}  # by Card.key
+    ports: tuple[PortStatus, ...] = ()
+    driver_fault: DriverFault | None = None
+    expected_gpus: int = 0
 
     @property
     def state_lost(self) -> bool:

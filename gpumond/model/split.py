@@ -1,8 +1,6 @@
 """The time split: the one account of a GPU's time, which every view shows."""
 
 from collections.abc import Sequence
-from itertools import compress
-from operator import itemgetter
 from typing import NamedTuple
 
 from gpumond.model.gpu import Card, Values
@@ -79,15 +77,3 @@ class Bucket(NamedTuple):
     def settled(self, split: TimeSplit, unsplit: bool, measured: bool) -> "Bucket":
         """As `_replace` would give it, in a third of the time."""
         return Bucket._make((self.card, split, *self[2:-2], unsplit, measured))
-
-
-def column_of(
-    name: str, readings: Sequence[Values], *beside: Sequence[float]
-) -> tuple[Sequence[float], ...]:
-    """One reading's values, and the columns `beside` them, without the rows that lack it."""
-    try:
-        return list(map(itemgetter(name), readings)), *beside
-    except KeyError:
-        has = [name in values for values in readings]
-        column = [values[name] for values in compress(readings, has)]
-        return column, *(list(compress(other, has)) for other in beside)

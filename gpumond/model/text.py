@@ -1,7 +1,10 @@
 """Numbers and other people's text, as people read them."""
 
 from collections.abc import Iterable, Sized
+from datetime import datetime
 from itertools import groupby
+
+_LONGEST_RANGES = 32
 
 
 def printable(text: str) -> str:
@@ -22,6 +25,15 @@ def ranges(numbers: Iterable[int]) -> str:
     return ", ".join(parts)
 
 
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """ranks 0-3, 7; short even for a thousand scattered ones"""
+    distinct = set(numbers)
+    text = ranges(distinct)
+    if len(text) > _LONGEST_RANGES:
+        text = f"{text[:_LONGEST_RANGES].rpartition(',')[0]}, ... ({len(distinct)} in all)"
+    return f"{noun}{'s' * (len(distinct) > 1)} {text}"
+
+
 def abridged(names: Iterable[str], most: int = 8) -> str:
     """n1, n2 and 5 more, with each name once"""
     distinct = list(dict.fromkeys(names))
@@ -40,6 +52,11 @@ def span(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f}".removesuffix(".0") + f" {unit}"
     return f"{seconds:.0f} s"
+
+
+def moment(seconds: float) -> str:
+    """In local time, with the zone."""
+    return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def size(count: float) -> str:

@@ -11,12 +11,13 @@ from io import BufferedWriter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from gpumond.history.recording.beside import trace_prefix
+from gpumond.history.recording import trace_prefix
 from gpumond.model.files import open_text
 from gpumond.model.snapshot import Frame
 from gpumond.profile.files import PRIVATE, create
-from gpumond.profile.records import Json, chrome_trace
+from gpumond.profile.records import chrome_trace
 from gpumond.profile.tracing import NSYS_OUTPUT, Tracing
+from gpumond.traces.chrome import Json
 from gpumond.traces.formats import read_traces
 from gpumond.traces.kernels import TraceSummary
 
@@ -151,7 +152,7 @@ class Collector:
 
     def _stop_nsys(self) -> None:
         if not self._ending.wait(NSYS_SECONDS):
-            command = [str(self._tracing.nsys), "stop", self._tracing.session]
+            command = [str(self._tracing.nsys), "stop", f"--session={self._tracing.folder.name}"]
             with suppress(OSError):
                 subprocess.run(command, capture_output=True, check=False)
 

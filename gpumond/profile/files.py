@@ -8,8 +8,7 @@ from contextlib import suppress
 from io import BufferedWriter, FileIO
 from pathlib import Path
 
-from gpumond.history.recording.beside import traces_beside
-from gpumond.history.recording.writer import SUFFIX
+from gpumond.history.recording import SUFFIX, traces_beside
 from gpumond.profile.stderr import warn
 
 PRIVATE, SHARED = 0o600, 0o666  # stacks hold the paths of their owner's code

@@ -12,12 +12,14 @@ LAST_SECONDS = 2.0  # after the program's end, for a command that ended it to gi
 
 
 class Hook:
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str | None) -> None:
         self._command = command
         self._running: list[int] = []
 
     def run(self, facts: Mapping[str, str]) -> None:
         """In a process group of its own, to outlive the job. It prints to standard error."""
+        if not self._command:
+            return
         try:
             pid = os.posix_spawn(
                 "/bin/sh",

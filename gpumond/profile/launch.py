@@ -12,16 +12,14 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NoReturn
 
 from gpumond import phases
 from gpumond.host import procfs
 from gpumond.model.errors import UserError
 from gpumond.profile import signals
-from gpumond.profile.program import ChildProgram
+from gpumond.profile.program import starting
 from gpumond.profile.stderr import Stream, warn
 
 # Takes the program's pid, a pipe that closes when the program has ended, and the phase file.
@@ -43,26 +41,24 @@ def launch(
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass  # a closed standard stream must not become one of our files; these close on exec
     os.close(spare)
-    phase_file = _PhaseFile()
-    witness = None
-    try:
-        program = ChildProgram(command, {**variables, **phase_file.variables}, signals.AWAITED)
-        named = _let_go_of_descriptors(keep=_named_descriptors(command))
-        witness = signals.Witness(command)
-        program.await_start()
-    except OSError as error:
-        if witness:
-            witness.end()
-        phase_file.remove()
-        warn(f"cannot run {command[0]}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
-    recorder = _RecorderProcess(partial(record, program.pid), phase_file)
-    for descriptor in named:
-        os.close(descriptor)
-    status = signals.forward_until_exit(program.pid, witness)
-    witness.end()
-    recorder.finish(RECORDER_TIMEOUT + extra_seconds)
-    phase_file.remove()
+    with ExitStack() as cleanup:
+        phase_file = _PhaseFile()
+        cleanup.callback(phase_file.remove)
+        try:
+            with starting(command, {**variables, **phase_file.variables}, signals.AWAITED) as pid:
+                named = _let_go_of_descriptors(keep=_named_descriptors(command))
+                witness = signals.Witness(command)
+                cleanup.callback(witness.end)
+        except OSError as error:
+            warn(f"cannot run {command[0]}: {error.strerror}")
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        recorder = _start_recorder(record, pid, phase_file)
+        for descriptor in named:
+            os.close(descriptor)
+        status = signals.forward_until_exit(pid, witness)
+        witness.end()
+        if recorder:
+            _finish_recorder(*recorder, RECORDER_TIMEOUT + extra_seconds)
     return signals.end_like(status)
 
 
@@ -98,16 +94,6 @@ def _let_go_of_descriptors(keep: Container[int]) -> list[int]:
     return kept
 
 
-def _wait(pid: int, seconds: float) -> int | None:
-    """None if the time is up, or if we are interrupted."""
-    began = time.monotonic()
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        got, waited = signal.sigtimedwait(_INTERRUPTS, 0.002), time.monotonic() - began
-        if waited > (_LAST_SIGNAL_SECONDS if got else seconds):
-            return None
-    return ended[1]
-
-
 class _PhaseFile:
     """With the folder beside it for each process's own."""
 
@@ -131,46 +117,43 @@ class _PhaseFile:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-class _RecorderProcess:
-    """It inherits our blocked signals, so it survives those that end the job."""
-
-    def __init__(self, record: Callable[[int, int | None], None], phase_file: _PhaseFile) -> None:
-        self._pid = 0
-        self._record, self._phase_file = record, phase_file
-        try:
-            exit_pipe, self._pipe = os.pipe()
-            self._pid = os.fork()
-        except OSError as error:
-            warn(f"cannot record: {error.strerror}; the program runs on")
-            return
-        if not self._pid:
-            self._run(exit_pipe)
+def _start_recorder(record: Record, program: int, phase_file: _PhaseFile) -> tuple[int, int] | None:
+    """Its pid and its pipe. It inherits our blocked signals, so it survives those that end jobs."""
+    try:
+        exit_pipe, pipe = os.pipe()
+        pid = os.fork()
+    except OSError as error:
+        warn(f"cannot record: {error.strerror}; the program runs on")
+        return None
+    if pid:
         os.close(exit_pipe)
+        return pid, pipe
+    try:
+        os.close(pipe)
+        os.setsid()
+        devnull = os.open(os.devnull, os.O_RDWR)
+        os.dup2(devnull, 0)
+        os.dup2(devnull, 1)
+        sys.stderr = Stream()
+        record(program, exit_pipe, phase_file.descriptor)
+        phase_file.remove()  # in case the launcher was killed
+    except UserError as error:
+        warn(f"cannot record: {error}; the program runs on")
+    except Exception as error:
+        warn(f"the recorder failed: {error!r}; the program runs on")
+    finally:
+        os._exit(0)
 
-    def finish(self, seconds: float) -> None:
-        if not self._pid:
+
+def _finish_recorder(pid: int, pipe: int, seconds: float) -> None:
+    """Kills it if the time is up, or if we are interrupted."""
+    os.close(pipe)
+    began = time.monotonic()
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        got, waited = signal.sigtimedwait(_INTERRUPTS, 0.002), time.monotonic() - began
+        if waited > (_LAST_SIGNAL_SECONDS if got else seconds):
+            os.kill(pid, signal.SIGKILL)
+            warn(f"no summary: the recorder did not finish within {waited:.0f} s")
             return
-        os.close(self._pipe)
-        began = time.monotonic()
-        if (status := _wait(self._pid, seconds)) is None:
-            os.kill(self._pid, signal.SIGKILL)
-            warn(f"no summary: the recorder did not finish within {time.monotonic() - began:.0f} s")
-        elif os.WIFSIGNALED(status):
-            warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(status))})")
-
-    def _run(self, exit_pipe: int) -> NoReturn:
-        try:
-            os.close(self._pipe)
-            os.setsid()
-            devnull = os.open(os.devnull, os.O_RDWR)
-            os.dup2(devnull, 0)
-            os.dup2(devnull, 1)
-            sys.stderr = Stream()
-            self._record(exit_pipe, self._phase_file.descriptor)
-            self._phase_file.remove()  # in case the launcher was killed
-        except UserError as error:
-            warn(f"cannot record: {error}; the program runs on")
-        except Exception as error:
-            warn(f"the recorder failed: {error!r}; the program runs on")
-        finally:
-            os._exit(0)
+    if os.WIFSIGNALED(ended[1]):
+        warn(f"no summary: the recorder died ({signal.strsignal(os.WTERMSIG(ended[1]))})")

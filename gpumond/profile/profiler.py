@@ -19,6 +19,7 @@ from gpumond.daemon.pipeline import Pipeline
 from gpumond.detect.detector import Detector
 from gpumond.history.recording.writer import Recorder
 from gpumond.host.procfs import Procfs
+from gpumond.host.unlisted import VISIBLE
 from gpumond.model.errors import UserError
 from gpumond.model.rank import Refusal
 from gpumond.model.readings import TIER_SECONDS, Tier
@@ -26,17 +27,16 @@ from gpumond.model.snapshot import Origin, Snapshot
 from gpumond.model.text import printable
 from gpumond.profile.collector import Collector, Traced
 from gpumond.profile.files import PRIVATE, SHARED, RecordingFile
-from gpumond.profile.hangs import Alarm
 from gpumond.profile.hook import Hook
 from gpumond.profile.marks import Marks
 from gpumond.profile.sampling import Sampling
-from gpumond.profile.scope import Scope
+from gpumond.profile.scope import RunningScope, Scope
 from gpumond.profile.stderr import print_stderr, warn
 from gpumond.profile.tracing import Tracing
 from gpumond.profile.watch import Watch
 from gpumond.sources.nvml.source import CRASHING_DRIVER, HUNG_DRIVER
-from gpumond.views.layout import BRIEF_ITEMS
-from gpumond.views.text import brief
+from gpumond.views.report.layout import BRIEF_ITEMS
+from gpumond.views.report.text import brief
 from gpumond.wording.next_steps import refusal_among
 from gpumond.wording.ranks import refused
 from gpumond.wording.terminal import paragraph
@@ -48,6 +48,10 @@ FLUSH_SECONDS = 1.0
 _START_SECONDS = 4.0
 _MAX_COMMAND = 2000
 _UNREAD = "The GPUs could not be read: {}"
+_UNSURE = (
+    "Which GPUs the program uses is not known: NVML gives the host's pids, and other programs may "
+    "be on those that it can see. Run this outside the container."
+)
 
 
 def record(
@@ -58,10 +62,13 @@ def record(
     phase_file: int | None,
     tracing: Tracing | None = None,
 ) -> None:
-    """`launcher` is the pid of the program's parent. The rest is as in `launch.Record`."""
+    """`launcher` is the pid of the program's parent, or its own under --pid.
+
+    The rest is as in `launch.Record`.
+    """
     config, procfs = _config(args), Procfs()
-    pipeline = Pipeline(config, TIERS, host=False)
-    hook = Hook(args.on_hang) if args.on_hang else None
+    pipeline = Pipeline(config, TIERS, host=False, ports=False)
+    hook = Hook(args.on_hang)
     try:
         pipeline.recall_pause()
         first = pipeline.first_snapshot(_START_SECONDS)
@@ -71,10 +78,11 @@ def record(
         mode = SHARED if args.no_stacks else PRIVATE
         file = RecordingFile(args.output, node, first.frame.allocation.own_job, launcher, mode)
         recorder = Recorder(file.write, origin)
-        scope = Scope(launcher, os.environ.get("CUDA_VISIBLE_DEVICES"), procfs)
+        kind = Scope if args.pid is None else RunningScope
+        scope = kind(launcher, os.environ.get(VISIBLE), procfs)
         marks = Marks(phase_file, launcher, procfs)
         sampling = Sampling(program, procfs, stacks=not args.no_stacks)
-        watch = Watch(sampling, Alarm(node, program, file.path, hook))
+        watch = Watch(sampling, node, file.path)
         # The pipeline judges the whole node. A second detector sees only what is recorded,
         # and so gives what `report` will.
         detector, summarizer = Detector(config.detect), Summarizer(origin)
@@ -87,25 +95,24 @@ def record(
             frame = watch.with_ranks(marks.label(scope.filter(snapshot.frame)))
             if collector:
                 collector.see(frame)
-            frame = recorder.add(frame, outage := _outage(snapshot))
+            outage = _outage(snapshot) or (_UNSURE if scope.is_unsure else None)
+            frame = recorder.add(frame, outage)
             summarizer.add_frame(frame)
             if (verdict := detector.step(frame)).buckets:
                 summarizer.add_verdict(frame.time, verdict)
                 watch.see(verdict)
-            if (hung := watch.alarm_is_due) or frame.time - flushed >= FLUSH_SECONDS:
+            if (hang := watch.due_hang()) or frame.time - flushed >= FLUSH_SECONDS:
                 recorder.flush()
                 flushed = frame.time
-            if hung:
-                watch.sound_alarm()
-            if hook:
-                hook.reap()
+            if hang:
+                watch.sound_alarm(hang, hook)
+            hook.reap()
         recorder.close()
         summarizer.add_verdict(frame.time, detector.finish())
         traced = collector.finish() if collector else Traced()
         summary = summarizer.result()._replace(unseen=(outage,) if outage else ())
         _sum_up(summary, snapshot, watch.refusal, traced, file.path)
-        if hook:
-            hook.finish()
+        hook.finish()
     finally:
         if tracing:
             tracing.remove()  # the launcher cannot if it is to die of a signal

@@ -4,8 +4,8 @@ import ctypes
 import errno
 import os
 import signal
-from collections.abc import Iterable, Mapping
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from gpumond.host import procfs
 
@@ -15,47 +15,41 @@ _PR_SET_PDEATHSIG = 1
 _FIRST_LINE = 80  # bytes; as much as shells read to tell a script from a binary
 
 
-class ChildProgram:
-    """Blocks `awaited` in this process. The program gets the signal mask from before."""
+@contextmanager
+def starting(
+    command: list[str], variables: Mapping[str, str], awaited: Iterable[int]
+) -> Iterator[int]:
+    """Gives its pid at once. Leaving the block raises the OSError for which it could not be run.
 
-    def __init__(
-        self, command: list[str], variables: Mapping[str, str], awaited: Iterable[int]
-    ) -> None:
-        self._command = command
-        self._environment = procfs.given_environment() | dict(variables)
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-        self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it loses the code
-        # posix_spawn cannot pass on an ignored SIGCHLD, and leaves glibc's own signals ignored.
-        self._failure, report = os.pipe()
-        self._parent = os.getpid()
-        self.pid = os.fork()
-        if not self.pid:
-            self._become(report)
-        os.close(report)
-
-    def await_start(self) -> None:
-        """Raises the OSError for which it could not be run."""
-        failure = os.read(self._failure, 1)
-        os.close(self._failure)
-        if failure:
-            os.waitpid(self.pid, 0)
-            raise OSError(failure[0], os.strerror(failure[0]))
-
-    def _become(self, report: int) -> NoReturn:
+    Blocks `awaited` in this process. The program gets the signal mask from before.
+    """
+    environment, parent = procfs.given_environment() | dict(variables), os.getpid()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it loses the code
+    failure, report = os.pipe()
+    # posix_spawn cannot pass on an ignored SIGCHLD, and leaves glibc's own signals ignored.
+    if not (pid := os.fork()):
         try:
             # We cannot pass on SIGKILL, so the kernel does.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-            if os.getppid() != self._parent:
+            if os.getppid() != parent:
                 os.kill(os.getpid(), signal.SIGKILL)
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.signal(signal.SIGCHLD, self._on_child)
-            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-            os.write(report, bytes([_execute(self._command, self._environment)]))
+            signal.signal(signal.SIGCHLD, on_child)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.write(report, bytes([_execute(command, environment)]))
         finally:
             os._exit(126)
+    os.close(report)
+    yield pid
+    problem = os.read(failure, 1)
+    os.close(failure)
+    if problem:
+        os.waitpid(pid, 0)
+        raise OSError(problem[0], os.strerror(problem[0]))
 
 
 def _execute(command: list[str], environment: dict[str, str]) -> int:

@@ -5,11 +5,10 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpumond.traces.chrome import CUT_OFF, read_items
+from gpumond.traces.chrome import CUT_OFF, Json, read_items
 
-Json = dict[str, Any]
 Span = tuple[int, int]  # nanoseconds since the epoch
 
 _NEVER = 2**63

@@ -1,9 +1,13 @@
 """Filters a node's frames to the GPUs and processes of a profiled program."""
 
+from collections.abc import Set
+from math import inf
+
 from gpumond.host.procfs import Procfs
+from gpumond.host.ranks import ranks_under
+from gpumond.host.unlisted import in_use, named_hold, possible_holds, unexplained
 from gpumond.model.gpu import Gpu, Link
 from gpumond.model.job import Allocation, Hold, Job, launcher_id
-from gpumond.model.readings import CONTEXT_BYTES
 from gpumond.model.snapshot import Frame
 
 _UNEXPLAINED_SECONDS = 3.0  # longer than a process takes to appear in NVML's list
@@ -15,9 +19,11 @@ class Scope:
     There the program's job holds those that `visible` (CUDA_VISIBLE_DEVICES) names or it has used.
     """
 
+    is_unsure = False  # whether the program may be using GPUs that are not recorded
+    _takes_whole_job = True
+
     def __init__(self, launcher: int, visible: str | None, procfs: Procfs) -> None:
-        self._launcher, self._procfs = launcher, procfs
-        self._visible = None if visible is None else [w.strip() for w in visible.split(",")]
+        self._launcher, self._visible, self._procfs = launcher, visible, procfs
         self._ours: dict[int, bool | None] = {}  # by pid; None where /proc does not show it
         self._held: dict[str, Hold] = {}
         self._foreign: set[str] = set()
@@ -26,10 +32,9 @@ class Scope:
 
     def filter(self, frame: Frame) -> Frame:
         gpus, allocation = frame.gpus, frame.allocation
-        if allocation.own_job is None:
-            self._look_up({process.pid for gpu in gpus for process in gpu.processes or ()})
-            gpus = tuple(gpu for gpu in gpus if self._is_recorded(gpu, allocation, frame.time))
-            allocation = self._as_job(allocation)
+        if not (self._takes_whole_job and allocation.own_job is not None):
+            self._look_up(gpus)
+            gpus, allocation = self._recorded(frame), self._as_job(allocation)
         pids = {process.pid for gpu in gpus for process in gpu.processes or ()}
         owners = {pid: owner for pid, owner in allocation.owners.items() if pid in pids}
         return Frame(
@@ -38,21 +43,21 @@ class Scope:
             allocation._replace(owners=owners),
         )
 
-    def _look_up(self, pids: set[int]) -> None:
+    def _look_up(self, gpus: tuple[Gpu, ...]) -> None:
         known, self._ours = self._ours, {}
-        for pid in pids:
+        for pid in {process.pid for gpu in gpus for process in gpu.processes or ()}:
             if pid not in known:
                 lineage = [task.pid for task in self._procfs.lineage(pid)]
                 known[pid] = self._launcher in lineage if lineage else None
             self._ours[pid] = known[pid]
 
+    def _recorded(self, frame: Frame) -> tuple[Gpu, ...]:
+        return tuple(g for g in frame.gpus if self._is_recorded(g, frame.allocation, frame.time))
+
     def _is_recorded(self, gpu: Gpu, allocation: Allocation, now: float) -> bool:
         key, processes = gpu.card.key, gpu.processes or ()
-        if hold := self._visible_hold(gpu):
+        if hold := named_hold(gpu, self._visible or "") or self._used_hold(gpu):
             self._held[key] = hold
-        elif ours := [process for process in processes if self._ours[process.pid]]:
-            instance = gpu.instance_of(ours[0])
-            self._held[key] = Hold(key, instance.uuid if instance else None)
         elif self._visible is not None:
             return key in self._held
         elif others := [process for process in processes if self._ours[process.pid] is False]:
@@ -67,23 +72,21 @@ class Scope:
                 self._held.setdefault(key, Hold(key))
         return key in self._held or key not in self._foreign
 
-    def _visible_hold(self, gpu: Gpu) -> Hold | None:
-        key = gpu.card.key
-        for word in self._visible or ():
-            if word == str(gpu.card.index) or (word.startswith("GPU-") and key.startswith(word)):
-                return Hold(key)
-            for instance in gpu.instances if word.startswith("MIG-") else ():
-                if instance.uuid.startswith(word):
-                    return Hold(key, instance.uuid)
-        return None
+    def _used_hold(self, gpu: Gpu) -> Hold | None:
+        if not (ours := [process for process in gpu.processes or () if self._ours[process.pid]]):
+            return None
+        instance = gpu.instance_of(ours[0])
+        return Hold(gpu.card.key, instance.uuid if instance else None)
 
     def _as_job(self, allocation: Allocation) -> Allocation:
-        job = Job(launcher_id(self._launcher), tuple(self._held.values()), source="launcher")
+        own = next((job for job in allocation.jobs if job.id == allocation.own_job), None)
+        job = own or Job(launcher_id(self._launcher), source="launcher")
+        job = job._replace(holds=tuple(self._held.values()))
         owners = {
             pid: owner._replace(job_id=job.id if self._ours.get(pid) else None)
             for pid, owner in allocation.owners.items()
         }
-        return Allocation((job,), owners)
+        return Allocation((job,), owners, own_job=allocation.own_job)
 
     def _without_link_counters(self, gpu: Gpu) -> Gpu:
         """Each link's counters would be most of the recording. The GPU's values have their sum."""
@@ -94,7 +97,40 @@ class Scope:
         return gpu._replace(links=lean) if lean else gpu
 
 
-def in_use(gpu: Gpu) -> bool:
-    values = gpu.values
-    loaded = values.get("memory_used_bytes", 0) >= CONTEXT_BYTES
-    return bool(gpu.processes or values.get("utilization_ratio") or loaded)
+class RunningScope(Scope):
+    """For a program that was already running: only the GPUs that it has used, also within a job.
+
+    It may be one of several there, or one rank that can see its peers' GPUs.
+    """
+
+    _takes_whole_job = False
+    _is_listed = False  # whether NVML has ever shown a process of the program
+    _inferred_at = -inf
+    _unexplained: Set[str] = frozenset()
+
+    def _recorded(self, frame: Frame) -> tuple[Gpu, ...]:
+        if used := {hold.gpu: hold for hold in map(self._used_hold, frame.gpus) if hold}:
+            self._held |= used
+            self._is_listed, self.is_unsure = True, False
+        elif not self._is_listed and frame.time - self._inferred_at >= _UNEXPLAINED_SECONDS:
+            self._inferred_at = frame.time
+            self._infer(unexplained(self._procfs, frame.gpus))
+        if self._held:
+            return tuple(gpu for gpu in frame.gpus if gpu.card.key in self._held)
+        # Until it uses one, the free GPUs show that it could have.
+        return tuple(gpu for gpu in frame.gpus if not in_use(gpu))
+
+    def _infer(self, gpus: list[Gpu]) -> None:
+        """Holds a GPU that is a rank's only choice, or all if the ranks account for all users."""
+        ranks = ranks_under(self._procfs, self._launcher) if gpus else []
+        choices = [holds for pid in ranks if (holds := possible_holds(self._procfs, pid, gpus))]
+        possible = {hold.gpu: hold for holds in choices for hold in holds}
+        users: set[object] = set()  # a GPU that lists no process has at least one
+        for gpu in (gpu for gpu in gpus if gpu.card.key in possible):
+            users.update([process.pid for process in gpu.processes or ()] or [gpu.card.key])
+        sole = {holds[0].gpu: holds[0] for holds in choices if len(holds) == 1}
+        # A GPU must have been in use the time before, or its process may yet appear in the list.
+        known, self._unexplained = self._unexplained, set(possible)
+        sure = possible if len(users) <= len(choices) else sole
+        self._held |= {key: hold for key, hold in sure.items() if key in known}
+        self.is_unsure = not self._held and bool(known & self._unexplained)

@@ -41,25 +41,13 @@ class Tracing(NamedTuple):
         phase = {"GPUMOND_TRACE_PHASE": self.phase} if self.phase else {}
         return {**startup_path(), "GPUMOND_TRACE": str(self.folder), **phase}
 
-    @property
-    def session(self) -> str:
-        return f"--session={self.folder.name}"
-
     def command(self, program: list[str]) -> list[str]:
         if not self.nsys:
             return program
         options = "--trace=cuda,nvtx", "--sample=none", "--export=sqlite", "--wait=primary"
-        session = self.session.replace("=", "-new=", 1)
-        return [
-            self.nsys,
-            "profile",
-            *options,
-            session,
-            "-o",
-            f"{self.folder}/{NSYS_OUTPUT}",
-            *("/bin/sh", "-c", _NOTE_PROCESS, f"{self.folder}/stat"),
-            *program,
-        ]
+        session, output = f"--session-new={self.folder.name}", f"{self.folder}/{NSYS_OUTPUT}"
+        noting = "/bin/sh", "-c", _NOTE_PROCESS, f"{self.folder}/stat"
+        return [self.nsys, "profile", *options, session, "-o", output, *noting, *program]
 
     @contextmanager
     def passing_on_kill(self, launcher: int) -> Iterator[None]:

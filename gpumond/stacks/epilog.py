@@ -2,13 +2,14 @@
 
 import time
 from pathlib import Path
+from typing import cast
 
-from gpumond.daemon.client import ask_daemon, tell_daemon
+from gpumond.daemon.client import ask_status, tell_daemon
 from gpumond.daemon.state_dir import of_own_jobs
+from gpumond.export.status_schema import StatusJson
 from gpumond.export.text.job import job_summary
 from gpumond.host.own_files import append, append_privately, is_private
 from gpumond.jobs.epilog import ending_job, in_epilog, output_file
-from gpumond.model.snapshot import Json
 from gpumond.model.text import printable
 from gpumond.stacks import saved
 from gpumond.stacks.saved import Saved
@@ -20,7 +21,7 @@ END_SECONDS = 12  # by then the job's usage is up to date, even if it is still l
 def summary_of(state_dir: str | None, job_id: str) -> str:
     """From this user's daemon inside that job if there is one, or else from the node's."""
     inside = None if state_dir else of_own_jobs().get(job_id)
-    status = (inside and ask_daemon(str(inside), "status")) or _final_status(state_dir, job_id)
+    status = (inside and ask_status(str(inside))) or _final_status(state_dir, job_id)
     summary, stacks = job_summary(status, job_id), saved.stacks_of(status, job_id)
     return f"{summary}\n{stacks.text}" if stacks else summary
 
@@ -47,11 +48,11 @@ def append_summary(state_dir: str | None) -> None:
         append_privately(beside, _titled(stacks, status["node"]))
 
 
-def _final_status(state_dir: str | None, job_id: str) -> Json:
+def _final_status(state_dir: str | None, job_id: str) -> StatusJson:
     """An epilog may come before the daemon has seen the job end, which closes its account."""
     deadline = time.monotonic() + END_SECONDS
     while True:
-        status = tell_daemon(state_dir, "status")
+        status = cast(StatusJson, tell_daemon(state_dir, "status"))
         running = any(job["job_id"] == job_id and job["end"] is None for job in status["jobs"])
         if not (running and in_epilog() and time.monotonic() < deadline):
             return status

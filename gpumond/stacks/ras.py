@@ -1,11 +1,11 @@
 """Asks NCCL's RAS port which ranks lag or are missing. A query can crash some releases of NCCL."""
 
+import json
 import re
 import socket
 import time
 from collections.abc import Collection, Iterator
-
-import msgspec
+from typing import Any
 
 from gpumond.host import sockets
 from gpumond.host.procfs import Procfs
@@ -14,32 +14,21 @@ from gpumond.model.text import ranges
 
 DEFAULT_PORT = 28028
 COLLECT_SECONDS = 2  # how long NCCL waits for a rank
-SECONDS = 3.0
+# NCCL may wait 5 s more for a rank that waits for another.
+ANSWER_SECONDS = COLLECT_SECONDS + 5 + 1.0
+SILENCE_SECONDS = 1.0  # after which another connection may reach another rank
+ATTEMPTS = 8
+SECONDS = ATTEMPTS * SILENCE_SECONDS + ANSWER_SECONDS  # the most that asking takes
 MAX_BYTES = 2**24  # an answer has about 600 bytes for each rank of each communicator
 MAX_LINES = 50
+
+Json = dict[str, Any]  # a task in a pod has no msgspec to give it types
 
 _MISSING_COMMA = re.compile(rb'("nvml_dev": *-?[0-9]+)(?=\s*")')  # NCCL 2.28.7 to 2.28.9
 
 
 class NotAsked(Exception):
     """Or asked with no answer, for the reason given."""
-
-
-class _Rank(msgspec.Struct):
-    rank: int
-    pid: int
-    host: str = ""
-    collective_counts: dict[str, int] = {}
-
-
-class _Communicator(msgspec.Struct):
-    hash: str
-    ranks: list[_Rank] = []
-    missing_ranks: list[_Rank] = []
-
-
-class _Status(msgspec.Struct):
-    communicators: list[_Communicator] = []
 
 
 def ask(procfs: Procfs, pids: Collection[int]) -> tuple[str, ...]:
@@ -55,37 +44,43 @@ def sentences(reply: bytes, pids: Collection[int]) -> tuple[str, ...]:
     if not reply.lstrip().startswith(b"{"):
         return _from_text(reply.decode(errors="replace"))
     try:
-        found = msgspec.json.decode(_MISSING_COMMA.sub(rb"\1,", reply), type=_Status).communicators
-    except ValueError:
+        status = json.loads(_MISSING_COMMA.sub(rb"\1,", reply))
+        found = status.get("communicators", ())
+        ranks = [r for one in found for key in ("ranks", "missing_ranks") for r in one.get(key, ())]
+        is_ours = any(int(rank["pid"]) in pids for rank in ranks)
+        said = tuple(f"Communicator {c['hash']}: {text}." for c in found for text in _problems(c))
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise NotAsked("its answer was damaged or cut short") from None
     if not found:
         raise NotAsked("it knows no communicator")
-    if not any(rank.pid in pids for one in found for rank in (*one.ranks, *one.missing_ranks)):
+    if not is_ours:
         raise NotAsked("the answer names none of this job's processes, so it may be another job's")
-    said = tuple(f"Communicator {one.hash}: {text}." for one in found for text in _problems(one))
     return said or ("Every rank answers, and has launched as many collectives as its peers.",)
 
 
-def _problems(communicator: _Communicator) -> Iterator[str]:
-    if communicator.missing_ranks:
-        yield f"no answer from {_named(communicator.missing_ranks)}"
-    for name in dict.fromkeys(n for rank in communicator.ranks for n in rank.collective_counts):
-        most = max(rank.collective_counts.get(name, 0) for rank in communicator.ranks)
-        if late := [r for r in communicator.ranks if r.collective_counts.get(name, 0) < most]:
+def _problems(communicator: Json) -> Iterator[str]:
+    if missing := communicator.get("missing_ranks"):
+        yield f"no answer from {_named(missing)}"
+    counts = [(rank, rank.get("collective_counts", {})) for rank in communicator.get("ranks", ())]
+    for name in dict.fromkeys(name for _, its in counts for name in its):
+        most = max(int(its.get(name, 0)) for _, its in counts)
+        if late := [rank for rank, its in counts if int(its.get(name, 0)) < most]:
             yield f"{_named(late)} launched fewer than the others' {most} {name}"
 
 
-def _named(ranks: list[_Rank]) -> str:
+def _named(ranks: list[Json]) -> str:
     """A communicator numbers its ranks itself, so the pid is what tells which one is meant."""
-    if len(ranks) == 1:
-        return f"its rank {ranks[0].rank} (pid {ranks[0].pid} on {ranks[0].host})"
-    return f"its ranks {ranges(rank.rank for rank in ranks)}"
+    first, *others = ranks
+    if others:
+        return f"its ranks {ranges(int(one['rank']) for one in ranks)}"
+    return f"its rank {first['rank']} (pid {first['pid']} on {first.get('host', '')})"
 
 
 def _from_text(text: str) -> tuple[str, ...]:
     """Before 2.28.7 there is only text. Its errors and warnings are passed on as they are."""
     _, communicators, rest = text.partition("Communicators")
-    if not communicators or not (start := re.search(r"^(Errors|Warnings)$", rest, re.MULTILINE)):
+    start = re.search(r"^Errors$", rest, re.MULTILINE)
+    if not communicators or not start or "\nWarnings\n" not in rest:  # it always has both headings
         raise NotAsked("its answer was damaged or cut short")
     lines = (line.strip() for line in rest[start.start() :].splitlines())
     said = tuple(line for line in lines if line.strip("=") not in ("", "Errors", "Warnings"))
@@ -93,31 +88,47 @@ def _from_text(text: str) -> tuple[str, ...]:
 
 
 def _query(host: str, port: int) -> bytes:
-    deadline = time.monotonic() + SECONDS
-    commands = (
-        "CLIENT PROTOCOL 2",
-        f"TIMEOUT {COLLECT_SECONDS}",
-        "SET FORMAT json",
-        "VERBOSE STATUS",
-    )
-    reply = bytearray()
-    with socket.create_connection((host, port), SECONDS) as connection:
+    """All ranks listen on the port, and the kernel may pick one that is stopped.
 
-        def receive() -> bytes:
-            connection.settimeout(max(0.001, deadline - time.monotonic()))
-            return connection.recv(2**16)
+    Only the greeting is repeated, so NCCL collects its status once.
+    """
+    for _ in range(ATTEMPTS):
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
+            try:
+                _greet(connection, host, port)
+            except TimeoutError:
+                continue
+            connection.sendall(b"VERBOSE STATUS\n")
+            return _receive(connection, time.monotonic() + ANSWER_SECONDS)
+    raise NotAsked(f"no rank answered on port {port} in {ATTEMPTS} attempts; they may be stopped")
 
-        for command in commands[:-1]:
-            connection.sendall(f"{command}\n".encode())
-            line = receive()  # an old release answers ERROR to the format, and goes on in text
-            if command == commands[0] and not line.startswith(b"SERVER PROTOCOL"):
-                raise NotAsked(f"what listens on port {port} is not NCCL")
-            while line and not line.endswith(b"\n") and time.monotonic() < deadline:
-                line = receive()
-        connection.sendall(f"{commands[-1]}\n".encode())
-        while len(reply) < MAX_BYTES and time.monotonic() < deadline and (chunk := receive()):
-            reply += chunk
-    return bytes(reply)
+
+def _greet(connection: socket.socket, host: str, port: int) -> None:
+    deadline = time.monotonic() + SILENCE_SECONDS
+    connection.settimeout(SILENCE_SECONDS)
+    connection.connect((host, port))
+    connection.sendall(b"CLIENT PROTOCOL 2\n")
+    if not _receive(connection, deadline, b"\n").startswith(b"SERVER PROTOCOL"):
+        raise NotAsked(f"what listens on port {port} does not answer as NCCL does")
+    # An old release answers ERROR to the format, and goes on in text.
+    for command in f"TIMEOUT {COLLECT_SECONDS}", "SET FORMAT json":
+        connection.sendall(f"{command}\n".encode())
+        _receive(connection, deadline, b"\n")
+
+
+def _receive(connection: socket.socket, deadline: float, ending: bytes | None = None) -> bytes:
+    """Up to `ending`, or else until the connection is closed."""
+    data = bytearray()
+    while not (ending and data.endswith(ending)):
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError("timed out")
+        if len(data) > MAX_BYTES:
+            raise NotAsked("its answer was too long")
+        connection.settimeout(left)
+        if not (chunk := connection.recv(2**16)):
+            break
+        data += chunk
+    return bytes(data)
 
 
 def _own_address(procfs: Procfs, pids: Collection[int]) -> tuple[str, int]:

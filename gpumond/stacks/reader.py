@@ -4,18 +4,17 @@ import os
 import textwrap
 import time
 
-from gpumond.analysis.why import FEWEST_STACKS, answer
+from gpumond.analysis.why import FEWEST_STACKS, Answer
 from gpumond.detect.constants import STILL_STACKS
 from gpumond.host.procfs import Procfs
 from gpumond.host.sampler import RankSampler
 from gpumond.host.stacks import with_stacks
 from gpumond.model.gpu import Card
-from gpumond.model.node_samples import NodeSamples, Round
-from gpumond.model.rank import Refusal
+from gpumond.model.rank import NodeSamples, Refusal, Round
 from gpumond.stacks import saved
-from gpumond.stacks.look import SECONDS
+from gpumond.stacks.node import SECONDS
 from gpumond.stacks.unattended import NO_STACKS
-from gpumond.views.why import screen
+from gpumond.views.why.screen import screen
 
 ROUND_SECONDS = 15.0  # nobody waits for us, and a node that is busy now gets no second chance
 # The job is over when these are read, so they advise nothing to do to it.
@@ -51,5 +50,5 @@ def read(job_id: str, cards: dict[int, Card]) -> int:
         print(saved.no_stacks(_REASONS[refusal]))
         return NO_STACKS
     print(f"Stacks at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}, when the hang was found:")
-    print(textwrap.indent(screen(answer(job_id, [look]), is_over=True), "  "))
+    print(textwrap.indent(screen(Answer(job_id, [look]), is_over=True), "  "))
     return 0

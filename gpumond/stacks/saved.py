@@ -5,14 +5,14 @@ import os
 import struct
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
+from gpumond.daemon.state_dir import STACKS, stacks_file
+from gpumond.export.status_schema import LiveJobJson, StatusJson
 from gpumond.model.job import Job
-from gpumond.model.snapshot import Json
 from gpumond.model.text import printable
 from gpumond.wording.terminal import paragraph
 
-FOLDER = Path("/run/gpumond-stacks")
+FOLDER = STACKS
 UNIT = "gpumond-stacks"
 VERSION = 1
 
@@ -23,14 +23,14 @@ class Saved(NamedTuple):
     private: bool = False  # it has stacks, and not just why there are none
 
 
-def last_hang(job: Json) -> float | None:
+def last_hang(job: LiveJobJson) -> float | None:
     """When it was raised. A job of a launcher has no epilog, and no scheduler to vouch for it."""
     raised = [finding["raised"] for finding in job["findings"] if finding["kind"] == "hang"]
     scheduled = Job(job["job_id"], source=job["attributed_by"]).scheduled
     return max(raised) if raised and scheduled else None
 
 
-def stacks_of(status: Json, job_id: str) -> Saved | None:
+def stacks_of(status: StatusJson, job_id: str) -> Saved | None:
     """For a summary: the stacks, or why this user gets none. None if the job has not hung."""
     job = next((job for job in status["jobs"] if job["job_id"] == job_id), None)
     if not job or status["source"] == "demo" or (raised := last_hang(job)) is None:
@@ -92,8 +92,7 @@ def _missing(reason: str) -> Saved:
 
 
 def _path(job_id: str) -> Path:
-    """An id may have a slash. deploy/slurm/gpumond-epilog removes the file by this name."""
-    return FOLDER / f"{quote(job_id, safe='')}.json"
+    return stacks_file(FOLDER, job_id)
 
 
 def _readable_by(uid: int) -> bytes:

@@ -1,73 +1,79 @@
-"""Has the scheduler run one task on each node of a job, and collects what they saw."""
+"""Has the scheduler run one task on each node of a job, and reads what the tasks print."""
 
 import contextlib
 import os
 import selectors
 import subprocess
-import sys
-import time
-from pathlib import Path
+from collections.abc import Iterator
 
-import gpumond
+from gpumond.host.programs import main_command
 from gpumond.jobs.scheduler import RunningJob
-from gpumond.model.node_samples import NodeSamples
-from gpumond.stacks.wire import Receiver
+from gpumond.model.rank import NodeSamples
 
-OWN_SECONDS = 3.5  # of the command's time, for starting and judging
-JUDGING_SECONDS = 0.02  # more for each node, so a large job waits less
-LEAST_SECONDS = 9.0  # what a crowded node needs, however long finding the job took
 END_SECONDS = 0.5
 MAX_LINE = 2**12
 
-_LAUNCH = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from gpumond.stacks.node import main; main(*sys.argv[2:])"
-)
+
+class Step:
+    """Runs `main(the job's id there, *arguments)` of a module on each node."""
+
+    def __init__(self, job: RunningJob, module: str, *arguments: str) -> None:
+        self._ready = selectors.DefaultSelector()
+        self._children = list(job.run(lambda job_id: (*main_command(module), job_id, *arguments)))
+        self.error: str | None = None  # the first that was printed; later ones follow from it
+        for child in self._children:
+            self._ready.register(child.stdout or 0, selectors.EVENT_READ, bytearray())
+            if child.stdin:
+                os.set_blocking(child.stdin.fileno(), False)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._ready.get_map()
+
+    def read(self, seconds: float) -> Iterator[str]:
+        """The lines that the tasks have printed. It waits this long for the first."""
+        for key, _ in self._ready.select(seconds):
+            if not (chunk := os.read(key.fd, 2**16)):
+                self._ready.unregister(key.fileobj)
+            *whole, rest = (key.data + (chunk or b"\n")).split(b"\n")
+            key.data[:] = rest[-MAX_LINE:]
+            yield from filter(None, (line.decode(errors="replace").strip() for line in whole))
+
+    def overhear(self, line: str) -> None:
+        """Takes a line that is no message of ours."""
+        if not self.error and "error" in (text := line[:200]).lower():
+            elsewhere = f"gpumond must be at the same path on the nodes ({text})"
+            self.error = elsewhere if "execve" in text else text
+
+    def tell(self, line: str) -> None:
+        """Writes to each task that still reads."""
+        for stdin in filter(None, (child.stdin for child in self._children)):
+            with contextlib.suppress(BrokenPipeError, BlockingIOError):
+                os.write(stdin.fileno(), f"{line}\n".encode())
+
+    def close(self) -> None:
+        """At SIGTERM a child cancels our tasks and no others, which it does in its own time."""
+        self._ready.close()
+        for child in self._children:
+            if child.stdin:
+                child.stdin.close()
+            try:
+                child.wait(END_SECONDS)
+            except subprocess.TimeoutExpired:
+                child.terminate()
+            if child.stdout:
+                child.stdout.close()
 
 
-def sample_job(
-    job: RunningJob, ask_ras: bool, due: float
-) -> tuple[list[NodeSamples], dict[str, str]]:
-    """What the nodes saw in time and, for each of the others, why there is nothing."""
-    nodes = job.nodes
-    task = sys.executable, "-c", _LAUNCH, str(Path(gpumond.__file__).parents[1])
-    receiver, complaints, silence = Receiver(), [], "its task ended without an answer"
-    deadline = due - OWN_SECONDS - JUDGING_SECONDS * len(nodes)
-    deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
-    with contextlib.ExitStack() as stack:
-        ready = stack.enter_context(selectors.DefaultSelector())
-        for child in job.run(lambda job_id: (*task, job_id, nodes[0] if ask_ras else "")):
-            stack.callback(_end, child)
-            ready.register(child.stdout or 0, selectors.EVENT_READ, bytearray())
-        while ready.get_map() and len(receiver.looks) + len(receiver.unread) < len(nodes):
-            if (left := deadline - time.monotonic()) <= 0:
-                silence = "no answer in time"
-                break
-            for key, _ in ready.select(left):
-                if not (chunk := os.read(key.fd, 2**16)):
-                    ready.unregister(key.fileobj)
-                *whole, rest = (key.data + (chunk or b"\n")).split(b"\n")
-                key.data[:] = rest[-MAX_LINE:]
-                texts = (line.decode(errors="replace").strip() for line in whole)
-                complaints += [text[:200] for text in texts if text and not receiver.take(text)]
-    why = _cause(complaints) or silence
-    missing = {n: receiver.unread.get(n, why) for n in nodes if n not in receiver.looks}
-    return [receiver.looks[node] for node in nodes if node in receiver.looks], missing
+def numbered(job: RunningJob, looks: list[NodeSamples]) -> list[NodeSamples]:
+    """Where each node has one process and no launcher has numbered any, its index is the rank."""
+    samples = [(look.node, one) for look in looks for _, its in look.rounds for one in its]
+    processes = {(node, one.main.pid) for node, one in samples}
+    is_one_each = len(processes) == len({node for node, _ in processes})
+    if not job.indexes or not is_one_each or any(one.rank is not None for _, one in samples):
+        return looks
 
+    def with_rank(look: NodeSamples) -> NodeSamples:
+        return look.changed(lambda one: one._replace(rank=job.indexes.get(look.node)))
 
-def _cause(complaints: list[str]) -> str | None:
-    """The first error is the cause; the later ones only follow from it."""
-    first = next((text for text in complaints if "error" in text.lower()), None)
-    if first and "execve" in first:
-        return f"gpumond must be at the same path on the nodes ({first})"
-    return first
-
-
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """At SIGTERM it cancels our tasks, and no others. It is left to do that in its own time."""
-    try:
-        child.wait(END_SECONDS)
-    except subprocess.TimeoutExpired:
-        child.terminate()
-    if child.stdout:
-        child.stdout.close()
+    return list(map(with_rank, looks))

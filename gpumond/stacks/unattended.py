@@ -75,9 +75,11 @@ def _take(job_id: str, claimed: Gpus) -> tuple[Saved, int | None]:
         return _failed("its GPUs had no process of this job that an ordinary user may debug")
     owner = next(iter(found.values()))
     gpus = {pid: claimed[pid] for pid, one in found.items() if one.uid == owner.uid}
+    # With -I, Python loads no code from the owner's home.
+    reader = sys.executable, "-I", "-m", "gpumond", "stacks", f"--job={job_id}"
     with tempfile.TemporaryFile() as output:
         child = subprocess.Popen(
-            [*_as(owner), *_reader(job_id, gpus)],
+            [*_as(owner), *reader, *(f"--read={pid}:{index}" for pid, index in gpus.items())],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.DEVNULL,  # ours is the journal, which is no place for a user's paths
@@ -112,9 +114,3 @@ def _as(owner: Identity) -> list[str]:
         f"--inh-caps={capabilities}",
         f"--ambient-caps={capabilities}",
     ]
-
-
-def _reader(job_id: str, gpus: Gpus) -> list[str]:
-    """With -I, Python loads no code from the owner's home."""
-    ranks = (f"--read={pid}:{index}" for pid, index in gpus.items())
-    return [sys.executable, "-I", "-m", "gpumond", "stacks", f"--job={job_id}", *ranks]

@@ -1,56 +1,63 @@
 """A node's samples as lines of text, which srun carries back among whatever else is printed."""
 
 import base64
+import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
 
-import msgspec
+from gpumond.model.job import NODE_FAILED
+from gpumond.model.rank import NodeSamples, Stack, TaskSample
 
-from gpumond.model.node_samples import NodeSamples
-from gpumond.model.rank import Stack, TaskSample
-
-VERSION = 1  # of NodeSamples and all that it holds
+VERSION = 3  # of NodeSamples and all that it holds
 MARK = "gpumond-why"
 END = "."
 PART = 700  # srun keeps a line whole only up to 1,024 bytes
 MAX_BYTES = 2**24  # of one node, unpacked; 8 ranks with 8 workers each send under 1 MiB
 
+T = TypeVar("T")
+
 
 class _Packed(NamedTuple):
     look: NodeSamples  # without its stacks
     stacks: tuple[Stack, ...]  # each one once
-    uses: tuple[int | None, ...]  # for each task in order, its place in `stacks`
+    uses: tuple[int | None, ...]  # for each task and then its threads, the place in `stacks`
 
 
 def lines(look: NodeSamples) -> Iterator[str]:
     places: dict[Stack, int] = {}
     uses: list[int | None] = []
 
-    def strip(task: TaskSample) -> TaskSample:
-        uses.append(places.setdefault(task.stack, len(places)) if task.stack else None)
-        return task._replace(stack=None)
+    def strip(stack: Stack | None) -> None:
+        uses.append(places.setdefault(stack, len(places)) if stack else None)
 
-    bare = look.with_tasks(strip)
-    packed = msgspec.json.encode(_Packed(bare, tuple(places), tuple(uses)))
-    text = base64.b64encode(zlib.compress(packed)).decode()
+    bare = _with_stacks(look, strip)
+    return encoded(MARK, look.node, _Packed(bare, tuple(places), tuple(uses)))
+
+
+def encoded(mark: str, node: str, message: object) -> Iterator[str]:
+    text = base64.b64encode(zlib.compress(json.dumps(message).encode())).decode()
     for part in (*(text[at : at + PART] for at in range(0, len(text), PART)), END):
-        yield f"{MARK} {VERSION} {look.node} {part}"
+        yield f"{mark} {VERSION} {node} {part}"
 
 
-class Receiver:
+class Decoder(Generic[T]):
     """Takes the lines of many nodes, in any mix."""
 
-    def __init__(self) -> None:
+    def __init__(self, mark: str, decode: Callable[[bytes], T]) -> None:
+        self._mark, self._decode = mark, decode
         self._parts: defaultdict[str, list[str]] = defaultdict(list)
-        self.looks: dict[str, NodeSamples] = {}
+        self.received: dict[str, T] = {}  # by node, its latest message
         self.unread: dict[str, str] = {}  # by node, why its answer is of no use
 
     def take(self, line: str) -> bool:
         """False if the line is someone else's."""
-        words = line[max(0, line.find(MARK)) :].split()
-        if len(words) != 4 or words[0] != MARK:
+        if line.startswith(f"{NODE_FAILED} ") and line.count(" ") > 1:
+            _, node, self.unread[node] = line.split(" ", 2)
+            return True
+        words = line[max(0, line.find(self._mark)) :].split()
+        if len(words) != 4 or words[0] != self._mark:
             return False
         _, version, node, part = words
         if version != str(VERSION):
@@ -59,16 +66,41 @@ class Receiver:
             self._parts[node].append(part)
         else:
             try:
-                self.looks[node] = _unpack("".join(self._parts.pop(node, ())))
-            except (ValueError, IndexError, zlib.error, msgspec.DecodeError):
+                packed = base64.b64decode("".join(self._parts.pop(node, ())))
+                data = zlib.decompressobj().decompress(packed, MAX_BYTES)
+                self.received[node] = self._decode(data)
+            except (ValueError, IndexError, zlib.error):
                 self.unread[node] = "its answer was damaged or too large"
         return True
 
 
-def _unpack(text: str) -> NodeSamples:
-    data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_BYTES)
+class Receiver(Decoder[NodeSamples]):
+    def __init__(self) -> None:
+        super().__init__(MARK, _unpack)
+
+    def has_heard(self, nodes: Iterable[str]) -> bool:
+        return all(node in self.received or node in self.unread for node in nodes)
+
+    def outcome(
+        self, nodes: Collection[str], silence: str
+    ) -> tuple[list[NodeSamples], dict[str, str]]:
+        """What these nodes saw and, for each that sent nothing of use, the reason."""
+        missing = {n: self.unread.get(n, silence) for n in nodes if n not in self.received}
+        return [self.received[node] for node in nodes if node not in missing], missing
+
+
+def _unpack(data: bytes) -> NodeSamples:
+    import msgspec  # which a task in a pod lacks
+
     look, stacks, uses = msgspec.json.decode(data, type=_Packed)
     left = list(reversed(uses))
-    return look.with_tasks(
-        lambda task: task if (use := left.pop()) is None else task._replace(stack=stacks[use])
-    )
+    return _with_stacks(look, lambda _: None if (use := left.pop()) is None else stacks[use])
+
+
+def _with_stacks(look: NodeSamples, swap: Callable[[Stack | None], Stack | None]) -> NodeSamples:
+    def change(task: TaskSample) -> TaskSample:
+        stack = swap(task.stack)
+        threads = tuple(one._replace(stack=swap(one.stack) or ()) for one in task.threads)
+        return task._replace(stack=stack, threads=threads)
+
+    return look.changed(lambda sample: sample.with_tasks(change))

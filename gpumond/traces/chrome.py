@@ -8,6 +8,8 @@ from typing import Any, cast
 
 from gpumond.model.text import size
 
+Json = dict[str, Any]
+
 MAX_TRACE = 2 * 2**30  # uncompressed
 MAX_VALUE = 16 * 2**20  # one event, or one other top-level value
 CHUNKS_PER_FILL = 16  # a value is parsed again after each fill, so fills must be large

@@ -8,7 +8,7 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from gpumond.traces.collectives import is_collective
 from gpumond.traces.tensor_cores import TensorCores
 
 MAX_NAMES = 100_000
+SQLITE_MAGIC = "SQLite format 3\0"  # how an export of Nsight Systems starts
 MAX_LAUNCHES = 200_000  # that are listed: the earliest
 MAX_LENGTH = 86400e6  # nothing that a profiler times lasts a day; such an event lost one end
 # Ranges on the host, by their names in PyTorch and as people name them with NVTX.
@@ -97,34 +98,28 @@ class Launch(NamedTuple):
     bytes: int | None = None
 
 
-@dataclass
-class GpuWork:
-    compute: Intervals = field(default_factory=Intervals)
-    collectives: Intervals = field(default_factory=Intervals)
-    uploads: Intervals = field(default_factory=Intervals)
+GpuWork = defaultdict[str, Intervals]  # by its kind: compute, collectives or uploads
 
 
 class TracedProcess:
     def __init__(self) -> None:
-        self.devices: dict[str, GpuWork] = defaultdict(GpuWork)
+        self.devices: dict[str, GpuWork] = defaultdict(lambda: GpuWork(Intervals))
         self.ranges: dict[str, Intervals] = defaultdict(Intervals)  # by the groups of _RANGE
         self.optimizers: dict[str, list[float]] = defaultdict(list)  # when each ended a step
         self.last_launch = 0.0
         # By thread, with their names. They are kept only while the file shows no GPU.
         self.operators: dict[str, tuple[Intervals, list[str]]] = {}
 
-    def add_host(self, other: "TracedProcess") -> None:
+    def merge(self, other: "TracedProcess") -> None:
         for kind, intervals in other.ranges.items():
             self.ranges[kind].extend(intervals)
         for name, ends in other.optimizers.items():
             self.optimizers[name] += ends
         self.last_launch = max(self.last_launch, other.last_launch)
         self.operators |= other.operators
-
-    def add_devices(self, other: "TracedProcess") -> None:
         for name, device in other.devices.items():
-            for part, intervals in vars(device).items():
-                getattr(self.devices[name], part).extend(intervals)
+            for kind, intervals in device.items():
+                self.devices[name][kind].extend(intervals)
 
 
 class Events:
@@ -157,13 +152,10 @@ class Events:
             self.has_gpu = True
             for each in self.processes.values():
                 each.operators.clear()
-        device, name = process.devices[launch.device], launch.name
-        if is_collective(name) or (table == "copies" and "PtoP" in name):
-            device.collectives.add(launch.start, launch.length)
-        elif table == "copies" and "HtoD" in name:
-            device.uploads.add(launch.start, launch.length)
-        else:
-            device.compute.add(launch.start, launch.length)
+        kind = "uploads" if table == "copies" and "HtoD" in row.name else "compute"
+        if is_collective(row.name) or (table == "copies" and "PtoP" in row.name):
+            kind = "collectives"
+        process.devices[launch.device][kind].add(launch.start, launch.length)
         if self.launches is not None:
             self.launches.append(launch._replace(name=row.name))  # one string for each name
             if len(self.launches) > 2 * MAX_LAUNCHES:

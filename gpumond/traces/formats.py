@@ -5,14 +5,16 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpumond.model.errors import UserError
 from gpumond.model.files import open_text
-from gpumond.traces import nsight, nvprof
+from gpumond.traces import nvprof
 from gpumond.traces.chrome import check_size
-from gpumond.traces.events import Events
-from gpumond.traces.kernels import TraceSummary, summarize
-from gpumond.traces.pytorch import read_pytorch
+from gpumond.traces.events import SQLITE_MAGIC, Events
+
+if TYPE_CHECKING:  # every report calls is_trace, so the readers are imported on use
+    from gpumond.traces.kernels import TraceSummary
 
 HEAD = 2**18  # characters that tell the format; PyTorch first lists the GPUs and process groups
 NSIGHT_SUFFIXES, NSIGHT_MAGIC = (".nsys-rep", ".qdrep"), "NVIDIA Tegra Profiler Report"
@@ -31,23 +33,28 @@ def is_trace(path: str) -> bool:
         return False
     if _JSON.match(head):
         return bool(_CHROME.search(head))
-    return head.startswith(nsight.MAGIC) or _is_report(path, head) or bool(nvprof.SIGN.search(head))
+    return head.startswith(SQLITE_MAGIC) or _is_report(path, head) or bool(nvprof.SIGN.search(head))
 
 
-def read_traces(paths: Sequence[str], launches: bool = False) -> TraceSummary:
+def read_traces(paths: Sequence[str], launches: bool = False) -> "TraceSummary":
     """The files of one run. `launches` also keeps each kernel and copy."""
+    from gpumond.traces.kernels import summarize
+
     distinct = {Path(path).resolve(): path for path in sorted(paths, key=_natural)}
     return summarize((_read(path, launches) for path in distinct.values()), launches)
 
 
 def _read(path: str, launches: bool) -> Events:
+    from gpumond.traces.nsight import read_nsight
+    from gpumond.traces.pytorch import read_pytorch
+
     events = Events(path, launches)
     try:
         with open_text(path) as whole:
             chunks = _until_cut(whole, events)
             head = _head(chunks)
-            if head.startswith(nsight.MAGIC):
-                nsight.read_nsight(events)
+            if head.startswith(SQLITE_MAGIC):
+                read_nsight(events)
             elif _is_report(path, head):
                 command = f"nsys export --type sqlite {shlex.quote(path)}"
                 raise ValueError(f"this is Nsight Systems' own format; convert it with `{command}`")

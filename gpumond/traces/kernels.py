@@ -154,10 +154,8 @@ def _fp32_matrix_seconds(events: Events, ranks: Sequence[Rank]) -> float:
     rows = [row for (table, _), row in events.rows.items() if table == "kernels"]
     plain = sum(row.seconds for row in rows if _FP32_MATRIX.search(row.name[:300]))
     devices = [device for each in events.processes.values() for device in each.devices.values()]
-    whole = sum(end - start for device in devices for start, end in device.compute) / 1e6
-    if not whole:
-        return 0
-    return min(plain / whole, 1) * sum(rank.compute for rank in ranks)
+    whole = sum(end - start for device in devices for start, end in device["compute"]) / 1e6
+    return whole and min(plain / whole, 1) * sum(rank.compute for rank in ranks)
 
 
 def _add_operators(events: Events) -> None:

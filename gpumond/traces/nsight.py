@@ -11,10 +11,9 @@ from typing import Any
 
 from gpumond.model.files import open_bytes
 from gpumond.traces.chrome import check_size
-from gpumond.traces.events import MAX_LENGTH, Events, Launch
+from gpumond.traces.events import MAX_LENGTH, SQLITE_MAGIC, Events, Launch
 from gpumond.traces.tensor_cores import of_card
 
-MAGIC = "SQLite format 3\0"
 CUPTI = "CUPTI_ACTIVITY_KIND_"
 # CUPTI's kinds of copy and of memory, in the words of PyTorch's traces, so that rows add up.
 COPIES = dict(
@@ -44,7 +43,7 @@ def _unpacked(path: str) -> Iterator[Path]:
     if not Path(path).is_file():
         raise ValueError("an SQLite export must be a file, not a pipe")
     with Path(path).open("rb") as file:
-        plain = file.read(len(MAGIC)) == MAGIC.encode()
+        plain = file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC.encode()
     if plain:
         yield Path(path).resolve()
         return
@@ -110,7 +109,7 @@ class _Export:
         graphs = 0
         for launch, _ in self._on_gpu("GRAPH_TRACE", ""):
             device = self._events.processes[launch.process].devices[launch.device]
-            device.compute.add(launch.start, launch.length)
+            device["compute"].add(launch.start, launch.length)
             graphs += 1
         if graphs:
             self._events.notes.append(
@@ -122,10 +121,8 @@ class _Export:
         rows = self._timed(CUPTI + kind, f"globalPid deviceId streamId bytes {columns}")
         for start, length, process, device, stream, size, *rest in rows:
             stream, size = (each if isinstance(each, int) else None for each in (stream, size))
-            yield (
-                Launch(start, length, "", _process(process), str(device), stream, bytes=size),
-                rest,
-            )
+            launch = Launch(start, length, "", _process(process), str(device), stream, bytes=size)
+            yield launch, rest
 
     def _timed(self, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
         for start, end, *rest in self._select(table, f"start end {columns}"):

@@ -64,9 +64,8 @@ def _as_text(lines: list[str]) -> Iterator[str]:
         elif units and len(line) < csv.field_size_limit() and len(row := _cells(line)) in (7, 8):
             *kind, share, total, calls, mean, least, most, name = row
             times = list(map(str.__add__, (total, mean, least, most), units))
-            yield " ".join(
-                [*(f"{k}:" for k in kind), f"{share}%", times[0], calls, *times[1:], name]
-            )
+            label = f"{kind[0]}: " if kind else ""
+            yield label + " ".join([f"{share}%", times[0], calls, *times[1:], name])
         else:
             yield line
 

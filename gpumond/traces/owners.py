@@ -49,17 +49,16 @@ class GpuRowOwners:
         if not (ranks := _ranks_among(hosts)):
             whole = TracedProcess()
             for each in hosts.values():
-                whole.add_host(each)
+                whole.merge(each)
             hosts, ranks = {"": whole}, [""]
         owners = self._owners(ranks)
-        names = {
-            owner: f"{n:06} {owner[1]}" for n, owner in enumerate(dict.fromkeys(owners.values()))
-        }
         events.processes = defaultdict(TracedProcess)
-        for (pid, _), name in names.items():
-            events.processes[name].add_host(hosts.get(pid) or TracedProcess())
+        names: dict[tuple[str, str], str] = {}
         for key, owner in owners.items():
-            events.processes[names[owner]].add_devices(filed[key])
+            if owner not in names:
+                names[owner] = f"{len(names):06} {owner[1]}"
+                events.processes[names[owner]].merge(hosts.get(owner[0]) or TracedProcess())
+            events.processes[names[owner]].merge(filed[key])
         if not owners:
             events.processes.update({f"{n:06} {pid}": hosts[pid] for n, pid in enumerate(ranks)})
         if events.launches:

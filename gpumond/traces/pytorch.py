@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from gpumond.traces.chrome import BROKEN, CUT_OFF, read_items
+from gpumond.traces.chrome import BROKEN, CUT_OFF, Json, read_items
 from gpumond.traces.events import MAX_LENGTH, Events, Launch
 from gpumond.traces.owners import MERGED, GpuRow, GpuRowOwners
 from gpumond.traces.tensor_cores import of_card
@@ -33,9 +33,35 @@ _OPERATOR = re.compile(r"(?!\w*c10d|autograd::engine)(\w+::|\w+Backward\d*$|Comp
 
 
 def read_pytorch(chunks: Iterator[str], events: Events) -> None:
-    at_zero: list[tuple[dict[str, Any], float]] = []
+    owners = GpuRowOwners()
+    steps: dict[tuple[str, str, str], tuple[float, float]] = {}
+    for event, start, length in _timed_events(chunks, events):
+        category, name, pid = str(event.get("cat")).lower(), event["name"], _id(event.get("pid"))
+        table, args = TABLES.get(category), _args(event)
+        if table == "api_calls":
+            events.add_call(owners.host(pid, _whole(args.get("correlation"))), name, start, length)
+        elif table:
+            row = GpuRow(pid, _id(args.get("device", pid)))
+            owner = owners.gpu(row, _whole(args.get("correlation")))
+            details = () if events.launches is None else _details(args)
+            events.add_launch(table, Launch(start, length, name, owner, row.device, *details))
+        elif category in HOST and pid != "CUDA functions":
+            host = owners.host(pid, None)
+            if name.startswith("ProfilerStep#"):
+                # A process is in a step only once. Ranks in containers may well share a pid.
+                other = steps.get((pid, category, name))
+                if other and start < other[1] and other[0] < start + length:
+                    raise ValueError(MERGED)
+                steps[pid, category, name] = start, start + length
+            if not events.add_range(host, name, start, length) and _OPERATOR.match(name):
+                events.add_operator(host, f"{pid} {event.get('tid')}", name, start, length)
+    owners.settle(events)
+
+
+def _timed_events(chunks: Iterator[str], events: Events) -> Iterator[tuple[Json, float, float]]:
+    """Each sound event, with its start and length. What else the file says goes into `events`."""
+    at_zero: list[tuple[Json, float, float]] = []
     earliest = float("inf")
-    reader = _Reader(events)
     for key, value in _whole_events(read_items(chunks)):
         if key != "traceEvents":
             _describe(events, key, value)
@@ -48,22 +74,20 @@ def read_pytorch(chunks: Iterator[str], events: Events) -> None:
                 events.skipped += 1
             elif start:
                 earliest = min(earliest, start)
-                reader.add(value, start, length)
+                yield value, start, length
             elif length and len(at_zero) < MAX_AT_ZERO:
-                at_zero.append((value, length))
+                at_zero.append((value, 0, length))
             else:
                 events.skipped += 1
     if NEAR_ZERO < earliest < float("inf"):
         events.skipped += len(at_zero)
     else:
-        for value, length in at_zero:
-            reader.add(value, 0, length)
-    reader.owners.settle(events)
+        yield from at_zero
 
 
 def _whole_events(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     """Joins each begin ("B") and end ("E") into one event. Either alone is a broken one."""
-    begun: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    begun: dict[str, list[Json]] = defaultdict(list)
     for key, value in items:
         if key != "traceEvents" or not isinstance(value, dict) or value.get("ph") not in ("B", "E"):
             yield key, value
@@ -76,9 +100,8 @@ def _whole_events(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]
                 yield key, BROKEN
         elif stack:
             # An end need not have a name. It then ends the innermost event.
-            named = (
-                n for n in reversed(range(len(stack))) if stack[n].get("name") == value.get("name")
-            )
+            name = value.get("name")
+            named = (n for n in reversed(range(len(stack))) if stack[n].get("name") == name)
             begin = stack.pop(next(named, -1))
             start, end = _number(begin.get("ts")), _number(value.get("ts"))
             length = None if start is None or end is None else end - start
@@ -107,45 +130,13 @@ def _describe(events: Events, key: str, value: Any) -> None:
         events.epoch = _whole(value) or 0
 
 
-class _Reader:
-    def __init__(self, events: Events) -> None:
-        self._events, self.owners = events, GpuRowOwners()
-        self._steps: dict[tuple[str, str, str], tuple[float, float]] = {}
-
-    def add(self, event: dict[str, Any], start: float, length: float) -> None:
-        events, args = self._events, _args(event)
-        category, name, pid = str(event.get("cat")).lower(), event["name"], _id(event.get("pid"))
-        table = TABLES.get(category)
-        if table == "api_calls":
-            host = self.owners.host(pid, _whole(args.get("correlation")))
-            events.add_call(host, name, start, length)
-        elif table:
-            row = GpuRow(pid, _id(args.get("device", pid)))
-            owner = self.owners.gpu(row, _whole(args.get("correlation")))
-            launch = Launch(start, length, name, owner, row.device)
-            if events.launches is not None:
-                launch = launch._replace(
-                    stream=_whole(args.get("stream")),
-                    grid=_shape(args.get("grid")),
-                    block=_shape(args.get("block")),
-                    bytes=_whole(args.get("bytes")),
-                )
-            events.add_launch(table, launch)
-        elif category in HOST and pid != "CUDA functions":
-            host = self.owners.host(pid, None)
-            if name.startswith("ProfilerStep#"):
-                self._check_step((pid, category, name), start, start + length)
-            if not events.add_range(host, name, start, length) and _OPERATOR.match(name):
-                events.add_operator(host, f"{pid} {event.get('tid')}", name, start, length)
-
-    def _check_step(self, key: tuple[str, str, str], start: float, end: float) -> None:
-        """A process is in a step only once. Ranks in containers may well share a pid."""
-        if (other := self._steps.get(key)) and start < other[1] and other[0] < end:
-            raise ValueError(MERGED)
-        self._steps[key] = start, end
+def _details(args: Json) -> tuple[Any, ...]:
+    """The fields of a Launch that only its listing needs."""
+    grid, block = _shape(args.get("grid")), _shape(args.get("block"))
+    return _whole(args.get("stream")), grid, block, _whole(args.get("bytes"))
 
 
-def _args(event: dict[str, Any]) -> dict[str, Any]:
+def _args(event: Json) -> Json:
     return event["args"] if isinstance(event.get("args"), dict) else {}
 
 
@@ -168,5 +159,4 @@ def _whole(value: object) -> int | None:
 
 
 def _shape(value: object) -> tuple[int, ...] | None:
-    whole = isinstance(value, list) and all(_whole(each) is not None for each in value)
-    return tuple(value) if whole and isinstance(value, list) else None
+    return tuple(value) if isinstance(value, list) and None not in map(_whole, value) else None

@@ -51,7 +51,7 @@ def split(events: Events) -> Iterator[Rank]:
         for name, device in process.devices.items()
     ]
     if events.rank is not None and len(on_gpus) > 1:
-        work = [sum(end - start for g in vars(d).values() for start, end in g) for *_, d in on_gpus]
+        work = [sum(end - start for g in d.values() for start, end in g) for *_, d in on_gpus]
         on_gpus = [each for each, w in zip(on_gpus, work, strict=True) if w >= STRAY * max(work)]
     on_gpus.sort(key=lambda each: (len(each[0]), each[0]))
     if len({name for name, *_ in on_gpus}) < len(on_gpus):  # several processes see a GPU 0
@@ -62,19 +62,19 @@ def split(events: Events) -> Iterator[Rank]:
         for key, process in events.processes.items():
             if process.operators:
                 operators = union(*(intervals for intervals, _ in process.operators.values()))
-                yield from _rank(events, key, None, process, GpuWork(operators))
+                yield from _rank(events, key, None, process, GpuWork(Intervals, compute=operators))
 
 
 def _rank(
     events: Events, key: str, name: str | None, process: TracedProcess, device: GpuWork
 ) -> Iterator[Rank]:
     loader = process.ranges["loader"]
-    collectives = device.collectives or process.ranges["collective"]
-    communication = union(device.collectives, process.ranges["collective"])
+    collectives = device["collectives"] or process.ranges["collective"]
+    communication = union(device["collectives"], process.ranges["collective"])
     layers = {
-        "compute": device.compute,
+        "compute": device["compute"],
         "communication": communication,
-        "uploads": device.uploads,
+        "uploads": device["uploads"],
         "loader": loader,
     }
     if name is None:  # the operators that a loader runs are loading

@@ -11,7 +11,7 @@ from gpumond.model.shares import SplitJson, shares, split_json
 from gpumond.model.snapshot import Origin
 from gpumond.model.text import count, printable, size, span
 from gpumond.wording.figures import SplitColumns, percent
-from gpumond.wording.findings import FindingJson, reported
+from gpumond.wording.findings import FindingJson, finding_json
 from gpumond.wording.terminal import conclusions, describe_finding, optional, table
 from gpumond.wording.unchecked import sentence
 
@@ -60,7 +60,7 @@ def document(origin: Origin, totals: Totals, remarks: Remarks) -> AnalysisJson:
         "seconds": round(max([gpu.split.total for gpu in totals.gpus], default=0), 3),
         "gpus": [_gpu(gpu) for gpu in sorted(totals.gpus, key=lambda gpu: gpu.card.index)],
         "findings": [
-            reported(finding, origin.node, profiled, remarks.clock_offset(finding.raised))
+            finding_json(finding, origin.node, remarks.clock_offset(finding.raised), over=profiled)
             for finding in sorted(totals.findings, key=lambda finding: finding.raised)
         ],
         "unchecked": [*map(sentence, totals.unchecked), *remarks.unchecked()],

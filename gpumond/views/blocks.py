@@ -1,41 +1,16 @@
-"""What a report consists of, already in words. text.py and html.py each draw these blocks."""
+"""Tables and overviews in words, and how a terminal shows them. page/ draws them as HTML."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from gpumond.views.schema import AdviceJson, VerdictJson
-from gpumond.wording.findings import FindingJson
+from gpumond.model.text import printable
+from gpumond.wording.terminal import WIDTH, paragraph, table
 
 SIMULATED = "Simulated readings, not from a real GPU"
+NAME_LENGTH = 70
 Row = Sequence[str | None]  # None is a figure that is not known
-
-
-class Head(NamedTuple):
-    """The verdict, and the run's totals."""
-
-    verdict: VerdictJson
-    simulated: bool
-    commands: Sequence[str]
-    scope: str  # which GPUs, and when; empty if there are none
-    job: Sequence[str]  # sentences on the job, in a report from Prometheus
-    shares: Mapping[str, float]
-    gpu_time: str | None
-    facts: Mapping[str, str]  # the other totals, by their labels
-    pace: Sequence[str]  # a sentence for each change
-    notes: Sequence[str]
-
-
-class AdviceList(NamedTuple):
-    items: Sequence[tuple[AdviceJson, str]]  # each with the time that was lost
-
-
-class FindingList(NamedTuple):
-    items: Sequence[tuple[FindingJson, str]]  # each with when it lasted
-    note: str = ""
-
-
-class NotJudged(NamedTuple):
-    sentences: Sequence[str]
 
 
 class Table(NamedTuple):
@@ -45,12 +20,18 @@ class Table(NamedTuple):
     title: str  # for the page
     header: Sequence[str]
     rows: Sequence[Row]
-    notes: Sequence[str] = ()  # go below it; may hold `commands`
+    notes: Sequence[str] = ()  # go below it
     # The column of long names, such as kernels'. A terminal cuts them, and the page puts it first.
     names: int = 0
     shares: Sequence[Mapping[str, float]] = ()  # for a bar in each row of the page
     marked: Sequence[int] = ()  # the rows of suspects
     parts: Sequence["Table"] = ()  # each row in detail, which the page folds away
+
+
+class RowLimits(NamedTuple):
+    calls: int
+    ranks: int
+    launches: int | None
 
 
 class Overview(NamedTuple):
@@ -61,4 +42,30 @@ class Overview(NamedTuple):
     tables: Sequence[Table]
 
 
-Block = Head | AdviceList | FindingList | NotJudged | Table | Overview
+def draw(overview: Overview) -> str:
+    head = [printable(f"{overview.title}."), *map(paragraph, overview.sentences)]
+    return "\n\n".join(["\n".join(head), *map(draw_table, overview.tables)])
+
+
+def draw_table(block: Table) -> str:
+    lines = []
+    if block.parts:
+        header = [block.header[0], *block.parts[0].header]
+        pairs = zip(block.rows, block.parts, strict=True)
+        lines = [table(header, ([row[0], *each] for row, part in pairs for each in part.rows))]
+    elif block.rows:
+        rows = (
+            [*_cut(row, block.names), "<- suspect" * (n in block.marked)]
+            for n, row in enumerate(block.rows)
+        )
+        lines = [table([*block.header, ""], rows)]
+    wrap = paragraph if block.key == "ranks" else partial(textwrap.fill, width=WIDTH)
+    return "\n".join([*lines, *map(wrap, block.notes)])
+
+
+def _cut(row: Row, column: int) -> Row:
+    if not column or not (name := row[column]):
+        return row
+    name = name.removeprefix("void ").replace("at::native::", "")
+    name = name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 3] + "..."
+    return [*row[:column], name, *row[column + 1 :]]

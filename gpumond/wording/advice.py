@@ -1,23 +1,29 @@
 """A piece of advice as its title, its evidence and its next step."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpumond.analysis.advice import evidence as e
 from gpumond.analysis.advice.slow_hardware import SlowGpus
+from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.finding import Finding
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import SM_ACTIVITY
 from gpumond.model.text import agree, ranges, size, span
-from gpumond.traces.kernels import TraceSummary
-from gpumond.traces.split import Rank
 from gpumond.wording.catalogue import ADVICE, CAUSES, step
-from gpumond.wording.evidence import of_the_time, readings
-from gpumond.wording.next_steps import Situation, held_up_step, remedies, with_refusal
-from gpumond.wording.ranks import capital, cause_text, noteworthy, places_text, who
+from gpumond.wording.evidence import of_the_time, places, readings, sentences
+from gpumond.wording.hardware import port_clauses
+from gpumond.wording.next_steps import Situation, held_up_step, next_step, remedies, with_refusal
+from gpumond.wording.ranks import capital, cause_text, noteworthy, turns_text, who
+
+if TYPE_CHECKING:
+    from gpumond.traces.kernels import TraceSummary
+    from gpumond.traces.split import Rank
 
 _SHOWN = 3  # suspects or phases; --json has the rest
 _TOTALS = (
@@ -68,40 +74,36 @@ class Words(NamedTuple):
 
 
 def words(advice: e.Advice, summary: Summary, trace: TraceSummary | None = None) -> Words:
-    names, evidence = _names(advice.gpus, summary), advice.evidence
-    title = ADVICE[advice.kind].text
-    action = remedies(advice.processes, is_over=True) or step(advice.kind, advice.cause)
-    match evidence:
-        case e.Hung():
-            return _with_readings(_hung(advice, evidence, summary), advice, summary)
+    title, action = ADVICE[advice.kind].text, step(advice.kind, advice.cause)
+    match evidence := advice.evidence:
+        case Holdup():
+            return _hung(advice, evidence, summary)
+        case e.Waited() if advice.kind == "slow_rank":
+            return _held_up(advice, evidence, summary)
         case e.Waited():
-            word = _held_up if advice.kind == "slow_rank" else _waited
-            return _with_readings(word(advice, evidence, summary), advice, summary)
+            return _waited(advice, evidence, summary)
         case SlowGpus():
             return _slow_hardware(evidence, summary)
         case e.Bottleneck() if trace and advice.kind == "slow_rank":
-            title, text = _late_ranks(evidence, trace)
+            return Words(*_late_ranks(evidence, trace), action)
         case e.Bottleneck():
-            text = _place(evidence, names, summary) + _facts(evidence.facts, trace)
+            text = f"{_place(advice, evidence, summary)}{_facts(evidence.facts, trace)}."
             if advice.cause:
-                title, action = CAUSES[advice.cause].text or title, CAUSES[advice.cause].step
-        case e.Spare(busy, observed):
-            did = f"ran kernels for {span(busy)} at most" if busy >= 1 else "did no work"
-            used = f"{len(summary.gpus) - len(advice.gpus)} of its {len(summary.gpus)} GPUs"
-            text = f"{names} {did} in {span(observed)}: the run used {used}"
-        case e.LongIdle(seconds):
-            each = f"{span(seconds)}{' each' * (len(advice.gpus) > 1)}"
-            text = f"{names} stood still for {each}, before the work, after it or in long pauses"
-    text = _sentences(f"{text}.", *_ranks(advice.processes, summary))
-    return Words(title, text, with_refusal(action, advice.processes))
+                title = CAUSES[advice.cause].text or title
+            else:
+                action = remedies(advice.processes, is_over=True) or action
+            text = sentences(text, *_ranks(advice.processes, summary))
+            return Words(title, text, with_refusal(action, advice.processes))
+    return _idle(advice, summary, title, action)
 
 
 def _names(refs: Iterable[GpuRef], summary: Summary) -> str:
     return name_gpus(refs, with_nodes=len(summary.origins) > 1)
 
 
-def _sentences(*sentences: str) -> str:
-    return " ".join(map(capital, filter(None, sentences)))
+def _profiled(summary: Summary) -> bool:
+    """A profile ends with its job, while a log may end in the middle of a stall."""
+    return any(origin.command for origin in summary.origins)
 
 
 def _findings(advice: e.Advice, summary: Summary) -> list[tuple[str | None, Finding]]:
@@ -112,51 +114,75 @@ def _findings(advice: e.Advice, summary: Summary) -> list[tuple[str | None, Find
     )
 
 
-def _with_readings(said: Words, advice: e.Advice, summary: Summary) -> Words:
-    for node, finding in _findings(advice, summary):
-        if text := readings(finding):
-            place = f"On {node}: " * (len(summary.origins) > 1)
-            return said._replace(evidence=f"{said.evidence} {place}{text}")
-    return said
+def _ports(advice: e.Advice, summary: Summary) -> str:
+    """A clause on the faulty ports that its findings name."""
+    faults = (port for _, finding in _findings(advice, summary) for port in finding.ports)
+    return port_clauses(list(dict.fromkeys(faults)))
 
 
-def _step(advice: e.Advice, suspects: Sequence[GpuRef], summary: Summary) -> str:
-    # A log may end in the middle of a stall. A profile ends with its job.
-    profiled = any(origin.command for origin in summary.origins)
-    is_over = profiled or all(one.end != summary.end for one in advice.holdups)
-    case = Situation(_names(suspects, summary), advice.processes, is_over)
-    for _, finding in _findings(advice, summary)[:1]:
-        case = case._replace(job_id=finding.job_id, launcher=finding.launcher)
-    return held_up_step(advice.kind, advice.cause, case._replace(all_nodes=summary.all_nodes))
+def _idle(advice: e.Advice, summary: Summary, title: str, action: str) -> Words:
+    names, count = _names(advice.gpus, summary), len(advice.gpus)
+    if advice.kind == "long_idle":
+        each = f"{span(advice.seconds_lost / count)}{' each' * (count > 1)}"
+        text = f"{names} stood still for {each}, before the work, after it or in long pauses."
+        return Words(title, text, action)
+    totals = [gpu.total for gpu in summary.gpus if gpu.ref in advice.gpus]
+    busy, observed = max(one.busy for one in totals), max(one.observed for one in totals)
+    did = f"ran kernels for {span(busy)} at most" if busy >= 1 else "did no work"
+    used = f"{len(summary.gpus) - count} of its {len(summary.gpus)} GPUs"
+    text = f"{names} {did} in {span(observed)}: the run used {used}."
+    # Where a program is loaded on them, the finding has more to say and another step.
+    for _, finding in _findings(advice, summary):
+        if loaded := readings(finding):
+            action += f" {next_step(finding, over=_profiled(summary))}"
+            return Words(title, f"{text} {loaded}", action)
+    return Words(title, text, action)
 
 
-def _hung(advice: e.Advice, hung: e.Hung, summary: Summary) -> Words:
-    hang = hung.longest
+def _stall(
+    advice: e.Advice, summary: Summary, title: str, text: str, suspects: Sequence[GpuRef] = ()
+) -> Words:
+    """Adds the readings and the step of the findings that a stall or a hang stands for."""
+    findings = _findings(advice, summary)
+    for node, finding in findings:
+        if read := readings(finding):
+            text += f" On {node}: {read}" if len(summary.origins) > 1 else f" {read}"
+            break
+    if ports := _ports(advice, summary):
+        if advice.kind != "slow_rank":
+            return Words(title, f"{text} Port {ports}.", CAUSES["port"].for_owner)
+        text += f" Port {ports}."
+    is_over = _profiled(summary) or all(one.end != summary.end for one in advice.holdups)
+    job = (findings[0][1].job_id, findings[0][1].launcher) if findings else (None, None)
+    case = Situation(_names(suspects, summary), advice.processes, is_over, *job, summary.all_nodes)
+    return Words(title, text, held_up_step(advice.kind, advice.cause, case))
+
+
+def _hung(advice: e.Advice, hang: Holdup, summary: Summary) -> Words:
     text = f"{_names(hang.refs, summary)} did no work for {span(hang.seconds)}"
-    if hung.hangs > 1:
-        text += f", in the longest of {hung.hangs} hangs"
+    if len(summary.hangs) > 1:
+        text += f", in the longest of {len(summary.hangs)} hangs"
     if hang.suspects:
-        text += f"; the odd one out is {_names(hang.suspects, summary)}"
-    places = places_text([one for one in hang.processes if not one.suspect])
-    more = *_ranks(hang.processes, summary), places and f"{places}.", _phases(hung.where, summary)
-    action = _step(advice, hang.suspects, summary)
-    return Words(ADVICE["hang"].text, _sentences(f"{text}.", *more), action)
+        odd = "one out is" if len(hang.suspects) == 1 else "ones out are"
+        text += f"; the odd {odd} {_names(hang.suspects, summary)}"
+    ranks = *_ranks(hang.processes, summary), places(p for p in hang.processes if not p.suspect)
+    text = sentences(f"{text}.", *ranks, _phases(advice.where, summary))
+    return _stall(advice, summary, ADVICE["hang"].text, text, hang.suspects)
 
 
 def _held_up(advice: e.Advice, waited: e.Waited, summary: Summary) -> Words:
     waiters, suspects = _names(waited.waiters, summary), _names(advice.gpus, summary)
-    lead = (
-        f"for {span(waited.seconds)}, {waiters}" if waited.seconds else f"{waiters} read busy but"
-    )
+    seconds = waited.seconds
+    lead = f"for {span(seconds)}, {waiters}" if seconds else f"{waiters} read busy but"
     because = f", {CAUSES[advice.cause].text}" if advice.cause in CAUSES else ""
-    evidence = _sentences(
+    evidence = sentences(
         f"{lead} waited {of_the_time(waited.share)} for {suspects}{because}.",
-        _phases(waited.where, summary),
-        "" if advice.holdups else "The run is too short to prove it.",
+        _phases(advice.where, summary),
+        "" if advice.holdups or _by_stacks(advice) else "The run is too short to prove it.",
         *_ranks(advice.processes, summary),
     )
     title = f"{suspects} {agree(advice.gpus, 'hold')} the rest up"
-    return Words(title, evidence, _step(advice, advice.gpus, summary))
+    return _stall(advice, summary, title, evidence, advice.gpus)
 
 
 def _waited(advice: e.Advice, waited: e.Waited, summary: Summary) -> Words:
@@ -165,17 +191,21 @@ def _waited(advice: e.Advice, waited: e.Waited, summary: Summary) -> Words:
     subject = names if len(refs) < len(summary.gpus) else f"The GPU{'s' * (len(refs) > 1)}"
     why = CAUSES["turns"].text if advice.cause else "no GPU here is shown to be the cause"
     measured = summary.waits or any(SM_ACTIVITY in summary.readings.get(r, ()) for r in refs)
-    evidence = _sentences(
-        f"{names} read busy but waited {share}.",
-        "" if measured else "Work that merely became lighter can look the same.",
-        *_ranks(advice.processes, summary),
-    )
-    title = f"{subject} {agree(refs, 'wait')} {share}, and {why}"
-    return Words(title, evidence, _step(advice, (), summary))
+    is_proven = measured or _by_stacks(advice)
+    doubt = "" if is_proven else "Work that merely became lighter can look the same."
+    ranks = _ranks(advice.processes, summary)
+    evidence = sentences(f"{names} read busy but waited {share}.", doubt, *ranks)
+    why = f"; {ports}" if (ports := _ports(advice, summary)) else f", and {why}"
+    return _stall(advice, summary, f"{subject} {agree(refs, 'wait')} {share}{why}", evidence)
+
+
+def _by_stacks(advice: e.Advice) -> bool:
+    return any(one.waited for one in advice.processes)
 
 
 def _ranks(processes: Sequence[Diagnosis], summary: Summary) -> Iterator[str]:
     """What the samples show of the ranks that matter. Those with a cause come first."""
+    yield turns_text(processes)
     found = sorted(noteworthy(processes), key=lambda one: one.cause is None)
     for one in found[:_SHOWN]:
         subject = who([one]) + f" on {one.node}" * (len(summary.origins) > 1)
@@ -198,10 +228,10 @@ def _phases(where: e.PhasesApart, summary: Summary) -> str:
     return f"{text} while the rest waited {inside(others)}." if others else f"{text}."
 
 
-def _place(worst: e.Bottleneck, everyone: str, summary: Summary) -> str:
+def _place(advice: e.Advice, worst: e.Bottleneck, summary: Summary) -> str:
     parts = [] if worst.phase is None else [f'in phase "{worst.phase}"']
     if worst.gpu and len(summary.gpus) > 1:
-        one = _names([worst.gpu], summary)
+        one, everyone = _names([worst.gpu], summary), _names(advice.gpus, summary)
         parts.append(f"on {one}" if everyone == one else f"on {everyone} (figures of {one})")
     return f"{' '.join(parts)}: " if parts else ""
 
@@ -223,12 +253,12 @@ def _late_ranks(found: e.Bottleneck, trace: TraceSummary) -> tuple[str, str]:
     """The title and the evidence."""
     late, others, wait, _ = trace.stragglers
     (inside, part), names = found.facts, _rank_names(late)
-    return f"{capital(names)} {agree(late, 'hold')} the rest up", (
+    return f"{capital(names)} {agree(late, 'hold')} the rest up", capital(
         f"{_rank_names(others)} {agree(others, 'wait')} about {wait:.0%} of the time for {names}, "
         f"which {agree(late, 'arrive')} last and so {agree(late, 'spend')} {inside.value:.0%} of "
         f"the time in collectives, against {inside.of:.0%}. "
         f"{'It is' if len(late) == 1 else 'They are'} {CAUSES[part.name].text} for "
-        f"{part.value:.0%} of the time, against {part.of:.0%}"
+        f"{part.value:.0%} of the time, against {part.of:.0%}."
     )
 
 

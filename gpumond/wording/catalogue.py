@@ -20,8 +20,14 @@ class Row(NamedTuple):
 _TELL = "Tell the cluster's operators about {suspects}."
 _MACHINE = (
     "This is the machine and not your program: tell the cluster's operators, and ask for "
-    "another node meanwhile (--exclude)."
+    "another node meanwhile (--exclude, or a pod's node affinity)."
 )
+_NETWORK = (
+    "This is the network and not your program: tell the cluster's operators about the port, and "
+    "if the job is slow or failed, resubmit it without that node (--exclude, or a pod's node "
+    "affinity)."
+)
+_CABLE = "Have the cable and its transceivers cleaned, reseated or replaced."
 RESUBMIT = (
     "This is a fault of the hardware, and not of your program. Resubmit the job from its last "
     f"good checkpoint. {_TELL}"
@@ -38,11 +44,12 @@ _LINK_DOWN = (
 )
 _MORE_CORES = (
     "See what else runs on its cores, and ask for a core for each rank and each loader worker "
-    "(--cpus-per-task)."
+    "(--cpus-per-task, or a pod's CPU request and limit)."
 )
 _FASTER_LOADER = (
-    "Give the data loader more workers and the job more CPUs (num_workers, --cpus-per-task), keep "
-    "the workers alive between epochs, read from a local disk, or decode on the GPU."
+    "Give the data loader more workers and the job more CPUs (num_workers; --cpus-per-task, or a "
+    "pod's CPU limit), keep the workers alive between epochs, read from a local disk, or decode on "
+    "the GPU."
 )
 _SAME_CALLS = (
     "Every rank must make the same calls in the same order, with tensors of one size and type. "
@@ -96,6 +103,7 @@ FINDINGS = {
         _NODE_LOG,
         f"This is the GPU's sensor, and does not harm the job. {_TELL}",
     ),
+    "network_fault": Row("had a faulty network port", _NODE_LOG, _NETWORK),
 }
 
 # The text is the title. Advice that stands for a finding has that finding's step.
@@ -144,7 +152,7 @@ ADVICE = {
     ),
 }
 
-# A cause's step replaces that of its kind. The text is empty where the evidence says it all.
+# A cause's step replaces that of its kind.
 CAUSES = {
     # Why GPUs wait. The text follows "they waited for GPU 2, ".
     "host_stall": Row(
@@ -179,17 +187,42 @@ CAUSES = {
         "A different rank is late from step to step. Look for batches or sequences of uneven "
         "length, and for garbage collection or logging that falls on different steps.",
     ),
+    "port": Row(
+        "a network port that the job depends on is faulty",
+        "Repair the port, as its network_fault says. The job's own layout may be fine.",
+        _NETWORK,
+    ),
     # What holds a rank up on the host. The text follows its name.
     "storage": Row(
         "is blocked on storage",
         "Check the file system or server that it reads from. Copy the data to a local disk, pack "
         "small files into shards, or read further ahead with more workers.",
     ),
+    "lock": Row(
+        "waits for a lock",
+        "Find what holds the lock: another rank, worker or thread. `lslocks` lists locks on files. "
+        "A lock that was held when a worker was forked stays held in that worker.",
+    ),
+    "network": Row(
+        "waits for the network",
+        "Check the server that this line calls, and give the call a timeout. Download data and "
+        "models before the run, to a local disk.",
+    ),
     "short_of_cpu": Row("is short of CPU", _MORE_CORES),
     "busy_loader": Row(
         "is busy and cannot keep up",
         "Give its loader more workers and cores, or do less for each sample: preprocess once "
         "beforehand, or decode on the GPU. See whether its samples are larger.",
+    ),
+    "slow_thread": Row(
+        "waits for another of its threads",
+        "Make that thread's line faster, or share its work among more threads. If it computes in "
+        "Python, use processes, such as a DataLoader's workers.",
+    ),
+    "main_ended": Row(
+        "cannot exit, though its main thread has ended",
+        "If it should not have ended yet, read its traceback in the job's output. A thread or "
+        "child process, such as a logger's, keeps it alive: stop it on exit, or make it a daemon.",
     ),
     "own_code": Row(
         "is held up in its own code",
@@ -199,19 +232,14 @@ CAUSES = {
     ),
     "other_collective": Row(
         "is in another collective than its peers",
-        "Every rank must call the same collectives in the same order. Look for a branch on the "
-        "rank or the data before that line; TORCH_DISTRIBUTED_DEBUG=DETAIL checks each call.",
-    ),
-    "split_collectives": Row(
-        "",
-        "The ranks are in different collectives, and neither group is the larger. Look for a "
-        "branch on the rank or the data before those lines.",
+        "It may have raised an exception that a `finally` block holds back, run out of batches "
+        "before its peers, or taken another branch. TORCH_DISTRIBUTED_DEBUG=DETAIL checks each "
+        "collective.",
     ),
     "stopped": Row(
         "is stopped by a signal or a debugger",
         "Continue it with `kill -CONT`, or detach its debugger.",
     ),
-    "was_stopped": Row("", "Find what stopped it: a signal such as Ctrl-Z's, or a debugger."),
     "gone": Row(
         "has exited",
         "Look for its error in the job's output, and for an out-of-memory kill in the kernel log. "
@@ -237,26 +265,7 @@ CAUSES = {
         "Make that line faster or rarer, or move it to a background thread, so that the GPU has "
         "work meanwhile.",
     ),
-    "no_hot_line": Row(
-        "",
-        "No single line in the stacks explains it. A trace (`gpumond profile --trace`) or "
-        "line_profiler shows what takes the time between kernels.",
-    ),
     "cpu_loader": Row("The input pipeline holds the program up", _FASTER_LOADER),
-    "traced_gaps": Row(
-        "",
-        "Open the trace in Perfetto or Nsight Systems and see what the host does in the gaps, or "
-        "let `gpumond profile` name the line. Tracing slows the host, so check that an untraced "
-        "run has the gaps too.",
-    ),
-    "pageable_copies": Row(
-        "", f"{_SEND_LESS} Copy from pinned memory (pin_memory=True). {_OVERLAP}"
-    ),
-    "pinned_copies": Row("", f"{_SEND_LESS} {_OVERLAP}"),
-    "fp16_unused": Row(
-        "", _PRECISION.format("fp16 (torch.autocast with float16, and a GradScaler for training)")
-    ),
-    "bf16_unused": Row("", _PRECISION.format("bf16 (torch.autocast) or allow TF32")),
     # The part of a traced step that a late rank has more of. The text follows "It is".
     "compute": Row(
         "computing",
@@ -282,12 +291,6 @@ CAUSES = {
     ),
     "mismatched": Row("{who} made another call than the rest, at {call}", _SAME_CALLS),
     "deadlock": Row("{who} missed {call}, in a deadlock", _SAME_CALLS),
-    "unmatched_send": Row(
-        "",
-        "Look for an Xid in the kernel logs of these ranks' nodes: a GPU that fails in a send or "
-        "receive looks like this. If there is none, check that each send has its receive, in the "
-        "same order.",
-    ),
     "no_dump": Row(
         "{who} left no readable dump, and may have missed {call}",
         "Read the suspects' logs and their nodes' kernel logs: a rank that crashes or is killed "
@@ -315,21 +318,65 @@ CAUSES = {
         "If that is not meant, restore the limit with `nvidia-smi -i {gpu} -pl WATTS`, and check "
         "the BMC's cap.",
     ),
+    "power_limit": Row(
+        "set to the wrong power limit",
+        "Set the limit with `nvidia-smi -i {gpu} -pl WATTS`, and check the BMC's cap.",
+    ),
+    "hot_idle": Row("hot while idle", "Check its heat sink, fans, airflow or coolant."),
+    "held_memory": Row(
+        "holding memory for no process",
+        "Look for what still has it open with `fuser -v /dev/nvidia*`, and end that. If nothing "
+        "has, drain the node and reset the GPU.",
+    ),
     "low_clock": Row(
         "held at a low clock",
         "See `nvidia-smi -q -d PERFORMANCE,CLOCK -i {gpu}` for locked clocks, and check its "
         "cooling.",
     ),
 }
-# Unused GPUs, stray processes and faults of the hardware, which their evidence describes.
+# The causes that have no text, since their evidence describes them.
 _STEPS = {
+    # What stacks, traces and dumps show.
+    "split_collectives": "The ranks are in different collectives, and neither group is the "
+    "larger. Some may have raised an exception, run out of batches or taken another branch before "
+    "those lines.",
+    "was_stopped": "Find what stopped it: a signal such as Ctrl-Z's, or a debugger.",
+    "no_hot_line": "No single line in the stacks explains it. A trace (`gpumond profile --trace`) "
+    "or line_profiler shows what takes the time between kernels.",
+    "traced_gaps": "Open the trace in Perfetto or Nsight Systems and see what the host does in "
+    "the gaps, or let `gpumond profile` name the line. Tracing slows the host, so check that an "
+    "untraced run has the gaps too.",
+    "pageable_copies": f"{_SEND_LESS} Copy from pinned memory (pin_memory=True). {_OVERLAP}",
+    "pinned_copies": f"{_SEND_LESS} {_OVERLAP}",
+    "fp16_unused": _PRECISION.format(
+        "fp16 (torch.autocast with float16, and a GradScaler for training)"
+    ),
+    "bf16_unused": _PRECISION.format("bf16 (torch.autocast) or allow TF32"),
+    "unmatched_send": "Look for an Xid in the kernel logs of these ranks' nodes: a GPU that fails "
+    "in a send or receive looks like this. If there is none, check that each send has its receive, "
+    "in the same order.",
+    # Unused GPUs, stray processes and faults of the hardware.
     "loaded": "A process is loaded and runs nothing. See whether it has finished, waits for input "
     "or is stuck on the host, and end it if it is done.",
     "wrong_gpu": "See whether the job overrides CUDA_VISIBLE_DEVICES. ConstrainDevices=yes in "
     "cgroup.conf keeps every job to its own GPUs.",
-    "no_job": "It was left by a job that has ended, or started outside Slurm. Ask its user, "
-    "then end it; pam_slurm_adopt keeps logins inside their jobs. If it is the site's own, "
-    "name it in --slurm.allowed-processes or --slurm.allowed-cgroups.",
+    "wrong_pod": "See whether the pod is privileged or sets NVIDIA_VISIBLE_DEVICES. Either gives "
+    "it GPUs that it did not request.",
+    "no_job": "It was left by a job that has ended, or started without asking the scheduler for "
+    "a GPU. Ask its user, then end it. If it is the site's own, name it in "
+    "--slurm.allowed-processes or --slurm.allowed-cgroups, which hold under any scheduler.",
+    "port_down": "See `ibstat` or `rdma link`, the kernel log, the cable and the switch's port; "
+    "the state INIT means no subnet manager. If it is meant to be down, run `gpumond clear -i "
+    "{port}`.",
+    "port_flapping": f"Jobs that span nodes stall or fail, so drain the node. {_CABLE}",
+    "port_bounced": "Nothing, unless it recurs. A job that failed just then may be resubmitted.",
+    "port_slow": "Compare its width and speed with the switch's port (`mlxlink`), or see whether "
+    f"its bond has lost a member. {_CABLE}",
+    "port_errors": f"Retries slow every collective. See its error rate in `mlxlink -c`. {_CABLE}",
+    "port_unreadable": "Look for the adapter's firmware timeouts in the kernel log. If it does "
+    "not come back, drain and reboot the node.",
+    "ports_missing": "Compare `ibstat` or `rdma link` with a sound node's, and check the cables, "
+    "the adapters' driver and the subnet manager.",
     "link_down": _LINK_DOWN,
     "link_missing": _LINK_DOWN,
     "all_links_down": "Collectives fail, or fall back to PCIe. See `systemctl status "
@@ -405,12 +452,13 @@ def step(
     return about((owner and (row.for_owner or of_kind.for_owner)) or row.step, gpus, whom)
 
 
-def about(step: str, gpus: Sequence[Card], whom: str = "") -> str:
+def about(step: str, gpus: Sequence[Card], whom: str = "", port: str = "PORT") -> str:
     """Fills in a step's fields."""
     indexes = sorted({card.index for card in gpus})
     address = gpus[0].pci_bus_id if len(gpus) == 1 else None
     return step.format(
         suspects=whom or gpu_names(indexes),
         gpu=",".join(map(str, indexes)),
+        port=printable(port),
         lspci=f"lspci -vv -s {printable(address)}" if address else "lspci -vv",
     )

@@ -1,50 +1,29 @@
 """A finding's evidence as sentences."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from gpumond.analysis.run.names import GpuRef, name_gpus
 from gpumond.model import evidence as e
-from gpumond.model.finding import Finding
+from gpumond.model.finding import IMBALANCES, LATENT_CAUSES, Finding
 from gpumond.model.gpu import Card
+from gpumond.model.port import PortFault, PortsMissing
 from gpumond.model.rank import Diagnosis
-from gpumond.model.text import agree, gpu_names, printable, ranges, size, span
+from gpumond.model.text import agree, printable, size, span
 from gpumond.model.xids import explain
-from gpumond.wording.catalogue import CAUSES
-from gpumond.wording.prometheus import scraped
-from gpumond.wording.ranks import capital, causes_text, places_text, rank_names, who
+from gpumond.wording import hardware
+from gpumond.wording.catalogue import CAUSES, FINDINGS
+from gpumond.wording.hardware import names
+from gpumond.wording.ranks import (
+    capital,
+    cause_text,
+    causes_text,
+    places_text,
+    rank_names,
+    turns_text,
+    who,
+)
 
 _SHOWN_PROCESSES = 3
-_FAULT_READINGS = {
-    "ecc_uncorrected_errors_total": "has had uncorrectable ECC errors since the driver was loaded: "
-    "{:.0f}",
-    "row_remap_failed": "has failed to remap a bad memory row",
-    "row_remap_pending": "has a bad memory row that stays in use until it is reset",
-    "page_retirement_pending": "has a bad memory page that stays in use until the driver is "
-    "reloaded",
-}
-_RECOVERIES: dict[float, str] = {
-    1: "a reset",
-    2: "a reboot of the node",
-    3: "its peer traffic stopped",
-    4: "its work drained and then a reset",
-    5: "its IMEX domain recovered",
-    6: "a reset of its PCIe bus",
-    7: "a reboot of the whole system",
-}
-_FABRIC_FLAWS: dict[e.FabricFlaw, str] = {
-    "degraded_bandwidth": "degraded bandwidth",
-    "route_recovery": "a route in recovery",
-    "route_unhealthy": "an unhealthy route",
-    "access_timeout": "recovery from an access timeout",
-    "misconfigured": "an incorrect configuration",
-    "no_partition": "no partition assigned",
-    "manager_disconnected": "no connection to the fabric's manager",
-}
-_CALLS = {"hung": "hang", "crashed": "crash"}
-
-
-def names(cards: Iterable[Card]) -> str:
-    return gpu_names(card.index for card in cards)
 
 
 def of_the_time(share: float) -> str:
@@ -52,73 +31,53 @@ def of_the_time(share: float) -> str:
     return f"about {5 * round(20 * share)}% of the time"
 
 
+def sentences(*texts: str) -> str:
+    return " ".join(map(capital, filter(None, texts)))
+
+
+def places(processes: Iterable[Diagnosis]) -> str:
+    """A sentence on the lines that these ranks are at. Empty if none is known."""
+    text = places_text(list(processes))
+    return text and f"{text}."
+
+
 def describe(finding: Finding) -> str:
-    match evidence := finding.evidence:
-        case e.Recalled() | e.Scraped():
-            return _stored(finding, evidence)
+    if isinstance(evidence := finding.evidence, PortFault | PortsMissing):
+        return hardware.network_fault(evidence, finding.gpus)
+    ports = f" Port {hardware.port_clauses(finding.ports)}." if finding.ports else ""
+    return _of_gpus(finding, evidence) + ports
+
+
+def _of_gpus(finding: Finding, evidence: e.GpuEvidence) -> str:
+    match evidence:
+        case e.Recalled():
+            return evidence.evidence
+        case e.Scraped():
+            return _scraped(finding, evidence)
         case e.Imbalance():
             return _imbalance(finding)
-        case e.SharedWait():
+        case e.SharedWait() | e.WaitOnNodes():
             return _shared_wait(finding)
-        case e.WaitOnNodes():
-            return _wait_on_nodes(finding, evidence)
         case e.Standstill():
-            lead = f"No work for {span(evidence.seconds)}:"
-            return _sentences(lead, _standstill(evidence), *_hung_ranks(finding.processes))
+            return _hang(evidence, finding.processes)
         case e.Unused():
-            return _sentences(_unused(finding, evidence), *_loaded_by(finding.processes))
+            return sentences(_unused(finding, evidence), _loaded_by(finding.processes))
         case e.Strays():
             return _strays(finding, evidence)
-        case e.Slowdown():
-            return _slowdown(finding, evidence)
+        case e.Slowdown() | e.PowerLimit() | e.AtRest():
+            return hardware.card_fault(finding, evidence)
         case e.LinkFault() | e.FabricDown() | e.FabricHealth() | e.SlowLink():
-            return _links(finding, evidence)
+            return hardware.link_fault(finding, evidence)
         case _:
-            return _fault(finding, evidence)
-
-
-def _stored(finding: Finding, evidence: e.Recalled | e.Scraped) -> str:
-    """Of a finding whose readings were not kept."""
-    if isinstance(evidence, e.Recalled):
-        return evidence.evidence
-    ratio = finding.waiting_ratio
-    return scraped(finding, evidence, of_the_time(ratio) if ratio else "")
-
-
-def _fault(
-    finding: Finding,
-    evidence: e.ErrorRate | e.XidCount | e.FaultReading | e.Unreadable | e.BadReadings,
-) -> str:
-    gpu = names(finding.gpus)
-    match evidence:
-        case e.ErrorRate(errors, seconds):
-            return (
-                f"{gpu} corrected about {errors / seconds:,.0f} ECC errors a "
-                f"second: {errors:,.0f} in {span(seconds)}."
-            )
-        case e.XidCount(code, times):
-            often = f" {times} times" if times > 1 else ""
-            return f"{gpu} reported XID {code}{often}: {explain(code).meaning}."
-        case e.FaultReading("recovery_action", action):
-            needs = _RECOVERIES.get(action, "recovery")
-            return f"{gpu} needs {needs}, says the driver (action {action:.0f})."
-        case e.FaultReading(name, value):
-            return f"{gpu} {_FAULT_READINGS[name].format(value)}."
-        case e.Unreadable("lost"):
-            return f"The driver has lost {gpu}."
-        case e.Unreadable("reset_needed"):
-            return f"The driver refuses calls for {gpu} until it has been reset."
-        case e.Unreadable():
-            return f"Calls to the driver for {gpu} {_CALLS.get(evidence.fault, 'fail')}."
-        case e.BadReadings() if finding.cause == "stuck_gauge":
-            return f"{gpu} reads busy with no process and no memory in use."
-        case e.BadReadings():
-            return f"{gpu} keeps giving values that cannot be true for {', '.join(evidence.names)}."
+            return hardware.gpu_fault(finding, evidence)
 
 
 def readings(finding: Finding) -> str:
-    """A sentence on what the GPUs read in a stall or a hang. Empty if that was not kept."""
+    """What the GPUs read, for the advice that stands for a finding. Empty if that was not kept."""
     match evidence := finding.evidence:
+        case e.Unused(memory_bytes=memory) if memory:
+            held = f"A program holds {size(memory)} on {names(finding.gpus)}."
+            return sentences(held, _loaded_by(finding.processes))
         case e.Standstill():
             return _standstill(evidence)
         case e.Imbalance():
@@ -149,9 +108,9 @@ def _imbalance(finding: Finding) -> str:
     others = [one for one in finding.processes if not one.suspect]
     subject = f"{names(waiters)} {agree(waiters, 'wait')}"
     if others and all(one.rank is not None for one in others):
-        subject = f"{capital(rank_names(others))} {agree({one.rank for one in others}, 'wait')}"
+        subject = f"{rank_names(others)} {agree({one.rank for one in others}, 'wait')}"
     awaited = who(late) if late else names(finding.suspects)
-    return _sentences(
+    return sentences(
         f"{subject} {of_the_time(finding.waiting_ratio or 0)} for {awaited}"
         f"{', in recurring pauses' * (finding.cause == 'pauses')}.",
         causes_text(finding.processes),
@@ -159,48 +118,38 @@ def _imbalance(finding: Finding) -> str:
     )
 
 
-def _wait_on_nodes(finding: Finding, evidence: e.WaitOnNodes) -> str:
-    gpus = name_gpus(map(GpuRef._make, evidence.gpus), with_nodes=True)
-    share, length = finding.waiting_ratio or 0, span(evidence.seconds)
-    return _sentences(
-        f"{gpus} read busy but waited {of_the_time(share)} for {length}.",
-        "A different rank was late from step to step." if finding.cause == "turns" else "",
-    )
-
-
 def _shared_wait(finding: Finding) -> str:
-    gpus = finding.gpus
-    why = "and no GPU here is the cause"
-    if finding.cause == "turns":
-        why = "and their ranks take turns to be late"
+    gpus, share = finding.gpus, of_the_time(finding.waiting_ratio or 0)
+    in_turns = finding.cause == "turns"
+    if isinstance(wide := finding.evidence, e.WaitOnNodes):
+        everyone = name_gpus(map(GpuRef._make, wide.gpus), with_nodes=True)
+        text = f"{everyone} read busy but waited {share} for {span(wide.seconds)}."
+        return f"{text} A different rank was late from step to step." if in_turns else text
+    why = "their ranks take turns to be late" if in_turns else "no GPU here is the cause"
+    why = CAUSES["port"].text if finding.cause == "port" else why
     late = [one for one in finding.processes if one.suspect]
-    return _sentences(
-        f"{names(gpus)} {agree(gpus, 'wait')} {of_the_time(finding.waiting_ratio or 0)}, {why}.",
+    return sentences(
+        f"{names(gpus)} {agree(gpus, 'wait')} {share}, and {why}.",
         f"On the host, {who(late)} stands out." if late else "",
+        turns_text(finding.processes),
         causes_text(finding.processes),
         readings(finding),
     )
 
 
-def _sentences(*sentences: str) -> str:
-    return " ".join(filter(None, sentences))
-
-
-def _hung_ranks(processes: Sequence[Diagnosis]) -> Iterator[str]:
+def _hang(evidence: e.Standstill, processes: Sequence[Diagnosis]) -> str:
     late = [one for one in processes if one.suspect]
-    if late:
-        yield f"The job waits for {who(late)}."
-    yield causes_text(processes)
-    if places := places_text([one for one in processes if not one.suspect]):
-        yield f"{capital(places)}."
+    return sentences(
+        f"No work for {span(evidence.seconds)}: {_standstill(evidence)}",
+        f"The job waits for {who(late)}." if late else "",
+        causes_text(processes),
+        places(one for one in processes if not one.suspect),
+    )
 
 
-def _loaded_by(processes: Sequence[Diagnosis]) -> Iterator[str]:
-    if processes:
-        yield f"The program is {who(processes)}."
-        yield causes_text(processes)
-    if places := places_text([one for one in processes if not one.cause]):
-        yield f"{capital(places)}."
+def _loaded_by(processes: Sequence[Diagnosis]) -> str:
+    program = f"The program is {who(processes)}." if processes else ""
+    return sentences(program, causes_text(processes), places(p for p in processes if not p.cause))
 
 
 def _standstill(evidence: e.Standstill) -> str:
@@ -241,54 +190,30 @@ def _strays(finding: Finding, evidence: e.Strays) -> str:
     return f"{names(finding.gpus)} is used by {strays}, of {whose}."
 
 
-def _slowdown(finding: Finding, evidence: e.Slowdown) -> str:
-    clock, peers, celsius, watts, limit, full_limit, earlier = evidence
-    facts = []
-    if clock:
-        beside = f" beside its peers' {peers / 1e6:.0f}" if peers else ""
-        beside = beside or (f" after {earlier / 1e6:.0f} before" if earlier else "")
-        facts.append(f"{clock / 1e6:.0f} MHz{beside}")
-    if celsius is not None:
-        facts.append(f"{celsius:.0f} C")
-    if watts:
-        facts.append(f"{watts:.0f} W" + (f" of {limit:.0f}" if limit else ""))
-    if finding.cause == "lowered_cap":
-        facts.append(f"where such a card has {full_limit:.0f} W")
-    what = CAUSES[finding.cause or ""].text
-    return f"{names(finding.gpus)} is {what}{': ' if facts else ''}{', '.join(facts)}."
-
-
-def _links(
-    finding: Finding, evidence: e.LinkFault | e.FabricDown | e.FabricHealth | e.SlowLink
-) -> str:
-    gpus = names(finding.gpus)
-    match evidence:
-        case e.FabricDown():
-            status = evidence.status
-            how = f"failed with NVML's error {status}" if status else "has not completed"
-            return f"Registration of {gpus} with the NVSwitch fabric {how}, so CUDA cannot start."
-        case e.FabricHealth():
-            flaws = ", ".join(_FABRIC_FLAWS[flaw] for flaw in evidence.flaws)
-            return f"The NVSwitch fabric of {gpus} reports {flaws}."
-        case e.SlowLink():
-            link, expected = map(_pcie, evidence)
-            return (
-                f"Under load, the PCIe link of {gpus} runs at {link}, where it can do {expected}."
-            )
-        case e.LinkFault() if finding.cause == "all_links_down":
-            return f"Every NVLink is down on {gpus}, which their board connects."
-        case e.LinkFault():
-            return " ".join(_link_end(finding.cause, end) for end in evidence.ends)
-
-
-def _pcie(link: e.PcieLink) -> str:
-    return f"{f'Gen{link.generation:.0f} ' if link.generation else ''}x{link.lanes:.0f}"
-
-
-def _link_end(cause: str | None, end: e.LinkEnd) -> str:
-    gpu, links = names([end.card]), f"NVLink{'s' * (len(end.links) > 1)} {ranges(end.links)}"
-    if cause == "link_down":
-        return f"{gpu} has lost {links}, and has {end.up} up."
-    if cause == "link_missing":
-        return f"{gpu} has {end.up} NVLinks up, where its peers have {end.expected}."
-    return f"{gpu} has counted {end.errors:.0f} errors on {links} within {span(end.seconds)}."
+def _scraped(finding: Finding, evidence: e.Scraped) -> str:
+    """A finding from Prometheus, of which only the labels are known."""
+    kind, cause = finding.kind, finding.cause
+    shown = finding.gpus if kind == "hang" else finding.suspects or finding.gpus
+    whom, share = names(shown), finding.waiting_ratio
+    waited = f"waited {of_the_time(share)}" if share else "waited"
+    why = CAUSES[cause].text if cause in CAUSES else ""
+    if kind == "waiting":
+        text = f"{whom} {waited}, and {why or 'no GPU of the job is proven to be the cause'}."
+    elif kind in IMBALANCES:
+        waiters = names(card for card in finding.gpus if card not in finding.suspects)
+        if evidence.waiters:
+            waiters = name_gpus(map(GpuRef._make, evidence.waiters), with_nodes=True)
+            whom = name_gpus(map(GpuRef._make, evidence.suspects), with_nodes=True)
+        text = f"{waiters} {waited} for {whom}{why and f', {why}'}."
+    elif evidence.xid is not None:
+        text = f"{whom} reported XID {evidence.xid}: {explain(evidence.xid).meaning}."
+    elif cause in (*LATENT_CAUSES, "held_memory"):
+        text = f"{whom} was {why}."
+    else:
+        detail = f" ({cause.replace('_', ' ')})" if cause else ""
+        text = f"{whom} {FINDINGS[kind].text}{detail}."
+    hosts = (
+        cause_text(one, "its rank" if one.rank is None else f"rank {one.rank}")
+        for one in finding.processes
+    )
+    return " ".join(filter(None, [text, *hosts]))

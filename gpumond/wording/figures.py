@@ -1,11 +1,12 @@
 """The time split, step time and FLOP utilization, as every view words them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import floor, log10
 from typing import Any
 
 from gpumond.model.readings import FLOPS, STEP
 from gpumond.model.shares import SHOWN, shares
+from gpumond.model.text import count, size, span
 from gpumond.wording.terminal import optional
 
 percent = "{:.0%}".format
@@ -33,6 +34,17 @@ def brief_time(seconds: float) -> str:
         if seconds >= length:
             return f"{seconds / length:.3f} {unit}"
     return f"{seconds * 1e6:.3f} us"
+
+
+def host_usage(job: Mapping[str, Any], where: str = "") -> Iterator[str]:
+    """Sentences on a job's CPU time and host memory. A daemon of release 0.2 gives neither."""
+    if (seconds := job.get("cpu_seconds")) is not None:
+        allocated = f", with {count(job['cpus'], 'CPU')} allocated" if job["cpus"] else ""
+        yield f"CPU time: {span(seconds)}{allocated}."
+    if (peak := job.get("host_memory_peak_bytes")) is not None:
+        least = "at least " * (job.get("host_memory_source") == "processes")
+        most = job["host_memory_limit_bytes"]
+        yield f"Peak host memory{where}: {least}{size(peak)}{f' of {size(most)}' if most else ''}."
 
 
 _PACES = {STEP: ("Step", step_time), FLOPS: ("FLOP util", percent)}

@@ -1,19 +1,30 @@
-"""A finding as JSON, which every view of it is drawn from."""
+"""A finding as JSON, which every view of it is drawn from, and the order of findings."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TypedDict
 
 from gpumond.model.finding import Finding, Kind, Severity
+from gpumond.model.grouping import grouped
+from gpumond.model.port import PortFault
 from gpumond.wording.evidence import describe
 from gpumond.wording.next_steps import next_step
 from gpumond.wording.ranks import ProcessJson, process_json
 
-Advise = Callable[[Finding], str]
+_SEVERITIES = "critical", "warning", "info"
+# Causes and kinds. A remedy covers those after it: a replacement, a reboot, a reset, a repair.
+_GRAVEST_FIRST = (
+    *("remap_failed", "lost", "unanswering", "uncontained_ecc", "xid_reset", "reset_needed"),
+    # No reset mends these, and they slow the GPU now, while a warning of a fault can wait.
+    *("power_brake", "hardware_slowdown", "thermal", "hot_idle"),
+    *("gpu_fault", "nvlink_degraded", "network_fault", "throttled"),
+)
 
 
 class _Optional(TypedDict, total=False):
     source: str  # `flight_recorder`, for a hang that was found in dumps
-    advice_number: int  # in a report: the advice, counted from 1, on the same stall or hang
+    port: str  # of a `network_fault`: the InfiniBand or RoCE port, such as mlx5_3
+    pods: list[str]  # under Kubernetes: those that hold the suspects, as `NAMESPACE/POD`
+    advice_number: int  # in a report: the advice, counted from 1, on the same problem
 
 
 class FindingJson(_Optional):
@@ -38,9 +49,10 @@ class FindingJson(_Optional):
 
 
 def finding_json(
-    finding: Finding, node: str | None, clock_offset: float = 0, advise: Advise = next_step
+    finding: Finding, node: str | None, offset: float = 0, owner: bool = False, over: bool = False
 ) -> FindingJson:
-    return {
+    """`offset` is added to its times. `owner` and `over` are those of `next_step`."""
+    result: FindingJson = {
         "kind": finding.kind,
         "severity": finding.severity,
         "cause": finding.cause,
@@ -51,20 +63,37 @@ def finding_json(
         "gpu_uuids": [card.uuid for card in finding.gpus],
         "suspect_uuids": [card.uuid for card in finding.suspects],
         "processes": [process_json(one) for one in finding.processes],
-        "start": finding.start + clock_offset,
-        "raised": finding.raised + clock_offset,
-        "end": None if finding.end is None else finding.end + clock_offset,
+        "start": finding.start + offset,
+        "raised": finding.raised + offset,
+        "end": None if finding.end is None else finding.end + offset,
         "waiting_ratio": finding.waiting_ratio,
         "evidence": describe(finding),
-        "advice": advise(finding),
+        "advice": next_step(finding, owner, over),
     }
-
-
-def reported(
-    finding: Finding, node: str | None, over: bool, offset: float = 0, advise: Advise = next_step
-) -> FindingJson:
-    """If the run is `over`, the next step cannot be to look at its processes."""
-    result = finding_json(finding, node, offset, advise)
-    if over:
-        result["advice"] = advise(finding._replace(end=finding.raised))
+    if isinstance(finding.evidence, PortFault):
+        result["port"] = finding.evidence.port
+    if finding.pods:
+        result["pods"] = list(finding.pods)
     return result
+
+
+def gravest_first(findings: Iterable[FindingJson]) -> list[FindingJson]:
+    def rank(finding: FindingJson) -> tuple[int, int]:
+        names = finding["cause"], finding["kind"]
+        places = (place for place, name in enumerate(_GRAVEST_FIRST) if name in names)
+        return _SEVERITIES.index(finding["severity"]), next(places, len(_GRAVEST_FIRST))
+
+    return sorted(findings, key=rank)
+
+
+def blamed(finding: FindingJson) -> tuple[int, ...]:
+    """The suspects, or a finding's only GPU. Empty where no GPU stands out."""
+    if finding["kind"] == "network_fault":  # its GPUs are only near the port
+        return ()
+    return tuple(finding["suspects"] or (finding["gpus"] if len(finding["gpus"]) == 1 else ()))
+
+
+def by_gpu(findings: Iterable[FindingJson]) -> list[list[FindingJson]]:
+    """Groups of findings that blame the same GPUs. The gravest leads each, and the whole."""
+    ranked = enumerate(gravest_first(findings))
+    return list(grouped((blamed(one) or place, one) for place, one in ranked).values())

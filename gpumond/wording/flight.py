@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from gpumond.model.grouping import grouped
 from gpumond.model.text import agree, count, ranges
 from gpumond.traces.flight.blame import Cause, Root
 from gpumond.traces.flight.dump import Dump, Entry
@@ -158,9 +159,7 @@ def _ranks(ranks: Collection[int]) -> str:
 
 def _alike(texts: Mapping[int, str], link: str = ": ", separator: str = "; ") -> str:
     """Ranks that have the same text share it, the fewest first."""
-    groups: dict[str, list[int]] = {}
-    for rank, text in texts.items():
-        groups.setdefault(text, []).append(rank)
+    groups = grouped((text, rank) for rank, text in texts.items())
     parts = [f"{_ranks(groups[t])}{link}{t}" for t in sorted(groups, key=lambda t: len(groups[t]))]
     more = f"; and {len(parts) - SHOWN} more" * (len(parts) > SHOWN)
     return separator.join(parts[:SHOWN]) + more

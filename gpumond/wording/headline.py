@@ -1,6 +1,6 @@
 """The verdict on a run, in one sentence."""
 
-from gpumond.analysis.advice.headline import AllClear, Headline
+from gpumond.analysis.advice.headline import Headline
 from gpumond.model.text import span
 from gpumond.wording.catalogue import ADVICE
 
@@ -56,20 +56,16 @@ LIKELY_REASONS = {
 }
 
 
-def headline_text(headline: Headline, first_advice: str = "") -> str:
+def headline_text(headline: Headline, gpus: int, first_advice: str) -> str:
     """`first_advice` is the title of the advice that ranks first."""
-    *most, last = headline.ruled_out or [""]
-    return _TEXTS[headline.topic].format(
+    _, topic, figure, ruled_out, only_busy, waited = headline
+    *most, last = ruled_out or [""]
+    verb = f"{'were' if gpus > 1 else 'was'} busy" if only_busy else "worked"
+    waiting = f" and waited {'at least ' * only_busy}{waited:.0%}" if waited else ""
+    return _TEXTS[topic].format(
         title=first_advice,
-        time=span(headline.figure),
-        share=headline.figure,
+        time=span(figure),
+        share=figure,
         flaws=f"{', '.join(most)} or {last}" if most else last,
-        did=_did(headline.work) if headline.work else "",
+        did=f"once started, the GPU{'s' * (gpus > 1)} {verb} {figure:.0%} of the time{waiting}",
     )
-
-
-def _did(work: AllClear) -> str:
-    several = work.gpus > 1
-    verb = f"{'were' if several else 'was'} busy" if work.only_busy else "worked"
-    waited = f" and waited {'at least ' * work.only_busy}{work.waited:.0%}" * bool(work.waited)
-    return f"once started, the GPU{'s' * several} {verb} {work.share:.0%} of the time{waited}"

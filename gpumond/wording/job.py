@@ -7,7 +7,7 @@ from gpumond.analysis.job.report import JobReport
 from gpumond.analysis.run.names import name_nodes
 from gpumond.history.prometheus.counters import metric
 from gpumond.model.text import span
-from gpumond.wording.prometheus import IMPOSSIBLE_VALUES
+from gpumond.wording.unchecked import IMPOSSIBLE_VALUES
 
 STATES = {"ended": "ended", "silent": "no longer seen", "running": "running when last scraped"}
 _GAPS: dict[GapKind, str] = {

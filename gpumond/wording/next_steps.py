@@ -6,11 +6,13 @@ from typing import NamedTuple
 from gpumond.model import evidence as e
 from gpumond.model.finding import HELD_UP, Finding
 from gpumond.model.gpu import Card
+from gpumond.model.port import PortFault
 from gpumond.model.rank import Diagnosis, Refusal
 from gpumond.model.text import printable
-from gpumond.model.xids import explain
+from gpumond.model.workload import HIDDEN, is_workload
+from gpumond.model.xids import cause_of, explain
 from gpumond.wording.catalogue import CAUSES, RESUBMIT, XID_STEPS, about, step
-from gpumond.wording.evidence import names
+from gpumond.wording.hardware import names
 from gpumond.wording.ranks import noteworthy, refused, remedy, who
 
 _BY_RECOVERY: dict[float, str] = {
@@ -19,7 +21,6 @@ _BY_RECOVERY: dict[float, str] = {
     6: "bus_reset_needed",
     7: "host_reboot_needed",
 }
-_BY_ORIGIN = {"application": "xid_of_job", "unknown": "xid_unknown"}
 _CHECKPOINT = "A checkpoint that takes this long looks the same, so see whether files are growing."
 _SHOWN = 3  # remedies
 
@@ -35,41 +36,42 @@ class Situation(NamedTuple):
     all_nodes: bool = False  # whether all of the job's nodes have been compared
 
 
-def next_step(finding: Finding, owner: bool = False) -> str:
+def next_step(finding: Finding, owner: bool = False, over: bool = False) -> str:
+    """The job's `owner` can neither drain a node nor reset a GPU.
+
+    If the run is `over`, the next step cannot be to look at its processes.
+    """
     kind, cause, suspects = finding.kind, finding.cause, finding.suspects or finding.gpus
-    if owner and kind in ("gpu_fault", "nvlink_degraded", "sensor_fault"):
+    cause = "wrong_pod" if cause == "wrong_gpu" and is_workload(finding.job_id) else cause
+    if owner and kind in ("gpu_fault", "nvlink_degraded", "sensor_fault", "network_fault"):
         fatal = (kind == "gpu_fault" and finding.severity == "critical") or cause == "ecc"
         return about(RESUBMIT, suspects) if fatal else step(kind, cause, suspects, owner)
+    if finding.ports and kind == "hang":
+        return step(kind, "port", suspects, owner)
     match evidence := finding.evidence:
         case e.Recalled():
             return evidence.advice
-        case e.Scraped(xid) if xid is not None:
-            return xid_step(xid, suspects)
-        case e.Scraped() if kind in HELD_UP:
-            case = _situation(finding)._replace(is_over=True, all_nodes=True)
-            return held_up_step(kind, cause, case, suspects, owner)
-        case e.XidCount():
-            return xid_step(evidence.code, suspects)
+        case e.Scraped(xid) | e.XidCount(xid) if xid is not None:
+            return xid_step(xid, suspects, cause)
+        case PortFault(port, why) if why in CAUSES:
+            return about(CAUSES[why].step, suspects, port=port)
         case e.FaultReading("recovery_action", action):
             cause = _BY_RECOVERY.get(action, "reset_needed")
         case e.FaultReading("page_retirement_pending"):
             cause = "retirement_pending"
         case e.Unused() if evidence.memory_bytes:
-            return _with_ranks(CAUSES["loaded"].step, _situation(finding))
+            return _with_ranks(CAUSES["loaded"].step, _situation(finding, over))
         case _ if kind in HELD_UP:
-            return held_up_step(kind, cause, _situation(finding), suspects, owner)
+            return held_up_step(kind, cause, _situation(finding, over), suspects, owner)
     return step(kind, cause, suspects)
 
 
-def owner_step(finding: Finding) -> str:
-    """The next step for the user whose job it is, who can neither drain a node nor reset a GPU."""
-    return next_step(finding, owner=True)
-
-
-def xid_step(code: int, gpus: Sequence[Card]) -> str:
-    xid = explain(code)
-    cause = "xid_reset" if xid.needs_reset else _BY_ORIGIN.get(xid.origin, "xid")
-    return about(XID_STEPS.get(code) or CAUSES[cause].step, gpus)
+def xid_step(code: int, gpus: Sequence[Card], cause: str | None = None) -> str:
+    """A code's own step holds only while its finding has the usual `cause`."""
+    usual = cause_of(code, explain(code).action)
+    if cause != usual and cause in CAUSES:
+        return about(CAUSES[cause].step, gpus)
+    return about(XID_STEPS.get(code) or CAUSES[usual].step, gpus)
 
 
 def held_up_step(
@@ -106,24 +108,24 @@ def with_refusal(advice: str, processes: Sequence[Diagnosis]) -> str:
     return f"{advice} {refused(refusal)}" if (refusal := refusal_among(processes)) else advice
 
 
-def _situation(finding: Finding) -> Situation:
-    processes = finding.processes
-    is_over = finding.end is not None or (bool(processes) and all(p.exited for p in processes))
+def _situation(finding: Finding, over: bool) -> Situation:
+    processes, scraped = finding.processes, isinstance(finding.evidence, e.Scraped)
+    exited = bool(processes) and all(one.exited for one in processes)
+    is_over = over or scraped or exited or finding.end is not None
     suspects = names(finding.suspects) if finding.suspects else ""
-    return Situation(suspects, processes, is_over, finding.job_id, finding.launcher)
+    return Situation(suspects, processes, is_over, finding.job_id, finding.launcher, scraped)
 
 
 def _with_ranks(general: str, case: Situation) -> str:
     """A cause on the host replaces the general step. Where no line is known, says how to get it."""
     advice = remedies(case.processes, case.is_over) or general
     told = noteworthy(case.processes) or case.processes
-    if refusal_among(case.processes):
+    if refusal_among(case.processes) or (told and not any(map(_lacks_line, told))):
         return with_refusal(advice, case.processes)
-    if told and not any(map(_lacks_line, told)):
-        return advice
     if case.is_over:
         return f"{advice} Under `gpumond profile`, the next run records each rank's line of code."
     job = f"--pid {case.launcher}" if case.launcher else printable(case.job_id or "")
+    job = "NAMESPACE/NAME" if job.startswith(HIDDEN) else job
     command = f"gpumond why {job}".strip()
     if any(one.restricted for one in told):
         lacking = "the cause and " * any(one.cause is None for one in told)
@@ -149,6 +151,8 @@ def _hang(general: str, case: Situation) -> str:
     if not late and len(calls) > 1:
         return CAUSES["split_collectives"].step
     lead = "No GPU here stands out: it may be another node's."
+    if case.all_nodes:
+        lead = "No GPU stands out on any of the job's nodes."
     if late or case.suspects:
         lead = f"Look at {who(late) if late else f'the rank on {case.suspects}'} first."
     return f"{lead} {general}" if case.is_over else f"{lead} {_CHECKPOINT} {general}"

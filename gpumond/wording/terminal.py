@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from gpumond.model.text import gpu_names, printable
+from gpumond.model.text import abridged, gpu_names, printable
 
 WIDTH = 100
 
@@ -40,6 +40,7 @@ def describe_symptoms(
             f"{'and ' if lines else ''}{finding['severity'].upper()} {finding['kind']}",
             finding["job_id"] and f"job {finding['job_id']}",
             finding["suspects"] and f"suspect {gpu_names(finding['suspects'])}",
+            finding.get("pods") and f"pod {abridged(finding['pods'])}",
             when(finding),
         ]
         lines.append(printable(", ".join(filter(None, facts))))
@@ -56,3 +57,16 @@ def conclusions(findings: Sequence[str], unchecked: Sequence[str]) -> list[str]:
 
 def not_judged(unchecked: Sequence[str]) -> list[str]:
     return ["\n".join(["Could not judge:", *map(paragraph, unchecked)])] if unchecked else []
+
+
+def wrapped_lines(text: str, most: int | None, indent: str = "", width: int = WIDTH) -> list[str]:
+    """At most `most` lines, the last of which says if more was cut."""
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        max_lines=most,
+        placeholder=" ...",
+    )

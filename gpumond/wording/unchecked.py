@@ -2,8 +2,12 @@
 
 from gpumond.model.finding import Reason, Unchecked
 from gpumond.model.text import printable, span
-from gpumond.wording.evidence import names
+from gpumond.wording.hardware import names
 
+IMPOSSIBLE_VALUES = (
+    "Prometheus has values that cannot be true, such as NaN or +Inf. They were left out, with the "
+    "means and peaks that they spoil."
+)
 _SENTENCES: dict[Reason, str] = {
     "no_daemon": "No daemon runs, and one look cannot show waiting, hangs, idle allocations or "
     "XIDs: start `gpumond run`, or run the program under `gpumond profile`.",
@@ -17,6 +21,8 @@ _SENTENCES: dict[Reason, str] = {
     "unread": "{gpus} cannot be judged without readings: `gpumond check` says why there are none.",
     "training": "The NVLinks or the fabric of {gpus} are not up, and may still be training after a "
     "boot or a reset: ask again in a few minutes.",
+    "held_memory": "Memory that no process holds cannot be found on {gpus}, as in a PID namespace, "
+    "under hidepid or MIG, or beside a Grace CPU: look with `nvidia-smi` as root on the host.",
     "gaps": "Nothing is known of {gpus} for {time}, in which there were no readings: look for a "
     "fault of the GPU, or for a logger that was stopped.",
     "few_readings": "There are too few readings of {gpus} to tell work from waiting: watch for "
@@ -55,6 +61,14 @@ _SENTENCES: dict[Reason, str] = {
     "in the kernel log.",
     "state_lost": "The state file could not be read, so earlier XIDs and lost GPUs are not known: "
     "look for Xid in the kernel log and count the GPUs, then run `gpumond clear -i` on any GPU.",
+    "ports_training": "Some InfiniBand or RoCE ports are not up at their speed, and may still be "
+    "starting after the boot: ask again in a few minutes.",
+    "port_counters": "Network faults may be missed, since some counters cannot be read or are "
+    "stuck at their maximum ({detail}): `perfquery -R` resets a full one.",
+    "kubelet": "The kubelet does not say which pods hold the GPUs ({detail}), so workloads may be "
+    "missing or out of date: see whether it runs, and that kubernetes.socket is its socket.",
+    "api_server": "The API server does not say which workload a pod is part of ({detail}), so a "
+    "new workload's pods are not compared: see that gpumond may list and watch pods.",
     "check_failed": "A check failed, so its findings are missing ({detail}): please report this "
     "as a bug in gpumond.",
 }

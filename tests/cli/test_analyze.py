@@ -168,7 +168,9 @@ def test_gzip_on_standard_input(analyze):
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_log(tmp_path):
+def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpumond.history.logs.rows._MAX_CACHED_CELLS", 1000)  # so that it fills
+
     def peak(seconds):
         path = tmp_path / "long.csv"
         with path.open("w") as file:

@@ -38,7 +38,7 @@ def slurm(tmp_path, monkeypatch):
         (1, {"remap_pending": 1}, "--drain-on remap_pending", 1, True),
         (1, {"links_down": 0b1111}, "", 2, False),
         (1, {"error": NO_PERMISSION}, "", 3, False),
-        (DRIVER, {"error": VERSION_MISMATCH}, "--expect-gpus 2", 3, False),
+        (DRIVER, {"error": VERSION_MISMATCH}, "", 3, False),
     ],
 )
 def test_one_line_an_exit_code_and_perhaps_a_drain(

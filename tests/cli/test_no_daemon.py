@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gpumond.daemon import state_dir, state_file
-from gpumond.daemon.clock import Clock
+from gpumond.daemon.pacing import Clock
 from gpumond.daemon.state import State
 from gpumond.detect.carryover import Sighting
 from gpumond.model.evidence import Slowdown

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpumond.cli.main import main
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import kinds, play, report_of, source, summary_of
 
 FOLDER = Path(__file__).parents[1] / "data"

@@ -52,6 +52,6 @@ def test_the_exit_code_holds_when_standard_error_is_full_too(demo):
 
 
 def test_a_crash_of_check_is_not_the_exit_code_of_a_warning(call, monkeypatch):
-    monkeypatch.setattr("gpumond.cli.check.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("gpumond.cli.node.check.check", lambda *_: 1 / 0)
     code, _, said = call("check")
     assert code == 3 and "ZeroDivisionError" in said and said.count("\n") == 1

@@ -6,7 +6,7 @@ import pytest
 
 from gpumond.cli.main import main
 from gpumond.daemon import state_file
-from gpumond.daemon.clock import Clock
+from gpumond.daemon.pacing import Clock
 from gpumond.daemon.state import State
 from tests.support.daemon import gpumond
 from tests.support.standin import DRIVER, StandIn

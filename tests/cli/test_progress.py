@@ -12,7 +12,7 @@ import termios
 
 import pytest
 
-from gpumond.cli import progress
+from gpumond.cli.files import progress
 from gpumond.cli.main import main
 from gpumond.model.files import on_read, open_bytes
 

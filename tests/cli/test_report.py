@@ -6,7 +6,7 @@ import pytest
 from gpumond.analysis.run.summary import Summarizer
 from gpumond.cli.main import main
 from gpumond.model.snapshot import Origin
-from gpumond.views.text import brief
+from gpumond.views.report.text import brief
 from tests.support.runs import frames, play, record, source, summary_of
 from tests.support.traces import BF16, PAGEABLE, event, write_trace
 

@@ -11,7 +11,7 @@ import pytest
 from gpumond.cli.main import main
 from gpumond.history.runs.grouping import Extent, split_runs, split_traces
 from gpumond.model.snapshot import Origin
-from gpumond.views.compare import comparison
+from gpumond.views.report.compare import comparison
 from tests.support.runs import START, frames, play, record, report_of
 from tests.support.traces import BF16, event, write_trace
 

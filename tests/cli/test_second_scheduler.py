@@ -16,7 +16,7 @@ from tests.history.test_recording import ORIGIN
 from tests.support import logs, rota
 from tests.support.standin import GPU_LOST, uuid
 
-JOB = "pid-team/train"  # not a number, has a slash, and begins like a launcher's
+JOB = "pid-team:train"  # not a number, and begins like a launcher's
 
 
 @pytest.fixture(autouse=True)

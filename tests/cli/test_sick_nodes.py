@@ -9,10 +9,12 @@ from gpumond.jobs.settings import SlurmSettings
 from gpumond.model.boards import is_sxm
 from tests.support.slurm_node import write
 from tests.support.standin import HBM3, PCIE, SXM
+from tests.support.sysfs import DOWN, Sysfs
 
 DARK = {"links_down": 0b1111}
 JOINED = {"fabric_state": 3, "fabric_health_mask": 0b01_01_0001_10_10_10_10}
 IDLE = {"utilization": 0, "memory_activity": 0, "sm_activity": 0, "power_mw": 70_000}
+IDLE |= {"memory_mib": 0}
 
 
 def on(*gpus, **slots):
@@ -98,6 +100,17 @@ def test_links_may_train_after_a_boot(call, start, booted, changes):
     booted(601)
     rig.advance(12)
     assert verdict(rig)[0] == 2 and "training" not in " ".join(rig.store.status()["unchecked"])
+
+
+def test_a_port_that_is_down_just_after_a_boot_resumes_no_node(
+    call, start, booted, tmp_path, monkeypatch
+):
+    Sysfs(tmp_path / "sys", gpus=2).set("mlx5_1", state=DOWN)
+    monkeypatch.setenv("GPUMOND_HOST_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.setenv("GPUMOND_EXPECT_PORTS", "2")
+    start(booted(45))
+    done, dry_run = call("check"), call("check", "--dry-run")
+    assert (done.code, dry_run.code) == (0, 3) and "ports are still training" in dry_run.out
 
 
 def test_a_failed_registration_is_final_even_just_after_a_boot(start, booted):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpumond.daemon import statuses
+from gpumond.daemon import client
 from gpumond.export.text import node
 from gpumond.model.split import TimeSplit
 from tests.support.daemon import Daemon
@@ -32,9 +32,9 @@ def test_status_from_a_daemon_loads_none_of_the_daemons_libraries(demo):
     command = [sys.executable, "-X", "importtime", "-m", "gpumond", "status"]
     done = subprocess.run([*command, "--state-dir", demo.state_dir], capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
-    assert "gpumond.cli.connect" in loaded
+    assert "gpumond.export.text.node" in loaded
     assert not loaded & {"apscheduler", "structlog", "prometheus_client", "pynvml", "jinja2"}
-    assert "gpumond.views.document" not in loaded
+    assert "gpumond.views.report.document" not in loaded
 
 
 def test_the_epilogs_summary(call, demo):
@@ -75,8 +75,8 @@ def test_a_single_poll_does_not_claim_no_findings(call, nvml):
 
 def test_a_daemon_that_has_yet_to_find_the_job_is_not_called_absent(call, demo, nvml, monkeypatch):
     status = demo.status() | {"source": "nvml"}
-    monkeypatch.setattr(statuses, "ask_daemon", lambda *_: status)
-    monkeypatch.setattr(statuses, "own_job", lambda: "77")
+    monkeypatch.setattr(client, "ask_daemon", lambda *_: status)
+    monkeypatch.setattr(client, "own_job", lambda: "77")
     [sentence] = json.loads(call("status", "--json").out)["unchecked"]
     assert "no GPU of this job yet" in sentence
 

@@ -3,12 +3,11 @@
 import contextlib
 import json
 import os
-import types
 
 import pytest
 
 from gpumond.cli.main import main
-from gpumond.daemon import client, state_dir, statuses
+from gpumond.daemon import client, state_dir
 from gpumond.daemon.config import Config
 from gpumond.daemon.control import Control
 from gpumond.daemon.pipeline import Pipeline
@@ -20,16 +19,15 @@ def serve(tmp_path, monkeypatch):
     """Starts a daemon's socket in a folder, which then answers with that as its node's name."""
     monkeypatch.setattr(state_dir, "_own_folders", lambda: [tmp_path / "own"])
     monkeypatch.setattr(state_dir, "SERVICE", tmp_path / "service")
-    for module in statuses, client:
-        monkeypatch.setattr(module, "own_job", lambda: None)
+    monkeypatch.setattr(client, "own_job", lambda: None)
     (tmp_path / "own").mkdir(mode=0o700)
     blank = status(Pipeline(Config()).snapshot()) | {"paused_until": 1.0}
     with contextlib.ExitStack() as stack:
 
         def serve(name):
             answer = json.dumps(blank | {"node": name}).encode()
-            daemon = types.SimpleNamespace(status_json=lambda uid, answer=answer: answer)
-            stack.enter_context(contextlib.closing(Control(tmp_path / name, daemon))).start()
+            control = Control(tmp_path / name, lambda *_: answer)
+            stack.enter_context(contextlib.closing(control)).start()
 
         yield serve
 

@@ -6,7 +6,7 @@ from gpumond.daemon.config import Config
 from gpumond.export.text.job import job_summary
 from gpumond.export.text.node import overview
 from gpumond.health.node_status import NodeStatus
-from gpumond.wording.symptoms import by_gpu
+from gpumond.wording.findings import by_gpu
 from tests.support.pipeline import Rig
 
 

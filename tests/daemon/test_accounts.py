@@ -7,9 +7,9 @@ import pytest
 import structlog
 from structlog.testing import capture_logs
 
+from gpumond.daemon.client import select
 from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
-from gpumond.daemon.statuses import select
 from gpumond.export.settings import MetricsSettings
 from gpumond.export.text.job import job_summary
 from gpumond.export.text.node import overview

@@ -130,7 +130,7 @@ class Node:
         return []
 
     def restart(self):
-        text = json.dumps(to_json(State(findings=self.accounting.sightings())))
+        text = json.dumps(to_json(State(findings=self.accounting.detector.sightings())))
         self.accounting, self.now = Accounting(THRESHOLDS), self.now + 30
         self.accounting.carry(from_json(json.loads(text), 0).findings)
         return self.run(4, unread=Unchecked("no_driver"))

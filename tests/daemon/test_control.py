@@ -2,7 +2,6 @@ import contextlib
 import json
 import os
 import socket
-import types
 
 import pytest
 
@@ -19,8 +18,7 @@ def stack():
 
 @pytest.fixture
 def server(tmp_path, stack):
-    daemon = types.SimpleNamespace(status_json=lambda uid: b"{}")
-    return stack.enter_context(contextlib.closing(control.Control(tmp_path, daemon)))
+    return stack.enter_context(contextlib.closing(control.Control(tmp_path, lambda *_: b"{}")))
 
 
 @pytest.fixture

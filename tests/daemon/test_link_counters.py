@@ -1,4 +1,4 @@
-from gpumond.daemon.link_counters import LinkTotals, with_rates
+from gpumond.daemon.latest import LinkTotals, with_rates
 from gpumond.model.gpu import Link
 from gpumond.model.poll import TierResult
 from gpumond.model.readings import Tier

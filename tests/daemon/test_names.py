@@ -18,17 +18,15 @@ from gpumond.daemon import access as access_module
 from gpumond.daemon import state_dir
 from gpumond.daemon.access import MAX_LOGGED, Access
 from gpumond.daemon.config import Config
-from gpumond.daemon.store import SnapshotStore
 from gpumond.export.names import ALL_NAMES, NO_NAMES, View
-from gpumond.export.settings import MetricsSettings, WebSettings
-from gpumond.export.web.addresses import networks
+from gpumond.export.settings import MetricsSettings, WebSettings, networks
 from gpumond.health.doctor.names import examine_names
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.sockets import peer_uid
 from gpumond.model.evidence import StrayProcess, Strays
 from gpumond.model.finding import Finding
 from tests.support.daemon import GPUMOND, Daemon, wait_for
-from tests.support.pipeline import Rig
+from tests.support.pipeline import Rig, Store
 from tests.support.slurm_node import ALICE, BOB, Node
 from tests.support.web import get, read_all, serving
 
@@ -140,7 +138,7 @@ def test_the_kernel_names_a_peers_user_until_it_closes(listen, connect):
 
 def store_of(snapshot, hide_users=False):
     config = Config(compat=COMPAT, metrics=MetricsSettings(hide_users=hide_users))
-    return SnapshotStore(snapshot, config, lambda: snapshot.frame.time)
+    return Store(snapshot, config, lambda: snapshot.frame.time)
 
 
 @pytest.fixture(scope="module")
@@ -197,6 +195,21 @@ def test_only_a_jobs_owner_sees_its_ranks():
 def test_doctor_says_when_no_other_host_gets_names(node, web, level):
     [result] = examine_names(NodeStatus(None, "driver"), Config(web=web, slurm=node.settings()))
     assert result.level == level and "web.trusted-clients" in result.text
+
+
+@pytest.mark.parametrize(
+    ("web_config", "levels"),
+    [
+        (f"basic_auth_users: {{prometheus: $2b$04${'.' * 53}}}", ["ok", "ok"]),
+        ("http_server_config: {http2: false}", ["limit", "limit"]),
+        ("no such key: 1", ["limit"]),
+    ],
+)
+def test_doctor_sees_no_limit_on_private_names_once_there_is_a_password(node, web_config, levels):
+    node.install_slurm("PrivateData=jobs")
+    (path := node.root / "web.yml").write_text(web_config)
+    config = Config(web=WebSettings(":9466", path), slurm=node.settings())
+    assert [one.level for one in examine_names(NodeStatus(None, "driver"), config)] == levels
 
 
 @as_root

@@ -7,14 +7,13 @@ import pytest
 import structlog
 from structlog.testing import capture_logs
 
-from gpumond.daemon import background, host
+from gpumond.daemon import host
 from gpumond.daemon.config import Config
-from gpumond.daemon.hang_signal import HangSignal
 from gpumond.daemon.journal import Journal
+from gpumond.daemon.outputs import HangSignal
 from gpumond.daemon.state import from_json, to_json
-from gpumond.daemon.store import SnapshotStore
 from gpumond.detect.detector import Detector
-from gpumond.detect.ranks import RankHistory
+from gpumond.detect.ranks.history import RankHistory
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.settings import MetricsSettings
 from gpumond.export.status import status
@@ -24,7 +23,7 @@ from gpumond.model.gpu import Card, Gpu, Process
 from gpumond.model.job import Allocation, Owner
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame
-from tests.support.pipeline import Rig
+from tests.support.pipeline import Rig, Store
 from tests.support.shell import idle_shell
 
 HIDDEN = 4_999_999  # above the kernel's largest pid
@@ -38,7 +37,7 @@ def hung():
 
 @pytest.fixture
 def watch(monkeypatch):
-    monkeypatch.setattr(background, "WAIT_SECONDS", 30)
+    monkeypatch.setattr(host, "WAIT_SECONDS", 30)
     return host.HostWatch(SlurmSettings())
 
 
@@ -68,7 +67,7 @@ def test_a_stuck_read_costs_one_thread_and_its_error_is_reported(watch, monkeypa
         release.wait(30)
         raise ValueError("odd")
 
-    monkeypatch.setattr(background, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(host, "WAIT_SECONDS", 0)
     monkeypatch.setattr(host.RankSampler, "sample", stuck)
     assert not any(watch.add_to(frame(t, 1), WAITING).ranks for t in range(9))
     release.set()
@@ -106,7 +105,7 @@ def test_a_restart_keeps_the_ranks_and_hiding_users_drops_them_before_and_after(
     for snapshot in live, recalled:
         assert late | {"location": None} in hang(status(snapshot))["processes"]
         assert "pid 424205" in hang(status(snapshot))["evidence"]
-        hidden = hang(SnapshotStore(snapshot, hiding, hung.pipeline.clock).status())
+        hidden = hang(Store(snapshot, hiding, hung.pipeline.clock).status())
         assert not hidden["processes"] and "424205" not in json.dumps(hidden)
     assert account.usage.host == live.usage[0].host._replace(memory_bytes=None)
 

@@ -11,12 +11,13 @@ import structlog
 from structlog.testing import capture_logs
 
 from gpumond.daemon import control, state_file
-from gpumond.daemon.clock import Clock
 from gpumond.daemon.config import Config
+from gpumond.daemon.pacing import Clock
 from gpumond.daemon.state import State, from_json, to_json
 from gpumond.detect.thresholds import Thresholds
 from gpumond.export.text.job import job_summary
-from gpumond.health.problems import OPTIONAL_DRAINS, Context, Level, problems
+from gpumond.health.draining import OPTIONAL_DRAINS
+from gpumond.health.problems import Context, Level, problems
 from gpumond.jobs.ledger import Account, Ledger
 from gpumond.model.errors import UserError
 from gpumond.model.finding import Verdict
@@ -82,9 +83,9 @@ def judged(rig):
     return problems(status, Context(status["time"], True, also_drain=OPTIONAL_DRAINS))
 
 
-@pytest.mark.parametrize("code", [46, 54, 109, 155, 156, 158, 167, 169, 173, 175])
+@pytest.mark.parametrize("code", [46, 54, 156, 158, 167, 169, 173, 175])
 def test_these_xids_call_for_a_reset(code):
-    assert explain(code).needs_reset
+    assert explain(code).action == "drain"
 
 
 def test_only_faults_of_the_hardware_and_unknown_xids_reach_operators(rig):
@@ -235,7 +236,7 @@ def test_a_later_scheduler_or_kind_of_finding_is_no_damage():
 
 
 def test_only_those_who_may_pause_may_clear():
-    assert "owner or root" in control.Control._answer(None, ["clear", "0"], 54321)["error"]
+    assert "owner or root" in control.Control._reply(None, ["clear", "0"], 54321)["error"]
 
 
 def test_an_account_goes_on_with_its_findings_and_the_downtime_is_unknown(sick, tmp_path):

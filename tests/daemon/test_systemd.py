@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from gpumond.daemon.service import notify
+from gpumond.daemon.outputs import notify
 
 
 @pytest.mark.parametrize("abstract", [False, True])

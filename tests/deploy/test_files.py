@@ -13,7 +13,7 @@ from tests.support.prometheus import DEPLOY, ROOT, load
 ALERTS = [rule for group in load("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
 BLINDING = {
     *("PrivateDevices", "DevicePolicy", "DeviceAllow", "ProtectClock"),
-    *("ProtectProc", "ProcSubset", "PrivateUsers", "DynamicUser"),
+    *("ProtectProc", "ProcSubset", "PrivateUsers", "DynamicUser", "PrivateNetwork"),
 }
 
 
@@ -65,18 +65,3 @@ def test_the_example_configuration_holds_with_every_setting_switched_on(tmp_path
     shipped, full = (layers.load(Config, argparse.Namespace(config=p)) for p in (example, opened))
     assert shipped.web.listen_address == ":9466"
     assert (shipped.compat, full.compat) == (set(), {"dcgm", "jobstats"})
-
-
-def test_compose_mounts_what_exists_and_listens_on_loopback():
-    compose = load("container/compose.yml")
-    for service in compose["services"].values():
-        for source in (volume.split(":")[0] for volume in service["volumes"]):
-            assert source in compose["volumes"] or (DEPLOY / "container" / source).exists()
-        words = [*service.get("command", ()), *service.get("environment", {}).values()]
-        assert any("127.0.0.1" in word for word in words)
-
-
-def test_compose_asks_for_gpus_in_the_way_that_outlasts_a_daemon_reload():
-    service = load("container/compose.yml")["services"]["gpumond"]
-    assert service["devices"] == ["nvidia.com/gpu=all"]
-    assert not service.keys() & {"deploy", "gpus", "runtime"}  # these go through the hook

@@ -13,7 +13,7 @@ SHIPPED = DEPLOY / "prometheus/recording.yml"
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
     path = tmp_path / "config.toml"
-    monkeypatch.setattr("gpumond.cli.prometheus_options.SITE_CONFIG", str(path))
+    monkeypatch.setattr("gpumond.cli.prometheus.options.SITE_CONFIG", str(path))
     return path
 
 

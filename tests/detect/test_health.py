@@ -23,11 +23,11 @@ EMPTY = {
 }
 
 
-def run(change, seconds=300, allocation=None):
+def run(change, seconds=300, allocation=None, model="H100 NVL"):
     """Four working GPUs. `change(index, time)` gives fields of Gpu to replace."""
 
     def gpu(index, time):
-        card = Card(index, model="H100 NVL", pci_bus_id=f"00000000:0{index}:00.0")
+        card = Card(index, model=model, pci_bus_id=f"00000000:0{index}:00.0")
         fields = change(index, time) or {}
         return Gpu(card, read_at=T0 + time)._replace(
             **fields | {"values": WORKING | fields.get("values", {})}
@@ -140,7 +140,7 @@ UP = ["up"] * 18
 
 def test_a_gpu_with_every_link_down_beside_its_peers():
     [finding] = run(lambda index, time: links(["down"] * 18 if index == 2 else UP))
-    assert gist([finding]) == [("nvlink_degraded", "link_missing", [2])]
+    assert gist([finding]) == [("nvlink_degraded", "all_links_down", [2])]
     assert finding.severity == "critical"
 
 
@@ -150,6 +150,55 @@ def test_a_link_that_goes_down_names_both_ends():
         return links(states, "gpu", bus_id=f"0000:0{index ^ 1}:00.0")
 
     assert gist(run(change)) == [("nvlink_degraded", "link_down", [0, 1])]
+
+
+@pytest.mark.parametrize(
+    ("model", "up", "far", "missing"),
+    [
+        ("NVIDIA H100 80GB HBM3", 14, "switch", True),
+        ("NVIDIA H200", 17, "switch", True),
+        ("NVIDIA H800", 6, "switch", True),
+        ("NVIDIA H800", 8, "switch", False),
+        ("NVIDIA A800-SXM4-80GB", 8, "switch", False),
+        ("NVIDIA H20", 14, "switch", False),
+        ("NVIDIA A100-SXM4-80GB", 12, "switch", False),
+        ("NVIDIA H100 80GB HBM3", 12, "gpu", False),
+        ("NVIDIA H100 NVL", 12, "gpu", False),
+    ],
+)
+def test_links_to_a_switch_must_all_be_up(model, up, far, missing):
+    found = run(lambda i, t: links(["up"] * up + ["down"] * (18 - up), far), 30, model=model)
+    assert gist(found) == [("nvlink_degraded", "link_missing", [0, 1, 2, 3])] * missing
+
+
+def test_a_card_may_be_left_out_of_a_wide_bridge():
+    def bridged(index, time):
+        state = "up" if index else "down"
+        return {"links": tuple(Link(n, state, remote_bus_id=f"0000:0{n}:00.0") for n in range(3))}
+
+    assert not run(bridged, 30)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rates", "severity"),
+    [
+        ({}, {"symbol": 1}, {}, "critical"),
+        ({}, {"remote_receive": 1}, {}, "critical"),
+        ({}, {"discard": 10**6}, {}, None),
+        ({"effective": 9}, {"effective": 9}, {"effective": 1e-12}, None),
+        ({}, {}, {"symbol": 1e-18}, "critical"),
+        ({"recovery": 1}, {"recovery": 1}, {}, "warning"),
+        ({"failed_recovery": 1}, {"failed_recovery": 1}, {}, "critical"),
+    ],
+)
+def test_nvlink_5_is_judged_as_dcgm_does(before, after, rates, severity):
+    def change(index, time):
+        errors = {"symbol": 0} | (after if time > 20 else before)
+        return index == 1 and {"links": (Link(0, "up", errors=errors, bit_error_rates=rates),)}
+
+    found = run(change, 60)
+    assert [one.severity for one in found] == ([severity] if severity else [])
+    assert all(describe(one).endswith("on NVLink 0.") for one in found)
 
 
 def test_errors_of_a_link_in_training_do_not_count():

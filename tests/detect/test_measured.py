@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from benchmarks.accuracy_measured import NO_STEP, ODD_ONE, alone, heavy_workloads, on_a_node
-from gpumond.daemon.ranks import seconds_between_samples
+from gpumond.daemon.host import seconds_between_samples
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.model.finding import HELD_UP
@@ -85,6 +85,19 @@ def test_one_pause_is_no_finding(seconds, others):
     run = verdicts(paused, paused, paused, fourth)
     assert kinds(run).isdisjoint(HELD_UP)
     assert run[-1].totals["GPU-0"].waiting == pytest.approx(seconds, abs=5)
+
+
+@pytest.mark.parametrize("start_up_watts", [77, 170])
+def test_a_hang_in_the_first_collective_is_no_light_work(start_up_watts):
+    """The power of the start-up is still among the last 45 s of samples."""
+    ticks = part("accumulate", "waits-much", 60)
+    spinning = [tick for tick in ticks if max(tick.watts, tick.row["power_w"]) < 140]
+    spinning = [tick._replace(row=tick.row | {"util_mem": 0}) for tick in spinning]
+    hung = [tick._replace(watts=126) for tick in (spinning * 50)[: 40 * truth.HZ]]
+    start_up = [tick._replace(watts=start_up_watts) for tick in hung[: 4 * truth.HZ]]
+    run = verdicts(start_up + hung, thresholds=Thresholds(hang_after=20), without=("gpm",))
+    assert kinds(run) == {"hang"}
+    assert run[-1].totals["GPU-0"].waiting == pytest.approx(40, abs=5)
 
 
 @pytest.mark.parametrize("without", [(), ("gpm",), ("samples",)], ids=str)

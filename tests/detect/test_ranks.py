@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from gpumond.detect import constants
-from gpumond.detect.ranks import RankHistory, place_of
+from gpumond.detect.ranks.history import RankHistory
+from gpumond.detect.ranks.places import spot_of
 from gpumond.model.evidence import Imbalance, Load, Standstill, Unused
 from gpumond.model.finding import Finding
 from gpumond.model.gpu import Card
@@ -138,7 +139,7 @@ def spinning(rank, time, stack=None, cpu=1.0, queue=0.0, state="running", **fiel
 def watched(sample, ranks=4, sweeps=20, history=None, start=0):
     history = history or RankHistory()
     for time in range(start, start + sweeps):
-        history.add(time, filter(None, (sample(rank, time) for rank in range(ranks))))
+        history.add(time, [one for rank in range(ranks) if (one := sample(rank, time))])
     return history
 
 
@@ -292,11 +293,11 @@ def test_history_is_bounded_and_an_ended_finding_keeps_its_diagnosis():
 
 def test_the_users_own_frame():
     read, run = Call("read", f"{LIB}/pathlib.py", 1), Call("_run_code", "<frozen runpy>", 1)
-    assert place_of((*ALL_REDUCE, run))[:2] == (ALL_REDUCE[-1], "all_reduce")
-    assert place_of(at(5, read))[:2] == (at(5)[0], "read")
-    assert place_of((read, run)).own is None
+    assert spot_of((*ALL_REDUCE, run))[:2] == (ALL_REDUCE[-1], "all_reduce")
+    assert spot_of(at(5, read))[:2] == (at(5)[0], "read")
+    assert spot_of((read, run)).own is None
     installed = Call("fit", f"{LIB}/site-packages/ours/fit.py", 7)
     command = Call("<module>", "/v/bin/ours", 8)
-    assert place_of((*BARRIER[:-1], installed, command))[:2] == (installed, "barrier")
+    assert spot_of((*BARRIER[:-1], installed, command))[:2] == (installed, "barrier")
     fork = Call("_bootstrap", f"{LIB}/multiprocessing/process.py", 3)
-    assert place_of(at(5, read, fork)).own is None  # that line is its parent's
+    assert spot_of(at(5, read, fork)).own is None  # that line is its parent's

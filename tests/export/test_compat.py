@@ -1,6 +1,6 @@
 import pytest
 
-from gpumond.export import dcgm, jobstats
+from gpumond.export import compat
 from gpumond.export.exposition import Exposition
 from gpumond.model.gpu import Card, Gpu, MigInstance
 from gpumond.model.job import Allocation, Hold, Job
@@ -57,7 +57,7 @@ def samples(families, name, *labels):
 
 
 def test_dcgm_names_and_units():
-    found = {k.removeprefix("DCGM_FI_"): v for k, v in values_of(dcgm.families(node())).items()}
+    found = {k.removeprefix("DCGM_FI_"): v for k, v in values_of(compat.dcgm(node())).items()}
     assert found == {
         "DEV_SM_CLOCK": 1980,
         "DEV_MEM_CLOCK": 3201,
@@ -87,7 +87,7 @@ def test_dcgm_names_and_units():
 
 
 def test_a_dcgm_counter_as_it_is_written():
-    text = Exposition().render(dcgm.families(node()), openmetrics=False).decode()
+    text = Exposition().render(compat.dcgm(node()), openmetrics=False).decode()
     assert "# TYPE DCGM_FI_DEV_PCIE_REPLAY_COUNTER counter\n" in text
     assert (
         'DCGM_FI_DEV_PCIE_REPLAY_COUNTER{DCGM_FI_DRIVER_VERSION="580.1",Hostname="n1",UUID="GPU-a",'
@@ -98,7 +98,7 @@ def test_a_dcgm_counter_as_it_is_written():
 
 def test_an_old_card_gets_no_made_up_values():
     old = {"memory_total_bytes": 9 * MIB, "memory_used_bytes": MIB}
-    found = values_of(dcgm.families(node(old | {"pcie_transmit_bytes_per_second": 5})))
+    found = values_of(compat.dcgm(node(old | {"pcie_transmit_bytes_per_second": 5})))
     assert found == {
         "DCGM_FI_DEV_FB_FREE": 8,
         "DCGM_FI_DEV_FB_USED": 1,
@@ -107,8 +107,8 @@ def test_an_old_card_gets_no_made_up_values():
 
 
 def test_a_lost_gpu_keeps_only_its_xid():
-    assert not list(dcgm.families(node({})))
-    families = list(dcgm.families(node({}, last_xids={"GPU-a": 79})))
+    assert not any(family.samples for family in compat.dcgm(node({})))
+    families = [one for one in compat.dcgm(node({}, last_xids={"GPU-a": 79})) if one.samples]
     assert len(families) == 1
     assert samples(families, "DCGM_FI_DEV_XID_ERRORS", "err_code", "err_msg") == [
         ("79", "the GPU fell off the bus", 79)
@@ -125,7 +125,7 @@ def test_a_lost_gpu_keeps_only_its_xid():
     ],
 )
 def test_a_sample_for_each_job(jobs, labels):
-    found = samples(dcgm.families(node(jobs=jobs)), "DCGM_FI_DEV_GPU_UTIL", "hpc_job")
+    found = samples(compat.dcgm(node(jobs=jobs)), "DCGM_FI_DEV_GPU_UTIL", "hpc_job")
     assert found == [(label, 57) for label in labels]
 
 
@@ -135,17 +135,17 @@ def test_mig_instances_have_their_own_memory_and_the_cards_temperature():
         MigInstance(2, "MIG-y", "1g.18gb"),
     )
     snapshot = node(jobs=(JOB._replace(holds=(Hold("GPU-a", "MIG-x"),)),), instances=instances)
-    families = list(dcgm.families(snapshot))
+    families = list(compat.dcgm(snapshot))
     assert samples(families, "DCGM_FI_DEV_FB_USED", "GPU_I_PROFILE") == [("3g.71gb", 7)]
     assert samples(families, "DCGM_FI_DEV_GPU_TEMP", "UUID", "GPU_I_ID", "hpc_job") == [
         ("GPU-a", "1", "4242", 61),
         ("GPU-a", "2", "", 61),
     ]
-    assert samples(jobstats.families(snapshot), "nvidia_gpu_jobId", "uuid") == [("MIG-x", 4242)]
+    assert samples(compat.jobstats(snapshot), "nvidia_gpu_jobId", "uuid") == [("MIG-x", 4242)]
 
 
 def test_jobstats_names_units_and_labels():
-    *of_gpus, count = jobstats.families(node(jobs=(JOB,)))
+    *of_gpus, count = compat.jobstats(node(jobs=(JOB,)))
     assert values_of([*of_gpus, count]) == {
         "nvidia_gpu_memory_total_bytes": 1000 * MIB,
         "nvidia_gpu_memory_used_bytes": 300.5 * MIB,
@@ -171,6 +171,6 @@ def test_jobstats_names_units_and_labels():
 
 @pytest.mark.parametrize("name", ["4_0", "²", "9" * 400])
 def test_a_job_id_that_is_no_number_stays_a_label(name):
-    families = list(jobstats.families(node(jobs=(JOB._replace(id=name),))))
+    families = list(compat.jobstats(node(jobs=(JOB._replace(id=name),))))
     assert samples(families, "nvidia_gpu_duty_cycle", "jobid") == [(name, 57)]
     assert "nvidia_gpu_jobId" not in values_of(families)

@@ -8,13 +8,11 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 from prometheus_client.parser import text_string_to_metric_families as parse
 
 from gpumond.daemon.config import Config
-from gpumond.daemon.store import SnapshotStore
-from gpumond.export.exposition import Exposition
-from gpumond.export.family import Family
+from gpumond.export.exposition import Exposition, Family
 from gpumond.export.settings import GROUPS, MetricsSettings
 from gpumond.model.evidence import StrayProcess, Strays
 from gpumond.model.finding import Finding, Verdict
-from tests.support.pipeline import Rig
+from tests.support.pipeline import Rig, Store
 
 
 @cache
@@ -26,7 +24,7 @@ def demo(scenario, **settings):
     """A store of its own over a shared snapshot, since a demo's past is slow to simulate."""
     rig = copy.copy(started(scenario))
     snapshot, config = rig.store.snapshot, Config(demo=scenario, **settings)
-    rig.store = SnapshotStore(snapshot, config, lambda: snapshot.frame.time)
+    rig.store = Store(snapshot, config, lambda: snapshot.frame.time)
     return rig
 
 

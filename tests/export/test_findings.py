@@ -1,6 +1,6 @@
 import pytest
 
-from gpumond.export.metrics.findings import findings
+from gpumond.export.metrics.verdicts import findings
 from gpumond.model.evidence import XidCount
 from gpumond.model.finding import Finding, Verdict
 from gpumond.model.gpu import Card

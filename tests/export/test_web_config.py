@@ -117,6 +117,15 @@ def test_a_bad_edit_keeps_basic_auth_on(config, broken):
     assert [entry["event"] for entry in logs] == ["kept the old web config"]
 
 
+@pytest.mark.parametrize(("open_probes", "of_probes"), [(False, 401), (True, 200)])
+def test_only_the_probes_can_do_without_a_password(config, open_probes, of_probes):
+    with serving(web_config=config(USERS), open_probes=open_probes) as server:
+        for path in "/healthz", "/health", "/readyz":
+            assert get(server, path).status == of_probes
+        for path in "/", "/metrics", "/api/v1/status":
+            assert get(server, path).status == 401
+
+
 def test_a_changed_password_ends_the_old_one(config):
     with serving(web_config=config(USERS)) as server:
         assert status_with(server, b"prom:right") == 200

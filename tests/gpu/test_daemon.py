@@ -1,6 +1,7 @@
 """The daemon on a real GPU, the first that NVML lists, which nothing else may be using."""
 
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gpumond.health.problems import NODE_KINDS
 from tests.support.daemon import Daemon, samples, wait_for
 
 pytestmark = pytest.mark.gpu
@@ -101,6 +103,35 @@ def test_serial_and_fabric_agree_with_nvidia_smi_and_xids_are_watched(tmp_path):
     assert gpu["readings"].get("fabric_state") == states.get(theirs["fabric.state"].lower())
     if gpu["readings"].get("fabric_state") == 3:
         assert (gpu["readings"]["fabric_status"] == 0) == (theirs["fabric.status"] == "Success")
+
+
+def test_a_healthy_card_is_what_it_should_be_and_a_wrong_limit_is_found(tmp_path, load):
+    def check(**variables):
+        command = [sys.executable, "-m", "gpumond", "check", "--state-dir", tmp_path / "none"]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        print(done.stdout, done.stderr, nvidia_smi("temperature.gpu", "memory.used"))
+        return done
+
+    def stays_well(seconds):
+        for _ in range(seconds // 5):
+            time.sleep(5)
+            assert not [one for one in daemon.status()["findings"] if one["kind"] in NODE_KINDS]
+        assert check().returncode == 0
+
+    limit = float(nvidia_smi("enforced.power.limit")["enforced.power.limit"])
+    with Daemon(tmp_path, "--expect.power-limit", str(limit)) as daemon:
+        stays_well(5)
+        pid = load("train")
+        stays_well(20)
+        os.kill(pid, signal.SIGSTOP)  # idle, hot, and with memory that a container may not explain
+        try:
+            assert check().returncode == 0
+            stays_well(60)
+        finally:
+            os.kill(pid, signal.SIGKILL)
+        assert check().returncode == 0
+    wrong = check(GPUMOND_EXPECT_POWER_LIMIT=str(limit + 50))
+    assert wrong.returncode == 1 and f"expect.power-limit is {limit + 50:.0f} W" in wrong.stdout
 
 
 def test_work_shows_as_work_and_a_spinning_kernel_becomes_a_hang(tmp_path, load):

@@ -2,15 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumond.history.logs.cells import parse_cells
+from gpumond.history.logs.cells import CellParser
 from gpumond.history.logs.columns import recognize
 
 MIB = 2**20
 
 
 def value(title, text, commas=False):
-    values, problems = parse_cells([text], recognize(title), commas)
-    return (values | problems)[text]
+    return CellParser(recognize(title), commas)[text]
 
 
 @pytest.mark.parametrize(

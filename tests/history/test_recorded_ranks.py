@@ -5,7 +5,7 @@ import pytest
 from gpumond.history.recording import ranks, schema
 from gpumond.history.recording.writer import Recorder
 from gpumond.model.errors import UserError
-from gpumond.model.rank import Call, RankSample, TaskSample
+from gpumond.model.rank import Call, RankSample, TaskSample, Thread
 from gpumond.model.snapshot import Frame, Origin
 
 READ = Call(function="read_sample", file="/home/\udcff/data.py", line=88)
@@ -14,10 +14,12 @@ LOADER = TaskSample(
     pid=8, state="disk", cpu_seconds=1.5, queue_seconds=0.25, polling=False, stack=(READ, MAIN)
 )
 RANK = RankSample(
-    main=TaskSample(7, "sleeping", refusal="yama", reading=True), loaders=(LOADER,), rank=2,
+    main=TaskSample(7, "sleeping", refusal="yama", reading=True, asleep_for="network"),
+    loaders=(LOADER,), rank=2,
     gpus=("GPU-a",), cpus=(0, 1), throttled_seconds=3.0, loader_cpus=(1,), parent=6, parent_cpus=4,
 )  # fmt: skip
-OTHER = RankSample(TaskSample(9, "running", stack=(Call("log", "train.py", 3), MAIN)))
+THREADS = Thread("prefetch", (READ,), running=True), Thread("", (MAIN,))
+OTHER = RankSample(TaskSample(9, "running", stack=(Call("log", "t.py", 3), MAIN), threads=THREADS))
 FRAMES = [
     Frame(1, (), ranks=(RANK,), gpu_phases={"GPU-a": "load"}),
     Frame(2, (), gpu_phases={"GPU-a": "load"}),
@@ -57,7 +59,8 @@ def test_later_states_are_left_out_and_later_refusals_are_failures(read):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("[0,1]}", "[0,5]}"), ("[0,1]}", "[-1]}"), ('calls":2', 'calls":9')]
+    ("old", "new"),
+    [('stack":[0,1]', 'stack":[0,5]'), ('stack":[0,1]', 'stack":[-1]'), ('calls":2', 'calls":9')],
 )
 def test_a_stack_of_unknown_calls_is_damage(read, old, new):
     with pytest.raises(UserError, match="is damaged"):

@@ -6,7 +6,8 @@ import pytest
 
 from gpumond.host.procfs import Procfs
 from gpumond.host.programs import program_of
-from gpumond.host.ranks import rank_of, ranks_under
+from gpumond.host.rank_numbers import rank_of
+from gpumond.host.ranks import own_jobs, ranks_under
 from gpumond.host.sampler import SEARCH_SWEEPS, RankSampler
 
 SPAWNED = "python -c from multiprocessing.spawn import spawn_main"
@@ -32,6 +33,7 @@ class Proc(Procfs):
             "environ": env.replace(" ", "\0"),
             "schedstat": "2000000000 500000000 7",
             "wchan": more.get("wchan", "0"),
+            "maps": more.get("maps", ""),
             "cgroup": more.get("cgroup", "0::/"),
         }
         for folder in (pid, parent):
@@ -107,7 +109,7 @@ def test_ranks_under_wrappers_and_beside_helpers(proc):
     assert ranks_under(proc, 11) == [11]
 
 
-def test_the_children_of_mp_spawn_are_ranks_with_no_number(proc):
+def test_the_children_of_mp_spawn_do_not_inherit_a_number(proc):
     task = "SLURM_PROCID=1"
     proc.add(9, env=task).add(8, 9, TRACKER, task).add(10, 9, SPAWNED, task).add(
         11, 9, SPAWNED, task
@@ -119,6 +121,80 @@ def test_the_children_of_mp_spawn_are_ranks_with_no_number(proc):
 def test_a_rank_may_start_the_others(proc):
     proc.add(9, thread="pt_nccl_watchdg").add(10, 9, env="LOCAL_RANK=1", thread="pt_nccl_watchdg")
     assert ranks_under(proc, 9) == [9, 10]
+
+
+def lightning(proc, node, world, others, inherited=""):
+    proc.add(10, env=inherited)
+    for local in others:
+        env = f"{inherited} NODE_RANK={node} WORLD_SIZE={world} LOCAL_RANK={local}"
+        proc.add(10 + local, 10, "python /home/train.py", env)
+    return [10, *(10 + local for local in others)]
+
+
+@pytest.mark.parametrize("inherited", ["", "SLURM_PROCID=0", "RANK=1"])
+@pytest.mark.parametrize(
+    ("node", "world", "others", "ranks"),
+    [
+        (0, 4, [1, 2, 3], [0, 1, 2, 3]),
+        (0, 8, [2], [0, 2]),
+        (1, 16, [1, 2, 3], [4, 5, 6, 7]),
+        (1, 16, [1, 3], [4, 5, 7]),
+        (1, 16, [1, 2], [None] * 3),  # the last has exited
+        (1, 12, [1, 2], [None] * 3),  # four nodes of three, or three of four
+    ],
+)
+def test_lightnings_ranks(proc, inherited, node, world, others, ranks):
+    pids = lightning(proc, node, world, others, inherited)
+    proc.add(30, 10, SPAWNED, f"{inherited} NODE_RANK={node} WORLD_SIZE={world} LOCAL_RANK=0")
+    assert ranks_under(proc, 10) == pids
+    assert [number(proc, pid) for pid in pids] == ranks
+
+
+def test_lightnings_first_rank_is_numbered_once_it_starts_the_others(proc):
+    sampler = RankSampler(proc.add(10))
+    assert sampler.sample({10: ()})[0].rank is None
+    lightning(proc, 0, 2, [1])
+    assert sampler.sample({10: ()})[0].rank == 0
+
+
+@pytest.mark.parametrize(
+    ("pipes", "store", "ranks"),
+    [
+        ([7, 9, 11], 10, [0, 1, 2]),
+        ([11, 7, 9], 11, [2, 0, 1]),  # the pids have wrapped around
+        ([7, 9, 13], 10, [0, 1, None]),  # one has exited
+        ([7, 9, 11], None, [None] * 3),  # a later node, or a store in a file
+        ([7, 9, 11], 11, [None] * 3),  # the program has an order of its own
+    ],
+)
+def test_mp_spawns_ranks_count_from_the_one_with_the_store(proc, pipes, store, ranks):
+    task = "SLURM_PROCID=1"
+    proc.add(9, env=task).add(8, 9, f"{SPAWNED} pipe_handle=5", task)
+    for pid, pipe in enumerate(pipes, 10):
+        proc.add(pid, 9, f"{SPAWNED} pipe_handle={pipe}", task, thread="pt_gloo_runloop")
+    if store:
+        (proc.folder / f"{store}/task/99").mkdir()
+        (proc.folder / f"{store}/task/99/comm").write_text("pt_tcpstore_uv")
+    assert [number(proc, pid) for pid in (8, 10, 11, 12)] == [None, *ranks]
+
+
+def test_a_users_jobs_are_those_of_the_likeliest_kind(proc, monkeypatch):
+    def jobs():
+        return [task.pid for task in own_jobs(proc)]
+
+    monkeypatch.setattr("os.getuid", lambda: 1000)
+    torch, group = {"maps": "/v/torch/lib/libtorch_cpu.so"}, {"thread": "pt_nccl_watchdg"}
+    proc.add(2, command="bash").add(3, 2, "python edit.py").add(4, 2, "tensorboard", **torch)
+    assert jobs() == []
+    proc.add(10, 2, **torch).add(11, 10, **torch)
+    assert jobs() == [10]
+    proc.add(20, 2, "lmp", thread="cuda-EvtHandlr")
+    assert jobs() == [20]
+    proc.add(30, 2, **torch).add(31, 30, SPAWNED, **group).add(32, 30, SPAWNED, **group)
+    proc.add(40, 2, **group).add(41, 40, **group)
+    proc.add(50, 10, "torchrun").add(51, 50, "bash").add(52, 51, env="RANK=0", **group)
+    proc.add(60, 2, "bash").add(61, 60, env="RANK=0", **group).add(62, 60, env="RANK=1", **group)
+    assert jobs() == [30, 40, 50, 60]
 
 
 def test_programs_that_are_not_python_and_lone_ones(proc):
@@ -154,6 +230,32 @@ def test_what_a_thread_sleeps_for(proc, state, wchan, expected):
     main = RankSampler(proc).sample({10: ()})[0].main
     assert (main.state, main.polling, main.reading) == expected
     assert (main.cpu_seconds, main.queue_seconds) == (2, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("wchan", "file", "expected"),
+    [
+        ("locks_lock_inode_wait", None, "lock"),
+        ("nfs4_retry_setlk", None, "lock"),
+        ("sk_wait_data", None, "network"),
+        ("wait_woken", "socket:[7]", "network"),
+        ("wait_woken", "/dev/pts/0", "other"),
+        ("wait_woken", None, "other"),
+        ("pipe_read", "pipe:[7]", "other"),
+        ("pipe_read", "/data/fifo", None),
+        ("unix_stream_read_generic", None, "other"),
+        ("do_wait", None, "other"),
+        ("rpc_wait_bit_killable", None, None),
+        ("hrtimer_nanosleep", None, None),
+    ],
+)
+def test_sleeps_that_are_not_for_storage(proc, wchan, file, expected):
+    proc.add(10, wchan=wchan)
+    if file:
+        (proc.folder / "10/syscall").write_text("0 0x1a 0x7f00 0x1000")
+        (proc.folder / "10/fd").mkdir()
+        (proc.folder / "10/fd/26").symlink_to(file)
+    assert RankSampler(proc).sample({10: ()})[0].main.asleep_for == expected
 
 
 @pytest.mark.parametrize(
@@ -205,3 +307,9 @@ def test_a_process_with_no_rank_is_seldom_read(proc, monkeypatch, command, reads
     for _ in range(2 * SEARCH_SWEEPS):
         sampler.sample({10: ()})
     assert len(asked) == reads
+
+
+def test_a_launcher_is_no_rank_before_it_has_started_any(proc):
+    proc.add(10, command="python -u -m torch.distributed.run train.py")
+    proc.add(11, command="python train.py --strategy deepspeed")
+    assert [ranks_under(proc, pid) for pid in (10, 11)] == [[], [11]]

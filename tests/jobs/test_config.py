@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumond.host.slurm_jobs import job_in
 from gpumond.jobs.slurm import config as slurm_config
-from gpumond.jobs.slurm.cgroups import job_in
 from gpumond.jobs.slurm.config import find_config
 from gpumond.jobs.slurm.gres import devices_of, number
-from gpumond.jobs.slurm.mapping import MappedJob, read_mapping
+from gpumond.jobs.slurm.mapping import read_mapping
 from gpumond.model.gpu import MigInstance
-from gpumond.model.job import Hold
+from gpumond.model.job import Hold, Job
 from tests.support.slurm_node import gpu, write
 
 CONF = """\
@@ -138,10 +138,10 @@ def test_mapping_files_of_both_kinds(tmp_path):
         write(tmp_path / name, text)
     devices = devices_of([gpu(0, minor=3), gpu(1, instances=(1, 2)), gpu(2), gpu(3, minor=0)])
     assert read_mapping(tmp_path, devices) == {
-        "7": MappedJob((Hold("GPU-0"),)),
-        "8": MappedJob((Hold("GPU-0"),)),
-        "9": MappedJob((Hold("GPU-1", "MIG-1-2"),)),
-        "10": MappedJob((Hold("GPU-1", "MIG-1-1"),), 1000),
+        "7": Job("7", (Hold("GPU-0"),)),
+        "8": Job("8", (Hold("GPU-0"),)),
+        "9": Job("9", (Hold("GPU-1", "MIG-1-2"),)),
+        "10": Job("10", (Hold("GPU-1", "MIG-1-1"),), uid=1000),
     }
 
 

@@ -6,7 +6,8 @@ from gpumond.daemon.config import Config
 from gpumond.daemon.journal import Journal
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.export.status import status
-from gpumond.health.doctor.jobs import examine_jobs
+from gpumond.health.doctor.gpus import examine_jobs
+from gpumond.model.job import Mismatch
 from tests.support.slurm_node import BOB, gpu, write
 
 
@@ -36,6 +37,7 @@ def test_a_job_on_none_of_its_listed_gpus_is_believed_and_reported_once(node, wa
     logged, said = watched()
     assert logged == ["job 7 opened GPU 2, but is listed with GPU 0"]
     assert logged[0] in said
+    assert "ConstrainDevices" in said and "Name each file" not in said
     assert node.tick(86400).mismatches == ()
 
 
@@ -44,7 +46,7 @@ def test_a_job_that_strays_is_reported_and_keeps_its_list(node):
     node.use(2, node.start(8, "gpu:1(IDX:2)"))
     node.use(2, node.start(9, "gpu:1(IDX:3)", uid=BOB))
     assert node.held() == {"7": ["GPU-1"], "8": ["GPU-2"], "9": ["GPU-3"]}
-    assert sorted(node.tick().mismatches) == [
+    assert sorted(one.text for one in node.tick().mismatches) == [
         "job 7 opened GPU 0, but is listed with GPU 1",
         "job 9 opened GPU 2, but is listed with GPU 3",
     ]
@@ -55,14 +57,14 @@ def test_the_wrong_mig_instance_is_a_mismatch_and_the_right_one_is_none(node):
     node.use(0, node.start(7, "gpu:1(IDX:0)"), gpu_instance=2)
     node.use(0, node.start(8, "gpu:1(IDX:2)"), gpu_instance=3)
     assert node.held() == {"7": ["MIG-0-2"], "8": ["MIG-0-3"]}
-    assert node.tick().mismatches == ("job 7 opened GPU 0.2, but is listed with GPU 0.1",)
+    assert node.tick().mismatches == (Mismatch("job 7 opened GPU 0.2, but is listed with GPU 0.1"),)
 
 
 def test_a_mapping_file_is_held_against_the_use_too(node):
     node.watch(mapping_dir=write(node.root / "map/0", "7\n").parent, lookup=False)
     node.use(3, node.start(7))
     assert node.held() == {"7": ["GPU-3"]}
-    assert node.tick().mismatches == ("job 7 opened GPU 3, but is listed with GPU 0",)
+    assert node.tick().mismatches == (Mismatch("job 7 opened GPU 3, but is listed with GPU 0"),)
 
 
 def test_a_mapping_file_that_matches_no_gpu_is_reported_and_leaves_none_free(node, watched):
@@ -74,6 +76,7 @@ def test_a_mapping_file_that_matches_no_gpu_is_reported_and_leaves_none_free(nod
     logged, said = watched()
     assert logged == ["no GPU matches the mapping file '9'"]
     assert logged[0] in said
+    assert "Name each file" in said and "ConstrainDevices" not in said
     assert not node.tick().complete
     (folder / "9").rename(folder / "0")
     assert (node.tick().complete, node.tick().mismatches) == (True, ())

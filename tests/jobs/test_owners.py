@@ -103,3 +103,10 @@ def test_a_user_is_named_once_a_thread_is_free(monkeypatch):
     assert names.get(0) == "0"
     threads.release()
     wait_for(lambda: names.get(0) == "root")
+
+
+def test_a_name_that_comes_late_reaches_the_job_with_the_next_poll(bare, monkeypatch):
+    bare.use(0, bare.process("python"))
+    assert [job.user for job in bare.tick().jobs] == [str(ALICE)]
+    monkeypatch.setattr(UserNames, "get", lambda *_: "alice")
+    assert [job.user for job in bare.tick().jobs] == ["alice"]

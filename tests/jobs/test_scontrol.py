@@ -9,6 +9,7 @@ from tests.support.slurm_node import ALICE, NODE, record
 
 DATA = Path(__file__).parents[1] / "data/slurm"
 SECRET = "0123456789abcdef"
+SPANS = {"-multinode": True, "-het": None}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,8 @@ def test_real_output(file, job, node, positions):
     cpus = 2 if job == "1" else 1
     expected = JobRecord(JobOwner("nobody", 65534, ""), "gpu", tuple(positions or ()), cpus)
     alias = {("", "6"): "4_1", ("-het", "4"): "4+0", ("-het", "5"): "4+1"}.get((file, job), "")
-    assert found == ([] if positions is None else [expected._replace(alias=alias)])
+    expected = expected._replace(alias=alias, spans_nodes=SPANS.get(file, False))
+    assert found == ([] if positions is None else [expected])
 
 
 @pytest.mark.parametrize(

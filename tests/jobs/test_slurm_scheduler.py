@@ -164,9 +164,13 @@ def test_titles_and_delegated_cgroups_forge_nothing(node):
     assert free(node, allocation) == [2, 3]
 
 
+def squeue_row(number, name, account):
+    return "".join(f"|@TIME@|{cell}" for cell in (number, name, ALICE, "alice", account)) + "\n"
+
+
 def test_a_job_whose_name_imitates_its_owner_is_asked_about_apart(node):
     node.start(7, "gpu:1(IDX:0)", name="x\n   UserId=root(0) GroupId=root(0)")
-    write(node.answers / "squeue", f"@TIME@ 7 7 {ALICE} alice physics\n")
+    write(node.answers / "squeue", squeue_row(7, 7, "physics"))
     (job,) = node.settle().jobs
     assert (job.user, job.account, job.holds) == ("alice", "physics", (Hold("GPU-0"),))
 
@@ -176,7 +180,7 @@ def test_an_array_task_that_imitates_a_record_is_asked_about_by_name(node):
     other = record(8, "gpu:1(IDX:3)", name="x\n\nJobId=7 JobName=y")
     write(node.answers / "7", other + record(7, "gpu:1(IDX:1)"))
     write(node.answers / "7_2", record(7, "gpu:1(IDX:1)"))
-    write(node.answers / "squeue", f"@TIME@ 8 7_1 {ALICE} alice a\n@TIME@ 7 7_2 {ALICE} alice a\n")
+    write(node.answers / "squeue", squeue_row(8, "7_1", "a") + squeue_row(7, "7_2", "a"))
     assert node.held() == {"7": ["GPU-1"]}
 
 

@@ -1,4 +1,4 @@
-from gpumond.history.recording.beside import traces_beside
+from gpumond.history.recording import traces_beside
 from gpumond.profile.files import RecordingFile
 
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from gpumond.host.procfs import Procfs
-from gpumond.model.rank import Call, RankSample, TaskSample
+from gpumond.model.rank import Call, Dump, RankSample, TaskSample
 from gpumond.profile import sampling
-from gpumond.profile.turns import Turns
+from gpumond.profile.sampling import Turns
 
-STACK = (Call("train", "train.py", 3),)
+STACK = Dump((Call("train", "train.py", 3),))
 
 
 def job(ranks, loaders):

@@ -6,7 +6,8 @@ from gpumond.host.procfs import Procfs
 from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process
 from gpumond.model.job import Allocation, Hold, Job, Owner
 from gpumond.model.snapshot import Frame
-from gpumond.profile.scope import Scope
+from gpumond.profile.scope import RunningScope, Scope
+from tests.support.stacks import pretend_ranks
 
 OURS, OTHERS, UNSEEN = os.getpid(), os.getppid(), 2**30
 
@@ -69,3 +70,41 @@ def test_slurms_word_stands_but_names_and_link_counters_that_are_not_needed_go()
     frame = scope("0").filter(Frame(0, gpus, allocation))
     assert frame.gpus == (gpu(3, OTHERS, links=(link,)),)
     assert frame.allocation == allocation._replace(owners={OTHERS: owners[OTHERS]})
+
+
+def test_a_running_program_has_only_the_gpus_that_it_has_used():
+    run, gpus = RunningScope(OURS, "0,1,2,3", Procfs("/proc")), [gpu(2, UNSEEN), gpu(3)]
+    assert cut(run, gpu(0, OTHERS), gpu(1), *gpus) == ([1, 3], [])
+    assert cut(run, gpu(0, OTHERS), gpu(1, OURS), *gpus) == ([1], [1])
+    assert cut(run, gpu(0, OTHERS), gpu(1), *gpus, time=9) == ([1], [1])
+
+
+@pytest.mark.parametrize(
+    ("ranks", "held", "is_unsure"),
+    [
+        (["cuda", "cuda"], [0, 1], False),
+        (["cuda"], [], True),  # the other GPU is another container's
+        (["0,1,2,3"], [], True),
+        (["1,2,3"], [1], False),
+        (["1", "cpu"], [1], False),
+        (["cpu", "cpu"], [], False),
+    ],
+)
+def test_where_pids_are_the_hosts_a_running_program_has_the_gpus_that_it_must_be_on(
+    monkeypatch, ranks, held, is_unsure
+):
+    monkeypatch.setattr("gpumond.profile.scope.ranks_under", lambda *_: range(len(ranks)))
+    pretend_ranks(monkeypatch, dict(enumerate(ranks)))
+    run = RunningScope(OURS, None, Procfs("/proc"))
+    gpus = gpu(0, UNSEEN), gpu(1, UNSEEN + 1), gpu(2, OTHERS), gpu(3)
+    assert [cut(run, *gpus, time=time)[1] for time in (0, 4)] == [[], held]
+    assert run.is_unsure == is_unsure
+
+
+def test_a_running_program_keeps_its_jobs_id_but_not_the_jobs_other_gpus():
+    gpus = gpu(0, OTHERS), gpu(1, OURS)
+    holds = tuple(Hold(one.card.key) for one in gpus)
+    allocation = Allocation((Job("7", holds, source="gres"),), own_job="7")
+    frame = RunningScope(OURS, None, Procfs("/proc")).filter(Frame(0, gpus, allocation))
+    assert [(job.id, job.holds) for job in frame.allocation.jobs] == [("7", holds[1:])]
+    assert (frame.gpus, frame.allocation.own_job) == (gpus[1:], "7")

@@ -8,9 +8,11 @@ import pytest
 
 from gpumond.history.prometheus.client import Client, Sample, Series
 from gpumond.history.prometheus.counters import STATES, TIMES, metric
-from gpumond.history.prometheus.fleet import FleetReader
+from gpumond.history.prometheus.fleet import Fleet
+from gpumond.history.prometheus.fleet_queries import Queries
+from gpumond.history.prometheus.promql import Labels
 from gpumond.model.split import TimeSplit
-from gpumond.views.fleet_document import document
+from gpumond.views.fleet.document import document
 from tests.support import backfill
 from tests.support.backfill import Job, Node
 
@@ -20,6 +22,7 @@ OVER_TIME = {
     "last_over_time": lambda values: values[-1],
     "min_over_time": min,
     "count_over_time": len,
+    "sum_over_time": sum,
     "resets": lambda values: sum(b < a for a, b in pairwise(values)) or None,
 }
 
@@ -34,13 +37,14 @@ class FakeClient(Client):
             self._series[one.name].append(one)
 
     def instant(self, query, at):
+        if "flops" in query:
+            return []
         function, name, window = re.search(r"(\w+)\(([\w:]+)\{.*?\}\[(\d+)s", query).groups()
         found = []
         for _, labels, times, values in self._series[name]:
             inside = [v for t, v in zip(times, values, strict=True) if at - int(window) < t <= at]
             if inside and (value := OVER_TIME[function](inside)) is not None:
-                value = 1 if query.startswith("count(") else value
-                found += [Sample(labels, value) for _ in self._possible([(at, value)])]
+                found += [Sample(Labels(labels), value) for _ in self._possible([(at, value)])]
         return found
 
     def _range(self, query, start, end, step):
@@ -55,8 +59,10 @@ def report(*jobs, without=(), change=lambda series: None):
     )
     for one in series:
         change(one)
-    fleet = FleetReader(FakeClient(series), START, END, None).read()
-    return document(fleet, [], 0, 8)
+    fleet = Fleet(FakeClient(series), START, END, None)
+    found = document(fleet, None, [], [], 0, 8)
+    assert found["notes"].pop().startswith("No change from the period before")
+    return found
 
 
 def hours(row):
@@ -90,6 +96,44 @@ def test_an_id_that_comes_round_to_another_user_is_another_job():
     assert {row["user"]: hours(row)[0] for row in found["users"]} == {"ada": 1, "bo": 2}
 
 
+@pytest.mark.parametrize(
+    ("before", "reloaded", "extra"),
+    [(1e9, None, False), (1e6, None, True), (1e9, 600, True), (1e6, 600, True), (0, 600, True)],
+)
+def test_a_cards_energy_is_read_closely_only_where_a_reset_may_hide(
+    before, reloaded, extra, monkeypatch
+):
+    def draw_500_watts(series):
+        if series.name == "gpumond_gpu_energy_joules_total":
+            since = [t - START for t in series.times]
+            series.values[:] = [
+                500 * (t - reloaded) if reloaded and t > reloaded else before + 500 * max(t, 0)
+                for t in since
+            ]
+
+    def instant(self, query, at, ask=FakeClient.instant):
+        queries.append(query)
+        return ask(self, query, at)
+
+    queries = []
+    monkeypatch.setattr(FakeClient, "instant", instant)
+    joules = report(change=draw_500_watts)["capacity"]["gpu_energy_joules"]
+    assert joules == pytest.approx(2 * 500 * 2 * HOUR, rel=0.02)
+    assert any(query.startswith("min_over_time(gpumond_gpu_energy") for query in queries) == extra
+
+
+@pytest.mark.parametrize(("days", "minutes"), [(1, 10), (2, 110)])
+def test_a_long_period_before_is_sampled_less_often_for_flops(days, minutes, monkeypatch):
+    steps, end = set(), START + days * 24 * HOUR
+    series = list(backfill.history([Node("a", 100)], [], end - 60, end))
+    monkeypatch.setattr(Queries, "flops", lambda self, start, end, step: steps.add(step) or [])
+    monkeypatch.setattr("gpumond.history.prometheus.fleet.SLICE_SECONDS", end - START)
+    Fleet(FakeClient(series), START, end, None)
+    assert steps == {600}
+    Fleet(FakeClient(series), START, end, None, causes=False)
+    assert steps == {600, 60 * minutes}
+
+
 @pytest.mark.parametrize("name", TIMES)
 def test_one_missing_counter_is_given_by_the_others(name):
     found = report(job(), without=[name])
@@ -104,7 +148,9 @@ def test_the_time_of_two_missing_counters_is_unknown():
 
 
 def test_a_job_with_no_counters_is_said_to_be_left_out():
-    assert "their time is left out" in report(job(), without=TIMES)["notes"][0]
+    found = report(job(), without=TIMES)
+    assert "their time is left out" in found["notes"][0]
+    assert found["capacity"]["allocated_ratio"] is None
 
 
 @pytest.mark.parametrize("scrape", [30, -1])

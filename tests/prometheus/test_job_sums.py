@@ -10,10 +10,11 @@ from gpumond.history.prometheus.client import Series
 from gpumond.history.prometheus.counters import STATES, TIMES, completed, metric
 from gpumond.history.prometheus.job_history import ENERGY, GpuHistory, JobHistory, NodeHistory
 from gpumond.history.prometheus.job_runs import JobRun, counted
+from gpumond.history.prometheus.promql import Labels
 from gpumond.model.finding import Kind
 from gpumond.model.gpu import Card
 from gpumond.model.readings import LIMIT, POWER, UTILIZATION
-from gpumond.views.job import job_document
+from gpumond.views.report.job import job_document
 
 START, HOUR, STEP = 1_700_000_000, 3600, 30
 SCRAPES = list(range(START, START + HOUR + 1, STEP))
@@ -114,15 +115,28 @@ def test_without_the_rules_nodes_are_not_compared_and_one_node_needs_none():
 def finding_on(one, began=START, **labels):
     for index, role in enumerate(["suspect", "affected"]):
         own = {"gpu": str(index), "role": role, "severity": "warning"} | labels
-        one.events["start"].append(Series(own, [(t, began) for t in SCRAPES if t >= began]))
+        one.events["start"].append(Series(Labels(own), [(t, began) for t in SCRAPES if t >= began]))
     return one
 
 
 @pytest.mark.parametrize("cause", [{}, {"cause": "{of_a_later_version}"}])
 @pytest.mark.parametrize("kind", get_args(Kind))
 def test_every_kind_is_worded_whatever_its_cause(kind, cause):
-    [finding] = report(finding_on(node(), kind=kind, **cause))["findings"]
+    others = [node(name="b")] * (kind == "network_fault")
+    [finding] = report(finding_on(node(), kind=kind, **cause), *others)["findings"]
     assert finding["kind"] == kind and "GPU" in finding["evidence"] and finding["advice"]
+
+
+@pytest.mark.parametrize("kind", ["waiting", "hang"])
+def test_a_port_is_blamed_only_for_a_job_that_spans_nodes(kind):
+    faulty = finding_on(finding_on(node(), kind=kind), kind="network_fault", cause="port_flapping")
+    for cause, downs in ("port_down", 3), ("port_flapping", 4):
+        points = [(time, downs) for time in SCRAPES]
+        faulty.events["ports"].append(Series(Labels(port="mlx5_3", cause=cause), points))
+    assert "network_fault" not in str(alone := report(faulty)) and "mlx5_3" not in str(alone)
+    both = report(faulty, node(name="b"))
+    assert "mlx5_3 on a went down 4 times" in str(both["advice"])
+    assert sorted(one["kind"] for one in both["findings"]) == sorted([kind, "network_fault"])
 
 
 @pytest.mark.parametrize(("rank", "name"), [("2", "Rank 2 (GPU 0)"), ("", "The rank on GPU 0")])

@@ -9,16 +9,19 @@ import pytest
 
 from gpumond.analysis.advice import advisor
 from gpumond.analysis.advice.evidence import Advice, AdviceKind, Bottleneck, Fact
-from gpumond.detect.hardware import faults, xids
+from gpumond.detect.hardware import faults
 from gpumond.model.evidence import Scraped
 from gpumond.model.finding import Finding, Kind
 from gpumond.model.rank import HostCause, Shortage
+from gpumond.model.xids import Action, cause_of
 from gpumond.traces.flight.blame import Cause
-from gpumond.views import document as documents
-from gpumond.views import html, text
+from gpumond.views.page import html
+from gpumond.views.report import document as documents
+from gpumond.views.report import text
 from gpumond.wording import advice as advice_words
 from gpumond.wording import headline as headline_words
 from gpumond.wording.catalogue import ADVICE, CAUSES, FINDINGS, step
+from gpumond.wording.next_steps import Situation, held_up_step
 from tests.support.runs import START, play, source, summary_of
 
 
@@ -30,18 +33,25 @@ def healthy():
 def shown(summary):
     """The report, and the words of its text and of its page."""
     report = documents.document(summary)
-    page = unescape(re.sub("<[^>]*>", "", html.page(summary, report)))
+    page = unescape(re.sub("<[^>]*>", "", html.page([(None, summary, report)])))
     return report, [plain(view) for view in (text.full(report), page)]
 
 
 def plain(words):
-    return "".join(words.replace("`", "").split())
+    return "".join(words.split())
+
+
+def test_a_backtick_in_a_sentence_stays_text(healthy):
+    sentence = "Left out the file `a` (`b` c): run `gpumond doctor`."
+    for view in shown(healthy._replace(unseen=(sentence,)))[1]:
+        assert plain(sentence) in view
 
 
 def test_every_kind_and_cause_has_its_row():
     assert FINDINGS.keys() == set(get_args(Kind))
     assert ADVICE.keys() == set(get_args(AdviceKind))
-    causes = {*get_args(HostCause), *get_args(Shortage), *get_args(Cause), *xids._CAUSES.values()}
+    causes = {*get_args(HostCause), *get_args(Shortage), *get_args(Cause)}
+    causes.update(cause_of(code, one) for code in range(200) for one in get_args(Action))
     causes.update(cause for _, cause in faults._FAULT_READINGS.values())
     assert causes <= CAUSES.keys()
     assert all(row.step for rows in (FINDINGS, ADVICE, CAUSES) for row in rows.values())
@@ -91,3 +101,23 @@ def test_a_stall_or_a_hang_is_told_once(waiter, suspect, figure):
     for view in views:
         assert view.count("Next:") == view.count(plain(said)) == 1
         assert finding["kind"] in view
+
+
+@pytest.mark.parametrize("memory", [0, 2**33], ids=["empty", "loaded"])
+def test_unused_gpus_are_told_once(memory):
+    unused = play(
+        "gpt-healthy", 2400, utilization_ratio=0, power_watts=75, memory_used_bytes=memory
+    )
+    report, views = shown(summary_of(source(play("gpt-healthy", 2400), unused, every=49)))
+    (advice,), (finding,) = report["advice"], report["findings"]
+    assert (advice["kind"], finding["kind"]) == ("fewer_gpus", "idle_allocation")
+    for view in views:
+        assert view.count("Next:") == 1
+        assert (plain("8.0 GiB on GPU 1") in view) == bool(memory)
+        assert (plain(CAUSES["loaded"].step) in view) == bool(memory)
+
+
+@pytest.mark.parametrize("all_nodes", [False, True])
+def test_a_hang_points_to_other_nodes_only_if_some_were_not_compared(all_nodes):
+    step = held_up_step("hang", None, Situation("", all_nodes=all_nodes))
+    assert ("another node's" in step) != all_nodes

@@ -4,7 +4,7 @@ import pytest
 
 from gpumond.analysis.run.summary import Summary
 from gpumond.traces.formats import read_traces
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import play, source, summary_of
 from tests.support.traces import BF16, PAGEABLE, event, write_trace
 

@@ -258,6 +258,17 @@ def test_json_and_gzip_beside_a_recording(tmp_path, report):
     assert document["nodes"] == ["n1"]
 
 
+@pytest.mark.parametrize(("earlier", "steps"), [(60, 1), (7200, 2)], ids=["same", "another"])
+def test_a_hang_in_readings_and_in_dumps_is_told_once(tmp_path, capsys, in_process, earlier, steps):
+    dumps = Job(2).call([0]).write(tmp_path / "dumps")
+    gpus = (play("gpt-healthy", 60) + play(part, 420) for part in ("hang-spinning", "hang-asleep"))
+    run = frames(*gpus, start=START - earlier, every=6)
+    assert main(["report", str(dumps), record(tmp_path / "run.jsonl.gz", Origin("n1"), run)]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert text.count("Next:") == steps
+    assert text.count("did no work for") == text.count("Find what the suspects did") == 1
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [

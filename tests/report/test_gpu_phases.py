@@ -5,7 +5,7 @@ from gpumond.history.runs.overlay import overlay
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.rank import RankSample, TaskSample
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import START, frames, play, summary_of
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support import truth
 from tests.support.runs import kinds, summary_of
 

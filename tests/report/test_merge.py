@@ -4,7 +4,7 @@ from gpumond.history.runs.nodes import InputFile
 from gpumond.model.errors import UserError
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Origin
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import GPM, START, frames, kinds, play, source, summary_of
 
 HEALTHY = play("gpt-healthy", 20.2)

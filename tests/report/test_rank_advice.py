@@ -1,7 +1,7 @@
 from gpumond.history.runs.nodes import InputFile
 from gpumond.model.rank import Call, RankSample, TaskSample
 from gpumond.model.snapshot import Origin
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import START, frames, play, summary_of
 
 TORCH = "/venv/lib/python3.12/site-packages/torch"

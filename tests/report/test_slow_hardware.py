@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import kinds, source, summary_of
 
 MEMORY, LIMIT, CLOCK = "memory_activity_ratio", "power_limit_watts", "sm_clock_hertz"

@@ -15,7 +15,7 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.views.analyze import document as analysis
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support import runs
 from tests.support.runs import play
 
@@ -140,6 +140,13 @@ def test_rounding_errors_move_no_edge_of_steady_work(error):
     for busy in [0.1] * 8 + [1] * 100 + [0] * steady.PAUSE_SECONDS + [1] * 100 + [0.1] * 7:
         work.add(GpuStats(TimeSplit(*(part * (1 + error) for part in (busy, 0, 1 - busy)))))
     assert [*work.steady().split] == pytest.approx([200, 0, 0, 0])
+
+
+def test_a_slow_start_is_cut_from_a_long_run_of_sparse_readings():
+    work = steady.SteadyWork()
+    for busy in [0.1] * 16 + [1] * 800:
+        work.add(GpuStats(TimeSplit.of(180, busy)))
+    assert [*work.steady().split] == pytest.approx([800 * 180, 0, 0, 0])
 
 
 def test_nothing_grows_with_the_run():

@@ -5,8 +5,9 @@ import pytest
 from gpumond.history.runs.nodes import InputFile
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Origin
-from gpumond.views import html, text
-from gpumond.views.document import document
+from gpumond.views.page import html
+from gpumond.views.report import text
+from gpumond.views.report.document import document
 from tests.support.runs import START, frames, play, report_of, source, summary_of
 
 HEALTHY = play("gpt-healthy", 120)
@@ -53,7 +54,7 @@ def test_a_gpu_that_never_answered_is_unknown_in_every_view(run):
     report = document(summary)
     assert report["verdict"]["state"] == "unknown"
     assert [report["gpus"][1][f"{state}_seconds"] for state in ("idle", "unknown")] == [None, 118]
-    for view in text.full(report), text.brief(summary), html.page(summary, report):
+    for view in text.full(report), text.brief(summary), html.page([(None, summary, report)]):
         assert "Could not judge" in view
         assert "Nothing is known of GPU 1" in view
     assert "unknown 50%" in text.full(report)

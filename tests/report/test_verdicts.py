@@ -13,7 +13,7 @@ from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.rank import Diagnosis
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 from tests.support.runs import START, kinds
 
 CARDS = Card(0, model="H200"), Card(1, model="H200")

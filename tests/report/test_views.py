@@ -16,9 +16,11 @@ from gpumond.model.gpu import Card, Gpu
 from gpumond.model.snapshot import Frame, Origin
 from gpumond.model.split import Bucket, TimeSplit
 from gpumond.views import analyze as analysis
-from gpumond.views import html, text
-from gpumond.views.compare import comparison, overview
-from gpumond.views.document import document
+from gpumond.views.blocks import draw
+from gpumond.views.page import html
+from gpumond.views.report import text
+from gpumond.views.report.compare import comparison, overview
+from gpumond.views.report.document import document
 from tests.support.runs import START
 
 
@@ -57,14 +59,16 @@ def summary_of(*gpus):
 def views(*gpus):
     summary = summary_of(*gpus)
     report = document(summary)
-    page = re.sub(r"<(script|style).*?</\1>|<.*?>", " ", html.page(summary, report), flags=re.S)
+    page = re.sub(
+        r"<(script|style).*?</\1>|<.*?>", " ", html.page([(None, summary, report)]), flags=re.S
+    )
     return [" ".join(each.split()) for each in (text.brief(summary), text.full(report), page)]
 
 
 def compared(before, after):
     reports = (document(summary_of(gpu)) | {"files": ["run"]} for gpu in (before, after))
     result = comparison(*reports)
-    return result, " ".join(text.draw([overview(result)]).split())
+    return result, " ".join(draw(overview(result)).split())
 
 
 def test_a_runs_step_is_not_moved_by_multiples_and_every_view_gives_it():

@@ -94,6 +94,8 @@ class Job:
     findings: list = ()
     resets: tuple = ()  # when the daemons lost their state, and counted from 0 again
     alias: str = ""  # as users type it: 4_0
+    partition: str = "gpu"
+    flops: float | None = None  # of each GPU, if it reports that
     mig: float = 0  # the share of each GPU, if it holds MIG instances
 
     def indices(self, node):
@@ -136,6 +138,7 @@ def _exported(node, jobs, boot):
         gpu = node.gpu_labels(index)
         card = {"model": "Made-up H100", "minor": str(index), "pci_bus_id": f"0:{index:02}:00.0"}
         yield "gpumond_gpu_info", gpu | card, *ever, _always(1)
+        yield "gpumond_gpu_up", gpu, *ever, _always(1)
         yield "gpumond_gpu_serial_info", gpu | {"serial": node.serial(index)}, *ever, _always(1)
         yield "gpumond_gpu_power_limit_watts", gpu, *ever, _always(700)
         yield "gpumond_gpu_memory_total_bytes", gpu, *ever, _always(80 * GIB)
@@ -182,9 +185,12 @@ def _accounts(node, job):
     labels, gpus = node.labels | about, len(job.indices(node)) * (job.mig or 1)
     shown = job.start, job.end + LINGER_SECONDS
     for index in job.indices(node):
-        held = node.gpu_labels(index) | about | {"partition": "gpu"}
+        held = node.gpu_labels(index) | about | {"partition": job.partition}
         held["mig_uuid"] = f"MIG-{index}" if job.mig else ""
         yield "gpumond_gpu_job_info", held, job.start, job.end, _always(1)
+        if job.flops is not None:
+            gpu = node.gpu_labels(index)
+            yield "gpumond_gpu_flops_ratio", gpu, job.start, job.end, _always(job.flops)
 
     run = node.labels | {"job_id": job.id}
     yield (

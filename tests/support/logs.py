@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.history.reader import read_log
+from gpumond.model.snapshot import each_poll
 
 START = 1784019600  # 2026-07-14 09:00:00 UTC
 HEADER = (
@@ -55,4 +56,4 @@ def read(folder, content, **options):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     remarks = Remarks()
     origin, frames = read_log(str(path), LogOptions(**options), remarks)
-    return Read(origin, list(frames), remarks.notes())
+    return Read(origin, list(each_poll(frames)), remarks.notes())

@@ -1,5 +1,6 @@
 """The daemon's pipeline without its threads, on a clock that the test moves."""
 
+import json
 import time
 
 import pytest
@@ -8,14 +9,20 @@ from gpumond.daemon.config import Config
 from gpumond.daemon.pacing import tick_seconds
 from gpumond.daemon.pipeline import Pipeline
 from gpumond.daemon.store import SnapshotStore
+from gpumond.export.names import ALL_NAMES
 from tests.support.daemon import samples
 from tests.support.standin import StandIn
+
+
+class Store(SnapshotStore):
+    def status(self, view=ALL_NAMES):
+        return json.loads(self.http_status(view))
 
 
 class Rig:
     def __init__(self, config, nvml=None):
         self.nvml, self.pipeline = nvml, Pipeline(config)
-        self.store = SnapshotStore(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
+        self.store = Store(self.pipeline.first_snapshot(30), config, self.pipeline.clock)
 
     def advance(self, seconds):
         step = tick_seconds(self.store.config.interval)

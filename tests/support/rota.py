@@ -11,7 +11,7 @@ from gpumond.jobs import scheduler
 from gpumond.jobs.owners import Owners
 from gpumond.model.checkup import Checkup
 from gpumond.model.errors import UserError
-from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.job import Allocation, Hold, Job, JobPart, ScheduledJob
 
 VARIABLE = "ROTA_FOLDER"
 NODE = "rota-1"
@@ -32,10 +32,12 @@ def install(folder, monkeypatch, jobs):
 class RotaJob(NamedTuple):
     id: str
     nodes: tuple[str, ...] = (NODE,)
+    node_noun, indexes, at_once, start_seconds = "node", {}, 1, 0
 
     def run(self, command):
         python, flag, code, *arguments = command(self.id)
-        yield subprocess.Popen([python, flag, _INSTALL + code, *arguments], stdout=subprocess.PIPE)
+        words = python, flag, _INSTALL + code, *arguments
+        yield subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 class Rota:
@@ -47,10 +49,10 @@ class Rota:
     def __init__(self, settings):
         self._folder = Path(os.environ[VARIABLE])
         self._jobs = json.loads((self._folder / "jobs.json").read_text())
-        self._owners = Owners(Procfs(), lambda lineage, _: self.job_of(lineage[0].pid))
+        self._owners = Owners(lambda lineage, _: self.job_of(lineage[0].pid))
 
-    def update(self, gpus, now):
-        self._owners.update(gpus, now)
+    def update(self, gpus, now, settings):
+        self._owners.update(gpus, now, settings.slurm)
         jobs = (
             Job(job_id, tuple(map(Hold, job["gpus"])), "ada", "physics", source="timetable")
             for job_id, job in self._jobs.items()
@@ -60,7 +62,7 @@ class Rota:
     def close(self):
         pass
 
-    def tracker(self, settings):
+    def tracker(self, pods):
         return self
 
     def is_here(self):
@@ -74,6 +76,9 @@ class Rota:
 
     def hides_jobs(self):
         return True
+
+    def secret(self):
+        return b""
 
     def own_job(self):
         return self.job_of(os.getpid())
@@ -92,9 +97,22 @@ class Rota:
     def job_processes(self, job_id):
         return list(map(Procfs().task, self._jobs[job_id]["pids"]))
 
-    def drain(self, reason, seconds):
+    def drain(self, reason, seconds, supersedes):
         (self._folder / "drained").write_text(reason)
         return f"took {NODE} off the rota"
+
+    def mark(self, fault, reason):
+        return False
+
+    def describe(self, job_id):
+        if job_id not in self._jobs:
+            return None
+        parts = (JobPart(job_id, (NODE,), account="physics"),)
+        return ScheduledJob(job_id, "ada", 1000, "running", 0, 0, False, parts)
+
+    def end(self, job, how):
+        del self._jobs[job.name]
+        (self._folder / "jobs.json").write_text(json.dumps(self._jobs))
 
     def examine(self, gpus, mismatches):
         yield Checkup("ok", "Rota", f"{len(self._jobs)} job on a node with {len(gpus)} GPUs")

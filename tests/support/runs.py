@@ -13,7 +13,7 @@ from gpumond.history.runs.nodes import InputFile
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Frame, Origin
-from gpumond.views.document import document
+from gpumond.views.report.document import document
 
 DATA = Path(__file__).parents[1] / "data"
 START, MIB = 1_760_000_000, 2**20

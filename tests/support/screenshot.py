@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
-from gpumond.views import html
-from gpumond.views.document import document
+from gpumond.views.page import html
+from gpumond.views.report.document import document
 from tests.support.browser import QUIET
 from tests.support.runs import frames, play, summary_of
 
@@ -31,7 +31,7 @@ def main():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, device_scale_factor=1.5)
-        page.set_content(html.page(summary, document(summary)))
+        page.set_content(html.page([(None, summary, document(summary))]))
         page.wait_for_selector("#range:not(:empty)")
         box = page.locator("#timelines").bounding_box()
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 22}

@@ -67,6 +67,7 @@ class Cluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
+        self.pid = self._init.pid  # which is in its network namespace
         assert self._init.stdout.readline(), "the Slurm tests need root, for namespaces"
         self.run("ip", "link", "set", "lo", "up")
         self.run("ip", "addr", "add", "127.0.0.2/8", "dev", "lo")  # or name look-ups fail

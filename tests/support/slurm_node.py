@@ -29,7 +29,7 @@ echo "${0##*/} $*" >>"%(dir)s/calls"
 [ "$1" = update ] && exit
 [ "${0##*/}" = squeue ] && answer=squeue || eval answer=\\${$#}
 [ -e "%(dir)s/$answer" ] || { echo "slurm_load_jobs error: Invalid job id specified"; exit 1; }
-sed "s/@TIME@/${SLURM_TIME_FORMAT%%??}/" "%(dir)s/$answer"
+sed "s/@TIME@/${SLURM_TIME_FORMAT%%??}/g" "%(dir)s/$answer"
 """
 
 

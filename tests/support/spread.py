@@ -10,15 +10,15 @@ import yaml
 
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
-from gpumond.export.family import gpu_labels
-from gpumond.export.metrics import daemon, findings, jobs, peers, readings, verdicts
+from gpumond.export.exposition import gpu_labels
+from gpumond.export.metrics import daemon, jobs, readings, verdicts
 from gpumond.model.job import Allocation, Hold, Job
 from gpumond.model.snapshot import Snapshot
 
 SCRAPE_SECONDS, RULE_SECONDS = 15, 30
 _SUBJECTS = (
-    *(daemon.health, readings.table, readings.last_minute),
-    *(verdicts.verdicts, findings.findings, jobs.holders, peers.peers),
+    *(daemon.health, readings.values, readings.last_minute),
+    *(verdicts.verdicts, verdicts.findings, jobs.holders, verdicts.peers),
 )
 
 

@@ -88,7 +88,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **out) {
 }
 int nvmlDeviceGetUUID(Device *d, char *out, unsigned size) {
     ENTER;
-    if (d->instance == NO_INSTANCE) sprintf(out, "GPU-00000000-0000-0000-0000-%012d", d->index);
+    if (d->instance == NO_INSTANCE) sprintf(out, "GPU-00000000-0000-0000-0000-%012d", (int)(d->index + GPU[UUID_OFFSET]));
     else sprintf(out, "MIG-00000000-0000-%04d-%04d-%012d", d->part, d->instance, d->index);
     return OK;
 }
@@ -222,6 +222,7 @@ static int64_t link_field(Device *d, unsigned id, unsigned link) {
     if (id == 165) return link_state(d, link);
     if (!GPU[NVLINK5]) return id == 163 ? errors : id == 161 || id == 162 ? 0 : -1;
     if (id == 202 || id == 204) return link_kib(d, link) * 1024 * (id == 202 ? 1 : 2);
+    if (id == 220 && !link) return GPU[EFFECTIVE_BER];
     if (id >= 206 && id <= 221) return id == 221 ? errors : 0;
 #endif
     return -1;
@@ -310,6 +311,8 @@ int nvmlGpmMetricsGet(Metrics *request) {
     double busy = d->instance == NO_INSTANCE ? GPU[SM_ACTIVITY] : 10 * d->instance;
     for (Metric *m = request->metrics; m < request->metrics + request->count; m++)
         m->status = OK, m->value = m->id <= 2 ? busy : m->id < 20 ? busy / 2 : m->id;
+    for (Metric *m = request->metrics; m < request->metrics + request->count; m++)
+        if (m->id == 1 && GPU[GRAPHICS_ACTIVITY]) m->value = GPU[GRAPHICS_ACTIVITY];
     return OK;
 }
 #endif

@@ -50,7 +50,9 @@ GPU_DEFAULTS = {
 # An XID waits for a watcher, unless drops_xids has it lost, as a real driver does.
 SLOTS = [
     *GPU_DEFAULTS,
-    "opens_nodes",
+    *("opens_nodes", "effective_ber"),
+    "uuid_offset",  # tells apart the GPUs of several nodes
+    "graphics_activity",  # at zero, it is the SM activity
     *("minor", "bad_name", "absent", "clock_reasons", "mig_instances", "gpus"),
     *("ecc_uncorrected", "remap_pending", "remap_failed", "recovery_action", "xid", "xids"),
     *("nvlink5", "links_down", "links_asleep", "link_kib_a_second", "link_errors"),

@@ -4,7 +4,8 @@
         job.start("gpumond", "profile", "--")  # the wrapper is optional
         job.plant("storage")
 
-Starting takes long, so one job can have each cause in turn. Only `mismatch` cannot be undone.
+Starting takes long, so one job can have each cause in turn. Those from `mismatch` on cannot be
+undone, and `prefetch` needs TORCHJOB_PREFETCH in the environment.
 """
 
 import contextlib
@@ -26,7 +27,14 @@ CAUSES = {
     "busy_loader": "busy_loader",
     "slow_logging": "own_code",
     "stopped": "stopped",
+    "loader_lock": "lock",
+    "flock": "lock",
+    "download": "network",
+    "prefetch": "slow_thread",
     "mismatch": "other_collective",
+    "raised": "other_collective",
+    "out_of_batches": "other_collective",
+    "main_ended": "main_ended",
 }
 READ_SECONDS = 0.25
 START_SECONDS = 120

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import socket
 import ssl
 import subprocess
@@ -19,8 +20,8 @@ class FakeBackend:
     def metrics(self, openmetrics, view):
         return self.text + b"# EOF\n" if openmetrics else self.text
 
-    def status(self, view):
-        return self.json
+    def http_status(self, view):
+        return json.dumps(self.json).encode()
 
     def alive(self):
         return self.is_alive

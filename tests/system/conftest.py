@@ -21,5 +21,6 @@ def debian():
     """The files of a node without gpumond. Copy them before changing any."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)  # apt downloads as its own user
-        disk.run(disk.HERE / "bootstrap", Path(folder, "tree"))
+        programs = "munge,slurmctld,slurmd,slurm-client,python3-venv,rpm,sudo"
+        disk.run(disk.HERE / "bootstrap", Path(folder, "tree"), programs)
         yield Path(folder, "tree")

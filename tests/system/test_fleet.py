@@ -14,9 +14,11 @@ from urllib.request import Request
 import pytest
 import yaml
 
+from gpumond.cli.main import main
 from tests.support.daemon import Daemon, wait_for
 from tests.support.mail import mail_server
 from tests.support.prometheus import DEPLOY, fetch, load, prometheus, running
+from tests.system.test_dashboards import OF_FAULTS
 
 pytestmark = pytest.mark.system
 
@@ -32,6 +34,7 @@ PANELS = [
     for path in sorted((DEPLOY / "grafana/dashboards").iterdir())
     for board in [json.loads(path.read_text())]
     for panel in board["panels"]
+    if panel["title"] not in (*OF_FAULTS, "Pods")  # these nodes have no faults, ports or pods
 ]
 
 
@@ -118,6 +121,7 @@ def test_one_notice_names_the_straggler_among_four_nodes(fleet):
     [[alert]] = fleet.delivered("one", "job-owners")
     assert alert["annotations"]["summary"] == "Job 4242 waits for GPU 5 of n3: more_work in rank 5"
     assert (alert["labels"]["user"], alert["labels"]["account"]) == ("demo1", "language")
+    assert alert["labels"]["partition"]
     assert alert["labels"].items() >= {"node": "n3", "gpu": "5", "job_id": "4242"}.items()
     assert not fleet.delivered("one", "operators")
 
@@ -139,6 +143,17 @@ def test_a_lost_gpu_goes_to_the_operators(fleet):
     wait_for(lambda: any("XID 48" in text for text in summaries() if "GPU 6 of f1" in text), 120)
     [(labels, _)] = fleet.prometheus.query('gpumond_gpu_info{cluster="broken",gpu="7"}')
     assert f"PCI address: {labels['pci_bus_id']}." in str(fleet.delivered("broken", "operators"))
+
+
+def test_fleet_lists_the_cards_that_the_daemon_reports(fleet, capsys):
+    def listed():
+        flags = "--json", "--since=10m", "--cluster=broken"
+        assert main(["fleet", *flags, f"--prometheus.url={fleet.prometheus.url}"]) == 0
+        cards = {card["index"]: card for card in json.loads(capsys.readouterr().out)["cards"]}
+        return {6, 7} <= cards.keys() and cards
+
+    cards = wait_for(listed, 120)
+    assert (cards[6]["xids"], cards[7]["findings"]) == ([{"xid": 48, "count": 1}], ["lost"])
 
 
 def test_the_owner_gets_one_mail_with_the_cause_the_command_and_the_runbook(fleet):

@@ -20,7 +20,9 @@ from tests.support.gateway import gateway, relay, thanos
 pytestmark = pytest.mark.system
 
 HOUR, DAY, INTERVAL = 3600, 86400, 120
-END = int(time.time()) // INTERVAL * INTERVAL - 600
+# At other times a node's last scrape can fall on the edge of two steps, and Prometheus 2 alone
+# counts it in both.
+END = int(time.time()) // DAY * DAY - DAY
 START = END - 7 * DAY
 MOVED_AT = START + 5 * DAY
 SLOW, FORGED = "GPU-slow", 'eve"}\x1b[2J\nall'
@@ -75,7 +77,7 @@ JOBS = [
 
 
 def week():
-    wanted = "job_gpu", "job_start", "finding", "_info"
+    wanted = "job_gpu", "job_start", "finding", "_info", "gpu_up"
     for series in backfill.history(
         NODES, JOBS, START - 6 * HOUR, END, INTERVAL, lambda name: any(w in name for w in wanted)
     ):
@@ -115,7 +117,7 @@ def urls(tmp_path_factory):
 def fleet(url, *flags, now=END, code=0):
     output = io.StringIO()
     with (
-        mock.patch("gpumond.cli.fleet.time", mock.Mock(time=lambda: now)),
+        mock.patch("gpumond.cli.prometheus.fleet.time", mock.Mock(time=lambda: now)),
         contextlib.redirect_stdout(output),
         contextlib.redirect_stderr(output),
     ):
@@ -152,10 +154,10 @@ def test_odd_labels_change_no_total(urls, odd):
 
 
 def test_a_refused_slice_is_halved(urls, report, monkeypatch):
-    def short_only(self, start, end, ask=Queries.slice):
+    def short_only(self, start, end, with_causes, ask=Queries.slice):
         if end - start > 4 * HOUR:
             raise TooMuch("too many samples")
-        return ask(self, start, end)
+        return ask(self, start, end, with_causes)
 
     monkeypatch.setattr(Queries, "slice", short_only)
     assert fleet(urls[1], "--json") == report
@@ -211,6 +213,7 @@ def test_waiting_is_the_main_finding_only_where_no_suspect_explains_it(tmp_path)
     cases = {
         "waiting: no suspect": [Finding("waiting")],
         "waiting (turns): ranks take turns": [Finding("waiting", cause="turns")],
+        "waiting (port): a network port is faulty": [others],
         "straggler (more_work), n0 GPU 1": [
             others,
             Finding("straggler", [(four[0], 1)], **MORE_WORK),
@@ -219,6 +222,8 @@ def test_waiting_is_the_main_finding_only_where_no_suspect_explains_it(tmp_path)
     }
     jobs = [job(n, 160 + n, 0.9, four, f"u{n}", findings=f) for n, f in enumerate(cases.values())]
     series = list(backfill.history(four, jobs, jobs[0].start - 60, jobs[-1].end + 300))
+    port = four[0].labels | {"job_id": "2", "port": "mlx5_3", "cause": "port_flapping"}
+    series.append(Series("gpumond_job_port_downs", port, [jobs[2].start + 600], [4]))
     for one, seconds in (jobs[-1], 3000), (jobs[0], 600):  # the second is too brief to explain it
         times = list(range(one.start + 120, one.start + seconds, INTERVAL))
         for index in range(2):
@@ -226,7 +231,7 @@ def test_waiting_is_the_main_finding_only_where_no_suspect_explains_it(tmp_path)
             series.append(Series("job_gpu:gpumond_holdup:info", labels, times, [1] * len(times)))
     with backfill.prometheus(tmp_path, series) as url:
         lines = fleet(url, "--since=9h").partition("Jobs that wasted most")[2].splitlines()
-    assert [line.rpartition("  ")[2] for line in lines[1:5]] == list(cases)
+    assert [line.rpartition("  ")[2] for line in lines[1:6]] == list(cases)
 
 
 def test_missing_names_are_explained(report):
@@ -247,6 +252,6 @@ def test_missing_data_is_said(urls, server):
     url = urls[server]
     text = fleet(url, "--cluster=other", "--since=4d")
     assert "covers only about 2 days of the 4 days" in text.replace("48 h", "2 days")
-    assert "it now has: main, other" in fleet(url, '--cluster=x"', code=2)
+    assert "at its end it has: main, other" in fleet(url, '--cluster=x"', code=2)
     assert "has no data from gpumond" in fleet(url, now=START - 30 * DAY, code=2)
     assert "waste cannot be judged" in fleet(url, "--cluster=other", "--since=1h")

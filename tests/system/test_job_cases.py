@@ -323,7 +323,7 @@ def test_a_missing_counter_or_an_infinite_sample_changes_no_total(urls, job, wor
 
 @pytest.mark.parametrize("job", ["running", "hang"])
 def test_thanos_gives_the_same_report(urls, job, monkeypatch):
-    monkeypatch.setattr("gpumond.cli.job.time", SimpleNamespace(time=lambda: NOW))
+    monkeypatch.setattr("gpumond.cli.prometheus.job.time", SimpleNamespace(time=lambda: NOW))
     with gateway(thanos(relay(urls["prometheus"]), 30 * DAY, "hpc")) as url:
         found = report(url, job, "--since=730d", "--prometheus.tenant=hpc")
     assert found == report(urls["prometheus"], job, "--since=730d")
@@ -348,7 +348,9 @@ def test_odd_labels_give_a_report_or_one_line(urls, names, odd, tmp_path):
     ("later", "state"), [(0, "running when last scraped"), (600, "no longer seen")]
 )
 def test_a_running_job(url, monkeypatch, later, state):
-    monkeypatch.setattr("gpumond.cli.job.time", SimpleNamespace(time=lambda: NOW + later))
+    monkeypatch.setattr(
+        "gpumond.cli.prometheus.job.time", SimpleNamespace(time=lambda: NOW + later)
+    )
     found = report(url, "running")
     assert found["job"]["state"] == state
     assert found["total"]["working_seconds"] == pytest.approx(0.7 * 4 * HOUR, rel=0.02)

@@ -73,6 +73,15 @@ def test_one_gpus_symptoms_share_a_card_and_a_next_step(page, backend):
         expect(cards.first.locator("p.quiet")).to_have_text(["Next: Reboot it."])
 
 
+def test_a_workloads_finding_names_its_pod(page, backend):
+    backend.json["scheduler"] = "kubernetes"
+    backend.json["findings"][0]["pods"] = ["lab/train-2"]
+    with serving(backend) as server:
+        open_page(page, server.url)
+        expect(page.locator(".finding").first).to_contain_text("pod lab/train-2")
+        expect(page.locator("#account")).to_have_text("Namespace")
+
+
 def test_names_stay_text_and_fit_a_phone(page, backend):
     name = "<img src=x onerror=alert(1)>" + "x" * 200
     backend.json["node"] = backend.json["findings"][0]["evidence"] = backend.json["jobs"][0][
@@ -210,6 +219,19 @@ def test_a_sick_node_before_during_and_after_a_pause(page, tmp_path):
         expect(page.locator("#totals .count")).to_have_text(["1faulty GPU"])
         expect(page.locator(".xid")).to_contain_text(["XID 13"])
         expect(card(page, 1)).not_to_contain_text("XID")
+
+
+def test_the_sites_action_says_whether_an_xid_is_a_fault(page, tmp_path):
+    nvml = StandIn(tmp_path, gpus=2, links=0)
+    with Daemon(tmp_path, "--xid.warn", "13", "--xid.ignore", "63", env=nvml.env) as daemon:
+        wait_for(lambda: [gpu["xids_watched"] for gpu in daemon.status()["gpus"]] == [True, True])
+        nvml.set(0, xid=13, xids=1)
+        nvml.set(1, xid=63, xids=1)
+        wait_for(lambda: all(gpu["recent_xids"] for gpu in daemon.status()["gpus"]))
+        open_page(page, daemon.url)
+        expect(card(page, 0).locator(".xid.warning")).to_contain_text("XID 13")
+        expect(card(page, 0)).not_to_contain_text("Not counted as a fault")
+        expect(card(page, 1).locator(".xid.info")).to_contain_text("Not counted as a fault")
 
 
 def test_a_suspect_has_its_ranks_cause_and_info_is_not_red(page, backend):

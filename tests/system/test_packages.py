@@ -79,6 +79,7 @@ def test_install_upgrade_and_removal(tree, install, remove):
     listing = "find /etc /opt /usr -path '*gpumond*'"
     chroot(tree, f"umask 077; {install}; id gpumond; id gpumond-stacks")
     assert chroot(tree, "systemctl is-enabled gpumond") == "enabled\n"
+    assert chroot(tree, "systemctl is-enabled gpumond-reclaim.timer || true") == "disabled\n"
     assert chroot(tree, f"{listing} ! -perm -o=r") == ""
     chroot(tree, f"{as_alice} env PYTHONHOME=/x gpumond report /srv/*.gz --html run.html")
     assert 'id="plotly">H4sI' in (tree / "home/alice/run.html").read_text()

@@ -9,10 +9,10 @@ from gpumond.cli.main import main
 from gpumond.history.runs.nodes import InputFile
 from gpumond.model.snapshot import Origin
 from gpumond.traces.formats import read_traces
-from gpumond.views import html
 from gpumond.views.blocks import Overview, Table
-from gpumond.views.document import document
-from gpumond.views.text import full
+from gpumond.views.page import html
+from gpumond.views.report.document import document
+from gpumond.views.report.text import full
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.dumps import Job
 from tests.support.logs import smi_log
@@ -45,7 +45,7 @@ def mismatch():
 def show(page, tmp_path):
     def show(summary, trace=None):
         path = tmp_path / "report.html"
-        path.write_text(html.page(summary, document(summary, trace)), encoding="utf-8")
+        path.write_text(html.page([(None, summary, document(summary, trace))]), encoding="utf-8")
         return visit(page, path)
 
     return show
@@ -164,7 +164,7 @@ def test_fingers_zoom_pan_read_values_and_still_scroll_the_page(browser, tmp_pat
     with browser.new_context(viewport=PHONE, has_touch=True, is_mobile=True) as phone:
         page, errors, path = phone.new_page(), [], tmp_path / "report.html"
         page.on("pageerror", errors.append)
-        path.write_text(html.page(mismatch, document(mismatch)), encoding="utf-8")
+        path.write_text(html.page([(None, mismatch, document(mismatch))]), encoding="utf-8")
         visit(page, path)
         screen = phone.new_cdp_session(page)
 
@@ -240,14 +240,13 @@ def test_files_with_long_paths_get_short_names(page, report, tmp_path):
     assert "a-long-name" not in page.inner_text("main")
 
 
-def test_commands_are_code_and_a_backtick_in_a_name_is_text(page, show):
+def test_a_backtick_is_text_in_a_name_and_around_a_command(page, show):
     waiter, staller = (play(part, 200) for part in ("gpt-waiting-1", "gpt-stalled-1"))
     name = "a `b` c"
     show(summary_of(source(waiter, waiter, staller, phases=[(name, 0)], every=5)))
     assert name in page.inner_text("#advice")
-    assert "`" not in page.inner_text("main").replace(name, "")
-    commands = {*page.locator("article code").all_inner_texts()}
-    assert commands == {"gpumond why 7"}
+    assert "`gpumond why 7`" in page.inner_text("#advice")
+    assert not page.locator("article code").count()
 
 
 def test_dumps_give_the_time_of_their_hang(page, report, tmp_path, berlin):
@@ -259,7 +258,7 @@ def test_dumps_give_the_time_of_their_hang(page, report, tmp_path, berlin):
     assert "ank 2" in page.inner_text("h1")
     assert "from Flight Recorder dumps" in page.inner_text("#findings .tag")
     assert page.inner_text("#findings time").startswith("2023-11-14 23:13:2")
-    assert "`" not in page.inner_text("main")
+    assert "`gpumond why`" in page.inner_text("#findings")
 
 
 def test_a_trace_gives_its_ranks_launches_and_whole_names(page, report, tmp_path):
@@ -280,7 +279,7 @@ def test_each_run_on_a_page_has_its_own_charts(page, tmp_path):
     table = Table("changed", "Changed", ["Figure", "Before"], [[HOSTILE, None]])
     overview = Overview("Two runs", [HOSTILE], [table])
     path = tmp_path / "report.html"
-    path.write_text(html.page_of_runs(runs, overview), encoding="utf-8")
+    path.write_text(html.page(runs, overview), encoding="utf-8")
     visit(page, path)
     page.press("#plot-2", "+")
     assert page.inner_text("#range-1") == "Showing 0:00 to 0:20."

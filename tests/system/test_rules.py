@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from benchmarks.accuracy_frames import compose, recording
-from gpumond.cli.rules import recording_rules
+from gpumond.cli.prometheus.rules import recording_rules
 from gpumond.detect.thresholds import Thresholds
 from tests.support.prometheus import DEPLOY
 from tests.support.spread import RULE_SECONDS, SCRAPE_SECONDS, Reading, evaluate, exported, steady

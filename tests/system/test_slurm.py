@@ -256,7 +256,7 @@ def test_draining():
         assert check().returncode == 0
         watcher.nvml.set(DRIVER, error=VERSION_MISMATCH)
         wait_for(lambda: not watcher.status()["nvml"]["up"])
-        assert check().returncode == 3
+        assert watcher.command("check", "--drain", uid=0).returncode == 3  # no GPU is expected
         watcher.nvml.set(DRIVER, error=0)
         watcher.nvml.set(2, error=GPU_LOST)
         wait_for(lambda: watcher.command("check").returncode == 2)
@@ -274,6 +274,28 @@ def test_draining():
         watcher.nvml.set(2, error=0)
         wait_for(lambda: check().returncode == 0, 90)
         assert reason().startswith("drain gpumond: GPU 2 lost")
+
+
+def test_an_xid_drains_under_a_second_user_and_the_reason_follows_the_gravest_fault():
+    def checked():
+        env = watcher.env | {"GPUMOND_DETECT_BOOT_GRACE": "0"}
+        cluster.attempt(*GPUMOND, "check", "--drain", "--drain-on=gpu_fault,typo", env=env)
+        return cluster.run("sinfo", "-h", "-o", "%E").strip()
+
+    with Cluster(CONTAIN) as cluster:
+        watcher = Watcher(cluster, "--idle-interval=1s", "--slurm.jitter=0", "--expect.gpus=4")
+        cluster.boot()
+        for times, uid in enumerate((NOBODY, NOBODY, OTHER_USER), 1):
+            job = cluster.submit("--gres=gpu:4", "--output=/dev/null", uid=uid)
+            watcher.await_holders(job, job, job, job)
+            watcher.nvml.set(1, xid=109, xids=1)
+            wait_for(lambda n=times: watcher.status()["gpus"][1]["xids"].get("109") == n)
+            assert checked().startswith("gpumond: GPU 1 xid_reset" if times == 3 else "none")
+            cluster.run("scancel", job)
+            watcher.await_holders("", "", "", "")
+        watcher.nvml.set(DRIVER, error=VERSION_MISMATCH)
+        wait_for(lambda: not watcher.status()["nvml"]["up"])
+        assert checked().startswith("gpumond: NVIDIA driver: NVML library and driver version")
 
 
 def test_the_epilog_writes_as_the_user_and_never_fails():

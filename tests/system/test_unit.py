@@ -12,7 +12,7 @@ from tests.support.standin import StandIn
 
 pytestmark = pytest.mark.system
 
-UNITS = [path for kind in ("service", "path") for path in ROOT.glob(f"systemd/*.{kind}")]
+UNITS = [path for kind in ("service", "path", "timer") for path in ROOT.glob(f"systemd/*.{kind}")]
 
 
 def analyze(*words):
@@ -24,10 +24,10 @@ def test_systemd_accepts_the_units(tmp_path):
         text = unit.read_text().replace("/opt/gpumond/bin", str(Path(sys.executable).parent))
         (tmp_path / unit.name).write_text(text)
     done = analyze("verify", *tmp_path.iterdir())
-    assert len(UNITS) == 3 and done.returncode == 0 and "gpumond" not in done.stderr, done.stderr
+    assert len(UNITS) == 5 and done.returncode == 0 and "gpumond" not in done.stderr, done.stderr
 
 
-@pytest.mark.parametrize("name", ["gpumond", "gpumond-stacks"])
+@pytest.mark.parametrize("name", ["gpumond", "gpumond-stacks", "gpumond-reclaim"])
 def test_its_exposure_is_2_or_less(name):
     unit = ROOT / f"systemd/{name}.service"
     done = analyze("security", "--offline=true", "--threshold=20", unit)

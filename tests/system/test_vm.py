@@ -294,8 +294,9 @@ class TestHungJobs:
             """Under emulation py-spy can run out of time, so it may need another try."""
             return node.wait(f"cd ~alice; sudo -u alice {why} | grep -z '{words}'")
 
-        text = " ".join(answer_with("ptrace_scope").split())
-        assert "ranks 0-2: asleep" in text and "gpumond profile" in text, text
+        # With no stacks, its idle GPU still shows the odd rank.
+        text = " ".join(answer_with("rank 2: asleep.*odd.*ptrace_scope").split())
+        assert "ranks 0, 1: asleep" in text and "gpumond profile" in text, text
         assert_no_stacks(text)
         node.run("sysctl kernel.yama.ptrace_scope=0")
         assert_stacks(answer_with("2: barrier.*0, 1: all_reduce.*read_sample"))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.errors import UserError
 from gpumond.traces.formats import read_traces
-from gpumond.views.document import document
-from gpumond.views.text import full
+from gpumond.views.report.document import document
+from gpumond.views.report.text import full
 from tests.support.traces import BF16, LOADER, PAGEABLE, event, write_trace
 
 

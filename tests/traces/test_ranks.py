@@ -3,8 +3,8 @@ import pytest
 from gpumond.analysis.run.summary import Summary
 from gpumond.traces.formats import read_traces
 from gpumond.traces.split import PARTS
-from gpumond.views.document import document
-from gpumond.views.text import full
+from gpumond.views.report.document import document
+from gpumond.views.report.text import full
 from tests.support.traces import BF16, LOADER, NCCL, PAGEABLE, event, write_trace
 
 

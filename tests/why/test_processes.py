@@ -4,7 +4,7 @@ import os
 
 from gpumond.host.procfs import Procfs
 from gpumond.jobs.slurm.srun import OWN_MARK, job_processes
-from gpumond.stacks.processes import ranks_among
+from gpumond.stacks.node import ranks_among
 
 JOB, OTHER = "s5K1KKYAYG5D00", "s5K1KKYAYG5E00"  # SLUIDs, which do not hold the number
 

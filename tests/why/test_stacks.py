@@ -12,19 +12,21 @@ from tests.support.shell import idle_shell
 
 THREADS = """\
 import threading, time
-threading.Thread(target=lambda: time.sleep(60), daemon=True).start()
+for _ in range(3): threading.Thread(target=lambda: time.sleep(60), name="log", daemon=True).start()
 def train(): print(flush=True); time.sleep(60)
 train()
 """
 
 
-def test_python_gives_its_main_thread_and_another_program_says_what_it_is():
+def test_python_gives_its_threads_and_another_program_says_what_it_is():
     python = subprocess.Popen([sys.executable, "-S", "-c", THREADS], stdout=subprocess.PIPE)
     with python, idle_shell() as other:
         python.stdout.readline()
-        taken = stacks.take_stack(python.pid), stacks.take_stack(other.pid)
+        taken, refusal = stacks.take_stack(python.pid), stacks.take_stack(other.pid)
         python.kill()
-    assert taken == ((Call("train", "<string>", 3), Call("<module>", "<string>", 4)), "not_python")
+    assert taken.main == (Call("train", "<string>", 3), Call("<module>", "<string>", 4))
+    assert ("log", Call("<lambda>", "<string>", 2)) in [(t.name, t.stack[0]) for t in taken.threads]
+    assert refusal == "not_python"
 
 
 def dump(*names):
@@ -48,7 +50,15 @@ def test_a_torn_read_is_tried_again_and_threads_need_no_ids(py_spy, tmp_path):
     (tmp_path / "torn").write_text(dump("\0"))
     (tmp_path / "whole").write_text(dump("side", "Trainer.main"))
     py_spy("cat torn; mv whole torn; true")
-    assert stacks.take_stack(os.getpid()) == (Call("main", "a.py", 1),) * stacks.MAX_CALLS
+    assert stacks.take_stack(os.getpid()).main == (Call("main", "a.py", 1),) * stacks.MAX_CALLS
+
+
+def test_threads_are_bounded_and_those_that_are_alike_or_torn_take_no_room(py_spy, tmp_path):
+    (tmp_path / "many").write_text(dump(*map(str, range(30)), "\0", "pool", "pool", "main"))
+    py_spy("cat many")
+    threads = stacks.take_stack(os.getpid()).threads
+    assert [thread.stack[0].function for thread in threads[:3]] == ["pool", "29", "28"]
+    assert (len(threads), len(threads[0].stack)) == (stacks.MAX_THREADS, stacks.MAX_THREAD_CALLS)
 
 
 @pytest.mark.parametrize("scope, refusal", [("0", "permission"), ("1", "yama")])

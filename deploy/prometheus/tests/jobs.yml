@@ -168,6 +168,34 @@ tests:
       - {eval_time: 9m, alertname: GpuHoldsUpJob}
       - {eval_time: 12m, alertname: GpuJobWaits}
 
+  - name: a workload whose name is hidden waits, and from minute 10 hangs; `why` cannot take its id
+    interval: 1m
+    external_labels: *site
+    input_series:
+      - *a
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="hidden/5f0c2a9e41d7b683"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="waiting",role="affected",severity="warning",job_id="hidden/5f0c2a9e41d7b683"}', values: 1x30}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="hang",role="affected",severity="critical",job_id="hidden/5f0c2a9e41d7b683"}', values: _x10 1x20}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: GpuJobWaits
+        exp_alerts:
+          - exp_labels: {job_id: hidden/5f0c2a9e41d7b683, severity: warning, audience: job}
+            exp_annotations:
+              summary: The GPUs of job hidden/5f0c2a9e41d7b683 wait on a, and no GPU is known to be the cause
+              description: They read busy, but spend much of their time waiting. While the job runs, `gpumond why NAMESPACE/NAME` shows where its ranks are.
+              command: gpumond job hidden/5f0c2a9e41d7b683
+              runbook: https://example.org/gpumond/fleet.md#gpujobwaits
+      - eval_time: 15m
+        alertname: GpuJobHung
+        exp_alerts:
+          - exp_labels: {job_id: hidden/5f0c2a9e41d7b683, severity: critical, audience: job}
+            exp_annotations:
+              summary: Job hidden/5f0c2a9e41d7b683 hangs on all its GPUs, on a
+              description: *hung
+              command: gpumond why NAMESPACE/NAME
+              runbook: https://example.org/gpumond/findings.md#hang
+
   - name: a launcher's job waits on a, and its namesake on b has a suspect and explains nothing
     interval: 1m
     external_labels: *site
@@ -293,3 +321,22 @@ tests:
         exp_samples:
           - {labels: 'job:gpumond_owner:info{job_id="7",user="u",account="x"}', value: 1}
           - {labels: 'job:gpumond_owner:info{job_id="8",user="v"}', value: 1}
+
+  - name: a hang and a fault have the partition, the fault even after the job has gone
+    interval: 1m
+    input_series:
+      - *a
+      - {series: 'gpumond_gpu_job_info{instance="a:9466",gpu="0",uuid="A0",job_id="7"}', values: 1x5 stale}
+      - {series: 'gpumond_job_info{instance="a:9466",job_id="7",partition="train"}', values: 1x5 stale}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="hang",role="affected",severity="critical",job_id="7"}', values: 1x5 stale}
+      - {series: 'gpumond_finding{instance="a:9466",gpu="0",uuid="A0",kind="gpu_fault",role="suspect",severity="critical",job_id="7"}', values: _x3 1x30}
+    promql_expr_test:
+      - expr: group by (alertname, partition) (ALERTS{audience="job"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="GpuJobHung",partition="train"}', value: 1}
+          - {labels: '{alertname="GpuJobHitByFault",partition="train"}', value: 1}
+      - expr: group by (alertname, partition) (ALERTS{audience="job"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="GpuJobHitByFault",partition="train"}', value: 1}

@@ -57,7 +57,7 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: throttled, severity: warning, audience: operators}
             exp_annotations:
               summary: throttled on GPU 0 of a, in job 7 8
-              description: Heat, a power brake or a lowered cap slows the GPU.
+              description: Heat, a power brake or a wrong power limit slows the GPU, or will under load.
               runbook: https://example.org/gpumond/findings.md#throttled
       - eval_time: 10m
         alertname: GpuSensorFault
@@ -73,7 +73,7 @@ tests:
           - exp_labels: {instance: "a:9466", node: a, gpu: "0", uuid: A0, kind: stray_process, severity: warning, audience: operators}
             exp_annotations:
               summary: stray_process on GPU 0 of a, in job 7 8
-              description: A process uses this GPU, though its own job does not hold it.
+              description: A process uses a GPU that its job does not hold, or memory is held by none.
               runbook: https://example.org/gpumond/findings.md#stray_process
       - {eval_time: 20m, alertname: GpuFault}
       - {eval_time: 20m, alertname: GpuErrors}
@@ -122,6 +122,39 @@ tests:
               summary: No GPU or job on a is watched, because the driver does not answer
               runbook: https://example.org/gpumond/fleet.md#gpumonddriverdown
       - {eval_time: 20m, alertname: GpumondReadingsStale}
+
+  - name: The kubelet restarts, and the API server stays away
+    interval: 1m
+    external_labels: *site
+    input_series:
+      - {series: 'gpumond_info{instance="a:9466",node="a"}', values: 1x30}
+      - {series: 'gpumond_scheduler_up{instance="a:9466",part="kubelet"}', values: 1 0x2 1x26}
+      - {series: 'gpumond_scheduler_up{instance="a:9466",part="api_server"}', values: 1x9 0x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpumondSchedulerDown}
+      - eval_time: 16m
+        alertname: GpumondSchedulerDown
+        exp_alerts:
+          - exp_labels: {instance: "a:9466", node: a, part: api_server, severity: warning, audience: operators}
+            exp_annotations:
+              summary: Workloads on a may go unseen, because the API server does not answer gpumond
+              runbook: https://example.org/gpumond/fleet.md#gpumondschedulerdown
+
+  - name: The daemon's pod is made again, after a fault has ended a workload
+    interval: 1m
+    input_series:
+      - {series: 'gpumond_info{instance="old",node="a"}', values: 1x9 stale}
+      - {series: 'gpumond_info{instance="new",node="a"}', values: _x10 1x9}
+      - {series: 'gpumond_gpu_job_info{instance="old",uuid="A0",job_id="lab/train",account="lab"}', values: 1x3 stale}
+      - {series: 'gpumond_finding{instance="old",uuid="A0",job_id="lab/train",kind="gpu_fault",severity="critical"}', values: _x2 1x7 stale}
+      - {series: 'gpumond_finding{instance="new",uuid="A0",job_id="lab/train",kind="gpu_fault",severity="critical"}', values: _x10 1x9}
+      - {series: 'gpumond_gpu_time_seconds_total{instance="old",uuid="A0",state="idle"}', values: 0+60x9 stale}
+      - {series: 'gpumond_gpu_time_seconds_total{instance="new",uuid="A0",state="idle"}', values: _x10 0+60x9}
+    promql_expr_test:
+      - {eval_time: 12m, expr: "sum(gpu:gpumond_time:ratio_rate5m)", exp_samples: [{labels: "{}", value: 1}]}
+      - eval_time: 15m
+        expr: count by (namespace) (ALERTS{alertname="GpuJobHitByFault"})
+        exp_samples: [{labels: '{namespace="lab"}', value: 1}]
 
   - name: GPU 0's readings stand still; GPU 1 is read only hourly; GPU 2 has its own alert
     interval: 1m

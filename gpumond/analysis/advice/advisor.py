@@ -1,19 +1,13 @@
 """What to change, ranked by the GPU time that is lost. A hang comes first."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from gpumond.analysis.advice import trace_advice
 from gpumond.analysis.advice.bottleneck import MIN_SECONDS, bottlenecks
-from gpumond.analysis.advice.evidence import (
-    Advice,
-    AdviceKind,
-    Bottleneck,
-    Hung,
-    LongIdle,
-    Spare,
-    Waited,
-)
+from gpumond.analysis.advice.evidence import Advice, AdviceKind, Bottleneck, Waited
 from gpumond.analysis.advice.phase_evidence import hang_phases, holdup_phases
 from gpumond.analysis.advice.slow_hardware import SlowGpus, slow_gpus
 from gpumond.analysis.run.findings import Holdup
@@ -21,9 +15,12 @@ from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
 from gpumond.detect.constants import RANK_GAP
+from gpumond.model.grouping import grouped
 from gpumond.model.rank import Diagnosis
 from gpumond.model.readings import LIMIT, UTILIZATION
-from gpumond.traces.kernels import TraceSummary
+
+if TYPE_CHECKING:
+    from gpumond.traces.kernels import TraceSummary
 
 UNUSED_SHARE = 0.02  # of the busiest GPU's busy time
 MIN_SHARE = 0.1  # of the time of the GPUs concerned
@@ -35,17 +32,15 @@ UNMARKED_SECONDS = 60  # less than this outside a program's phases is its start-
 
 def advise(summary: Summary, trace: TraceSummary | None = None) -> list[Advice]:
     found: list[Advice] = []
-    traced: list[Bottleneck] = []
-    if any(gpu.total.busy for gpu in summary.gpus):
-        found = list(_Advisor(summary, trace if trace and trace.gpus else None).advice())
-        seconds = sum(gpu.steady.observed for gpu in summary.gpus)
+    if worked := any(gpu.total.busy for gpu in summary.gpus):
+        found += _Advisor(summary, trace if trace and trace.gpus else None).advice()
+    if trace:
+        from gpumond.analysis.advice.trace_advice import trace_advice
+
+        seconds = sum(gpu.steady.observed for gpu in summary.gpus) if worked else None
         known = {advice.kind for advice in found}
-        if trace:
-            traced = [one for one in trace_advice.between_ranks(trace) if one.kind not in known]
-    elif trace:
-        seconds, traced = trace_advice.total_seconds(trace), list(trace_advice.by_itself(trace))
-    found += [Advice(one.kind, one, one.share * seconds, cause=one.cause) for one in traced]
-    return sorted(found, key=lambda advice: (advice.kind != "hang", -advice.seconds_at_stake))
+        found += (advice for advice in trace_advice(trace, seconds) if advice.kind not in known)
+    return sorted(found, key=lambda advice: (advice.kind != "hang", -advice.seconds_lost))
 
 
 def _waits_heavily(gpu: GpuSummary) -> bool:
@@ -75,7 +70,7 @@ def _explains(diagnosis: Diagnosis, idle: float) -> bool:
     A line that takes far longer is where the host waits for the GPU, and a far shorter one is
     only the commonest of many.
     """
-    if diagnosis.cause not in (None, "own_code") or diagnosis.refusal:
+    if diagnosis.cause not in (None, "own_code") or diagnosis.in_loader or diagnosis.refusal:
         return True
     place = diagnosis.place
     return place is not None and idle / 2 <= place.share <= idle + RANK_GAP
@@ -111,16 +106,10 @@ class _Advisor:
         if not (hangs := self._summary.hangs):
             return
         longest, gpus = _longest(hangs), _distinct(ref for hang in hangs for ref in hang.refs)
-        where = hang_phases(self._summary, longest)
-        yield Advice(
-            "hang",
-            Hung(longest, len(hangs), where),
-            sum(hang.seconds * len(hang.refs) for hang in hangs),
-            gpus,
-            phases=where.named,
-            processes=longest.processes,
-            holdups=_like(longest, [hang for hang in hangs if hang.refs == longest.refs]),
-        )
+        lost = sum(hang.seconds * len(hang.refs) for hang in hangs)
+        alike = _like(longest, [hang for hang in hangs if hang.refs == longest.refs])
+        advice = Advice("hang", longest, lost, gpus, processes=longest.processes, holdups=alike)
+        yield advice.in_phases(hang_phases(self._summary, longest))
         # The hang explains its GPUs' idle time, unless it was a small part of a longer run.
         went_on = (self._summary.end or 0) - max(hang.end for hang in hangs) >= PROOF_SECONDS
         if not went_on or sum(hang.seconds for hang in hangs) >= MIN_SHARE * self._run_seconds:
@@ -131,13 +120,10 @@ class _Advisor:
         if slow.waited and lasted and not any(map(_waits_heavily, slow.gpus)):
             self._explained.update(slow.refs, (gpu.ref for gpu in slow.peers))
         kind: AdviceKind = "slow_rank" if slow.holdups else "slow_hardware"
-        return Advice(kind, slow, slow.seconds_at_stake, slow.refs, holdups=slow.holdups)
+        return Advice(kind, slow, slow.seconds_lost, slow.refs, holdups=slow.holdups)
 
     def _holdups(self, every: Iterable[Holdup]) -> Iterator[Advice]:
-        groups: dict[tuple[GpuRef, ...], list[Holdup]] = defaultdict(list)
-        for holdup in every:
-            groups[holdup.suspects].append(holdup)
-        for suspects, holdups in groups.items():
+        for suspects, holdups in grouped((one.suspects, one) for one in every).items():
             waiters = _distinct(ref for each in holdups for ref in each.waiters)
             length = sum(each.seconds for each in holdups)
             waited = sum(each.waited for each in holdups)
@@ -151,18 +137,17 @@ class _Advisor:
                 self._explained.update(suspects, waiters)
 
     def _slow_rank(self, holdup: Holdup, waited: Waited, seconds: float) -> Advice:
-        where = holdup_phases(self._summary, holdup.suspects, waited.waiters)
-        about = holdup.suspects, holdup.cause, where.named, holdup.processes
-        return Advice("slow_rank", waited._replace(where=where), seconds, *about)
+        suspects, processes = holdup.suspects, holdup.processes
+        advice = Advice("slow_rank", waited, seconds, suspects, holdup.cause, processes)
+        return advice.in_phases(holdup_phases(self._summary, suspects, waited.waiters))
 
     def _unused(self, gpus: Sequence[GpuSummary]) -> Iterator[Advice]:
         busiest = max(self._summary.gpus, key=lambda gpu: gpu.total.busy)
         level = busiest.total.mean(UTILIZATION) or 0
         unused = [g for g in gpus if (g.total.mean(UTILIZATION) or 0) < UNUSED_SHARE * level]
         if unused and busiest.steady.observed >= MIN_SECONDS:
-            refs, totals = tuple(gpu.ref for gpu in unused), [gpu.total for gpu in unused]
-            spare = Spare(max(t.busy for t in totals), max(t.observed for t in totals))
-            yield Advice("fewer_gpus", spare, sum(t.idle for t in totals), refs)
+            refs = tuple(gpu.ref for gpu in unused)
+            yield Advice("fewer_gpus", None, sum(gpu.total.idle for gpu in unused), refs)
             self._explained.update(refs)
 
     def _other_waiting(self, job: str | None) -> Iterator[Advice]:
@@ -176,10 +161,15 @@ class _Advisor:
         waited, length = sum(wait.waited for wait in waits), sum(wait.seconds for wait in waits)
         share = seconds and seconds / max(sum(gpu.steady.observed for gpu in heavy), seconds)
         if holdup := self._suspected(heavy):
-            late = self._late(holdup.suspects, refs) if holdup.cause == "host_stall" else ()
+            late = self._late(holdup.suspects, refs)
+            if holdup.cause not in ("host_stall", "pauses"):  # only pauses are on the host then
+                late = late if any(one.waited for one in late) else []
             self._explained.update(holdup.suspects)
             holdup = holdup._replace(processes=tuple(late))
             yield self._slow_rank(holdup, Waited(refs, share, None), seconds)
+        elif by_stacks := self._delayed(own, waits):
+            self._explained.update(own)
+            yield by_stacks
         elif found > seconds / 2 and waited > MIN_WAIT_SHARE * self._run_seconds:
             refs = refs or _distinct(ref for wait in waits for ref in wait.refs)
             is_part = length < (1 - MIN_SHARE) * self._run_seconds
@@ -187,6 +177,27 @@ class _Advisor:
             yield _shared_wait(evidence, seconds or found, waits)
         elif heavy:
             yield _shared_wait(Waited(refs, share, None), seconds, waits)
+
+    def _delayed(self, own: set[GpuRef], waits: tuple[Holdup, ...]) -> Advice | None:
+        """Waiting that the stacks show, where the GPUs' readings name no suspect."""
+        if any(own.intersection(one.refs) for one in self._summary.holdups + self._summary.hangs):
+            return None
+        gpus = {(g.ref.node, g.ref.card.key): g for g in self._summary.gpus if g.ref in own}
+        found = (one for log in self._summary.ranks for one in log.delays())
+        ranks = {
+            one: gpu for one in found if one.gpu and (gpu := gpus.get((one.node, one.gpu.key)))
+        }
+        share = max((one.waited for one in ranks), default=0)
+        late = _distinct(gpu.ref for one, gpu in ranks.items() if one.suspect and one.waited)
+        waiters = [gpu for gpu in gpus.values() if gpu.ref not in late]
+        if not share or not waiters:  # nobody waits, or only ranks that share the late rank's GPU
+            return None
+        refs, lost = tuple(g.ref for g in waiters), share * sum(g.steady.observed for g in waiters)
+        waited = Waited(refs, share, None)
+        if late:
+            cause = "pauses" if share < HEAVY_WAIT_SHARE else None
+            return Advice("slow_rank", waited, lost, late, cause, tuple(ranks), waits)
+        return Advice("outside_wait", waited, lost, refs, "turns", tuple(ranks), waits)
 
     def _suspected(self, waiters: Sequence[GpuSummary]) -> Holdup | None:
         """The detector's unproven holdup behind most of these GPUs' waiting, in a short run."""
@@ -210,7 +221,7 @@ class _Advisor:
                 phases = tuple(dict.fromkeys(b.phase for *_, b in each if b.phase is not None))
                 _, gpu, worst = max(each, key=lambda case: case[0])
                 cause = worst.cause if all(b.cause == worst.cause for *_, b in each) else None
-                advice = Advice(kind, worst, seconds, tuple(concerned), cause, phases)
+                advice = Advice(kind, worst, seconds, tuple(concerned), cause, phases=phases)
                 yield self._host_cause(advice, gpu, worst) if kind == "host_bound" else advice
 
     def _cases(self, gpu: GpuSummary) -> Iterator[tuple[float, Bottleneck]]:
@@ -231,7 +242,7 @@ class _Advisor:
         advice = advice._replace(processes=tuple(p for p in sampled if _explains(p, worst.share)))
         if not advice.processes and any(one.place for one in sampled):
             return advice._replace(cause="no_hot_line")
-        if any(one.in_loader and one.cause for one in advice.processes):
+        if any(one.in_loader for one in advice.processes):
             return advice._replace(kind="input_pipeline")
         if any(one.cause == "own_code" and one.place for one in advice.processes):
             return advice._replace(cause="hot_line")
@@ -244,12 +255,12 @@ class _Advisor:
             if (seconds := gpu.total.idle - gpu.steady.idle)
             >= max(LONG_IDLE_SECONDS, LONG_IDLE_SHARE * gpu.total.observed)
         }
-        if total := sum(outside.values()):
-            yield Advice("long_idle", LongIdle(total / len(outside)), total, tuple(outside))
+        if outside:
+            yield Advice("long_idle", None, sum(outside.values()), tuple(outside))
 
 
 def _shared_wait(waited: Waited, seconds: float, waits: tuple[Holdup, ...]) -> Advice:
     in_turns = sum(wait.seconds for wait in waits if wait.cause == "turns")
     cause = "turns" if 2 * in_turns > sum(wait.seconds for wait in waits) else None
     processes = _longest(waits).processes if waits else ()
-    return Advice("outside_wait", waited, seconds, (*waited.waiters,), cause, (), processes, waits)
+    return Advice("outside_wait", waited, seconds, (*waited.waiters,), cause, processes, waits)

@@ -1,18 +1,17 @@
 """What limited one GPU in one phase, if anything did. docs/report.md gives the reasoning."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from gpumond.analysis.advice.evidence import Bottleneck, Fact
-from gpumond.analysis.run.stats import (
-    DRAM,
-    PCIE_IN,
-    PCIE_OUT,
-    TENSOR,
-    ZERO_UTILIZATION,
-    GpuStats,
-)
+from gpumond.analysis.run.stats import DRAM, PCIE_IN, PCIE_OUT, TENSOR, ZERO_UTILIZATION, GpuStats
 from gpumond.analysis.run.steady import SteadyWork
 from gpumond.model.readings import LIMIT, MEMORY_ACTIVITY, POWER, SM_ACTIVITY, UTILIZATION
-from gpumond.traces.kernels import TraceSummary
 from gpumond.traces.tensor_cores import TensorCores, least, of_card
+
+if TYPE_CHECKING:
+    from gpumond.traces.kernels import TraceSummary
 
 MIN_SECONDS = 5  # of steady work; less is no evidence
 BUSY_ENOUGH = 0.8  # utilization

@@ -51,47 +51,31 @@ class PhasesApart(NamedTuple):
     own: Sequence[str | None] = ()
     others: Sequence[str | None] = ()
 
-    @property
-    def named(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, self.own)))
-
-
-class Hung(NamedTuple):
-    longest: Holdup
-    hangs: int
-    where: PhasesApart
-
 
 class Waited(NamedTuple):
     waiters: Sequence[GpuRef]
     share: float
     seconds: float | None  # that the share is of; None for the whole run
-    where: PhasesApart = PhasesApart()
-
-
-class Spare(NamedTuple):
-    """The most seconds that any of the unused GPUs was busy, and was observed."""
-
-    busy: float
-    observed: float
-
-
-class LongIdle(NamedTuple):
-    seconds_each: float
 
 
 class Advice(NamedTuple):
     kind: AdviceKind
-    evidence: Hung | Waited | SlowGpus | Spare | LongIdle | Bottleneck
-    seconds_at_stake: float  # GPU-seconds
+    evidence: Holdup | Waited | SlowGpus | Bottleneck | None  # a Holdup is the longest hang
+    seconds_lost: float  # GPU-seconds
     gpus: tuple[GpuRef, ...] = ()
     cause: str | None = None
-    phases: tuple[str, ...] = ()
     processes: tuple[Diagnosis, ...] = ()
     holdups: tuple[Holdup, ...] = ()  # the stalls or hangs that it is about
+    phases: tuple[str, ...] = ()
+    where: PhasesApart = PhasesApart()
+
+    def in_phases(self, where: PhasesApart) -> "Advice":
+        return self._replace(where=where, phases=tuple(dict.fromkeys(filter(None, where.own))))
 
     def stands_for(self, node: str | None, finding: Finding) -> bool:
-        """Whether the finding is of the same stall or hang, which a report then tells once."""
+        """Whether the finding is of the same problem, which a report then tells once."""
+        if (self.kind, finding.kind) == ("fewer_gpus", "idle_allocation"):
+            return all(GpuRef(node, card) in self.gpus for card in finding.gpus)
         if finding.kind not in _STANDS_FOR.get(self.kind, ()):
             return False
         # On several nodes, a job may be held up for different suspects at one time.

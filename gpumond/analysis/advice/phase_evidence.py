@@ -8,6 +8,7 @@ from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
+from gpumond.model.grouping import grouped
 
 # Of the others' waiting. A phase explains a holdup if it takes the suspect this much longer, or
 # if this much of the waiting falls in it. With less, most of the cause lies elsewhere.
@@ -55,8 +56,5 @@ def _gpus(summary: Summary, refs: Collection[GpuRef]) -> list[GpuSummary]:
 
 
 def _mean_seconds(gpus: Sequence[GpuSummary]) -> dict[str | None, float]:
-    seconds: dict[str | None, float] = {}
-    for gpu in gpus:
-        for phase, work in gpu.phases.items():
-            seconds[phase] = seconds.get(phase, 0) + work.total.seconds / len(gpus)
-    return seconds
+    pairs = ((phase, work.total.seconds) for gpu in gpus for phase, work in gpu.phases.items())
+    return {phase: sum(seconds) / len(gpus) for phase, seconds in grouped(pairs).items()}

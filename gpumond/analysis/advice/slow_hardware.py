@@ -10,7 +10,7 @@ from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import Summary
 from gpumond.model.evidence import Slowdown
-from gpumond.model.finding import Finding
+from gpumond.model.finding import LATENT_CAUSES, Finding
 from gpumond.model.readings import LIMIT
 
 LASTING_SHARE = 0.1  # of a GPU's time; a shorter slowdown is only listed as a finding
@@ -44,7 +44,7 @@ class SlowGpus(NamedTuple):
         return None
 
     @property
-    def seconds_at_stake(self) -> float:
+    def seconds_lost(self) -> float:
         if self.waited:
             return self.waited * self.seconds * len(self.peers)
         return (self.most_lost or 0) * self.seconds * len(self.peers or self.gpus)
@@ -76,7 +76,8 @@ def _lasting(summary: Summary, job: Sequence[GpuSummary]) -> dict[GpuSummary, li
     """The findings of each GPU that was slow for long enough, the longest first."""
     found: dict[GpuRef, list[Finding]] = defaultdict(list)
     for node, one in summary.findings:
-        if one.kind == "throttled" and one.severity != "info" and not is_site_policy(one, job):
+        slows = one.kind == "throttled" and one.cause not in LATENT_CAUSES
+        if slows and one.severity != "info" and not is_site_policy(one, job):
             for card in one.gpus:
                 found[GpuRef(node, card)].append(one)
     return {
@@ -92,11 +93,8 @@ def _seconds(summary: Summary, findings: Sequence[Finding]) -> float:
 
 def _with_cost(slow: SlowGpus, holdups: Sequence[Holdup]) -> SlowGpus:
     refs = set(slow.refs)
-    own = tuple(
-        one
-        for one in holdups
-        if one.suspects and refs.issuperset(one.suspects) and one.cause not in _OTHER_CAUSES
-    )
+    blamed = (one for one in holdups if one.suspects and refs.issuperset(one.suspects))
+    own = tuple(one for one in blamed if one.cause not in _OTHER_CAUSES)
     if own and slow.peers:
         waited = sum(one.waited for one in own) / max(sum(o.seconds for o in own), slow.seconds)
         return slow._replace(holdups=own, waited=waited)

@@ -1,17 +1,23 @@
 """GPUs that are the suspect in job after job, and whether the card is to blame."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from gpumond.history.prometheus.fleet_model import ACROSS_NODES, FleetJob, Place, Symptom
-from gpumond.model.finding import HELD_UP
+from gpumond.history.prometheus.fleet_nodes import Place
+from gpumond.history.prometheus.fleet_runs import ACROSS_NODES, FleetJob, Symptom
+from gpumond.model.finding import HELD_UP, LATENT_CAUSES
+from gpumond.model.grouping import grouped
+from gpumond.model.workload import is_workload
 
 CardVerdict = Literal["hardware", "unclear", "host", "code"]
 Ground = Literal[
     "own_readings", "beyond_chance", "late_hosts", "same_index", "few_jobs", "one_user"
 ]
 Blame = Literal["card", "host", "code", "unexplained"]
+# By GPU index and user, or None for all users: in how many jobs with peers that index was held or
+# was the suspect, and in how many of those it was one card alone, by its UUID.
+Tally = Counter[tuple[str, str | None, str | None]]
 
 REPEATED = 2  # jobs. One job's suspect says nothing about the card
 SEVERAL_USERS = 2  # one user's jobs share their code and settings
@@ -33,51 +39,33 @@ class RepeatSuspect(NamedTuple):
     ground: Ground  # of the verdict
     named_by: list[FleetJob]
     jobs: int  # that ran on it
-    card_jobs: int  # in which its own clock or link was down
-    unexplained_jobs: int
-    slow_users: int  # whose jobs those two are
-    host_jobs: int  # in which its rank was late on the host
+    blamed: Mapping[Blame, list[FleetJob]]  # those that named it, by what each points to
     host_causes: list[str]  # the commonest first
 
 
 def is_the_machine(kind: str, severity: str | None, cause: str | None) -> bool:
-    return severity != "info" and (kind == "throttled" or cause in _OF_THE_CARD)
-
-
-def suspicions(job: FleetJob) -> dict[str, list[Symptom]]:
-    """By UUID. `info` is for checkpoints and a site's own power limit, which blame no GPU."""
-    found = defaultdict(list)
-    for one in job.symptoms:
-        if one.suspect and one.severity != "info" and one.kind in _SLOW:
-            found[one.suspect].append(one)
-    return found
+    slows = kind == "throttled" and cause not in LATENT_CAUSES
+    return severity != "info" and (slows or cause in _OF_THE_CARD)
 
 
 class Suspects:
     def __init__(self, jobs: Sequence[FleetJob]) -> None:
-        self._ran: dict[str, list[FleetJob]] = defaultdict(list)
+        self._ran = grouped((uuid, job) for job in jobs for uuid in job.gpus)
         self._named: dict[str, dict[FleetJob, list[Symptom]]] = defaultdict(dict)
-        # By GPU index and user, or None for all users: in how many jobs with peers that index was
-        # held or was the suspect, and in how many of those it was one card alone, by its UUID.
-        self._held: Counter[tuple[str, str | None, str | None]] = Counter()
-        self._blamed: Counter[tuple[str, str | None, str | None]] = Counter()
+        self._held, self._blamed = Tally(), Tally()
         for job in jobs:
-            named = suspicions(job)
-            for uuid in job.gpus:
-                self._ran[uuid].append(job)
+            # `info` is for checkpoints and a site's own power limit, which blame no GPU.
+            slow = (one for one in job.symptoms if one.severity != "info" and one.kind in _SLOW)
+            named = grouped(
+                (one.suspect, one) for one in slow if one.suspect and one.cause not in LATENT_CAUSES
+            )
             for uuid, symptoms in named.items():
                 self._named[uuid][job] = symptoms
             if len(job.gpus) > 1:
-                _tally(self._held, job, list(job.gpus))
+                _tally(self._held, job, job.gpus)
                 _tally(self._blamed, job, [u for u in named if _blame(named[u]) == "unexplained"])
-
-    @property
-    def repeated(self) -> list[str]:
-        return [uuid for uuid, jobs in self._named.items() if len(jobs) >= REPEATED]
-
-    @property
-    def once(self) -> int:
-        return len(self._named) - len(self.repeated)
+        self.repeated = [uuid for uuid, jobs in self._named.items() if len(jobs) >= REPEATED]
+        self.once = len(self._named) - len(self.repeated)
 
     def judged(self, places: Mapping[str, Place]) -> list[RepeatSuspect]:
         """The cards to replace come first."""
@@ -96,23 +84,15 @@ class Suspects:
             habit = blame == "unexplained" and self._is_habit(job, uuid)
             blamed["code" if habit else blame].append(job)
         causes = Counter(cause for job in blamed["host"] for cause in _host_causes(named[job]))
-        return RepeatSuspect(
-            uuid,
-            place,
-            *_verdict(blamed, with_peers=sum(len(job.gpus) > 1 for job in self._ran[uuid])),
-            named_by=list(named),
-            jobs=len(self._ran[uuid]),
-            card_jobs=len(blamed["card"]),
-            unexplained_jobs=len(blamed["unexplained"]),
-            slow_users=len(users(blamed["card"] + blamed["unexplained"])),
-            host_jobs=len(blamed["host"]),
-            host_causes=sorted(causes, key=lambda cause: (-causes[cause], cause)),
-        )
+        commonest = sorted(causes, key=lambda cause: (-causes[cause], cause))
+        ran = self._ran[uuid]
+        verdict, ground = _verdict(blamed, with_peers=sum(len(job.gpus) > 1 for job in ran))
+        return RepeatSuspect(uuid, place, verdict, ground, list(named), len(ran), blamed, commonest)
 
     def _is_habit(self, job: FleetJob, uuid: str) -> bool:
         """Whether this user's jobs, or failing any, all jobs, blame that index on other cards."""
         index = job.gpus[uuid].gpu
-        for user in job.user, None:
+        for user in owner(job), None:
             here, anywhere = (index, user, uuid), (index, user, None)
             if chances := self._held[anywhere] - self._held[here]:
                 elsewhere = (self._blamed[anywhere] - self._blamed[here]) / chances
@@ -137,14 +117,9 @@ def _verdict(blamed: Mapping[Blame, list[FleetJob]], with_peers: int) -> tuple[C
     return "unclear", "few_jobs" if several else "one_user"
 
 
-def _tally(
-    counts: Counter[tuple[str, str | None, str | None]], job: FleetJob, uuids: Sequence[str]
-) -> None:
-    by_index = defaultdict(list)
-    for uuid in uuids:
-        by_index[job.gpus[uuid].gpu].append(uuid)
-    for index, cards in by_index.items():
-        for user in job.user, None:
+def _tally(counts: Tally, job: FleetJob, uuids: Iterable[str]) -> None:
+    for index, cards in grouped((job.gpus[uuid].gpu, uuid) for uuid in uuids).items():
+        for user in owner(job), None:
             counts[index, user, None] += 1
             if len(cards) == 1:
                 counts[index, user, cards[0]] += 1
@@ -162,4 +137,9 @@ def _host_causes(symptoms: Sequence[Symptom]) -> set[str]:
 
 
 def users(jobs: Sequence[FleetJob]) -> set[str]:
-    return {job.user for job in jobs if job.user}
+    return set(map(owner, jobs)) - {""}
+
+
+def owner(job: FleetJob) -> str:
+    """A workload has no user, so its namespace says whose code it is."""
+    return job.user or (job.account if is_workload(job.id) else "")

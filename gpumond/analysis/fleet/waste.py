@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, get_args
+from typing import TypedDict, get_args
 
-from gpumond.history.prometheus.fleet_model import ACROSS_NODES, FleetJob
-from gpumond.history.prometheus.labels import number
+from gpumond.history.prometheus.fleet_runs import ACROSS_NODES, FleetJob
+from gpumond.history.prometheus.promql import number
 from gpumond.model.finding import HELD_UP, Severity
+from gpumond.model.grouping import grouped
 from gpumond.model.split import TimeSplit
 
 _WASTEFUL = *HELD_UP, ACROSS_NODES, "idle_allocation"
@@ -14,12 +15,17 @@ _WASTEFUL = *HELD_UP, ACROSS_NODES, "idle_allocation"
 EXPLAINED_SHARE = 0.25
 
 
-class MainFinding(NamedTuple):
-    kind: str
+class PlaceJson(TypedDict):
+    node: str
+    index: int | None  # NVML's
+
+
+class MainFindingJson(TypedDict):
+    kind: str  # a finding's, or `across_nodes` for a suspect that only the rules saw
     severity: str | None
     cause: str | None
     host_cause: str | None
-    suspects: list[tuple[str, int]]  # each one's node and index
+    suspects: list[PlaceJson]
 
 
 def wasted(split: TimeSplit) -> float:
@@ -31,6 +37,11 @@ def total(jobs: Sequence[FleetJob]) -> TimeSplit:
     return TimeSplit(*map(sum, zip(*(job.split for job in jobs), strict=True)))
 
 
+def flops_share(jobs: Sequence[FleetJob]) -> float:
+    """Of their GPU time, the part for which FLOP utilization was measured."""
+    return min(sum(job.flops_seconds for job in jobs) / (total(jobs).total or 1), 1)
+
+
 def wasters(jobs: Sequence[FleetJob]) -> list[FleetJob]:
     """The most wasteful first."""
     return sorted(
@@ -39,17 +50,13 @@ def wasters(jobs: Sequence[FleetJob]) -> list[FleetJob]:
     )
 
 
-def grouped(jobs: Sequence[FleetJob], name: Callable[[FleetJob], str]) -> list[list[FleetJob]]:
+def groups(jobs: Sequence[FleetJob], name: Callable[[FleetJob], str]) -> list[list[FleetJob]]:
     """By cluster and name, the most wasteful first."""
-    groups = defaultdict(list)
-    for job in jobs:
-        groups[job.cluster, name(job)].append(job)
-    return sorted(
-        (groups[key] for key in sorted(groups)), key=lambda own: -round(wasted(total(own)))
-    )
+    named = grouped(((job.cluster, name(job)), job) for job in jobs)
+    return sorted((named[key] for key in sorted(named)), key=lambda own: -round(wasted(total(own))))
 
 
-def main_finding(job: FleetJob) -> MainFinding | None:
+def main_finding(job: FleetJob) -> MainFindingJson | None:
     """The longest of those that explain waste, or else the longest of any kind."""
     samples: dict[str, float] = defaultdict(float)
     for one in job.symptoms:
@@ -64,14 +71,15 @@ def main_finding(job: FleetJob) -> MainFinding | None:
     symptoms = [one for one in job.symptoms if one.kind == kind]
     best = max(symptoms, key=lambda one: (bool(one.host_cause), bool(one.cause), one.time, one))
     places = sorted({job.gpus[one.suspect][1:3] for one in symptoms if one.suspect})
+    numbered = [(node, gpu) for node, gpu in places if number(gpu) is not None]
     severities = [s for s in get_args(Severity) if any(one.severity == s for one in symptoms)]
-    return MainFinding(
-        kind,
-        severities[-1] if severities else None,
-        best.cause or None,
-        best.host_cause or None,
-        [(node, int(index)) for node, index in places if number(index) is not None],
-    )
+    return {
+        "kind": kind,
+        "severity": severities[-1] if severities else None,
+        "cause": best.cause or None,
+        "host_cause": best.host_cause or None,
+        "suspects": [{"node": node, "index": int(gpu)} for node, gpu in numbered],
+    }
 
 
 def _is_waiting_explained(job: FleetJob, samples: Mapping[str, float]) -> bool:

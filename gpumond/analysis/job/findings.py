@@ -1,6 +1,5 @@
 """The findings that a job's nodes and the recording rules raised, rebuilt from their series."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import cast, get_args
 
@@ -8,10 +7,11 @@ from gpumond.analysis.run.findings import Holdup
 from gpumond.detect.constants import LAPSE_SECONDS
 from gpumond.history.prometheus.client import Series
 from gpumond.history.prometheus.job_history import NodeHistory
-from gpumond.history.prometheus.labels import Labels, number
+from gpumond.history.prometheus.promql import Labels, number
 from gpumond.model.evidence import Scraped
 from gpumond.model.finding import HELD_UP, Finding, Kind, Severity
 from gpumond.model.gpu import Card
+from gpumond.model.grouping import grouped
 from gpumond.model.rank import Diagnosis, HostCause, Shortage
 
 _NO_NAME = {"__name__": ""}
@@ -19,27 +19,28 @@ _NO_NAME = {"__name__": ""}
 
 def raised(node: NodeHistory, step: float, start: float, end: float) -> Iterator[Finding]:
     """Those that overlap the run. A kind that this version does not know is left out."""
-    seen: dict[tuple[float, object], list[tuple[float, Labels]]] = defaultdict(list)
-    for labels, points in node.events["start"]:
-        for began, time in {value: time for time, value in points}.items():
-            seen[began, _identity(labels)].append((time, labels))
+    seen = grouped(
+        ((began, _identity(labels)), (time, labels))
+        for labels, points in node.events["start"]
+        for began, time in {value: time for time, value in points}.items()
+    )
     for (began, _), sightings in seen.items():
         last = max(time for time, _ in sightings)
         each = [labels for time, labels in sightings if time == last]  # one for each GPU
         head = max(each, key=lambda labels: ("host_cause" in labels, "rank" in labels))
         ended, ratio = (_value(node.events[key], each, last) for key in ("end", "ratio"))
         lasts = ended >= end - LAPSE_SECONDS if ended else last >= end - step
-        if (ended or last) <= start or began >= end or head.get("kind") not in get_args(Kind):
+        if (ended or last) <= start or began >= end or head["kind"] not in get_args(Kind):
             continue
-        severity = head["severity"] if head.get("severity") in get_args(Severity) else "warning"
+        severity = head["severity"] if head["severity"] in get_args(Severity) else "warning"
         yield Finding(
             cast(Kind, head["kind"]),
             cast(Severity, severity),
             gpus=_cards(node, each),
-            suspects=_cards(node, (one for one in each if one.get("role") == "suspect")),
+            suspects=_cards(node, (one for one in each if one["role"] == "suspect")),
             start=max(began, start),
             raised=max(began, start),
-            evidence=Scraped(number(head.get("xid", ""))),
+            evidence=Scraped(number(head["xid"])),
             cause=head.get("cause"),
             job_id=head.get("job_id"),
             waiting_ratio=ratio,
@@ -67,6 +68,19 @@ def across_nodes(one: Holdup, job_id: str, end: float) -> Iterator[tuple[str | N
         yield node, finding
 
 
+def with_pods(finding: Finding, node: NodeHistory, step: float, end: float) -> Finding:
+    """Names the job's pods that held the suspects while the finding lasted."""
+    suspects = () if finding.kind == "stray_process" else finding.suspects
+    pods = {
+        # Unless Prometheus honours labels, the plain ones are of gpumond's own pod.
+        "/".join(labels[f"exported_{name}"] or labels[name] for name in ("namespace", "pod"))
+        for labels, points in node.events["pods"]
+        if node.gpus[labels["gpu"]].card in suspects
+        and any(finding.start < time < (finding.end or end) + step for time, _ in points)
+    }
+    return finding._replace(pods=tuple(sorted(pods)))
+
+
 def _value(series: list[Series], each: list[Labels], at: float) -> float | None:
     """Of a finding's other series, which have the same labels."""
     known = [labels | _NO_NAME for labels in each]
@@ -76,8 +90,8 @@ def _value(series: list[Series], each: list[Labels], at: float) -> float | None:
 
 def _identity(labels: Labels) -> tuple[object, ...]:
     """The cause of waiting may change while it lasts."""
-    cause = None if labels.get("kind") in HELD_UP else labels.get("cause")
-    return labels.get("kind"), labels.get("job_id"), cause, labels.get("xid")
+    cause = None if labels["kind"] in HELD_UP else labels.get("cause")
+    return labels["kind"], labels.get("job_id"), cause, labels.get("xid")
 
 
 def _cards(node: NodeHistory, each: Iterable[Labels]) -> tuple[Card, ...]:
@@ -86,13 +100,13 @@ def _cards(node: NodeHistory, each: Iterable[Labels]) -> tuple[Card, ...]:
 
 def _rank(node: NodeHistory, labels: Labels) -> Iterator[Diagnosis]:
     """Prometheus has a rank's number and its cause on the host, but no pid and no line."""
-    cause, shortage, rank = (labels.get(key, "") for key in ("host_cause", "shortage", "rank"))
-    if cause in get_args(HostCause) or number(rank) is not None:
+    cause, shortage, rank = labels["host_cause"], labels["shortage"], number(labels["rank"])
+    if cause in get_args(HostCause) or rank is not None:
         yield Diagnosis(
             0,
-            number(rank),
+            rank,
             node.gpus[labels["gpu"]].card,
-            labels.get("role") == "suspect",
+            labels["role"] == "suspect",
             cast(HostCause, cause) if cause in get_args(HostCause) else None,
             shortage=cast(Shortage, shortage) if shortage in get_args(Shortage) else None,
             node=node.name,

@@ -2,20 +2,23 @@
 
 import math
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median
 
-from gpumond.analysis.job.energy import gpu_joules
 from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.pace import Pace, step_times
 from gpumond.analysis.run.stats import GpuStats
 from gpumond.history.prometheus.counters import counted_split, unaccounted
-from gpumond.history.prometheus.job_history import UNSPLIT, WAITING, GpuHistory, NodeHistory
-from gpumond.model.readings import POWER, STEP, UTILIZATION
+from gpumond.history.prometheus.job_history import ENERGY, UNSPLIT, WAITING, GpuHistory, NodeHistory
+from gpumond.model.readings import LIMIT, POWER, STEP, UTILIZATION, most_watts
 from gpumond.model.split import TimeSplit
 
 FITTING_ROUNDS = 30
 _TRACE = 1e-3  # of every state on every GPU, for time that no scrape showed
+# Of a GPU's time in the job. The energy of less would be taken for that of the whole.
+LEAST_COVERAGE = 0.9
+# GPUs that used this much more than the job was charged were shared with other jobs.
+SHARED_RATIO = 1.1
 
 
 def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSummary]:
@@ -23,9 +26,7 @@ def gpu_summaries(node: NodeHistory, step: float, seconds: float) -> list[GpuSum
     ordered = sorted(node.gpus.values(), key=lambda gpu: gpu.card.index)
     gpus = [_from_readings(node.name, gpu, step) for gpu in ordered]
     _divide_time(node.figures, gpus, seconds)
-    energies = gpu_joules(node, ordered, [gpu.total.seconds for gpu in gpus], step)
-    for gpu, joules in zip(gpus, energies, strict=True):
-        gpu.total.joules = joules
+    _measure_energy(node.figures.get("energy"), ordered, gpus, step)
     if peak := node.figures.get("peak_memory_bytes"):  # the job's own, also between two scrapes
         for gpu in gpus:
             gpu.total.peak_memory = gpu.total.peak_memory and min(gpu.total.peak_memory, peak)
@@ -85,8 +86,7 @@ def _from_readings(node: str, history: GpuHistory, step: float) -> GpuSummary:
         stats.unsplit = stats.split.working * unsplit.get(time, 0)
         stats.steps = step_times([(steps[time], span)] if time in steps else [])
         gpu.phases[None].add(stats)
-    work = gpu.phases[None]
-    work.add_means(constant, history.peak_memory)
+    gpu.phases[None].add_means(constant, history.peak_memory)
     return gpu.finish(None)
 
 
@@ -98,3 +98,29 @@ def _fitted(seen: list[TimeSplit], total: TimeSplit) -> list[TimeSplit]:
         scales = [want / (sum(column) or 1) for want, *column in zip(total, *rows, strict=True)]
         rows = [[part * scale for part, scale in zip(row, scales, strict=True)] for row in rows]
     return [TimeSplit(*row) for row in rows]
+
+
+def _measure_energy(
+    charged: float | None, histories: list[GpuHistory], gpus: list[GpuSummary], step: float
+) -> None:
+    """Each figure was measured: none is a share of what the job was charged."""
+    pairs = zip(histories, gpus, strict=True)
+    energies = [_joules(history, gpu.total.seconds, step) for history, gpu in pairs]
+    shared = charged is not None and sum(filter(None, energies)) > SHARED_RATIO * charged
+    for gpu, joules in zip(gpus, energies, strict=True):
+        gpu.total.joules = None if shared else joules
+    if charged is not None and len(gpus) == 1:
+        gpus[0].total.joules = charged
+
+
+def _joules(gpu: GpuHistory, seconds: float, step: float) -> float | None:
+    """By the card's energy counter, or else by its power readings."""
+    counter, power = sorted(gpu.curves.get(ENERGY, {}).items()), gpu.curves.get(POWER, {})
+    if len(counter) > 1 and counter[-1][0] - counter[0][0] >= LEAST_COVERAGE * seconds:
+        joules = sum(max(after - before, 0) for (_, before), (_, after) in pairwise(counter))
+        if 0 < joules <= most_watts(gpu.means.get(LIMIT)) * seconds:
+            return joules
+    interval = median([b - a for a, b in pairwise(sorted(power))] or [step])
+    if power and (covered := len(power) * interval) >= LEAST_COVERAGE * seconds:
+        return fmean(power.values()) * min(covered, seconds)
+    return None

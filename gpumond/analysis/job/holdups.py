@@ -1,37 +1,30 @@
 """Whom a job waited for, as its nodes and the recording rules judged. Nothing is judged here."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from statistics import fmean
-from typing import NamedTuple
 
+from gpumond.analysis.job.findings import across_nodes
 from gpumond.analysis.run.findings import Holdup
 from gpumond.analysis.run.names import GpuRef
+from gpumond.analysis.run.summary import Summary
 from gpumond.detect.constants import RECENT_SECONDS
 from gpumond.history.prometheus.client import Point
 from gpumond.history.prometheus.job_history import BREAK_SECONDS, JobHistory
-from gpumond.history.prometheus.labels import Labels
-from gpumond.model.finding import IMBALANCES, Finding
+from gpumond.history.prometheus.job_runs import unbroken
+from gpumond.history.prometheus.promql import Labels
+from gpumond.model.finding import IMBALANCES
+from gpumond.model.grouping import grouped
 
 # The rules' verdict is noise if it is shorter than both. Their alert waits about as long.
 BLIP_SECONDS, BLIP_SHARE = 60, 0.05
 
 
-class JobHoldups(NamedTuple):
-    on_nodes: list[Holdup]  # imbalances that a node found
-    across_nodes: list[Holdup]  # those that only the rules found
-    hangs: list[Holdup]
-    waits: list[Holdup]  # with no suspect
-
-
-def holdups(
-    history: JobHistory, findings: Sequence[tuple[str | None, Finding]], end: float, share: float
-) -> JobHoldups:
+def with_holdups(summary: Summary, history: JobHistory, end: float, share: float) -> Summary:
     """`share` is the least waiting that counts. It stands in for a ratio that Prometheus lacks."""
     gpus = [GpuRef(node.name, gpu.card) for node in history.nodes for gpu in node.gpus.values()]
 
     def own(kinds: Container[str]) -> Iterator[Holdup]:
-        for node, f in findings:
+        for node, f in summary.findings:
             if f.kind in kinds:
                 suspects = tuple(GpuRef(node, card) for card in f.suspects)
                 waiters = tuple(GpuRef(node, card) for card in f.gpus if card not in f.suspects)
@@ -45,12 +38,14 @@ def holdups(
     ]
     ruled = list(_ruled(history, gpus, share)) if len(history.nodes) > 1 else []
     on_nodes = [_with_other_nodes(one, [*waits, *ruled]) for one in own(IMBALANCES)]
-    across = (one for one in ruled if not any(_overlap(one, o) for o in (*on_nodes, *hangs)))
-    return JobHoldups(
-        [_until(hangs, one) for one in on_nodes],
-        [_until(hangs, _backdated(one, history)) for one in across],
-        hangs,
-        list(_merged(waits)),
+    unseen = (one for one in ruled if not any(_overlap(one, o) for o in (*on_nodes, *hangs)))
+    across = [_until(hangs, _backdated(one, history)) for one in unseen]
+    found = (pair for one in across for pair in across_nodes(one, history.run.job_id, end))
+    return summary._replace(
+        findings=(*summary.findings, *found),
+        holdups=(*(_until(hangs, one) for one in on_nodes), *across),
+        hangs=tuple(hangs),
+        waits=tuple(_merged(waits)),
     )
 
 
@@ -123,9 +118,8 @@ def _ruled(history: JobHistory, gpus: Sequence[GpuRef], share: float) -> Iterato
             joined[joined.index(same)] = same._replace(suspects=same.suspects + one.suspects)
         elif one.seconds > least:
             joined.append(one)
-    ratios: dict[GpuRef, list[Point]] = defaultdict(list)
-    for ref, _, points in _series(history, "waited_for"):
-        ratios[ref] += points
+    series = _series(history, "waited_for")
+    ratios = grouped((ref, point) for ref, _, points in series for point in points)
     for one in joined:
         own = [v for ref in one.suspects for t, v in ratios[ref] if one.start < t <= one.end]
         yield _among(gpus, one._replace(waiting_ratio=fmean(own or [share])), set(one.suspects))
@@ -133,22 +127,15 @@ def _ruled(history: JobHistory, gpus: Sequence[GpuRef], share: float) -> Iterato
 
 def _named(history: JobHistory, kinds: Container[str]) -> Iterator[Holdup]:
     """Each time that the recording rules named a GPU, by any of the servers that ran them."""
-    times: dict[tuple[GpuRef, str | None], set[float]] = defaultdict(set)
-    for ref, labels, points in _series(history, "holdup"):
-        if labels.get("kind") in kinds:
-            times[ref, labels.get("cause")].update(time for time, _ in points)
+    times = grouped(
+        ((ref, labels.get("cause")), time)
+        for ref, labels, points in _series(history, "holdup")
+        for time, _ in points
+        if labels["kind"] in kinds
+    )
     for (ref, cause), each in times.items():
-        for start, end in _intervals(sorted(each), history.step):
-            yield Holdup((ref,), (), start, min(end, history.run.last), 0, cause)
-
-
-def _intervals(times: list[float], step: float) -> Iterator[tuple[float, float]]:
-    """The start and end of each unbroken stretch of steps."""
-    first = 0
-    for n, time in enumerate(times):
-        if n + 1 == len(times) or times[n + 1] - time > max(BREAK_SECONDS, step):
-            yield times[first] - step, time
-            first = n + 1
+        for first, last in unbroken(each, max(BREAK_SECONDS, history.step)):
+            yield Holdup((ref,), (), first - history.step, min(last, history.run.last), 0, cause)
 
 
 def _series(history: JobHistory, key: str) -> Iterator[tuple[GpuRef, Labels, list[Point]]]:

@@ -1,24 +1,25 @@
 """Sums up a job's run, from what Prometheus holds of it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from gpumond.analysis.advice.checks import UNSPLIT_SHARE
-from gpumond.analysis.job.energy import node_joules, whole_sum
-from gpumond.analysis.job.findings import across_nodes, raised
+from gpumond.analysis.job.findings import raised, with_pods
 from gpumond.analysis.job.gaps import HistoryGap, gaps, scrapes_stopped
 from gpumond.analysis.job.gpus import gpu_summaries
-from gpumond.analysis.job.holdups import holdups
-from gpumond.analysis.run.explained import without_explained_waiting
+from gpumond.analysis.job.holdups import with_holdups
+from gpumond.analysis.job.ports import with_ports
 from gpumond.analysis.run.findings import apart_from_hangs
+from gpumond.analysis.run.joined_findings import without_explained_waiting
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.summary import MAX_FINDINGS, Summary
 from gpumond.detect.constants import LAPSE_SECONDS
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.prometheus.job_history import BREAK_SECONDS, JobHistory, NodeHistory
-from gpumond.model.finding import Finding, Unchecked
+from gpumond.model.finding import UNSPLIT_SHARE, Unchecked
+from gpumond.model.grouping import grouped
 from gpumond.model.snapshot import Origin
+
+State = Literal["ended", "silent", "running"]
 
 
 class JobReport(NamedTuple):
@@ -26,7 +27,7 @@ class JobReport(NamedTuple):
     summary: Summary
     gaps: dict[HistoryGap, list[str]]  # each with its nodes
     joules: float | None
-    state: Literal["ended", "silent", "running"]
+    state: State
 
 
 def job_report(history: JobHistory, limits: Thresholds, now: float) -> JobReport:
@@ -34,46 +35,43 @@ def job_report(history: JobHistory, limits: Thresholds, now: float) -> JobReport
     start, end = min(node.start for node in nodes), max(map(_end, nodes))
     found = [(node.name, one) for node in nodes for one in raised(node, step, start, end)]
     hung = [one for _, one in found if one.kind == "hang"]
-    findings: list[tuple[str | None, Finding]] = [
-        (node, kept) for node, one in found if (kept := apart_from_hangs(one, hung, end))
-    ]
-    on_nodes, across, hangs, waits = holdups(history, findings, end, limits.waiting_share)
-    findings += [pair for one in across for pair in across_nodes(one, history.run.job_id, end)]
+    apart = ((node, apart_from_hangs(one, hung, end)) for node, one in found)
     by_node = [gpu_summaries(node, step, _seconds(node, step, end)) for node in nodes]
     summary = Summary(
         tuple(Origin(node.name, simulated=node.simulated) for node in nodes),
         start,
         end,
         tuple(gpu for gpus in by_node for gpu in gpus),
-        findings=tuple(findings),
-        holdups=(*on_nodes, *across),
-        hangs=tuple(hangs),
-        waits=tuple(waits),
+        findings=tuple((node, one) for node, one in apart if one),
         all_nodes=True,
         readings={GpuRef(n.name, g.card): g.means.keys() for n in nodes for g in n.gpus.values()},
     )
-    summary = without_explained_waiting(summary)
-    longest = sorted(summary.findings, key=lambda pair: pair[1].start - (pair[1].end or end))
+    summary = without_explained_waiting(with_holdups(summary, history, end, limits.waiting_share))
+    summary = with_ports(summary, history, end)
+    by_name: dict[str | None, NodeHistory] = {node.name: node for node in nodes}
+    named = ((node, with_pods(one, by_name[node], step, end)) for node, one in summary.findings)
+    longest = sorted(named, key=lambda pair: pair[1].start - (pair[1].end or end))
     summary = summary._replace(
         findings=tuple(sorted(longest[:MAX_FINDINGS], key=lambda pair: pair[1].start)),
         findings_left_out=len(longest[MAX_FINDINGS:]),
         unchecked=tuple(_unsplit(summary)),
     )
-    joules = [
-        node_joules(node, [gpu.total.joules for gpu in gpus])
+    joules = _whole_sum(
+        # The job's own counter also has the time that no scrape saw.
+        node.figures.get("energy", _whole_sum(gpu.total.joules for gpu in gpus))
         for node, gpus in zip(nodes, by_node, strict=True)
-    ]
+    )
     ended = any(
         "end_timestamp_seconds" in n.figures or n.served_until > n.scrapes[-1] + 1 for n in nodes
     )
     silent = now - end > max(BREAK_SECONDS, step)
-    return JobReport(
-        history,
-        summary,
-        gaps(history, summary.gpus, end),
-        whole_sum(joules),
-        "ended" if ended else "silent" if silent else "running",
-    )
+    state: State = "ended" if ended else "silent" if silent else "running"
+    return JobReport(history, summary, gaps(history, summary.gpus, end), joules, state)
+
+
+def _whole_sum(parts: Iterable[float | None]) -> float | None:
+    each = list(parts)
+    return None if None in each else sum(filter(None, each))
 
 
 def _end(node: NodeHistory) -> float:
@@ -92,8 +90,6 @@ def _seconds(node: NodeHistory, step: float, end: float) -> float:
 
 
 def _unsplit(summary: Summary) -> Iterator[tuple[str | None, Unchecked]]:
-    cards = defaultdict(list)
-    for gpu in summary.gpus:
-        if gpu.steady.unsplit > UNSPLIT_SHARE * gpu.steady.busy:
-            cards[gpu.ref.node].append(gpu.ref.card)
+    unsplit = (gpu for gpu in summary.gpus if gpu.steady.unsplit > UNSPLIT_SHARE * gpu.steady.busy)
+    cards = grouped((gpu.ref.node, gpu.ref.card) for gpu in unsplit)
     return ((node, Unchecked("unsplit", tuple(each))) for node, each in cards.items())

@@ -10,11 +10,12 @@ from math import ceil
 from gpumond.analysis.run.names import GpuRef
 from gpumond.analysis.run.pace import Pace
 from gpumond.analysis.run.stats import GpuStats, apportion, combined
-from gpumond.analysis.run.steady import PAUSE_READINGS, SteadyWork
+from gpumond.analysis.run.steady import PAUSE_READINGS, SHORT_SECONDS, SteadyWork
 from gpumond.analysis.run.timeline import Timeline
+from gpumond.model.columns import chained, column_of, column_with
 from gpumond.model.gpu import Values
 from gpumond.model.readings import FLOPS, POWER, STEP, UTILIZATION
-from gpumond.model.split import Bucket, column_of
+from gpumond.model.split import Bucket
 
 MAX_HELD_SECONDS = 256
 LOOK_BACK_SECONDS = 30  # step time and FLOP utilization are of about this much of the past
@@ -98,15 +99,15 @@ class GpuSummary:
         """`phase_at` is None for the held buckets, which have one phase and no gap."""
         times: list[float] = []
         spans: list[float] = []
-        readings: list[Values] = []
+        readings = chained([bucket.readings for bucket in buckets])
         for bucket in buckets:
             times += bucket.times
             spans += bucket.spans
-            readings += bucket.readings
         if not all(spans):  # a GPU's first reading stands for no time
             times, readings = list(compress(times, spans)), list(compress(readings, spans))
             spans = list(filter(None, spans))
-        slices = self._slices(times, spans, readings, phase_at) if readings else []
+        fewest = min(len(bucket.times) for bucket in buckets)
+        slices = self._slices(times, spans, readings, phase_at, fewest) if readings else []
         if phase_at and ((gap := buckets[0].split.total - sum(spans)) > _ROUNDING or not slices):
             end = slices[0].start if slices else time
             slices.insert(0, _Slice(phase_at(end), end - gap, end))
@@ -115,7 +116,7 @@ class GpuSummary:
         for each, stats in zip(slices, all_stats, strict=True):
             self._count(each, stats)
         for name, timeline in self.timelines.items():
-            timeline.extend(*column_of(name, readings, times, spans))
+            timeline.extend(*column_with(name, readings, times, spans))
         if readings:
             self.memory_total = readings[-1].get("memory_total_bytes", self.memory_total)
 
@@ -123,8 +124,9 @@ class GpuSummary:
         self,
         times: list[float],
         spans: list[float],
-        readings: list[Values],
+        readings: Sequence[Values],
         phase_at: PhaseAt | None,
+        in_bucket: int,
     ) -> list[_Slice]:
         count = len(times)
         phases = list(map(phase_at, times)) if phase_at else [self._held_phase] * count
@@ -133,10 +135,14 @@ class GpuSummary:
             if phases[n] != phases[n - 1] or times[n] - spans[n] > times[n - 1] + _ROUNDING:
                 cuts.add(n)
         resting = work.resting_utilization
-        ran = bytes([values.get(UTILIZATION, 0) > resting for values in readings])
+        if len(busy := column_of(UTILIZATION, readings)) < count:
+            busy = [values.get(UTILIZATION, 0) for values in readings]
+        ran = bytes([level > resting for level in busy])
         for rest in _RESTS.finditer(ran):
             cuts.update(rest.span())
         step = ceil(work.bin_seconds * count / sum(spans) - _ROUNDING) or 1
+        if work.total.split.total > SHORT_SECONDS:  # only a short run's last seconds matter
+            step = max(step, in_bucket)
         cuts.update(n for n in range(step, count - step // 2, step) if ran[n] or ran[n - 1])
         return [
             _Slice(phases[a], times[a] - spans[a], times[b - 1], readings[a:b], spans[a:b])

@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from math import inf
 
-from gpumond.analysis.advice.checks import UNSPLIT_SHARE
 from gpumond.analysis.run.findings import BRIEF_SECONDS, FindingLog, Holdup
 from gpumond.analysis.run.joined_findings import with_slow_hardware, with_waits_once
 from gpumond.analysis.run.names import GpuRef, name_jobs
@@ -13,16 +12,21 @@ from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
 from gpumond.history.runs.nodes import InputFile, by_node
 from gpumond.history.runs.overlay import overlay
-from gpumond.model.finding import IMBALANCES, SPINS, UNSPLIT, Finding, Reason, Unchecked, Verdict
+from gpumond.model.finding import (
+    IMBALANCES,
+    SPINS,
+    UNSPLIT,
+    UNSPLIT_SHARE,
+    Finding,
+    Unchecked,
+    Verdict,
+)
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.snapshot import Frame, Origin
+from gpumond.model.snapshot import Frame, Origin, each_poll
 from gpumond.model.split import Bucket
 
 _KEPT_BUCKETS = 16  # a node's verdicts are amended a bucket or two after they were given
-# Reasons for not judging that a holdup or a hang across nodes resolves.
-_WHO_HOLDS_UP: tuple[Reason, ...] = ("no_suspect",)
-_WHETHER_HUNG: tuple[Reason, ...] = *SPINS, "spin_or_work"
 
 
 class CrossNode:
@@ -113,8 +117,9 @@ def summarize(sources: Sequence[InputFile], thresholds: Thresholds) -> Summary:
     if len(streams) == 1:
         return summarize_node(*streams[0], Detector(thresholds))
     cross_node = CrossNode()
-    nodes = [_Node(origin, frames, Detector(thresholds), cross_node) for origin, frames in streams]
-    for time, verdict in Detector(thresholds).replay(overlay([node.frames() for node in nodes])):
+    nodes = {_Node(origin, cross_node): each_poll(frames) for origin, frames in streams}
+    renumbered = [node.frames(frames, Detector(thresholds)) for node, frames in nodes.items()]
+    for time, verdict in Detector(thresholds).replay(overlay(renumbered)):
         cross_node.add(time, verdict)
         for node in nodes:
             node.flush(time)
@@ -126,23 +131,19 @@ def summarize(sources: Sequence[InputFile], thresholds: Thresholds) -> Summary:
 class _Node:
     """Holds each verdict back until the detector across nodes has judged the same time."""
 
-    def __init__(
-        self, origin: Origin, frames: Iterable[Frame], detector: Detector, cross_node: CrossNode
-    ) -> None:
-        self.summarizer = Summarizer(origin)
-        self._name, self._frames, self._detector = origin.node, frames, detector
-        self._cross_node = cross_node
+    def __init__(self, origin: Origin, cross_node: CrossNode) -> None:
+        self.summarizer, self._name, self._cross_node = Summarizer(origin), origin.node, cross_node
         self._held: deque[tuple[float, Verdict]] = deque()
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, frames: Iterable[Frame], detector: Detector) -> Iterator[Frame]:
         time = 0.0
-        for frame in self._frames:
+        for frame in frames:
             time = frame.time
             self.summarizer.add_frame(frame)
-            if (verdict := self._detector.step(frame)).buckets:
+            if (verdict := detector.step(frame)).buckets:
                 self._held.append((time, verdict))
             yield self._cross_node.renumber(self._name, frame)
-        self._held.append((time, self._detector.finish()))
+        self._held.append((time, detector.finish()))
 
     def flush(self, until: float) -> None:
         while self._held and self._held[0][0] <= until:
@@ -153,7 +154,7 @@ class _Node:
 
 def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
     """The phases' times are those of the first node that has any."""
-    findings = [pair for each in summaries for pair in each.findings]
+    own_holdups = [holdup for each in summaries for holdup in each.holdups]
     holdups, hangs = cross_node.holdups(IMBALANCES), cross_node.holdups(["hang"])
     own_hangs = [hang for each in summaries for hang in each.hangs]
     holdups = [holdup for holdup in holdups if not _is_a_hang(holdup, own_hangs)]
@@ -165,12 +166,10 @@ def _joined(summaries: Sequence[Summary], cross_node: CrossNode) -> Summary:
         max((each.end for each in summaries if each.end is not None), default=None),
         tuple(gpu for each in summaries for gpu in each.gpus),
         next((each.spans for each in summaries if each.spans), ()),
-        tuple(findings),
+        tuple(pair for each in summaries for pair in each.findings),
         sum(each.findings_left_out for each in summaries),
-        _deduplicated(
-            holdups, (h for each in summaries for h in each.holdups), lambda h: h.suspects
-        ),
-        _deduplicated(hangs, own_hangs, lambda h: h.refs),
+        _deduplicated(holdups, own_holdups, lambda one: one.suspects),
+        _deduplicated(hangs, own_hangs, lambda one: one.refs),
         (
             *(pair for each in summaries for pair in _still_unchecked(each, holdups, hangs)),
             *((None, failure) for failure in cross_node.failures),
@@ -218,9 +217,9 @@ def _still_unchecked(
         wide = [each for each in (*holdups, *hangs) if gpu.ref in each.refs]
         if wide and sum(each.waited for each in wide) >= gpu.total.waiting / 2:
             explained.add(gpu.ref)
-    answers = dict.fromkeys(_WHO_HOLDS_UP, explained) | dict.fromkeys(_WHETHER_HUNG, hung)
     split = {g.ref for g in summary.gpus if g.total.unsplit < UNSPLIT_SHARE * g.total.busy}
-    answers |= dict.fromkeys(UNSPLIT, split)
+    answers = {"no_suspect": explained, "spin_or_work": hung}
+    answers |= dict.fromkeys(SPINS, hung) | dict.fromkeys(UNSPLIT, split)
     for node, unchecked in summary.unchecked:
         answered = answers.get(unchecked.reason, ())
         gpus = tuple(card for card in unchecked.gpus if GpuRef(node, card) not in answered)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumond.model.gpu import Card
 from gpumond.model.job import Allocation, Job
-from gpumond.model.text import gpu_names
+from gpumond.model.text import abridged, gpu_names
 
 MAX_NAMED_NODES = 3
 
@@ -17,13 +17,13 @@ class GpuRef(NamedTuple):
     card: Card
 
 
-def name_gpus(refs: Iterable[GpuRef], with_nodes: bool) -> str:
+def name_gpus(refs: Iterable[GpuRef], with_nodes: bool, noun: str = "node") -> str:
     """GPUs 0-6; GPU 7 on a and GPUs 0-7 on b; 63 GPUs on 8 nodes"""
     indexes: dict[str | None, set[int]] = {}
     for node, card in refs:
         indexes.setdefault(node, set()).add(card.index)
     if len(indexes) > MAX_NAMED_NODES:
-        return f"{sum(map(len, indexes.values()))} GPUs on {len(indexes)} nodes"
+        return f"{sum(map(len, indexes.values()))} GPUs on {len(indexes)} {noun}s"
     return " and ".join(
         gpu_names(each) + (f" on {node}" if with_nodes else "") for node, each in indexes.items()
     )
@@ -31,8 +31,7 @@ def name_gpus(refs: Iterable[GpuRef], with_nodes: bool) -> str:
 
 def name_nodes(nodes: Sequence[str]) -> str:
     """a, b; a, b, c and 5 more"""
-    more = len(nodes) - MAX_NAMED_NODES
-    return ", ".join(nodes[:MAX_NAMED_NODES]) + (f" and {more} more" if more > 0 else "")
+    return abridged(nodes, MAX_NAMED_NODES)
 
 
 def name_jobs(node: str | None, allocation: Allocation) -> list[tuple[str, Job]]:

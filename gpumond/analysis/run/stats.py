@@ -6,6 +6,7 @@ from itertools import compress
 from operator import mul, not_
 
 from gpumond.analysis.run.pace import StepTimes, add_step_times, step_times, usual_step
+from gpumond.model.columns import column_of, column_with, names_in
 from gpumond.model.gpu import Values
 from gpumond.model.readings import (
     FLOPS,
@@ -18,7 +19,7 @@ from gpumond.model.readings import (
     STEP,
     UTILIZATION,
 )
-from gpumond.model.split import Bucket, TimeSplit, column_of
+from gpumond.model.split import Bucket, TimeSplit
 
 DRAM, TENSOR = "dram_activity_ratio", "tensor_activity_ratio"
 PCIE_OUT, PCIE_IN = "pcie_transmit_bytes_per_second", "pcie_receive_bytes_per_second"
@@ -44,17 +45,17 @@ class GpuStats:
     def of(cls, readings: Sequence[Values], spans: Sequence[float]) -> "GpuStats":
         """The readings alone. Their time and energy come from `apportion`."""
         sums: dict[str, list[float]] = {}
-        names = set[str]().union(*readings)
-        for name in AVERAGED & names:
-            column, weights = column_of(name, readings, spans)
+        names = names_in(readings)
+        for name in AVERAGED.intersection(names):
+            column, weights = column_with(name, readings, spans)
             seconds = sum(weights)
             sums[name] = [sum(map(mul, column, weights)), seconds]
             if name == UTILIZATION:
                 sums[ZERO_UTILIZATION] = [sum(compress(weights, map(not_, column))), seconds]
-        memory = max(column_of(MEMORY_USED, readings)[0]) if MEMORY_USED in names else None
+        memory = max(column_of(MEMORY_USED, readings)) if MEMORY_USED in names else None
         stats = cls(sums=sums, peak_memory=memory)
         if STEP in names:
-            stats.steps = step_times(zip(*column_of(STEP, readings, spans), strict=True))
+            stats.steps = step_times(zip(*column_with(STEP, readings, spans), strict=True))
         return stats
 
     def add(self, other: "GpuStats") -> None:

@@ -88,6 +88,9 @@ class SteadyWork:
                 first.add(second)
             del bins[1::2]
             self.bin_seconds *= 2
+            # Sparse readings and steady minutes overfill their bins, and the later must keep up.
+            while 2 * self.bin_seconds * len(bins) <= sum(each.seconds for each in bins):
+                self.bin_seconds *= 2
         bins.append(stats)
 
     def _steady_bins(self) -> list[GpuStats]:

@@ -10,6 +10,7 @@ from gpumond.analysis.run.findings import FindingLog, Holdup, UncheckedLog
 from gpumond.analysis.run.gpu_summary import GpuSummary
 from gpumond.analysis.run.names import GpuRef, name_jobs
 from gpumond.analysis.run.ranks import RankLog
+from gpumond.analysis.stack_time.groups import TimeGroup, time_groups
 from gpumond.model.finding import IMBALANCES, Finding, Unchecked, Verdict
 from gpumond.model.job import Allocation
 from gpumond.model.snapshot import Frame, Origin
@@ -99,6 +100,9 @@ class Summary(NamedTuple):
     readings: Mapping[GpuRef, Collection[str]] = {}  # the names of what each GPU gave
     unproven: tuple[Holdup, ...] = ()  # that the detector suspected, and did not prove
     all_nodes: bool = False  # it covers all of the job's nodes, as Prometheus does
+
+    def time_groups(self) -> list[TimeGroup]:
+        return time_groups(times for log in self.ranks for times in log.stacks.result())
 
 
 class Summarizer:

@@ -42,9 +42,10 @@ class Timeline:
         # A bucket gets the difference between the running totals at its two edges.
         sums, seconds = list(accumulate(map(mul, values, spans))), list(accumulate(spans))
         last, sum_before, seconds_before = len(ends) - 1, 0.0, 0.0
-        for place in range(max(low - self._first, 0), high - self._first):
-            edge = (self._first + place + 1) * self.width
-            n = bisect_left(ends, edge, 0, last)
+        first, width, n = self._first, self.width, 0
+        for place in range(max(low - first, 0), high - first):
+            edge = (first + place + 1) * width
+            n = bisect_left(ends, edge, n, last)
             beyond = ends[n] - edge if ends[n] > edge else 0
             if beyond < spans[n]:
                 total, weight = sums[n] - values[n] * beyond, seconds[n] - beyond

@@ -7,14 +7,14 @@ from typing import NamedTuple, get_args
 from gpumond.analysis.run.findings import FindingLog, UncheckedLog
 from gpumond.detect.detector import Detector
 from gpumond.detect.thresholds import Thresholds
+from gpumond.model.columns import column_of
 from gpumond.model.finding import Finding, State, Unchecked, Verdict
-from gpumond.model.gpu import Card, Values
+from gpumond.model.gpu import Card
 from gpumond.model.readings import LIMIT, MEMORY_USED, POWER
 from gpumond.model.snapshot import Frame
-from gpumond.model.split import Bucket, TimeSplit, column_of
+from gpumond.model.split import Bucket, TimeSplit
 
 MAX_FINDINGS = 10_000
-_BATCH = 256  # readings; peaks over a batch are far quicker than over each bucket
 
 
 class GpuTotals(NamedTuple):
@@ -46,7 +46,6 @@ class _Totals:
         self._rejected: Counter[str] = Counter()
         self._samples = 0
         self._joules = self._metered_seconds = self._unsplit = 0.0
-        self._pending: list[Values] = []
         self._peaks: dict[str, float] = {}
 
     def add(self, bucket: Bucket, state: State) -> None:
@@ -61,20 +60,11 @@ class _Totals:
         if bucket.energy_joules is not None:
             self._joules += bucket.energy_joules
             self._metered_seconds += bucket.metered_seconds
-        if bucket.readings and (limit := bucket.readings[-1].get(LIMIT)):  # it seldom changes
-            self._peaks[LIMIT] = max(self._peaks.get(LIMIT, 0), limit)
-        self._pending += bucket.readings
-        if len(self._pending) >= _BATCH:
-            self._note_peaks()
-
-    def _note_peaks(self) -> None:
-        readings, self._pending = self._pending, []
-        for name in POWER, MEMORY_USED:
-            if column := column_of(name, readings)[0]:
+        for name in POWER, LIMIT, MEMORY_USED:
+            if column := column_of(name, bucket.readings):
                 self._peaks[name] = max(self._peaks.get(name, 0), max(column))
 
     def result(self, split: TimeSplit) -> GpuTotals:
-        self._note_peaks()
         watts = self._joules / self._metered_seconds if self._metered_seconds else None
         counts = self._peaks, self._states, self._rejected
         return GpuTotals(self._card, split, self._unsplit, self._samples, watts, *counts)

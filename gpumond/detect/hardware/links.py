@@ -1,17 +1,22 @@
-"""`nvlink_degraded`: links that went down, are missing beside peers, or keep making errors."""
+"""`nvlink_degraded`: links that went down, were never up and should be, or keep making errors."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from itertools import cycle
+from operator import attrgetter
 
 from gpumond.detect.conditions import Condition
-from gpumond.detect.constants import LINK_ERROR_RISES, LINK_ERRORS
+from gpumond.detect.constants import EFFECTIVE_BER, LINK_ERROR_RISES, LINK_ERRORS
 from gpumond.detect.node import Node
-from gpumond.model.boards import is_sxm
+from gpumond.model.boards import is_sxm, switch_links
 from gpumond.model.evidence import LinkEnd, LinkFault
 from gpumond.model.finding import Finding, Severity
 from gpumond.model.gpu import Card, Gpu, Link
 from gpumond.model.readings import UTILIZATION
+
+_NVLINK_5 = frozenset(("symbol", "effective", "integrity", "malformed", "overrun", "receive"))
+# DCGM does not judge discards, and a failed recovery is counted among the recoveries too.
+_UNCOUNTED = "discard", "failed_recovery"
 
 
 class _Links:
@@ -31,7 +36,7 @@ class _Links:
             if _is_up(link):
                 self.far_ends[number] = link.remote_bus_id or self.far_ends.get(number)
             if link.errors:
-                total = sum(link.errors.values())
+                total = sum(n for name, n in link.errors.items() if name not in _UNCOUNTED)
                 if trained and total > self.errors.get(number, total):
                     rise[number] = total - self.errors[number]
                 self.errors[number] = total
@@ -40,57 +45,90 @@ class _Links:
 
 
 class LinkCheck:
-    def __init__(self, error_memory: float) -> None:
-        self.error_memory = error_memory
-        self._links: dict[str, _Links] = {}
+    def __init__(self) -> None:
+        self._links: dict[str, _Links] = defaultdict(_Links)
 
     def recall(self, finding: Finding) -> None:
         """An earlier daemon saw these links up, and where they led."""
-        if finding.cause == "link_down" and isinstance(finding.evidence, LinkFault):
-            for end in finding.evidence.ends:
+        if isinstance(finding.evidence, LinkFault):
+            ends = finding.evidence.ends
+            for end in (one for one in ends if one.were_up or finding.cause == "link_down"):
                 far = [card.pci_bus_id for card in finding.gpus if card.key != end.card.key]
-                links = self._links.setdefault(end.card.key, _Links())
-                links.far_ends.update(zip(end.links, cycle(far or [None])))
+                self._links[end.card.key].far_ends.update(zip(end.links, cycle(far or [None])))
 
     def conditions(self, node: Node, now: float) -> list[Condition]:
-        # MIG takes a card's links down on purpose.
-        linked = [one.gpu for one in node.gpus.values() if one.gpu.links and not one.gpu.instances]
-        if not linked:
-            return []
-        most = max([len(gpu.links) for gpu in linked])
-        # Both ends of a link tell of the same fault.
-        faults: dict[tuple[str, tuple[Card, ...]], list[LinkEnd]] = {}
+        declared = node.expect.nvlinks if node.expect else 0
+        gpus = [one.gpu for one in node.gpus.values() if one.gpu.links or declared]
+        linked = [gpu for gpu in gpus if not is_mig(gpu)]
+        most = max([declared, *(len(gpu.links) for gpu in linked)])
+        # Both ends of a link tell of the same fault, and so do GPUs that miss as many links.
+        faults: dict[tuple[str, Hashable], list[tuple[LinkEnd, tuple[Card, ...]]]] = {}
         for gpu in linked:
-            links = self._links.get(gpu.card.key) or self._links.setdefault(gpu.card.key, _Links())
+            links = self._links[gpu.card.key]
             links.note(gpu.links, now)
-            for cause, end in self._faults(gpu, links, linked, most, now):
-                faults.setdefault((cause, _ends(gpu, end.links, links, linked)), []).append(end)
-        if all(cause != "link_down" for cause, _ in faults) and (dark := _all_down(linked)):
-            faults["all_links_down", tuple(end.card for end in dark)] = dark
-        return [_condition(cause, cards, ends) for (cause, cards), ends in faults.items()]
-
-    def _faults(
-        self, gpu: Gpu, links: _Links, gpus: Sequence[Gpu], most: int, now: float
-    ) -> Iterator[tuple[str, LinkEnd]]:
-        up = _count_up(gpu)
-        down = tuple(link.number for link in gpu.links if link.state == "down")
-        if lost := tuple(number for number in down if number in links.far_ends):
-            yield "link_down", LinkEnd(gpu.card, lost, up)
-        elif up < most and up < (expected := _expected(gpu, gpus)):
-            yield "link_missing", LinkEnd(gpu.card, down, up, expected)
-        while links.rises and now - links.rises[0][0] > self.error_memory:
-            links.rises.popleft()
-        count = sum(sum(rise.values()) for _, rise in links.rises)
-        if count >= LINK_ERRORS or len(links.rises) >= LINK_ERROR_RISES:
-            noisy = tuple(sorted({number for _, rise in links.rises for number in rise}))
-            yield "link_errors", LinkEnd(gpu.card, noisy, up, 0, count, self.error_memory)
+            down = _down(gpu, links, linked, declared) if _count_up(gpu) < most else None
+            errors = _errors(gpu, links, now, node.thresholds.error_memory)
+            for cause, end in filter(None, (down, errors)):
+                cards = _ends(gpu, end.links, links, linked)
+                same = (end.up, end.expected) if cause == "link_missing" else cards
+                faults.setdefault((cause, same), []).append((end, cards))
+        if all(cause == "link_errors" for cause, _ in faults) and (dark := _all_down(linked)):
+            faults["all_links_down", None] = [(end, (end.card,)) for end in dark]
+        return [_condition(cause, parts) for (cause, _), parts in faults.items()]
 
 
-def _condition(cause: str, cards: tuple[Card, ...], ends: Sequence[LinkEnd]) -> Condition:
-    cut_off = cause != "link_errors" and not all(end.up for end in ends)
-    severity: Severity = "critical" if cut_off else "warning"
+def _errors(gpu: Gpu, links: _Links, now: float, memory: float) -> tuple[str, LinkEnd] | None:
+    """NVLink 5 counts only what its error correction missed, so DCGM lets no rise pass."""
+    while links.rises and now - links.rises[0][0] > memory:
+        links.rises.popleft()
+    count = sum(sum(rise.values()) for _, rise in links.rises)
+    noisy = {number for _, rise in links.rises for number in rise}
+    fifth = [link for link in gpu.links if not _NVLINK_5.isdisjoint(link.errors)]
+    recoveries = {link.number: n for link in fifth if (n := _recoveries(link))}
+    rates = {link.number: rate for link in fifth if _is_up(link) and (rate := _bad_rate(link))}
+    failed = any(link.errors.get("failed_recovery") for link in fifth)
+    fails = failed or bool(rates or (fifth and count))
+    if not (fails or recoveries or count >= LINK_ERRORS or len(links.rises) >= LINK_ERROR_RISES):
+        return None
+    return "link_errors", LinkEnd(
+        gpu.card, tuple(sorted({*noisy, *recoveries, *rates})), _count_up(gpu), errors=count,
+        seconds=memory, recoveries=sum(recoveries.values()),
+        bit_error_rate=max(rates.values(), default=0), fails=fails,
+    )  # fmt: skip
+
+
+def _recoveries(link: Link) -> float:
+    return max(link.errors.get("recovery", 0), link.errors.get("failed_recovery", 0))
+
+
+def _bad_rate(link: Link) -> float:
+    effective = link.bit_error_rates.get("effective", 0)
+    return max(link.bit_error_rates.get("symbol", 0), effective * (effective > EFFECTIVE_BER))
+
+
+def _down(
+    gpu: Gpu, links: _Links, gpus: Sequence[Gpu], declared: int
+) -> tuple[str, LinkEnd] | None:
+    up = _count_up(gpu)
+    down = tuple(link.number for link in gpu.links if link.state == "down")
+    if lost := tuple(number for number in down if number in links.far_ends):
+        return "link_down", LinkEnd(gpu.card, lost, up, were_up=True)
+    if not _are_read(gpu) or any(link.state is None for link in gpu.links):
+        return None
+    if up < (expected := declared or max(_wired(gpu), _as_peers(gpu, gpus))):
+        return "link_missing", LinkEnd(gpu.card, down, up, expected, declared=bool(declared))
+    return None
+
+
+def _condition(cause: str, parts: Sequence[tuple[LinkEnd, tuple[Card, ...]]]) -> Condition:
+    ends = tuple(end for end, _ in parts)
+    cards = tuple(sorted({card for _, both in parts for card in both}, key=attrgetter("index")))
+    if cause != "link_errors" and any(end.links and not end.up for end in ends):
+        cause = "all_links_down"
+    grave = cause == "all_links_down" or any(end.fails for end in ends)
+    severity: Severity = "critical" if grave else "warning"
     return Condition(
-        "nvlink_degraded", (cause, cards), severity, cause, cards, LinkFault(tuple(ends)),
+        "nvlink_degraded", (cause, cards), severity, cause, cards, LinkFault(ends),
         may_be_training=cause != "link_errors",
     )  # fmt: skip
 
@@ -99,10 +137,19 @@ def _all_down(gpus: Sequence[Gpu]) -> list[LinkEnd]:
     """Where no peer has a link up to compare with, the board says that there should be some."""
     if any(link.state != "down" for gpu in gpus for link in gpu.links):
         return []
-    # MIG mode hides utilization even before it has instances.
-    wired = [gpu for gpu in gpus if is_sxm(gpu.card.model) and UTILIZATION in gpu.values]
+    wired = [gpu for gpu in gpus if gpu.links and is_sxm(gpu.card.model)]
     ends = [LinkEnd(gpu.card, tuple(link.number for link in gpu.links)) for gpu in wired]
     return ends if len(ends) > 1 else []
+
+
+def is_mig(gpu: Gpu) -> bool:
+    """MIG takes a card's links down on purpose. It hides utilization even with no instances."""
+    return bool(gpu.instances) or UTILIZATION not in gpu.values
+
+
+def _are_read(gpu: Gpu) -> bool:
+    """A GPU that lists no links has none, once the tier that holds them has been read."""
+    return any(link.state for link in gpu.links) if gpu.links else "pcie_link_lanes" in gpu.values
 
 
 def _is_up(link: Link) -> bool:
@@ -113,19 +160,24 @@ def _count_up(gpu: Gpu) -> int:
     return sum(map(_is_up, gpu.links))
 
 
-def _expected(gpu: Gpu, gpus: Sequence[Gpu]) -> int:
+def _wired(gpu: Gpu) -> int:
+    """How many links lead to NVSwitches, which leave none unused; 0 on other boards."""
+    far = {link.remote_type for link in gpu.links if _is_up(link)}
+    unnamed = far == {None} and is_sxm(gpu.card.model) and gpu.values.get("fabric_state")
+    return switch_links(gpu.card.model, len(gpu.links)) if unnamed or "switch" in far else 0
+
+
+def _as_peers(gpu: Gpu, gpus: Sequence[Gpu]) -> int:
     """How many links its peers say that it should have up; 0 where they cannot say."""
-    if any(link.state is None for link in gpu.links):
-        return 0
     up = _count_up(gpu)
     peers = [peer for peer in gpus if peer is not gpu and peer.card.model == gpu.card.model]
     best = max(peers, key=_count_up, default=gpu)
     far = [link for link in best.links if _is_up(link)]
     if any(link.remote_type == "switch" for link in far):
         return len(far)
-    # Bridges join PCIe cards in pairs, and a card may well be left without one.
+    # Bridges join PCIe cards in pairs or fours, and a card may well be left without one.
     far_ends = {link.remote_bus_id for link in far}
-    if len(far_ends) == 1 and None not in far_ends and not up:
+    if not up and (not is_sxm(gpu.card.model) or (len(far_ends) == 1 and None not in far_ends)):
         return 0
     most_agree = 2 * sum(_count_up(peer) == len(far) for peer in peers) > len(peers)
     return len(far) if most_agree or up else 0

@@ -1,11 +1,11 @@
-"""`gpu_fault` for a busy GPU whose PCIe link is below what it and its peers can do."""
+"""`gpu_fault` for a PCIe link below what its GPU and the peers can do, or the site expects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from gpumond.detect import constants as c
-from gpumond.detect.conditions import Condition
+from gpumond.detect.conditions import Condition, of_card
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.node import Node
 from gpumond.model.boards import uses_pcie
@@ -39,8 +39,7 @@ class _Slot:
 
 
 class PcieCheck:
-    def __init__(self, error_memory: float) -> None:
-        self.error_memory = error_memory
+    def __init__(self) -> None:
         self._slots: dict[str, _Slot] = {}  # by Card.key
 
     def conditions(self, node: Node, now: float) -> Iterator[Condition]:
@@ -55,26 +54,40 @@ class PcieCheck:
             if key not in node.gpus:
                 continue
             gpu = node.gpus[key]
+            if slot.fault and is_outdated(slot.fault, node):
+                slot.fault = None
             if slot.link:
-                self._judge(gpu, slot, slot.link, now)
+                self._judge(gpu, slot, slot.link, _declared_lanes(node), now)
             # An idle link says nothing, so a fault outlasts the job that showed it.
-            if slot.fault and now - slot.fault_at < self.error_memory:
-                yield Condition(
-                    "gpu_fault", (gpu.card.key, "pcie_link"), "warning", "pcie_link", (gpu.card,),
-                    slot.fault, lingers=False,
-                )  # fmt: skip
+            if slot.fault and now - slot.fault_at < node.thresholds.error_memory:
+                yield of_card("gpu_fault", "pcie_link", gpu.card, slot.fault, lingers=False)
 
-    def _judge(self, gpu: GpuState, slot: _Slot, link: PcieLink, now: float) -> None:
+    def _judge(self, gpu: GpuState, slot: _Slot, link: PcieLink, lanes: int, now: float) -> None:
         values, model = gpu.gpu.values, gpu.card.model
         most = PcieLink(
             values.get("pcie_link_max_generation", inf), values.get("pcie_link_max_lanes", inf)
         )
-        if now >= slot.trusted_from and link != most:
+        trusted = now >= slot.trusted_from
+        awake = trusted or link.generation > c.SAVING_GENERATION
+        if link.lanes < lanes and (awake or most.lanes < lanes):
+            slot.fault, slot.fault_at = SlowLink(link, PcieLink(0, lanes), declared=True), now
+        elif trusted and link != most:
             peers = [s.best for s in self._slots.values() if s is not slot and s.model == model]
-            fault = SlowLink(link, _expected(slot.best, most, peers))
+            expected = _expected(slot.best, most, peers)
+            fault = SlowLink(link, expected._replace(lanes=min(lanes or inf, expected.lanes)))
             slot.fault, slot.fault_at = fault, now
         if slot.fault and _reaches(link, slot.fault.expected):
             slot.fault = None
+
+
+def is_outdated(fault: SlowLink, node: Node) -> bool:
+    """Whether the site now expects another width than the one that the link missed."""
+    lanes = _declared_lanes(node)
+    return lanes != fault.expected.lanes if fault.declared else 0 < lanes < fault.expected.lanes
+
+
+def _declared_lanes(node: Node) -> int:
+    return node.expect.pcie_width if node.expect else 0
 
 
 def is_slow(gpu: GpuState, expected: PcieLink) -> bool | None:

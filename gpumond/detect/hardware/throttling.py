@@ -1,18 +1,19 @@
 """`throttled`: a GPU that has work, and is held below the speed that it should have.
 
-The hardware's own protection counts on an idle GPU too, since no load explains it there.
+The hardware's own protection counts on an idle GPU too, since no load explains it there. So does
+a power limit that is not what it should be, since the next job will meet it.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from gpumond.detect import constants as c
-from gpumond.detect.conditions import Condition
+from gpumond.detect.conditions import Condition, of_card
 from gpumond.detect.gpu_state import GpuState
 from gpumond.detect.history import Window
 from gpumond.detect.node import Node
 from gpumond.detect.waiting.baseline import family_limit
-from gpumond.model.evidence import Slowdown
-from gpumond.model.readings import CLOCK, ClockReason
+from gpumond.model.evidence import PowerLimit, Slowdown
+from gpumond.model.readings import CLOCK, LIMIT, ClockReason
 
 _THERMAL = int(ClockReason.SOFTWARE_THERMAL | ClockReason.HARDWARE_THERMAL)
 _BRAKE = int(ClockReason.POWER_BRAKE)
@@ -30,13 +31,22 @@ class ThrottlingCheck:
         for gpu in node.gpus.values():
             if gpu.limit and gpu.limit > self._highest_limit(gpu):
                 self._limits[_model(gpu)] = gpu.limit
+        wrong = dict(_wrong_limits(node))
         for group in node.groups.values():
             slow = dict(_slow_clocks(group.gpus))
             for gpu in group.gpus:
                 if gpu.mode in ("active", "moving", "unclear") or _reasons(gpu) & _HARDWARE:
                     peers = slow.get(gpu, 0)
                     if cause := self._cause(gpu, bool(peers) or gpu.has_slowed):
-                        yield self._condition(gpu, cause, peers, group.job_id)
+                        found = self._condition(gpu, cause, peers, group.job_id)
+                        if cause == "lowered_cap" and gpu in wrong:
+                            del wrong[gpu]  # one finding says it all
+                            found = found._replace(severity="warning", must_last=0)
+                        elif cause == "lowered_cap" and node.expect and node.expect.power_limit:
+                            found = found._replace(severity="info")
+                        yield found
+        for gpu, limit in wrong.items():
+            yield of_card("throttled", "power_limit", gpu.card, limit)
 
     def _highest_limit(self, gpu: GpuState) -> float:
         return self._limits.get(_model(gpu), 0)
@@ -74,6 +84,28 @@ class ThrottlingCheck:
             "throttled", card.key, "info" if cause == "lowered_cap" and as_others else "warning",
             cause, (card,), evidence, job_id, None, must_last, gpu.gpu.read_at,
         )  # fmt: skip
+
+
+def _wrong_limits(node: Node) -> Iterator[tuple[GpuState, PowerLimit]]:
+    """The limits that differ from the site's, or failing that, are well below a like card's."""
+    if not node.expect:
+        return
+    declared = node.expect.power_limit
+    limits = {gpu: watts for gpu in node.gpus.values() if (watts := gpu.gpu.values.get(LIMIT))}
+    highest = max(limits.values(), default=0)
+    for gpu, watts in limits.items():
+        if declared:
+            if abs(watts - declared) > c.LIMIT_TOLERANCE:
+                yield gpu, PowerLimit(watts, declared, True)
+        elif watts < c.LOWERED_LIMIT * highest:
+            usual = max(limit for peer, limit in limits.items() if _make(peer) == _make(gpu))
+            if watts < c.LOWERED_LIMIT * usual:
+                yield gpu, PowerLimit(watts, usual, False)
+
+
+def _make(gpu: GpuState) -> Hashable:
+    """Vendors sell one model with different default limits."""
+    return _model(gpu), gpu.gpu.values.get("power_default_limit_watts")
 
 
 def _reasons(gpu: GpuState) -> int:

@@ -1,83 +1,133 @@
 """Puts suspects, causes and places together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpumond.detect import constants as c
-from gpumond.detect.ranks.causes import Cause, cause_of, common_shortage, loader_is_behind
-from gpumond.detect.ranks.peers import Peers
+from gpumond.detect.ranks.causes import (
+    SLEEPS,
+    Cause,
+    awaited_thread,
+    cause_of,
+    cpu_limit,
+    has_ended,
+    loader_is_behind,
+)
+from gpumond.detect.ranks.moments import Delay, Moment, pauses_of, turns_of
 from gpumond.detect.ranks.places import Spot
-from gpumond.detect.ranks.suspects import in_other_collective, late_ranks
-from gpumond.detect.ranks.tally import Tally
-from gpumond.detect.ranks.track import Rank
+from gpumond.detect.ranks.rank import Rank
+from gpumond.detect.ranks.suspects import (
+    in_other_collective,
+    late_ranks,
+    stacks_to_be_still,
+    with_idle_gpus,
+)
+from gpumond.detect.ranks.track import Tally
 from gpumond.model.rank import Diagnosis, Place
 
 
-def diagnose(ranks: Sequence[Rank], blamed: Sequence[bool], hung: bool) -> list[Diagnosis]:
+def diagnose(
+    ranks: Sequence[Rank], blamed: set[Rank], hung: bool, moments: Sequence[Moment]
+) -> list[Diagnosis]:
     """`blamed` are those whose GPUs stand out. If the job has `hung`, one stack shows enough."""
-    peers = [Peers(rank, ranks) for rank in ranks]
-    least = 1 if hung else c.STILL_STACKS
-    halted = [rank.stopped or rank.gone for rank in ranks]
-    mismatch = None if any(halted) else in_other_collective(ranks, least)
-    if any(halted) and (hung or not any(blamed)):
-        suspects = [one and not all(halted) for one in halted]
-    elif mismatch and (any(mismatch) or not any(blamed)):
-        suspects = mismatch
+    least = 1 if hung else stacks_to_be_still(len(ranks))
+    pauses = {} if hung else pauses_of(ranks, moments)
+    halted = {rank for rank in ranks if rank.stopped or rank.gone}
+    mismatch = None if halted else in_other_collective(ranks, least)
+    if halted and (hung or not blamed):
+        suspects = halted if len(halted) < len(ranks) else set()
+    elif mismatch is not None:
+        suspects = mismatch or blamed
+    elif not (blamed or hung or pauses) and (turns := in_turns(ranks, moments)):
+        return turns
     else:
-        suspects = list(blamed) if any(blamed) else late_ranks(ranks, peers, least)
-    if any(suspects):
-        causes = [
-            _late_cause(rank, others, bool(mismatch)) if suspect or halt else Cause()
-            for rank, others, suspect, halt in zip(ranks, peers, suspects, halted, strict=True)
-        ]
+        suspects = with_idle_gpus(ranks, least) or blamed or late_ranks(ranks, least) or {*pauses}
+    if suspects:
+        rest = [rank for rank in ranks if rank not in suspects]
+        is_most = 0 < len(rest) < len(suspects)  # then the usual rank is late too, and no measure
+        causes = {
+            rank: _late_cause(replace(rank, job=rest) if is_most else rank, mismatch is not None)
+            for rank in suspects | halted
+        }
     else:
-        causes = _common_causes(ranks, peers)
-    return [
-        describe(rank, suspect, cause, others.odd_spot if suspect else None)
-        for rank, others, suspect, cause in zip(ranks, peers, suspects, causes, strict=True)
-    ]
+        causes = _common_causes(ranks)
+    found = {rank: describe(rank, causes.get(rank, Cause()), rank in suspects) for rank in ranks}
+    for rank in suspects.intersection(pauses):
+        found[rank] = _paused(rank, found[rank], pauses[rank])
+    return list(found.values())
 
 
-def _late_cause(rank: Rank, peers: Peers, mismatch: bool) -> Cause:
-    cause = Cause() if mismatch else cause_of(rank, peers)
+def in_turns(
+    ranks: Sequence[Rank], moments: Sequence[Moment], is_known: bool = False
+) -> list[Diagnosis]:
+    """Empty unless the ranks take turns to be late."""
+    if not (delay := turns_of(ranks, moments, is_known)):
+        return []
+    alike = (describe(rank, Cause()) for rank in ranks)
+    return [one._replace(place=delay.place, in_turns=True, waited=delay.waited) for one in alike]
+
+
+def _paused(rank: Rank, found: Diagnosis, pause: Delay) -> Diagnosis:
+    """The pauses' line, unless the odd line is this rank's alone, and holds most of their time."""
+    share = pause.waited * pause.place.share
+    is_apart = found.in_loader or found.cause == "slow_thread"  # its line is not the main thread's
+    spot = rank.odd_spot
+    least = max(share / 2, c.STILL * rank.main.spots[spot] / rank.main.stacks) if spot else 0
+    if not is_apart and not (spot and rank.excess(spot) >= least):
+        found = found._replace(place=pause.place._replace(share=share))
+    return found._replace(waited=pause.waited)
+
+
+def _late_cause(rank: Rank, mismatch: bool) -> Cause:
+    cause = Cause("other_collective") if mismatch else cause_of(rank)
     # Under NCCL its peers have left their collective's call, and spin further on.
-    in_collective = mismatch or rank.main.doing("collective") >= c.STILL
+    in_collective = rank.main.doing("collective") >= c.STILL
     return Cause("other_collective") if in_collective and not cause.name else cause
 
 
-def _common_causes(ranks: Sequence[Rank], peers: Sequence[Peers]) -> list[Cause]:
-    """Where no rank stands out. Peers that are all as badly off are no measure."""
-    stuck = [r.stopped or r.gone or _is_stuck(r, p) for r, p in zip(ranks, peers, strict=True)]
-    alike, causes = all(stuck), []
-    for rank, others, is_stuck in zip(ranks, peers, stuck, strict=True):
-        if is_stuck:
-            causes.append(cause_of(rank, Peers(rank, [rank]) if alike else others))
-        else:
-            shortage = common_shortage(rank, others)
-            causes.append(Cause("short_of_cpu", False, shortage) if shortage else Cause())
-    return causes
+def _common_causes(ranks: Sequence[Rank]) -> dict[Rank, Cause]:
+    """Where no rank stands out. A limit that was set is a cause; a full machine is not."""
+    stuck = list(filter(_is_stuck, ranks))
+    if len(stuck) == len(ranks):  # peers that are all as badly off are no measure
+        return {rank: cause_of(replace(rank, job=())) for rank in ranks}
+    limits = {rank: cpu_limit(rank) for rank in ranks if rank.main.queue >= c.MOSTLY_QUEUED}
+    short = {rank: Cause("short_of_cpu", False, limit) for rank, limit in limits.items() if limit}
+    return short | {rank: cause_of(rank) for rank in stuck}
 
 
-def _is_stuck(rank: Rank, peers: Peers) -> bool:
+def _is_stuck(rank: Rank) -> bool:
     """As when storage fails all ranks alike, so that none stands out."""
     main = rank.main
-    if main.samples >= c.RANK_SAMPLES and main.share(main.reading) >= c.STILL:
+    if rank.stopped or rank.gone or has_ended(rank):
         return True
-    starved = main.stacks >= c.RANK_SAMPLES and main.doing("idle") >= c.SATURATED
-    return starved and loader_is_behind(rank, peers)
+    if main.samples >= c.RANK_SAMPLES and any(share(main) >= c.STILL for share in SLEEPS.values()):
+        return True
+    starves = max(main.doing("idle"), main.waiting_for("thread")) >= c.SATURATED
+    if main.stacks < c.RANK_SAMPLES or not starves:
+        return False
+    return loader_is_behind(rank) or awaited_thread(replace(rank, job=())) is not None
 
 
-def describe(rank: Rank, suspect: bool, cause: Cause, spot: Spot | None = None) -> Diagnosis:
-    place = _place(rank.loader, None, True) if cause.in_loader else None
+def describe(rank: Rank, cause: Cause, suspect: bool = False) -> Diagnosis:
+    track, main, loader = rank.track, rank.main, rank.loader
+    place = _place(loader, None, True) if cause.in_loader else None
+    if cause.thread and (place := _place(cause.thread, None, False)):
+        place = place._replace(in_thread=True)
+    place = place or _place(main, rank.odd_spot if suspect else None, False)
+    # The owner too misses what a thread that just woke was asleep for.
+    seen = main.polling + main.blocked + loader.polling + loader.blocked
     return Diagnosis(
-        rank.last.main.pid,
-        rank.last.rank,
+        track.last.main.pid,
+        track.last.rank,
         suspect=suspect,
         cause=cause.name,
-        place=place or _place(rank.main, spot, False),
+        place=place,
+        refusal=None if place else track.refusal,
         in_loader=cause.in_loader,
         shortage=cause.shortage,
-        restricted=rank.restricted,
-        node=rank.last.node,
+        restricted=main.hidden + loader.hidden > seen,
+        exited=track.exited is not None,
+        node=track.last.node,
     )
 
 
@@ -87,8 +137,13 @@ def _place(tally: Tally, spot: Spot | None, in_loader: bool) -> Place | None:
     spots = {s: n for s, n in spots.items() if not (in_loader and s.activity == "idle")}
 
     def at_line(one: Spot) -> int:
+        if one.path:  # the ranks part inside this line
+            return sum(n for s, n in spots.items() if s[:2] == one[:2])
         return sum(n for s, n in spots.items() if s.own == one.own) if one.own else spots[one]
 
     if spot is None or spot not in spots:
         spot = max(spots, key=lambda one: (at_line(one), spots[one]), default=None)
-    return spot and spot.place(at_line(spot) / tally.stacks, in_loader)
+    if spot is None:
+        return None
+    further = spot.path[1] if len(spot.path) > 1 else None
+    return spot.place(at_line(spot) / tally.stacks, in_loader)._replace(further=further)

@@ -13,7 +13,7 @@ from gpumond.detect.waiting.peers import Holdup, Peers, Rank, mean_load, ranks_b
 from gpumond.detect.waiting.proof import find_onset, takes_turns
 from gpumond.model.boards import uses_pcie
 from gpumond.model.evidence import Imbalance
-from gpumond.model.finding import Finding
+from gpumond.model.finding import LATENT_CAUSES, Finding
 
 
 @dataclass
@@ -157,7 +157,8 @@ def _has_paused_again(rank: Rank) -> bool:
 
 def _known_cause(gpu: GpuState, conditions: Sequence[Condition]) -> str | None:
     """What the health checks know that would explain a suspect."""
-    kinds = {one.kind for one in conditions if gpu.card in one.gpus and one.severity != "info"}
+    own = (one for one in conditions if gpu.card in one.gpus and one.severity != "info")
+    kinds = {one.kind for one in own if one.cause not in LATENT_CAUSES}
     values = gpu.gpu.values
     lanes, most = values.get("pcie_link_lanes", inf), values.get("pcie_link_max_lanes", 0)
     narrow = lanes <= c.NARROW_PCIE * most and uses_pcie(gpu.card.model)

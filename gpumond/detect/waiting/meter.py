@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gpumond.detect import constants as c
 from gpumond.model import readings as r
+from gpumond.model.columns import column_of
 from gpumond.model.finding import Reason
 from gpumond.model.gpu import Values
 from gpumond.model.split import Bucket
@@ -181,5 +182,5 @@ def _longest_rest(moments: Sequence[Moment]) -> float:
 
 
 def _mean(readings: Sequence[Values], name: str) -> float | None:
-    column = [values[name] for values in readings if name in values]
+    column = column_of(name, readings)
     return sum(column) / len(column) if column else None

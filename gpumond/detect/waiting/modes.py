@@ -15,8 +15,8 @@ from gpumond.model.readings import (
     NVLINK_RATES,
     PEAK_POWER,
     SAMPLED_PEAK,
+    SAMPLED_POWER,
     STEP,
-    TROUGH_POWER,
 )
 
 ENCODER, DECODER = "encoder_utilization_ratio", "decoder_utilization_ratio"
@@ -110,9 +110,14 @@ def _only_spins(gpu: GpuState, shown: bool) -> bool:
 
 
 def _repeats(gpu: GpuState) -> bool:
-    """Whether its power samples show steps, or swing by more than a sensor's noise."""
-    values = gpu.gpu.values
-    return STEP in values or not _is_flat([values.get(TROUGH_POWER, 1), values.get(PEAK_POWER, 1)])
+    """Whether its power samples show steps, or still swing by more than a sensor's noise."""
+
+    def swings(values: Values) -> bool:
+        # PEAK_POWER may be of the job's start-up, and SAMPLED_PEAK may be one stray sample.
+        peak = min(values.get(PEAK_POWER, 0), values.get(SAMPLED_PEAK, 0))
+        return peak > (1 + c.FLAT / 2) * values.get(SAMPLED_POWER, inf)
+
+    return STEP in gpu.gpu.values or any(map(swings, gpu.bucket.readings))
 
 
 def _is_flat(watts: Sequence[float]) -> bool:

@@ -2,26 +2,28 @@
 
 from collections.abc import Callable, Iterator
 
-from gpumond.export.family import Family, Labelled, gpu_labels
-from gpumond.export.metrics import daemon, findings, jobs, nvlink, peers, readings, verdicts
+from gpumond.export.exposition import Family, Labelled, gpu_labels
+from gpumond.export.metrics import daemon, jobs, ports, readings, verdicts
 from gpumond.export.settings import MetricsSettings
 from gpumond.model.snapshot import Snapshot
 
 SUBJECTS: list[tuple[str | None, Callable[[Snapshot, Labelled], Iterator[Family]]]] = [
     (None, daemon.health),
     (None, readings.identity),
-    (None, readings.table),
+    (None, readings.values),
     (None, verdicts.verdicts),
-    (None, findings.findings),
+    (None, verdicts.findings),
     (None, jobs.holders),
-    (None, peers.peers),
+    (None, jobs.stops),
+    (None, verdicts.peers),
+    (None, ports.ports),
     ("accounting", jobs.accounts),
     ("clocks", readings.clock_reasons),
     ("window", readings.last_minute),
     ("mig", readings.instances),
-    ("nvlink", nvlink.by_gpu),
-    ("links", nvlink.by_link),
-    ("link-detail", nvlink.link_detail),
+    ("nvlink", readings.links_by_gpu),
+    ("links", readings.each_link),
+    ("link-detail", readings.link_detail),
 ]
 
 

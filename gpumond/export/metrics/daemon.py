@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpumond import __version__
-from gpumond.export.family import GPU, Family, Labelled, single
+from gpumond.export.exposition import GPU, Family, Labelled, single
 from gpumond.model.snapshot import Snapshot
 
 
@@ -27,6 +27,12 @@ def health(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "gpumond_state_lost",
         "1 from when a state file could not be read until `gpumond clear`.",
         int(snapshot.state_lost),
+    )
+    yield Family(
+        "gpumond_scheduler_up",
+        "Under Kubernetes, 1 if this part answers: the kubelet, or the api_server.",
+        ("part",),
+        [((part,), int(not why)) for part, why in snapshot.frame.allocation.services.items()],
     )
     yield single(
         "gpumond_nvml_seconds_total", "Time spent reading from NVML.", driver.seconds_inside

@@ -1,11 +1,13 @@
 """Which jobs hold the GPUs, and their usage."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gpumond.export.family import GPU, Family, Labelled, text
+from gpumond.export.exposition import GPU, Family, Labelled, text
+from gpumond.model.job import Hold
 from gpumond.model.snapshot import Snapshot
 
 _JOB = "job_id", "user", "account"
+_MIG = "gpu_instance", "mig_uuid"
 _ACCOUNTS = {
     "allocated_seconds": ("gpu_allocated_seconds_total", "GPU time held here; MIG counts by size."),
     "working_seconds": ("gpu_working_seconds_total", "GPU time that read busy and did work."),
@@ -24,21 +26,41 @@ _ACCOUNTS = {
 
 def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
     by_key = {gpu.card.key: (labels, gpu) for labels, gpu in gpus}
-    series = []
-    for job in snapshot.frame.allocation.jobs:
-        for key, mig_uuid in job.holds:
+    allocation = snapshot.frame.allocation
+
+    def held(holds: Iterable[tuple[Hold, tuple[str, ...]]]) -> list[tuple[tuple[str, ...], int]]:
+        series = []
+        for (key, mig_uuid), about in holds:
             if key in by_key:
                 labels, gpu = by_key[key]
                 number = {one.uuid: one.gpu_instance for one in gpu.instances}.get(text(mig_uuid))
-                about = job.id, job.user, job.account, job.partition, text(number), text(mig_uuid)
-                series.append((*labels, *about))
+                series.append((*labels, *about, text(number), text(mig_uuid)))
+        return [(labels, 1) for labels in dict.fromkeys(series)]
+
     yield Family(
         "gpumond_gpu_job_info",
         "1 while the job holds the GPU, or a MIG instance of it.",
-        (*GPU, *_JOB, "partition", "gpu_instance", "mig_uuid"),
-        [(labels, 1) for labels in dict.fromkeys(series)],
+        (*GPU, *_JOB, "partition", *_MIG),
+        held(
+            (hold, (job.id, job.user, job.account, job.partition))
+            for job in allocation.jobs
+            for hold in job.holds
+        ),
+    )
+    yield Family(
+        "gpumond_gpu_pod_info",
+        "1 while the pod's container holds the GPU, or a MIG instance of it.",
+        (*GPU, "job_id", "namespace", "pod", "container", *_MIG),
+        held((p.hold, (text(p.job_id), p.namespace, p.pod, p.container)) for p in allocation.pods),
     )
     runs, offset = snapshot.usage, snapshot.clock_offset
+    latest = {run.job.id: run.job for run in sorted(runs, key=lambda run: run.start)}
+    yield Family(
+        "gpumond_job_info",
+        "1 for each job on the node, until two minutes after its end. Join it for the partition.",
+        (*_JOB, "partition"),
+        [((job.id, job.user, job.account, job.partition), 1) for job in latest.values()],
+    )
     yield Family(
         "gpumond_job_start_timestamp_seconds",
         "When this run of the job was first seen here. alias is an array task's name, such as 4_0.",
@@ -50,6 +72,29 @@ def holders(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
         "When this run of the job ended here. It is served for two minutes.",
         ("job_id",),
         [((run.job.id,), round(run.end + offset)) for run in runs if run.end is not None],
+    )
+
+
+def stops(snapshot: Snapshot, gpus: Labelled) -> Iterator[Family]:
+    """What `gpumond reclaim` goes by. A job whose GPUs work has none of these."""
+    found, offset = snapshot.frame.stops.items(), snapshot.clock_offset
+    yield Family(
+        "gpumond_job_stop_timestamp_seconds",
+        "Since when the job's GPUs here have all been seen hung or idle, without a break.",
+        ("job_id",),
+        [((job,), round(stop.since + offset)) for (job, _), stop in found],
+    )
+    yield Family(
+        "gpumond_job_stop_check_timestamp_seconds",
+        "When the stopped job was last checked. A hang's stacks are pending, saved or failed.",
+        ("job_id", "stacks"),
+        [((job, text(stop.stacks)), round(stop.checked + offset)) for (job, _), stop in found],
+    )
+    yield Family(
+        "gpumond_job_quiet_timestamp_seconds",
+        "Since when the stopped job has shown no sign of writing a checkpoint, and its last sign.",
+        ("job_id", "sign"),
+        [((job, text(stop.sign)), round(stop.quiet_since + offset)) for (job, _), stop in found],
     )
 
 

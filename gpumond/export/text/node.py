@@ -3,32 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpumond.export.status_schema import LiveGpuJson, StatusJson
+from gpumond.model.gpu import Values
 from gpumond.model.shares import STATES
-from gpumond.model.snapshot import Json
 from gpumond.model.text import printable, size, span
 from gpumond.wording.figures import SplitColumns, percent
-from gpumond.wording.symptoms import by_gpu
+from gpumond.wording.findings import by_gpu
 from gpumond.wording.terminal import conclusions, describe_symptoms, optional, table
 
 SIMULATED = "SIMULATED DATA (--demo)"
 SHORTEST_SPLIT = 1.0  # seconds; a single poll gives no time split
 
 
-def overview(status: Json) -> str:
+def overview(status: StatusJson) -> str:
     gpus, version = status["gpus"], status["nvml"]["driver_version"]
     about = SIMULATED if status["source"] == "demo" else version and f"driver {version}"
-    processes = [
-        (
-            gpu["index"],
-            p["pid"],
-            p["user"],
-            p["job_id"],
-            optional(size, p["memory_bytes"]),
-            p["name"],
-        )
-        for gpu in gpus
-        for p in gpu["processes"] or ()
-    ]
     findings = [
         describe_symptoms(group, lambda one: f"for {span(status['time'] - one['start'])}")
         for group in by_gpu(status["findings"])
@@ -43,18 +32,18 @@ def overview(status: Json) -> str:
         printable(", ".join(filter(None, [status["node"], about]))),
         table(header, [row for gpu in gpus for row in _rows(gpu, users)]) if gpus else "No GPUs.",
         _splits(gpus),
-        processes and table(("GPU", "PID", "User", "Job", "Memory", "Process"), processes),
+        _processes(gpus),
         *(conclusions(findings, status["unchecked"]) if gpus or status["unchecked"] else ()),
     ]
-    return "\n\n".join(section for section in sections if isinstance(section, str))
+    return "\n\n".join(filter(None, sections))
 
 
-def facts(status: Json) -> str:
+def facts(status: StatusJson) -> str:
     """Lines such as `gpu 0 power_watts 312.5`."""
     lines = [f"node {status['node']}", f"source {status['source']}", *_flat("nvml", status["nvml"])]
     for gpu in status["gpus"]:
         own = {k: v for k, v in gpu.items() if k not in ("index", "readings", "links", "unchecked")}
-        lines += _flat(f"gpu {gpu['index']}", own | gpu["readings"])
+        lines += _flat(f"gpu {gpu['index']}", {**own, **gpu["readings"]})
     for job in status["jobs"]:
         own = {k: v for k, v in job.items() if k not in ("job_id", "findings", "unchecked")}
         lines += _flat(f"job {job['job_id']}", own)
@@ -64,9 +53,9 @@ def facts(status: Json) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _splits(gpus: list[Json]) -> str | None:
+def _splits(gpus: list[LiveGpuJson]) -> str | None:
     """The time split, where there is enough of it to mean something, and the pace."""
-    figures = [gpu["readings"] | gpu["recent"] for gpu in gpus]
+    figures: list[dict[str, Any]] = [{**gpu["readings"], **gpu["recent"]} for gpu in gpus]
     columns = SplitColumns(figures)
     rows = [
         (gpu["index"], span(seconds), *columns.cells(row))
@@ -75,6 +64,15 @@ def _splits(gpus: list[Json]) -> str | None:
     ]
     header = "GPU", "Last", *columns.header
     return "\n".join([table(header, rows), *columns.notes]) if rows else None
+
+
+def _processes(gpus: list[LiveGpuJson]) -> str | None:
+    rows = [
+        (g["index"], p["pid"], p["user"], p["job_id"], optional(size, p["memory_bytes"]), p["name"])
+        for g in gpus
+        for p in g["processes"] or ()
+    ]
+    return table(("GPU", "PID", "User", "Job", "Memory", "Process"), rows) if rows else None
 
 
 def _flat(prefix: str, value: Any) -> Iterator[str]:
@@ -93,17 +91,16 @@ def _flat(prefix: str, value: Any) -> Iterator[str]:
         yield f"{prefix} {value:.15g}" if isinstance(value, float) else f"{prefix} {value}"
 
 
-def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
+def _rows(gpu: LiveGpuJson, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
     def jobs(ids: list[str]) -> str:
         return ", ".join(f"{id} ({users[id]})" if users.get(id) else id for id in ids)
 
-    readings, state = gpu["readings"], gpu["fault"] or gpu["state"]
-    if state == "working" and gpu["recent"].get("unsplit_seconds"):
-        state = "busy"
+    readings = gpu["readings"]
+    only_busy = gpu["state"] == "working" and gpu["recent"].get("unsplit_seconds")
     yield (
         gpu["index"],
         gpu["model"],
-        state,
+        gpu["fault"] or ("busy" if only_busy else gpu["state"]),
         optional(percent, readings.get("utilization_ratio")),
         optional(percent, readings.get("memory_activity_ratio")),
         _out_of(readings.get("power_watts"), readings.get("power_limit_watts"), "{:.0f}", 1, "W"),
@@ -125,7 +122,7 @@ def _rows(gpu: Json, users: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         )
 
 
-def _memory(readings: Json) -> str | None:
+def _memory(readings: Values) -> str | None:
     used, total = readings.get("memory_used_bytes"), readings.get("memory_total_bytes")
     return _out_of(used, total, "{:.1f}", 2**30, "GiB")
 

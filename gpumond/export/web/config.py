@@ -9,7 +9,7 @@ import structlog
 import webencodings
 import yaml
 
-from gpumond.export.web.policy import Policy
+from gpumond.export.web.messages import Policy
 from gpumond.model.errors import UserError
 
 MAX_FILE_BYTES = 2**16

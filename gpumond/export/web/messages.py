@@ -1,12 +1,16 @@
-"""Requests, as h11 parses them, and responses."""
+"""Requests, as h11 parses them, responses, and the policy that the web config sets for both."""
 
 import functools
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import h11
+
+if TYPE_CHECKING:  # loaded only with a web config that uses them
+    from gpumond.export.web.passwords import Passwords
+    from gpumond.export.web.tls import Tls
 
 MAX_HEAD_BYTES = 2**14
 
@@ -81,3 +85,13 @@ def quality(header: str, wanted: str) -> float:
             if re.fullmatch(r"0(\.[0-9]*)?|1(\.0*)?", weight):
                 best = max(best, float(weight))
     return best
+
+
+class Policy(NamedTuple):
+    tls: "Tls | None" = None
+    passwords: "Passwords | None" = None
+    headers: Mapping[str, str] = {}
+
+    @property
+    def authenticates(self) -> bool:
+        return bool(self.passwords or (self.tls and self.tls.verifies_clients))

@@ -1,4 +1,4 @@
-"""`doctor` on the daemon, the driver, the GPUs and the permissions."""
+"""`doctor` on the daemon, the driver, the GPUs, the permissions and the scheduler."""
 
 import os
 import re
@@ -6,12 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gpumond.daemon.config import Config
+from gpumond.export.status_schema import LiveGpuJson, StatusJson
 from gpumond.health.node_status import NodeStatus
 from gpumond.host.driver import device_minors
 from gpumond.host.procfs import Procfs
+from gpumond.jobs.scheduler import local_scheduler
 from gpumond.model.boards import is_sxm
 from gpumond.model.checkup import Checkup
-from gpumond.model.snapshot import Json
+from gpumond.model.gpu import Card, Gpu, MigInstance
+from gpumond.model.job import Mismatch
 from gpumond.model.text import gpu_names
 from gpumond.sources.nvml.readings import READINGS, Gpm
 
@@ -40,9 +44,8 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Checkup]:
         yield Checkup("FAIL", "configuration", text, "Correct that, and reload again.")
     if status and (unsaved := status["state_problem"]):
         text = f"it cannot be written, so a restart would forget XIDs and accounts: {unsaved}"
-        yield Checkup(
-            "FAIL", "state file", text, "Make room in the state folder, or mend its mode."
-        )
+        fix = "Make room in the state folder, or mend its mode."
+        yield Checkup("FAIL", "state file", text, fix)
     if status and status.get("state_lost"):
         text = "one could not be read, so earlier XIDs and lost GPUs are not known"
         fix = "Look for Xid in the kernel log, then run `gpumond clear -i` on any GPU."
@@ -61,6 +64,21 @@ def examine_gpus(node: NodeStatus, procfs: str, dev: Path) -> Iterator[Checkup]:
     yield _processes(status["gpus"] if status else [], procfs)
 
 
+def examine_jobs(node: NodeStatus, config: Config) -> Iterator[Checkup]:
+    scheduler = local_scheduler(config.jobs)
+    if not (status := node.status):
+        return scheduler.examine([], [])
+    texts = status["attribution_mismatches"]
+    kinds = status.get("attribution_mismatch_kinds") or ["job"] * len(texts)
+    return scheduler.examine([*map(_identity, status["gpus"])], [*map(Mismatch, texts, kinds)])
+
+
+def _identity(gpu: LiveGpuJson) -> Gpu:
+    instances = (MigInstance(m["gpu_instance"], m["uuid"], m["profile"]) for m in gpu["mig"])
+    card = Card(gpu["index"], gpu["uuid"], gpu["model"], gpu["minor"])
+    return Gpu(card, instances=tuple(instances))
+
+
 def _daemon(node: NodeStatus) -> Checkup:
     if not node.status:
         fix = "Check this user's access to that folder and `ulimit -n`, or restart the daemon."
@@ -75,7 +93,7 @@ def _daemon(node: NodeStatus) -> Checkup:
     return Checkup("ok", "daemon", f"gpumond {node.status['version']} answers")
 
 
-def _driver(status: Json) -> Checkup:
+def _driver(status: StatusJson) -> Checkup:
     if not status["nvml"]["up"]:
         problem = status["nvml"]["problem"] or "the driver has not answered"
         fix = next(fix for word, fix in DRIVER_FIXES.items() if word in problem.lower())
@@ -85,12 +103,11 @@ def _driver(status: Json) -> Checkup:
         fix = "Look in `lspci` and the kernel log. A job or a container sees only its own GPUs."
         return Checkup("FAIL", "driver", "it answers, but shows no GPU", fix)
     listed = ", ".join(f"{count} x {model}" for model, count in models.items())
-    return Checkup(
-        "ok", "driver", f"{status['nvml']['driver_version'] or 'answers'}, with {listed}"
-    )
+    version = status["nvml"]["driver_version"] or "answers"
+    return Checkup("ok", "driver", f"{version}, with {listed}")
 
 
-def _faults(gpus: Sequence[Json]) -> Iterator[Checkup]:
+def _faults(gpus: Sequence[LiveGpuJson]) -> Iterator[Checkup]:
     if denied := [gpu["index"] for gpu in gpus if gpu["fault"] == "denied"]:
         fix = "Let this user open their /dev/nvidiaN, and run gpumond outside any device cgroup."
         yield Checkup("FAIL", "permissions", f"{gpu_names(denied)} may not be opened", fix)
@@ -99,7 +116,7 @@ def _faults(gpus: Sequence[Json]) -> Iterator[Checkup]:
         yield Checkup("FAIL", "readings", f"none from {gpu_names(failed)}", fix)
 
 
-def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Checkup]:
+def _readings(gpus: Sequence[LiveGpuJson], node: NodeStatus) -> Iterator[Checkup]:
     if lacking := [gpu for gpu in gpus if not gpu["readings"].keys() >= set(NEEDED)]:
         names = ", ".join(n for n in NEEDED if any(n not in gpu["readings"] for gpu in lacking))
         text = f"no {names} from {gpu_names(g['index'] for g in lacking)}, so waiting may be missed"
@@ -112,21 +129,20 @@ def _readings(gpus: Sequence[Json], node: NodeStatus) -> Iterator[Checkup]:
     yield Checkup("ok", "readings", f"{len(polled) - len(absent)} of {len(polled)}{rest}")
 
 
-def _fabric(status: Json) -> Checkup | None:
+def _fabric(status: StatusJson) -> Checkup | None:
     """What ails the whole board, which a count of links does not show."""
     for finding in status["findings"]:
         if finding["cause"] in ("fabric_down", "fabric_unhealthy", "all_links_down"):
             text, fix = finding["evidence"].rstrip("."), finding["advice"]
-            return Checkup(
-                "FAIL" if finding["severity"] == "critical" else "limit", "NVLink", text, fix
-            )
+            critical = finding["severity"] == "critical"
+            return Checkup("FAIL" if critical else "limit", "NVLink", text, fix)
     if training := [gpu["index"] for gpu in status["gpus"] if gpu["links_training"]]:
         text = f"the links of {gpu_names(training)} are not up, and may still be training"
         return Checkup("limit", "NVLink", text, "Ask again in a few minutes.")
     return None
 
 
-def _nvlink(gpus: Sequence[Json]) -> Checkup:
+def _nvlink(gpus: Sequence[LiveGpuJson]) -> Checkup:
     states = {gpu["index"]: [link["state"] for link in gpu["links"]] for gpu in gpus}
     up = sum(state in ("up", "asleep") for links in states.values() for state in links)
     down = [index for index, links in states.items() if "down" in links]
@@ -134,11 +150,8 @@ def _nvlink(gpus: Sequence[Json]) -> Checkup:
     if not up and not unread:
         return _no_links(gpus)
     known = sum(map(len, states.values())) - unread
-    parts = (
-        known and f"{up} of {known} links are up",
-        unread and f"{unread} links could not be read",
-    )
-    text = "; ".join(part for part in parts if part)
+    parts = [f"{up} of {known} links are up"] if known else []
+    text = "; ".join([*parts, f"{unread} links could not be read"] if unread else parts)
     if down:
         fix = "See `gpumond nvlink -s`. On NVSwitch boards, check that nvidia-fabricmanager runs."
         return Checkup("limit", "NVLink", f"{text}; some are down on {gpu_names(down)}", fix)
@@ -147,7 +160,7 @@ def _nvlink(gpus: Sequence[Json]) -> Checkup:
     return Checkup("ok", "NVLink", text)
 
 
-def _no_links(gpus: Sequence[Json]) -> Checkup:
+def _no_links(gpus: Sequence[LiveGpuJson]) -> Checkup:
     if not any(is_sxm(gpu["model"]) for gpu in gpus):
         return Checkup("ok", "NVLink", "no active links, as is usual for PCIe cards")
     if sum(not gpu["mig"] for gpu in gpus) < 2:
@@ -169,7 +182,7 @@ def _device_nodes(procfs: str, dev: Path) -> Iterator[Checkup]:
         yield Checkup("ok", "device nodes", f"{len(nodes)} in {dev}, open to this user")
 
 
-def _processes(gpus: Sequence[Json], procfs: str) -> Checkup:
+def _processes(gpus: Sequence[LiveGpuJson], procfs: str) -> Checkup:
     options = Procfs(procfs).mount_options()
     if hidden := re.search(r"hidepid=(?!0|off)\w+", options):
         group = re.search(r"gid=([0-9]+)", options)
@@ -181,6 +194,5 @@ def _processes(gpus: Sequence[Json], procfs: str) -> Checkup:
     if processes and not any(process["name"] for process in processes):
         fix = "Run gpumond in the host's PID namespace, with no ProtectProc."
         return Checkup("limit", "permissions", f"the GPUs' processes are not in {procfs}", fix)
-    return Checkup(
-        "ok", "permissions", f"no hidepid keeps other users' processes in {procfs} from us"
-    )
+    text = f"no hidepid keeps other users' processes in {procfs} from us"
+    return Checkup("ok", "permissions", text)

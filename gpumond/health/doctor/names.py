@@ -8,8 +8,8 @@ import structlog
 from gpumond.daemon.access import Access
 from gpumond.daemon.client import ask_daemon
 from gpumond.daemon.config import Config
-from gpumond.export.settings import split_address
-from gpumond.export.web.addresses import client_address, networks
+from gpumond.export.settings import client_address, networks, split_address
+from gpumond.export.web.config import WebConfig
 from gpumond.health.node_status import NodeStatus
 from gpumond.model.checkup import Checkup
 from gpumond.model.errors import UserError
@@ -19,17 +19,18 @@ from gpumond.wording import names
 
 def examine_names(node: NodeStatus, config: Config) -> Iterator[Checkup]:
     """By the running daemon's settings, or else by those given to `doctor`."""
-    if node.via == "driver":
-        access = Access(lambda: config, structlog.get_logger())
-        yield from _results(access.describe(authenticates=config.web.config_file is not None))
-    elif node.status:
-        try:
-            answer = ask_daemon(str(config.state_dir or ""), "access")
-        except UserError as error:
-            fix = "Restart the daemon. One of version 0.2 or older gives names to every client."
-            yield Checkup("limit", "names", f"cannot tell who sees them: {error}", fix)
-        else:
-            yield from _results(answer) if answer else ()
+    try:
+        if node.via == "driver":
+            path = config.web.config_file
+            authenticates = path is not None and WebConfig(path).policy().authenticates
+            access = Access(lambda: config, structlog.get_logger())
+            yield from _results(access.describe(authenticates))
+        elif node.status and (answer := ask_daemon(str(config.state_dir or ""), "access")):
+            yield from _results(answer)
+    except UserError as error:
+        fix = "Restart the daemon. One of version 0.2 or older gives names to every client."
+        text = f"cannot tell who sees them: {error}"
+        yield Checkup("limit", "names", text, fix if node.via == "daemon" else "")
 
 
 def _results(access: Json) -> Iterator[Checkup]:
@@ -42,6 +43,8 @@ def _results(access: Json) -> Iterator[Checkup]:
         if any(n.is_loopback or n.prefixlen == 0 for n in trusted):
             text = "web.trusted-clients has loopback, so local users see names that are private"
             yield Checkup("limit", "names", text, f"Take it out. {names.AUTHENTICATE}")
+        elif access["authenticates"]:
+            yield Checkup("ok", "names", f"{names.PRIVATE_JOBS}, unless they authenticate")
         else:
             yield Checkup("limit", "names", names.PRIVATE_JOBS, names.AUTHENTICATE)
         if access["textfile"]:

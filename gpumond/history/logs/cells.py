@@ -1,8 +1,8 @@
 """Cells of text as numbers in base units."""
 
 import re
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 from unicodedata import normalize
 
 from gpumond.history.logs.columns import MAXIMA, Column
@@ -11,6 +11,7 @@ from gpumond.model.readings import MIB
 
 Problem = Literal["absent", "impossible", "unreadable"] | Fault
 
+_LONGEST_NUMBER = 40  # characters
 _SMI_UNITS = "%", "W", "MiB", "MHz"
 _ABSENT = re.compile(
     r"\[.*\]|#.*|-*|[\u2013\u2014]|\?+|n/?a|n\.a\.|<na>|nan|null|none|nil|err(or)?!?"
@@ -46,7 +47,7 @@ def fault_in(text: str) -> Fault | None:
 def split_number(text: str, whole: bool = False) -> tuple[float, str]:
     """The number and its unit. In a column of `whole` numbers, 1,980 and 1.980 are both 1980."""
     text = _NOISE.sub("", normalize("NFKC", clean(text)[:100])).lower().replace("\u2212", "-")
-    if len(text) > 40 or not (match := _NUMBER.fullmatch(text)):
+    if len(text) > _LONGEST_NUMBER or not (match := _NUMBER.fullmatch(text)):
         raise ValueError(text)
     digits, unit = match.groups()
     grouped = _THOUSANDS.fullmatch(digits)
@@ -57,31 +58,40 @@ def split_number(text: str, whole: bool = False) -> tuple[float, str]:
     return float(digits.replace(",", ".")), unit
 
 
-def parse_cells(
-    texts: Iterable[str], column: Column, decimal_comma: bool = False
-) -> tuple[dict[str, float], dict[str, Problem]]:
-    """The value of each distinct text, or else its problem."""
-    values: dict[str, float] = {}
-    problems: dict[str, Problem] = {}
-    scale, maximum = column.scale, MAXIMA.get(column.meaning, 1.0)
-    suffix = next((unit for unit in _SMI_UNITS if column.units.get(unit.lower()) == scale), "")
-    for text in set(texts):
+class CellParser(dict[str, float | Problem]):
+    """The value of each text in a column, or else its problem. Most texts come again and again."""
+
+    def __init__(self, column: Column, decimal_comma: bool = False) -> None:
+        self.problems: set[Problem] = set()  # that any text has had
+        self._column, self._decimal_comma = column, decimal_comma
+        self._scale, self._maximum = column.scale, MAXIMA.get(column.meaning, 1.0)
+        units = (unit for unit in _SMI_UNITS if column.units.get(unit.lower()) == column.scale)
+        self._suffix = next(units, "")
+
+    def read(self, texts: Sequence[str]) -> list[Any]:
+        if texts and texts[0] == texts[-1] and texts.count(texts[0]) == len(texts):
+            return [self[texts[0]]] * len(texts)  # comparing is quicker than hashing
+        return list(map(self.__getitem__, texts))
+
+    def __missing__(self, text: str) -> float | Problem:
         try:  # the fast path, for a value as nvidia-smi writes it
-            value = float(text.removesuffix(suffix)) * scale
-            if 0.0 <= value <= maximum and not decimal_comma:
-                values[text] = value
-                continue
+            number = float(text.removesuffix(self._suffix)) * self._scale
         except ValueError:
-            pass
+            number = -1
+        is_plain = 0.0 <= number <= self._maximum and not self._decimal_comma
+        value = number if is_plain else self._interpret(text)
+        if len(text) <= _LONGEST_NUMBER:
+            self[text] = value
+        if isinstance(value, str):
+            self.problems.add(value)
+        return value
+
+    def _interpret(self, text: str) -> float | Problem:
         if is_absent(text):
-            problems[text] = fault_in(text) or "absent"
-        elif (parsed := _parse(clean(text).lower(), column, decimal_comma)) is None:
-            problems[text] = fault_in(text) or "unreadable"
-        elif 0 <= parsed <= maximum:
-            values[text] = parsed
-        else:
-            problems[text] = "impossible"
-    return values, problems
+            return fault_in(text) or "absent"
+        if (number := _parse(clean(text).lower(), self._column, self._decimal_comma)) is None:
+            return fault_in(text) or "unreadable"
+        return number if 0 <= number <= self._maximum else "impossible"
 
 
 def _parse(text: str, column: Column, decimal_comma: bool) -> float | None:

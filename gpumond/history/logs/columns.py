@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -179,6 +180,16 @@ def recognize(title: str) -> Column | None:
     if name & _TIME_WORDS and name <= _TIME_WORDS | _TIME_FILLERS and unit in (None, *_SECONDS):
         return Column("time", 20 if name & {"elapsed", "rel", "relative"} else 5, unit)
     return None
+
+
+def meaning_of(title: str) -> str | None:
+    return column.meaning if (column := recognize(title)) else None
+
+
+def place_of(titles: Iterable[str], *wanted: str) -> int | None:
+    """The column with the first of these meanings that any column has."""
+    meanings = [*map(meaning_of, titles)]
+    return next((meanings.index(one) for one in wanted if one in meanings), None)
 
 
 def _without_name(unit: str | None, names_gpu: bool, gpu: int | None) -> Column | None:

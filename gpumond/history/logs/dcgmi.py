@@ -7,11 +7,10 @@ from gpumond.history.lines import Block
 from gpumond.history.logs import records
 from gpumond.history.logs.cells import is_cut
 from gpumond.history.logs.records import TIME, Record
-from gpumond.history.logs.table import Table
-from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
 
-_DEFAULT_DELAY = 1  # seconds, without -d
+DEFAULT_DELAY = 1  # seconds, without -d
 _HEADER = re.compile(r"# ?(?:Entity ?(?:I[dD])?|GPU)((?:[ \t]+[A-Z][A-Z0-9_#]{2,})+)[ \t]*$", re.M)
 # MIG instances are GPU-I and GPU-CI. The first versions wrote a GPU's bare number.
 _ROW = re.compile(r"(?:\bGPU[ \t]+|^ *)(\d{1,3})[ \t]+(?=\S)")
@@ -45,11 +44,7 @@ def count(head: str) -> int:
     return head.count("GPU") + 1 if matches(head) else 0
 
 
-def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
-    return records.as_tables(_records(blocks, remarks), options, _DEFAULT_DELAY)
-
-
-def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
+def read(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     titles: list[str] = []
     time, above, bare, polled = "", "", False, set[str]()
     for number, text in records.plain_lines(blocks):

@@ -10,6 +10,7 @@ from gpumond.history.logs.rows import ERROR, FAULTS, Rows
 from gpumond.history.logs.table import Message
 from gpumond.history.logs.times import TimeParser
 from gpumond.history.options import MAX_GPUS, Remarks
+from gpumond.model.columns import Columns, names_in
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Fault, Gpu, Xid
 from gpumond.model.readings import UTILIZATION
@@ -43,7 +44,8 @@ class FaultTracker:
     def can_skip(self, rows: Rows) -> bool:
         """Whether polls like the last one would pass unchanged."""
         pending = self._messages or self._faults or self._missed or self._errors or self._last_xids
-        return not pending and not any(rows.rejected) and all(rows.values)
+        is_whole = isinstance(rows.values, Columns) or all(rows.values)
+        return is_whole and not (pending or any(rows.rejected) or XID in names_in(rows.values))
 
     def skip_to(self, frame: Frame) -> None:
         self._last, self._read_at = frame, dict.fromkeys(self._read_at, frame.time)

@@ -5,33 +5,40 @@ from itertools import chain, islice
 
 from gpumond.history.lines import Block
 from gpumond.history.logs import dcgmi, delimited, dmon, gpustat, series, smi_table, wandb
-from gpumond.history.logs.header import VALUE, find_header
+from gpumond.history.logs.header import find_header, is_numeric
 from gpumond.history.logs.messages import MessageFilter
-from gpumond.history.logs.nodes import unplaced
-from gpumond.history.logs.prefixes import LabelSorter, as_blocks, has_labels
-from gpumond.history.logs.records import plain_lines
-from gpumond.history.logs.spool import MAX_NODES, Spool
+from gpumond.history.logs.nodes import MAX_NODES, Spool, unplaced
+from gpumond.history.logs.prefixes import PREFIX, LabelSorter, as_blocks
+from gpumond.history.logs.records import Record, as_tables, plain_lines
 from gpumond.history.logs.table import Table
 from gpumond.history.options import LogOptions, Remarks
 from gpumond.model.errors import UserError
 
 Reader = Callable[[Iterator[Block], LogOptions, Remarks], Iterator[Table]]
 
+
+def _tabled(
+    read: Callable[[Iterator[Block], Remarks], Iterator[Record]], interval: float | None = None
+) -> Reader:
+    """For a reader of records. `interval` is the tool's own, for a log with no times."""
+    return lambda blocks, options, remarks: as_tables(read(blocks, remarks), options, interval)
+
+
 # A test of the file's first block of text, and the reader. The first match is used.
 TABLES: list[tuple[Callable[[str], bool], Reader]] = [
     (dmon.matches, dmon.read),
-    (dcgmi.matches, dcgmi.read),
+    (dcgmi.matches, _tabled(dcgmi.read, dcgmi.DEFAULT_DELAY)),
     (series.matches, series.read),
     (delimited.matches, delimited.read),
-    (wandb.matches, wandb.read),
+    (wandb.matches, _tabled(wandb.read)),
 ]
 # What tools print, which may be anywhere in a job's output. The one with the most rows is used,
 # since a job often prints one box of nvidia-smi before it starts a logger.
 DISPLAYS: list[tuple[Callable[[str], int], Reader]] = [
-    (smi_table.count, smi_table.read),
-    (gpustat.count, gpustat.read),
-    (gpustat.count_json, gpustat.read_json),
-    (dcgmi.count, dcgmi.read),
+    (smi_table.count, _tabled(smi_table.read)),
+    (gpustat.count, _tabled(gpustat.read)),
+    (gpustat.count_json, _tabled(gpustat.read_json)),
+    (dcgmi.count, _tabled(dcgmi.read, dcgmi.DEFAULT_DELAY)),
     (series.count_scraped, series.read_scraped),
 ]
 _SEARCHED_BLOCKS = 128  # 8 MiB
@@ -104,7 +111,7 @@ def _has_labelled_rows(
     sorter, seen, labelled, plain = LabelSorter(), [], 0, 0
     for block in islice(blocks, _SEARCHED_BLOCKS):
         seen.append(block)
-        parts = sorter.sort(block) if has_labels(block.text) else {"": block.text}
+        parts = sorter.sort(block) if PREFIX.search(block.text) else {"": block.text}
         plain += _count_rows(parts.pop("", ""), options)
         labelled += sum(_count_rows(text, options) for text in parts.values())
         if max(plain, labelled) >= _ENOUGH_ROWS:
@@ -118,9 +125,7 @@ def _count_rows(text: str, options: LogOptions) -> int:
     _, header = find_header(lines, options.columns) or (0, None)
     if header and header.utilization is not None:
         rows = [line.split() for _, line in lines if header.fits(line)]
-        if not header.delimiter:  # any sentence splits at its blanks
-            rows = [row for row in rows if 2 * len([*filter(VALUE.match, row)]) > len(row)]
-        if rows:
+        if rows := [row for row in rows if header.delimiter or is_numeric(row)]:
             return len(rows)
     if series.matches(text) or wandb.matches(text):
         return len(lines)

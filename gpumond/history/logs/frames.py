@@ -1,14 +1,11 @@
-"""Groups a log's rows into polls, one reading of each GPU, and makes a frame of each."""
+"""Groups a log's rows into polls, one reading of each GPU, and those into frames."""
 
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain, repeat
-from operator import attrgetter, sub
+from itertools import chain, pairwise
 
 from gpumond.history.logs.cells import clean
-from gpumond.history.logs.columns import XID
 from gpumond.history.logs.faults import FaultTracker
 from gpumond.history.logs.numbering import number_gpus
 from gpumond.history.logs.rows import NO_ROWS, UNNUMBERED, Identity, RowParser, Rows
@@ -19,14 +16,13 @@ from gpumond.history.options import MAX_GPUS, LogOptions, Remarks
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation, Hold, Job
-from gpumond.model.snapshot import Frame, Origin
+from gpumond.model.snapshot import Batch, Frame, Origin
 
 _SETTLED_POLLS = 20  # alike, after which GPUs that the log no longer covers leave their job
-_GPU_DEFAULTS = Gpu(Card(0))[4:]  # of the fields that no log gives
-# These do what `_make` does, with no call into Python for each row.
-_make_gpu, _make_frame = partial(tuple.__new__, Gpu), partial(tuple.__new__, Frame)
+_MAX_HELD_ROWS = 10_000  # a minute of 16 GPUs that are read ten times a second
 
 Polls = tuple[Rows, list[int]]  # the rows, and where each poll starts and the last one ends
+TimedPolls = tuple[Rows, list[int], list[float], list[int]]  # with the time and the run of each
 
 
 def read_frames(
@@ -53,9 +49,9 @@ def read_frames(
     times = TimeParser([] if interval else rows.times, unit, options.date_order)
     if times.note:
         remarks.note(times.note)
-    timed = _timed(_polls(blocks), Timeline(times, interval, remarks))
+    minutes = _minutes(_polls(blocks), Timeline(times, interval, remarks))
     faults = FaultTracker(messages, times, remarks)
-    frames = chain(_frames(timed, options.groups, faults), faults.finish())
+    frames = chain(_frames(minutes, options.groups, faults), faults.finish())
     return Origin(node, dated=times.dated and not interval), frames
 
 
@@ -116,43 +112,43 @@ def _poll_starts(rows: Rows) -> list[int]:
     return starts
 
 
-def _timed(
-    blocks: Iterator[Polls], timeline: Timeline
-) -> Iterator[tuple[Polls, list[float], list[int]]]:
-    """Holds each block back until its times are final."""
-    waiting: deque[Polls] = deque()
+def _minutes(blocks: Iterator[Polls], timeline: Timeline) -> Iterator[TimedPolls]:
+    """Cuts after the first poll of each minute, once the times up to it are final."""
+    rows, bounds = NO_ROWS, [0]
+    times, runs = timeline.times, timeline.runs
     for block in chain(blocks, [None]):
         if block:
             timeline.add(*block)
-            waiting.append(block)
+            rows = rows.join(block[0].cut(0, block[1][-1]))
+            bounds += [bounds[-1] + end for end in block[1][1:]]
         else:
             timeline.spread_ties()
-        while waiting and (n := len(waiting[0][1]) - 1) <= len(timeline.times) - timeline.pending:
-            yield waiting.popleft(), timeline.times[:n], timeline.runs[:n]
-            del timeline.times[:n], timeline.runs[:n]
+        final = len(times) - timeline.pending
+        ends = {0, *(n + 1 for n in range(1, final) if times[n] // 60 > times[n - 1] // 60)}
+        if not block or (len(ends) == 1 and len(rows.lines) > _MAX_HELD_ROWS):
+            ends.add(final)
+        for first, last in pairwise(sorted(ends)):
+            own = [bound - bounds[first] for bound in bounds[first : last + 1]]
+            yield rows.cut(bounds[first], bounds[last]), own, times[first:last], runs[first:last]
+        done = max(ends)
+        rows, bounds = rows.cut(bounds[done]), [bound - bounds[done] for bound in bounds[done:]]
+        del times[:done], runs[:done]
 
 
 def _frames(
-    blocks: Iterator[tuple[Polls, list[float], list[int]]],
-    groups: Sequence[frozenset[int]],
-    faults: FaultTracker,
+    minutes: Iterator[TimedPolls], groups: Sequence[frozenset[int]], faults: FaultTracker
 ) -> Iterator[Frame]:
     jobs: dict[int, tuple[Card, str | None]] = {}
     allocation, phase = Allocation(), None
     last: Sequence[Identity] = ()
     last_run = unchanged = section = polls_in_section = 0
     ended: set[int] = set()  # GPUs that a logger which was started anew no longer covers
-    for (rows, bounds), times, runs in blocks:
-        cards = map(attrgetter("card"), rows.identities)
-        read_at = chain.from_iterable(map(repeat, times, map(sub, bounds[1:], bounds)))
-        fields = cards, rows.values, read_at, rows.rejected, *map(repeat, _GPU_DEFAULTS)
-        gpus = tuple(map(_make_gpu, zip(*fields, strict=False)))
+    for rows, bounds, times, runs in minutes:
         settled = unchanged >= _SETTLED_POLLS and runs[-1] == last_run and sum(times) >= 0
-        calm = faults.can_skip(rows) and not any(map(dict.__contains__, rows.values, repeat(XID)))
-        if settled and calm and rows.identities[: bounds[-1]] == [*last] * len(times):
-            polls = zip(*[iter(gpus)] * len(last), strict=False)  # the fast path: nothing changes
-            rest = map(repeat, Frame(0, (), allocation, phase)[2:])
-            yield from map(_make_frame, zip(times, polls, *rest, strict=False))
+        if settled and faults.can_skip(rows) and rows.identities == [*last] * len(times):
+            readings = [rows.values[gpu :: len(last)] for gpu in range(len(last))]
+            gpus = _gpus(rows, bounds[-2], bounds[-1], times[-1])
+            yield Frame(times[-1], gpus, allocation, phase, batch=Batch(times, readings))
             faults.skip_to(Frame(times[-1], (), allocation, phase))
             polls_in_section = len(times) if rows.sections[bounds[-2]] == section else 1
             section = rows.sections[bounds[-2]]
@@ -176,5 +172,12 @@ def _frames(
                 jobs |= own
                 allocation = allocate(dict(jobs.values()), groups, run)
                 last, last_run, phase = identities, run, identities[0].phase
-            frame = Frame(time, gpus[start:end], allocation, phase)
+            frame = Frame(time, _gpus(rows, start, end, time), allocation, phase)
             yield from faults.frames(frame, rows.lines[end - 1])
+
+
+def _gpus(rows: Rows, start: int, end: int, time: float) -> tuple[Gpu, ...]:
+    poll = zip(
+        rows.identities[start:end], rows.values[start:end], rows.rejected[start:end], strict=True
+    )
+    return tuple(Gpu(one.card, values, time, rejected) for one, values, rejected in poll)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from gpumond.history.lines import Block
 from gpumond.history.logs import records
 from gpumond.history.logs.records import TIME, Record
-from gpumond.history.logs.table import Table
-from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.options import Remarks
 
 _N = r"(\d+|\?\??|None)"
 # The name, fan (-F), codecs (-e), power and limit (-P) depend on gpustat's options.
@@ -34,15 +33,7 @@ def count_json(head: str) -> int:
     return head.count('"utilization.gpu":') if '"query_time":' in head else 0
 
 
-def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
-    return records.as_tables(_records(blocks, remarks), options)
-
-
-def read_json(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
-    return records.as_tables(_json_records(blocks), options)
-
-
-def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
+def read(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     time = host = ""
     for number, text in records.plain_lines(blocks):
         if row := _ROW.search(text):
@@ -63,7 +54,7 @@ def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
                 time = records.time_line(text) or time
 
 
-def _json_records(blocks: Iterator[Block]) -> Iterator[Record]:
+def read_json(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     """Goes by keys alone, since a log is many documents, and the last may be cut off."""
     empty = dict.fromkeys((*_TITLES, "uuid"), "")
     poll, cells = {TIME: "", "hostname": ""}, empty.copy()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpumond.history.lines import Line
 from gpumond.history.logs.cells import clean, is_cut
-from gpumond.history.logs.columns import recognize
+from gpumond.history.logs.columns import meaning_of, place_of
 from gpumond.history.logs.records import Record, leave_out
 from gpumond.history.options import Remarks
 from gpumond.model.readings import GRAPHICS_ACTIVITY, POWER, UTILIZATION
@@ -27,7 +27,7 @@ class Header(NamedTuple):
 
     @property
     def meanings(self) -> list[str | None]:
-        return [column.meaning if column else None for column in map(recognize, self.titles)]
+        return [*map(meaning_of, self.titles)]
 
     @property
     def score(self) -> int:
@@ -36,10 +36,7 @@ class Header(NamedTuple):
     @property
     def utilization(self) -> int | None:
         """The place of the one column that a log must have."""
-        meanings = self.meanings
-        return next(
-            (meanings.index(m) for m in (UTILIZATION, GRAPHICS_ACTIVITY) if m in meanings), None
-        )
+        return place_of(self.titles, UTILIZATION, GRAPHICS_ACTIVITY)
 
     def fits(self, text: str) -> bool:
         cells = split(text, self.delimiter, len(self.titles))
@@ -61,6 +58,11 @@ def split(line: str, delimiter: Delimiter, width: int = _MAX_COLUMNS) -> list[st
 
 def has_values(cells: Sequence[str]) -> bool:
     return sum(VALUE.match(cell) is not None for cell in cells[:100]) > 1
+
+
+def is_numeric(cells: Sequence[str]) -> bool:
+    """Tells a row from a sentence, which also splits at its blanks."""
+    return 2 * len([*filter(VALUE.match, cells)]) > len(cells)
 
 
 @lru_cache(16)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from gpumond.history.logs.cells import clean, is_absent, parse_cells, split_number
+from gpumond.history.logs.cells import CellParser, clean, is_absent, split_number
 from gpumond.history.logs.columns import CLOCK_REASONS, MAXIMA, Column, recognize
 from gpumond.history.logs.table import Table
 from gpumond.history.logs.times import is_time
@@ -21,6 +21,7 @@ from gpumond.model.readings import (
 )
 
 Fields = dict[str, tuple[int, Column]]  # a column's position and description, by its meaning
+Readings = dict[int | None, Fields]  # by GPU where a row holds them all, or else under None
 
 GPU_INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia|card|device)?[-_: ]?([0-9]{1,6})(?:[.,]0+)?")
 
@@ -31,7 +32,7 @@ _CHECKED = {UTILIZATION: "utilization.gpu", POWER: "power.draw"}
 
 class Layout(NamedTuple):
     labels: Fields  # time, index, job and all else that is no reading
-    readings: dict[int | None, Fields]  # by GPU where a row holds them all, or else under None
+    readings: Readings
     decimal_comma: bool
 
 
@@ -41,7 +42,7 @@ def find_layout(table: Table, remarks: Remarks) -> Layout:
     texts = [[text for text in column if text not in absent] for column in sample]
     columns = _recognize_all(table)
     labels: Fields = {}
-    readings: dict[int | None, Fields] = {}
+    readings: Readings = {}
     explained: set[int] = set()
     # A column with values beats one without, and then the better name wins.
     for place in sorted(columns, key=lambda place: (not texts[place], columns[place].rank)):
@@ -50,8 +51,7 @@ def find_layout(table: Table, remarks: Remarks) -> Layout:
             if column.gpu is None and (cells or column.meaning == "job"):
                 labels.setdefault(_label_kind(column, cells), (place, column))
         elif column.meaning not in (fields := readings.setdefault(column.gpu, {})):
-            problems = parse_cells(cells, column)[1]
-            if sum(problems.get(cell) == "unreadable" for cell in cells) > len(cells) / 2:
+            if CellParser(column).read(cells).count("unreadable") > len(cells) / 2:
                 text = clean(cells[0])[:40]
                 remarks.note(f"the column {title} is left out: {text!r} is not understood")
                 explained.add(place)
@@ -70,14 +70,10 @@ def find_layout(table: Table, remarks: Remarks) -> Layout:
     return Layout(labels, readings, has_commas and not table.comma_separated)
 
 
-def _with_utilization(
-    readings: dict[int | None, Fields], remarks: Remarks
-) -> dict[int | None, Fields]:
+def _with_utilization(readings: Readings, remarks: Remarks) -> Readings:
     for fields in readings.values():
         if UTILIZATION not in fields and GRAPHICS_ACTIVITY in fields:
-            fields[UTILIZATION] = fields[
-                GRAPHICS_ACTIVITY
-            ]  # the time in which a kernel ran, as well
+            fields[UTILIZATION] = fields[GRAPHICS_ACTIVITY]  # both are the time that kernels ran
             remarks.note("the graphics engine's activity is taken as utilization")
     gpus = sorted(g for g, fields in readings.items() if g is not None and UTILIZATION in fields)
     if {UTILIZATION, POWER} <= {*readings.get(None, {})}:
@@ -85,17 +81,13 @@ def _with_utilization(
     return {gpu: readings[gpu] for gpu in gpus} or {None: readings.get(None, {})}
 
 
-def _check_fit(
-    table: Table, columns: dict[int, Column], readings: dict[int | None, Fields]
-) -> None:
+def _check_fit(table: Table, columns: dict[int, Column], readings: Readings) -> None:
     """A log may have no power, but text in its column shows that the header does not fit."""
     for gpu, fields in readings.items():
         for place, column in columns.items():
             wanted = _CHECKED.get(column.meaning)
-            unusable = UTILIZATION not in fields and column.meaning in (
-                UTILIZATION,
-                GRAPHICS_ACTIVITY,
-            )
+            is_share = column.meaning in (UTILIZATION, GRAPHICS_ACTIVITY)
+            unusable = is_share and UTILIZATION not in fields
             if unusable or (wanted and column.gpu == gpu and column.meaning not in fields):
                 raise UserError(
                     f"line {table.lines[0]}: the column {table.titles[place]} should hold "
@@ -156,11 +148,10 @@ def _drop_occupancy(
     found = [fields[name] for name in names if name in fields]
     if len(found) < len(names) or "." in (title := titles[found[0][0]]):  # nvidia-smi's own
         return
-    numbers = (map(parse_cells(sample[p], column)[0].get, sample[p]) for p, column in found)
+    numbers = (CellParser(column).read(sample[place]) for place, column in found)
+    rows = (row for row in zip(*numbers, strict=True) if str not in map(type, row))
     errors = [
-        abs(share - used / total)
-        for share, used, total in zip(*numbers, strict=True)
-        if share is not None and used and total and used > 0.03 * total
+        abs(share - used / total) for share, used, total in rows if total and used > 0.03 * total
     ]
     if len(errors) > 10 and max(errors) < 0.011:
         del fields[MEMORY_ACTIVITY]

@@ -1,19 +1,27 @@
 """Sorts a log's rows by node, going by whatever tells the nodes apart."""
 
+import os
+import pickle
 import re
+import tempfile
+import weakref
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby, repeat
+from typing import Generic, TypeVar
 
 from gpumond.history.logs.cells import clean, is_absent
-from gpumond.history.logs.columns import recognize
-from gpumond.history.logs.spool import Spool
+from gpumond.history.logs.columns import place_of, recognize
 from gpumond.history.logs.table import Message, Table
 from gpumond.history.options import Remarks
+from gpumond.model.errors import UserError
 
+T = TypeVar("T")
 Tables = Callable[[], Iterator[Table]]
 
+MAX_NODES = 1000
 NODE_TITLE = re.compile(
     r"(?i)^(?!.*(?:num|gpu|mig|compute[\W_]instance|per[\W_]))(?:.*[\W_])?"
     r"(?:host|node|machine|server|instance)(?:[\W_]?(?:name|id|rank))?$"
@@ -28,6 +36,31 @@ def host_of(address: str) -> str:
     """Without the port that Prometheus's `instance` has."""
     match = re.fullmatch(r"\[(.+)\](?::\d+)?|([^:]+):\d+", address)
     return match[1] or match[2] if match else address
+
+
+class Spool(Generic[T]):
+    """Keeps each node's parts in a file that has no name, and holds only what `add` wrote."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, list[tuple[int, int]]] = {}  # each node's offsets and sizes
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (open while any node is read)
+        weakref.finalize(self, self._file.close)
+
+    def add(self, node: str, part: T) -> None:
+        if node not in self.places and len(self.places) == MAX_NODES:
+            raise UserError(f"there are more nodes than the limit of {MAX_NODES}")
+        packed = zlib.compress(pickle.dumps(part), 1)
+        self.places.setdefault(node, []).append((self._file.tell(), len(packed)))
+        try:
+            self._file.write(packed)
+            self._file.flush()
+        except OSError as error:
+            problem = f"cannot write a temporary file: {error.strerror}; set TMPDIR"
+            raise UserError(problem) from None
+
+    def read(self, node: str) -> Iterator[T]:
+        for offset, size in self.places[node]:
+            yield pickle.loads(zlib.decompress(os.pread(self._file.fileno(), size, offset)))
 
 
 class UuidNodes:
@@ -103,27 +136,18 @@ class _Names:
 
 def _find_columns(table: Table) -> tuple[int | None, int | None, int | None]:
     """The place of the node's name, or else those of the index and the UUID that differs."""
-    meanings = [column.meaning if column else None for column in map(recognize, table.titles)]
-
-    def place(*wanted: str) -> int | None:
-        return next((meanings.index(one) for one in wanted if one in meanings), None)
-
-    unknown = [
-        place
-        for place, title in enumerate(table.titles)
-        if not meanings[place] and not _NOT_A_NODE.search(title)
-    ]
-    named = [place for place in unknown if NODE_TITLE.search(table.titles[place])]
-    index, uuid, time = place("index"), place("uuid", "serial"), place("time")
+    titles, place = table.titles, partial(place_of, table.titles)
+    unknown = [p for p, t in enumerate(titles) if not recognize(t) and not _NOT_A_NODE.search(t)]
+    named = [p for p in unknown if NODE_TITLE.search(titles[p])]
     if (node := place("node")) is not None or named:
         return named[0] if node is None else node, None, None
+    index, uuid, time = place("index"), place("uuid", "serial"), place("time")
     gpu = place("index", "uuid", "bus")
-    if time is not None and unknown:
+    wide = any(column and column.gpu is not None for column in map(recognize, titles))
+    if time is not None and unknown and (gpu is not None or wide):
         seconds = (_FRACTION.sub("", text) for text in table.columns[time])
-        gpus = repeat("") if gpu is None else table.columns[gpu]
-        polls = list(zip(seconds, gpus, strict=False))
-        wide = any(column and column.gpu is not None for column in map(recognize, table.titles))
-        for candidate in unknown if gpu is not None or wide else ():
+        polls = list(zip(seconds, repeat("") if gpu is None else table.columns[gpu], strict=False))
+        for candidate in unknown:
             if _tells_apart(polls, table.columns[candidate]):
                 return candidate, None, None
     if index is not None and uuid is not None:
@@ -165,13 +189,12 @@ def unplaced(message: Message) -> str:
 
 def _joined(spool: Spool[Table], node: str) -> Iterator[Table]:
     """Among many nodes each has few rows in a table, and units are told from the first table."""
-    whole = None
-    for table in spool.read(node):
-        if whole and whole.titles == table.titles and len(whole.lines) < 1000:
+    tables = spool.read(node)
+    whole = next(tables)
+    for table in tables:
+        if whole.titles == table.titles and len(whole.lines) < 1000:
             whole = whole.join(table)
         else:
-            if whole:
-                yield whole
+            yield whole
             whole = table
-    if whole:
-        yield whole
+    yield whole

@@ -8,13 +8,10 @@ from gpumond.history.logs.header import parse_header
 from gpumond.history.logs.records import plain_lines, time_line
 
 _NAME = r"(?!(?i:gpu|cuda)[-_]?\d\W|\d{6}|\d+\.\d+[:\]])\w[\w./,@-]{0,99}"  # not a GPU or a time
-_PREFIX = re.compile(
+PREFIX = re.compile(
     rf"^ *(?:\[({_NAME})\](?:<stdout>)?:? ?|({_NAME}): |\(\w+ (pid=[^)\n]{{1,60}})\) )", re.M
 )
-
-
-def has_labels(text: str) -> bool:
-    return _PREFIX.search(text) is not None
+_DATE_LABELS = "time", "date", "timestamp"
 
 
 class LabelSorter:
@@ -28,7 +25,7 @@ class LabelSorter:
         """Each label's lines without the label. Lines that have none are under the empty name."""
         parts: dict[str, list[str]] = {}
         for _, text in plain_lines([block]):
-            if not (prefix := _PREFIX.match(text)) or (prefix[2] and _is_date_label(prefix[2])):
+            if not (prefix := PREFIX.match(text)) or (prefix[2] or "").lower() in _DATE_LABELS:
                 parts.setdefault("", []).append(text)
                 if time_line(text):
                     self._shared = self._shared[0], text
@@ -42,10 +39,6 @@ class LabelSorter:
                 self._given[label] = self._shared
             lines.append(text[prefix.end() :])
         return {label: "".join(lines) for label, lines in parts.items()}
-
-
-def _is_date_label(word: str) -> bool:
-    return word.lower() in ("time", "date", "timestamp")
 
 
 def as_blocks(texts: Iterable[str]) -> Iterator[Block]:

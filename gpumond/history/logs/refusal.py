@@ -7,7 +7,7 @@ from statistics import mode
 from gpumond.history.lines import Line
 from gpumond.history.logs.cells import is_absent, split_number
 from gpumond.history.logs.columns import recognize
-from gpumond.history.logs.header import DELIMITERS, VALUE, Header, has_values, split
+from gpumond.history.logs.header import DELIMITERS, VALUE, Header, has_values, is_numeric, split
 
 LOG_AGAIN = (
     "log with nvidia-smi -l 1 --format=csv "
@@ -37,8 +37,7 @@ def no_header(lines: Sequence[Line]) -> str:
         return "this is not UTF-8 or UTF-16 text; save the sheet as CSV, or unpack it"
     for mark in DELIMITERS:
         rows = [row for _, line in lines if has_values(row := split(line, mark))]
-        if mark is None:  # any sentence splits at its blanks
-            rows = [row for row in rows if len([*filter(VALUE.match, row)]) * 2 > len(row)]
+        rows = [row for row in rows if mark or is_numeric(row)]
         if len(rows) * 2 < len(lines) or text.lstrip().startswith("{"):
             continue
         width, first = mode(map(len, rows)), split(text, mark)

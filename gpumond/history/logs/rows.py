@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress, cycle, islice, repeat
 from typing import Any, NamedTuple
 
-from gpumond.history.logs.cells import Problem, clean, is_absent, parse_cells
+from gpumond.history.logs.cells import CellParser, clean, is_absent
 from gpumond.history.logs.columns import CLOCK_REASONS, RATIO_OR_PERCENT, Column
 from gpumond.history.logs.layout import GPU_INDEX, Fields, Layout, find_layout
 from gpumond.history.logs.table import Table
 from gpumond.history.options import MAX_GPUS, Remarks
+from gpumond.model.columns import Columns, chained
 from gpumond.model.errors import UserError
-from gpumond.model.gpu import Card, Fault
+from gpumond.model.gpu import Card, Fault, Values
 
 UNNUMBERED = -1  # the index of a GPU that only the order of the rows can tell
 # Besides readings' names, `Rows.rejected` has the faults that cells state, and ERROR in front of
@@ -23,9 +24,9 @@ _IDENTITY = "index", "uuid", "bus", "serial", "model", "job", "phase"
 _STYLING = re.compile(r"\x1b\[[0-9;]*m|\0")
 _MAX_CACHED = 1024
 _MIN_PERCENTAGES = 8  # values over 1 in one table that show a column of ratios to be percent
+_MAX_CACHED_CELLS = 50_000  # holds most of the values that a card's power takes
 
-# A reading's name, its cells, and the value or the problem of each distinct cell.
-ParsedColumn = tuple[str, Sequence[str], dict[str, float], dict[str, Problem]]
+Cells = dict[str, list[Any]]  # the value or the Problem of each cell, by the reading's name
 
 
 class Identity(NamedTuple):
@@ -41,14 +42,21 @@ class Rows(NamedTuple):
     sections: Sequence[int]
     times: Sequence[str]
     identities: Sequence[Identity]
-    values: Sequence[dict[str, float]]
+    values: Sequence[Values]
     rejected: Sequence[tuple[str, ...]]
 
     def cut(self, start: int, end: int | None = None) -> "Rows":
         return Rows._make(column[start:end] for column in self)
 
     def join(self, other: "Rows") -> "Rows":
-        return Rows._make([*first, *second] for first, second in zip(self, other, strict=True))
+        return Rows(
+            [*self.lines, *other.lines],
+            [*self.sections, *other.sections],
+            [*self.times, *other.times],
+            [*self.identities, *other.identities],
+            chained([self.values, other.values]),
+            [*self.rejected, *other.rejected],
+        )
 
     def select(self, mask: Sequence[object]) -> "Rows":
         return Rows._make(list(compress(column, mask)) for column in self)
@@ -61,6 +69,7 @@ class RowParser:
     def __init__(self, remarks: Remarks) -> None:
         self._remarks = remarks
         self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._parsers: dict[tuple[Column, bool], CellParser] = {}
         self._cards: dict[int | str, Card] = {}
         self._identities: dict[tuple[object, ...], Identity | None] = {}
 
@@ -70,6 +79,8 @@ class RowParser:
         return self._layouts[table.titles]
 
     def parse(self, table: Table) -> Rows:
+        if sum(map(len, self._parsers.values())) > _MAX_CACHED_CELLS:
+            self._parsers.clear()
         layout, unreadable = self.layout(table), set[int]()
         labels = {meaning: table.columns[place] for meaning, (place, _) in layout.labels.items()}
         times = labels.get("time", [""] * len(table.lines))
@@ -82,10 +93,10 @@ class RowParser:
                 labels = {m: labels[m] for m in ("job", "phase") if m in labels}
                 labels["index"] = [str(gpu)] * len(times)
             identities = self._identify(labels, times, unreadable)
-            columns = self._parse_columns(table, fields, layout.decimal_comma)
-            values, rejected = _readings(columns, unreadable)
+            whole, flawed = self._parse_columns(table, fields, layout.decimal_comma)
+            values, rejected = _readings(whole, flawed, len(times), unreadable)
             if not fields.keys().isdisjoint(CLOCK_REASONS):
-                _join_clock_reasons(values)
+                values = list(map(_with_clock_reasons, values))
             by_gpu.append(Rows(table.lines, table.sections, times, identities, values, rejected))
         if unreadable:
             for row in sorted(unreadable):
@@ -97,26 +108,36 @@ class RowParser:
 
     def _parse_columns(
         self, table: Table, fields: Fields, decimal_comma: bool
-    ) -> list[ParsedColumn]:
-        """DCGM's activities share one scale, since a low one looks the same on both."""
-        parsed: dict[str, ParsedColumn] = {}
+    ) -> tuple[Cells, Cells]:
+        """The columns that have only values, and those that have problems."""
+        whole: Cells = {}
+        flawed: Cells = {}
         for name, (place, column) in fields.items():
-            texts = table.columns[place]
-            constant = texts[0] == texts[-1] and texts.count(texts[0]) == len(texts)
-            cells = texts[:1] if constant else texts  # comparing is quicker than hashing
-            parsed[name] = name, texts, *parse_cells(cells, column, decimal_comma)
-        unsure = {
-            name: field for name, field in fields.items() if field[1].unit == RATIO_OR_PERCENT
-        }
-        # An idle GPU reads near 0 on either scale, so this may show late in the log.
+            parser = self._parser(column, decimal_comma)
+            cells = parser.read(table.columns[place])
+            if not parser.problems or parser.problems.isdisjoint(cells):
+                whole[name] = cells
+            elif cells.count("absent") < len(cells):
+                flawed[name] = cells
+        unsure = {name: one for name, one in fields.items() if one[1].unit == RATIO_OR_PERCENT}
+        # DCGM's activities share one scale, since a low one looks the same on both. An idle GPU
+        # reads near 0 on either, so this may show late in the log.
+        as_percent = {name: (place, c._replace(unit="%")) for name, (place, c) in unsure.items()}
         if not any(
-            _is_percent(parsed[n], column, decimal_comma) for n, (_, column) in unsure.items()
+            _is_percent(table.columns[place], flawed[name], self._parser(column, decimal_comma))
+            for name, (place, column) in as_percent.items()
+            if name in flawed
         ):
-            return list(parsed.values())
+            return whole, flawed
         titles = ", ".join(table.titles[place] for place, _ in sorted(unsure.values()))
         self._remarks.note(f"columns that are taken as percent: {titles}")
-        fields |= {name: (place, c._replace(unit="%")) for name, (place, c) in unsure.items()}
+        fields |= as_percent
         return self._parse_columns(table, fields, decimal_comma)
+
+    def _parser(self, column: Column, decimal_comma: bool) -> CellParser:
+        if (key := (column, decimal_comma)) not in self._parsers:
+            self._parsers[key] = CellParser(*key)
+        return self._parsers[key]
 
     def _identify(
         self, labels: dict[str, Sequence[str]], times: Sequence[str], unreadable: set[int]
@@ -168,46 +189,39 @@ class RowParser:
         return self._cards[name]
 
 
-def _is_percent(parsed: ParsedColumn, column: Column, decimal_comma: bool) -> bool:
-    _, texts, _, problems = parsed
-    if not problems:
-        return False
-    percent = parse_cells(problems, column._replace(unit="%"), decimal_comma)[0]
-    count = sum(percent.get(text, 0) > 0.015 for text in texts)
+def _is_percent(texts: Sequence[str], as_ratios: list[Any], percent: CellParser) -> bool:
+    pairs = zip(texts, as_ratios, strict=True)
+    over = (percent[text] for text, cell in pairs if cell == "impossible")
+    count = sum(not isinstance(value, str) and value > 0.015 for value in over)
     return count >= _MIN_PERCENTAGES or count > len(texts) / 20
 
 
 def _readings(
-    columns: list[ParsedColumn], unreadable: set[int]
-) -> tuple[list[dict[str, float]], list[tuple[str, ...]]]:
+    whole: Cells, flawed: Cells, count: int, unreadable: set[int]
+) -> tuple[Sequence[Values], list[tuple[str, ...]]]:
     """Each row's values, and the names of those that are rejected."""
-    # Copying a dict is far quicker than building one, and many columns never change.
-    first = {name: numbers[texts[0]] for name, texts, numbers, problems in columns if not problems}
-    values = list(map(dict.copy, repeat(first, len(columns[0][1]))))
-    rejected: list[tuple[str, ...]] = [()] * len(values)
-    for name, texts, numbers, problems in columns:
-        if problems:
-            for row, text in enumerate(texts):
-                if text in numbers:
-                    values[row][name] = numbers[text]
-                elif problems[text] == "unreadable":
-                    unreadable.add(row)
-                elif problems[text] == "failing":
-                    rejected[row] += (ERROR + name,)
-                elif problems[text] != "absent":
-                    rejected[row] += (problems[text] if problems[text] in FAULTS else name,)
-        elif len(numbers) > 1:
-            for readings, text in zip(values, texts, strict=True):
-                readings[name] = numbers[text]
+    rejected: list[tuple[str, ...]] = [()] * count
+    if whole and not flawed:
+        return Columns(whole), rejected
+    values = list(map(dict, Columns(whole) if whole else repeat({}, count)))
+    for name, cells in flawed.items():
+        for row, cell in enumerate(cells):
+            if not isinstance(cell, str):
+                values[row][name] = cell
+            elif cell == "unreadable":
+                unreadable.add(row)
+            elif cell == "failing":
+                rejected[row] += (ERROR + name,)
+            elif cell != "absent":
+                rejected[row] += (cell if cell in FAULTS else name,)
     return values, rejected
 
 
-def _join_clock_reasons(rows: list[dict[str, float]]) -> None:
-    for values in rows:
-        if bits := [
-            values.pop(name) * bit for name, bit in CLOCK_REASONS.items() if name in values
-        ]:
-            values.setdefault("clock_reasons", sum(bits))
+def _with_clock_reasons(readings: Values) -> Values:
+    values = dict(readings)
+    if bits := [values.pop(name) * bit for name, bit in CLOCK_REASONS.items() if name in values]:
+        values.setdefault("clock_reasons", sum(bits))
+    return values
 
 
 def _interleave(*columns: Iterable[Any]) -> list[Any]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from gpumond.history.lines import Block, Line
 from gpumond.history.logs import records
-from gpumond.history.logs.columns import MAXIMA, XID, recognize
+from gpumond.history.logs.columns import MAXIMA, XID, meaning_of, recognize
 from gpumond.history.logs.header import named_rows, parse_header
 from gpumond.history.logs.nodes import NODE_TITLE, UuidNodes, host_of
 from gpumond.history.logs.records import TIME, Record
@@ -45,9 +45,13 @@ _USER_LABEL = re.compile(r"(?i)(?:exported_)?(?:pod|namespace|container|job_id)|
 
 class _Series(NamedTuple):
     metric: str
+    meaning: str | None
     node: str
     gpu: tuple[tuple[str, str], ...]  # titles and cells
     labels: tuple[tuple[str, str], ...]  # all of them
+
+    def cell(self, title: str) -> str | None:
+        return dict(self.gpu).get(title)
 
 
 class _Values(NamedTuple):
@@ -133,11 +137,12 @@ def _series(name: str, titles: tuple[str, ...], cells: tuple[str, ...]) -> _Seri
     named = [cell for title, cell in labels.items() if NODE_TITLE.search(title) and cell]
     node = gpu.pop("hostname", "") or host_of(labels.get("instance") or next(iter(named), ""))
     first_index = sorted(gpu.items(), key=lambda pair: (pair[0] != "index", pair[0] != "uuid"))
-    return _Series(metric, node, tuple(first_index), tuple(labels.items()))
+    reading = XID if metric == _XID_COUNT else meaning_of(metric)
+    return _Series(metric, reading, node, tuple(first_index), tuple(labels.items()))
 
 
-def _gather(samples: Iterable[_Sample]) -> tuple[dict[_Series, _Values], set[str]]:
-    """The series that are readings, and the names of all metrics."""
+def _gather(samples: Iterable[_Sample]) -> dict[_Series, _Values]:
+    """The series that are readings."""
     found: dict[_Series, _Values] = {}
     names, size = set[str](), 0
     for number, time, series, value in samples:
@@ -146,7 +151,7 @@ def _gather(samples: Iterable[_Sample]) -> tuple[dict[_Series, _Values], set[str
         if (values := found.get(series)) is None:
             if len(names) < MAX_SERIES:
                 names.add(series.metric)
-            if _meaning(series.metric) not in MAXIMA:
+            if series.meaning not in MAXIMA:
                 continue
             values = found[series] = _Values(array("q"), [], [])
         values.lines.append(number)
@@ -157,13 +162,14 @@ def _gather(samples: Iterable[_Sample]) -> tuple[dict[_Series, _Values], set[str
                 f"line {number}: the limit is {MAX_VALUES:,} values in {MAX_SERIES:,} series; "
                 "export fewer nodes or a shorter time"
             )
-    return found, names
+    if names and not _has_utilization(found):
+        listed = ", ".join(sorted(names))[:200]
+        raise UserError(f"there is no utilization among {listed}; export DCGM_FI_DEV_GPU_UTIL too")
+    return found
 
 
-def _meaning(metric: str) -> str | None:
-    return (
-        XID if metric == _XID_COUNT else column.meaning if (column := recognize(metric)) else None
-    )
+def _has_utilization(found: Iterable[_Series]) -> bool:
+    return any(series.meaning in (UTILIZATION, GRAPHICS_ACTIVITY) for series in found)
 
 
 def _telling_labels(found: dict[_Series, _Values]) -> dict[str, set[str]]:
@@ -174,12 +180,12 @@ def _telling_labels(found: dict[_Series, _Values]) -> dict[str, set[str]]:
     """
     alike: dict[object, list[_Series]] = {}
     for series in found:
-        if _meaning(series.metric) != XID:
+        if series.meaning != XID:
             alike.setdefault((series.metric, series.node, series.gpu[:1]), []).append(series)
     telling: dict[str, set[str]] = {}
     for first, *others in alike.values():
         for other in others:
-            uuids = dict(first.gpu).get("uuid"), dict(other.gpu).get("uuid")
+            uuids = first.cell("uuid"), other.cell("uuid")
             differ = {title for title, _ in {*first.labels} ^ {*other.labels}}
             lasting = {title for title in differ if not _USER_LABEL.fullmatch(title)}
             a, b = found[first].times, found[other].times
@@ -199,13 +205,13 @@ def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_S
     by_uuid = UuidNodes(remarks)
     nodes: dict[str, list[_Series]] = {}
     for series in found:
-        node, gpu = series.node, dict(series.gpu)
+        node = series.node
         if titles := telling.get(node, set()):
             # The labels that we know, such as the model and the bus, describe one GPU.
             own = [(t, cell) for t, cell in series.labels if t in titles and not recognize(t)]
             cells = [cell for t, cell in own if NODE_TITLE.search(t)] or [c for _, c in own]
-            if not cells and "uuid" in gpu:
-                cells = [by_uuid.node(f"{node} {gpu.get('index')}", gpu["uuid"])]
+            if not cells and (uuid := series.cell("uuid")):
+                cells = [by_uuid.node(f"{node} {series.cell('index')}", uuid)]
             node = "/".join([node] * bool(node and not "".join(cells).startswith(node)) + cells)
         nodes.setdefault(node, []).append(series)
     return nodes
@@ -213,12 +219,12 @@ def _nodes(found: dict[_Series, _Values], remarks: Remarks) -> dict[str, list[_S
 
 def _labels_like_nodes(found: list[_Series]) -> set[str]:
     """Those that sort the UUIDs into whole nodes, as the exporter's own pod does."""
-    gpus = {(dict(s.gpu).get("index"), dict(s.gpu).get("uuid")) for s in found}
+    gpus = {(s.cell("index"), s.cell("uuid")) for s in found}
     nodes = max(Counter(index for index, _ in gpus).values())
     cells: dict[str, set[tuple[str | None, str]]] = {}
     for series in found:
         for title, cell in series.labels:
-            cells.setdefault(title, set()).add((dict(series.gpu).get("index"), cell))
+            cells.setdefault(title, set()).add((series.cell("index"), cell))
     return {
         title
         for title, pairs in cells.items()
@@ -230,15 +236,14 @@ def _polls(found: dict[_Series, _Values], node: Iterable[_Series], remarks: Rema
     polls: _Polls = {}
     clashes = 0
     for series in node:
-        is_xid = _meaning(series.metric) == XID
-        key = XID if is_xid else series.metric, series.gpu[:1]
+        key = XID if series.meaning == XID else series.metric, series.gpu[:1]
         for count, (number, time, text) in enumerate(zip(*found[series], strict=True)):
             # With no times, a poll ends where a series comes again.
             poll = polls.setdefault((time, 0 if time else count), (number, {}))[1]
             if series.metric == _XID_COUNT:
                 code = dict(series.labels).get("xid", "0") if text.strip("0.") else "0"
                 poll[key] = max(poll.get(key, (series, "0")), (series, code), key=_xid_order)
-            elif is_xid:
+            elif series.meaning == XID:
                 poll[key] = max(poll.get(key, (series, text)), (series, text), key=_xid_order)
             elif poll.setdefault(key, (series, text))[1] != text:
                 if (clashes := clashes + 1) > _MAX_CLASHES:
@@ -255,22 +260,19 @@ def _xid_order(sample: tuple[_Series, str]) -> tuple[bool, bool, int]:
 
 
 def _records(samples: Iterable[_Sample], options: LogOptions, remarks: Remarks) -> Iterator[Record]:
-    found, names = _gather(samples)
-    if names and {UTILIZATION, GRAPHICS_ACTIVITY}.isdisjoint(map(_meaning, names)):
-        listed = ", ".join(sorted(names))[:200]
-        raise UserError(f"there is no utilization among {listed}; export DCGM_FI_DEV_GPU_UTIL too")
+    found = _gather(samples)
     nodes = _nodes(found, remarks)
     for node, own in nodes.items():
         if options.node in nodes and node != options.node:
             continue
-        if {UTILIZATION, GRAPHICS_ACTIVITY}.isdisjoint(_meaning(series.metric) for series in own):
+        if not _has_utilization(own):
             remarks.doubt(f"Node {node or 'unnamed'} is left out, since it has no utilization.")
             continue
         if sum(len(found[series].lines) for series in own) > MAX_NODE_VALUES:
             limit = f"the limit of {MAX_NODE_VALUES:,}"
             raise UserError(f"a node has more values than {limit}; export a shorter time")
         labels = sorted({title for series in own for title, _ in series.gpu})
-        metrics = sorted({XID if _meaning(s.metric) == XID else s.metric for s in own})
+        metrics = sorted({XID if s.meaning == XID else s.metric for s in own})
         empty = {"hostname": node or "unnamed" * (len(nodes) > 1)}
         empty |= dict.fromkeys((*labels, *metrics), "")
         for number, time, poll in _in_order(_polls(found, own, remarks), options, remarks):

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from gpumond.history.lines import Block
 from gpumond.history.logs import records
 from gpumond.history.logs.records import TIME, Record
-from gpumond.history.logs.table import Table
-from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.options import Remarks
 
 # No row of the MIG or process tables has a bus id, or a fan and a performance state.
 _CARD = re.compile(
@@ -27,11 +26,7 @@ def count(head: str) -> int:
     return len(_READINGS.findall(head))
 
 
-def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
-    return records.as_tables(_records(blocks, remarks), options)
-
-
-def _records(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
+def read(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     time, card, numbered = "", None, False
     for number, text in records.plain_lines(blocks):
         if ":" in text and (own := _DATE.search(text)):

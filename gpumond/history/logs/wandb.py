@@ -6,12 +6,10 @@ from functools import lru_cache
 from itertools import chain
 
 from gpumond.history.lines import Block
-from gpumond.history.logs import records
 from gpumond.history.logs.cells import is_absent
 from gpumond.history.logs.header import named_rows
 from gpumond.history.logs.records import LABEL, TIME, Record
-from gpumond.history.logs.table import Table
-from gpumond.history.options import LogOptions, Remarks
+from gpumond.history.options import Remarks
 from gpumond.model.errors import UserError
 
 # An export puts the run's name first, and adds columns that end in __MIN and __MAX.
@@ -46,15 +44,12 @@ def matches(head: str) -> bool:
     return _MARK.search(head) is not None
 
 
-def read(blocks: Iterator[Block], options: LogOptions, remarks: Remarks) -> Iterator[Table]:
+def read(blocks: Iterator[Block], remarks: Remarks) -> Iterator[Record]:
     first = next(blocks)
     lines = chain.from_iterable(map(Block.lines, chain([first], blocks)))
-    rows: Iterable[Record]
     if first.text.lstrip().startswith("{"):
-        rows = ((number, dict(_PAIR.findall(text))) for number, text in lines)
-    else:
-        rows = named_rows(lines, matches, remarks)
-    return records.as_tables(_records(rows), options)
+        return _records((number, dict(_PAIR.findall(text))) for number, text in lines)
+    return _records(named_rows(lines, matches, remarks))
 
 
 def _records(rows: Iterable[Record]) -> Iterator[Record]:

@@ -1,11 +1,9 @@
 """Reads a server's answer, or says what is wrong with it."""
 
 import re
-from typing import NamedTuple
 
 import msgspec
 
-from gpumond.history.prometheus.labels import Labels
 from gpumond.model.errors import UserError
 
 # What a server says of a query that would pass if it covered less time.
@@ -18,17 +16,17 @@ _LIMIT = re.compile(
     "|the query exceeded the|err-mimir-max-(?!query-expression)"
 )
 
+Raw = tuple[float, str | float]  # a time, and a value as text, since msgspec does not read "+Inf"
+
 
 class TooMuch(UserError):
     """The query passes one of the server's limits. A smaller one may not."""
 
 
 class Result(msgspec.Struct):
-    """Values stay text here, since msgspec does not read "+Inf"."""
-
-    metric: Labels
-    value: tuple[float, str | float] | None = None
-    values: list[tuple[float, str | float]] = []
+    metric: dict[str, str]
+    value: Raw | None = None
+    values: list[Raw] = []
 
 
 class _Data(msgspec.Struct):
@@ -43,12 +41,8 @@ class _Body(msgspec.Struct):
     partial: bool = msgspec.field(default=False, name="isPartial")
 
 
-class Answer(NamedTuple):
-    results: list[Result]
-    warnings: list[str]  # that it may be partial
-
-
-def read_answer(url: str, status: int, body: bytes) -> Answer:
+def read_answer(url: str, status: int, body: bytes) -> tuple[list[Result], list[str]]:
+    """The results, and any warnings that they may be partial."""
     try:
         found = msgspec.json.decode(body, type=_Body, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -62,7 +56,7 @@ def read_answer(url: str, status: int, body: bytes) -> Answer:
     if limit := next(filter(_LIMIT.search, warnings), None):
         raise _refusal(url, limit)
     warnings += ["some of its storage did not answer"] * found.partial
-    return Answer(found.data.result or [], list(map(_short, warnings)))
+    return found.data.result or [], list(map(_short, warnings))
 
 
 def _unreadable(url: str, status: int, body: bytes) -> UserError:

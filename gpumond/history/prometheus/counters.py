@@ -12,6 +12,9 @@ def metric(name: str) -> str:
     return f"gpumond_job_gpu_{name}_seconds_total"
 
 
+JOB_COUNTERS = {n: metric(n) for n in TIMES} | {"energy": "gpumond_job_energy_joules_total"}
+
+
 def completed(counters: Mapping[str, float]) -> dict[str, float]:
     """If just one of the five is missing from a scrape, the others give it."""
     missing = [name for name in TIMES if name not in counters]

@@ -2,58 +2,75 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from gpumond.history.prometheus.client import Sample
-from gpumond.history.prometheus.fleet_runs import Node
-from gpumond.history.prometheus.labels import Labels
+from gpumond.history.prometheus.promql import Labels
 
 Target = tuple[str, str]  # cluster and instance
 
 
+class Node(NamedTuple):
+    cluster: str
+    name: str
+    number: int  # tells apart machines that have one name
+
+
+class Place(NamedTuple):
+    cluster: str
+    node: str
+    gpu: str  # NVML's index
+    serial: str
+    model: str
+
+
 class Nodes:
     def __init__(self) -> None:
-        self.names: dict[Target, str] = {}
         self.simulated = False
+        self.scrapes: dict[tuple[str, str], set[tuple[Target, str]]] = defaultdict(set)  # by name
+        self._names: dict[Target, str] = {}
         self._cards: dict[Target, set[str]] = defaultdict(set)
-        self._nodes: dict[tuple[Target, str], Node] = {}
         self._namesakes: dict[tuple[str, str], dict[Target, Node]] = defaultdict(dict)
-        self._scrapes: dict[tuple[str, str], set[tuple[Target, str]]] = defaultdict(set)
 
-    def learn(self, infos: Iterable[Sample], holds: Iterable[Sample]) -> None:
+    def learn(self, infos: Iterable[Sample], cards: Iterable[Sample]) -> None:
         for labels, _ in infos:
-            target = _target(labels)
-            name = self.names[target] = labels.get("node") or target[1]
-            self._scrapes[target[0], name].add((target, labels.get("job", "")))
-            self.simulated |= labels.get("source") == "demo"
-        for labels, _ in holds:
-            self._cards[_target(labels)].add(labels.get("uuid", ""))
+            target = target_of(labels)
+            self._names[target] = labels["node"] or labels["instance"]
+            self.scrapes[self._name(target)].add((target, labels["job"]))
+            self.simulated |= labels["source"] == "demo"
+        for labels, _ in cards:
+            self._cards[target_of(labels)].add(labels["uuid"])
 
     def of(self, labels: Labels) -> Node:
         """Targets with one node name are one machine, unless their GPUs differ."""
-        target = _target(labels)
-        name = self.names.get(target, target[1])
-        if (target, name) not in self._nodes:
-            others, own = self._namesakes[target[0], name], self._cards[target]
+        target = target_of(labels)
+        namesakes = self._namesakes[self._name(target)]
+        if target not in namesakes:
+            own = self._cards[target]
             same = (
                 node
-                for other, node in others.items()
+                for other, node in namesakes.items()
                 if own & self._cards[other] or not (own and self._cards[other])
             )
-            node = next(same, Node(target[0], name, len(others)))
-            self._nodes[target, name] = others[target] = node
-        return self._nodes[target, name]
+            namesakes[target] = next(same, Node(*self._name(target), len(namesakes)))
+        return namesakes[target]
 
-    @property
-    def seen(self) -> set[tuple[str, str]]:
-        return set(self._scrapes)
+    def place(self, labels: Labels) -> Place:
+        card = labels["gpu"], labels["serial"], labels["model"]
+        return Place(*self._name(target_of(labels)), *card)
 
-    @property
     def doubled(self) -> int:
+        """How many nodes have several targets."""
         return sum(
             len(scrapes) > len({node.number for node in self._namesakes[name].values()} | {0})
-            for name, scrapes in self._scrapes.items()
+            for name, scrapes in self.scrapes.items()
         )
 
+    def _name(self, target: Target) -> tuple[str, str]:
+        """The node's, with its cluster."""
+        cluster, instance = target
+        return cluster, self._names.get(target, instance)
 
-def _target(labels: Labels) -> Target:
-    return labels.get("cluster", ""), labels.get("instance", "")
+
+def target_of(labels: Labels) -> Target:
+    return labels["cluster"], labels["instance"]

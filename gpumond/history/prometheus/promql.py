@@ -1,9 +1,21 @@
-"""Pieces of PromQL, in which other people's text stays text."""
+"""Labels, and pieces of PromQL in which other people's text stays text."""
 
 import json
 import math
 import re
 from collections.abc import Iterable
+
+
+class Labels(dict[str, str]):
+    """A site's relabeling may have changed or dropped any. As in PromQL, a missing one is empty."""
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+
+def number(text: str) -> int | None:
+    """A GPU's index, a rank or an XID, if it is written as gpumond writes them."""
+    return int(text) if re.fullmatch("0|[1-9][0-9]{0,8}", text) else None
 
 
 def quote(value: str) -> str:

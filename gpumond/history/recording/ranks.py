@@ -6,10 +6,11 @@ from itertools import islice
 from typing import get_args, get_type_hints
 
 from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from gpumond.history.lines import MAX_LINE
 from gpumond.history.recording import schema
-from gpumond.model.rank import Call, RankSample, Refusal, TaskSample
+from gpumond.model.rank import Call, RankSample, Refusal, Sleep, Stack, TaskSample, Thread
 
 MAX_CALLS = 20_000  # then the numbering starts again, so that memory does not grow with the run
 MAX_RANKS = 512  # of a node, in one line
@@ -39,30 +40,26 @@ class RankWriter:
         return schema.Ranks(ranks, kept, [(*call,) for call in newest][::-1])
 
     def _rank(self, sample: RankSample) -> schema.Rank:
-        return schema.Rank(
-            self._task(sample.main),
-            tuple(map(self._task, sample.loaders)),
-            sample.rank,
-            sample.gpus,
-            sample.cpus,
-            _rounded(sample.throttled_seconds),
-            sample.loader_cpus,
-            sample.parent,
-            sample.parent_cpus,
-        )
+        fields = sample._asdict()
+        del fields["node"]  # the header has it
+        fields["main"] = self._task(sample.main)
+        fields["loaders"] = tuple(map(self._task, sample.loaders))
+        fields["throttled_seconds"] = _rounded(sample.throttled_seconds)
+        return schema.Rank(**fields)
 
     def _task(self, task: TaskSample) -> schema.Task:
-        numbers, stack = self._numbers, task.stack
-        return schema.Task(
-            task.pid,
-            task.state,
-            _rounded(task.cpu_seconds),
-            _rounded(task.queue_seconds),
-            task.polling,
-            None if stack is None else [numbers.setdefault(call, len(numbers)) for call in stack],
-            task.refusal,
-            task.reading,
+        fields = task._asdict()
+        fields["cpu_seconds"] = _rounded(task.cpu_seconds)
+        fields["queue_seconds"] = _rounded(task.queue_seconds)
+        if task.stack is not None:
+            fields["stack"] = self._stack(task.stack)
+        fields["threads"] = tuple(
+            schema.Thread(one.name, self._stack(one.stack), one.running) for one in task.threads
         )
+        return schema.Task(**fields)
+
+    def _stack(self, stack: Stack) -> list[int]:
+        return [self._numbers.setdefault(call, len(self._numbers)) for call in stack]
 
 
 class RankReader:
@@ -76,35 +73,27 @@ class RankReader:
         return tuple(self._rank(rank) for rank in ranks.samples if rank.main.state in _STATES)
 
     def _rank(self, rank: schema.Rank) -> RankSample:
-        return RankSample(
-            self._task(rank.main),
-            tuple(self._task(task) for task in rank.loaders if task.state in _STATES),
-            rank.rank,
-            rank.gpus,
-            rank.cpus,
-            rank.throttled_seconds,
-            rank.loader_cpus,
-            rank.parent,
-            parent_cpus=rank.parent_cpus,
-        )
+        loaders = tuple(self._task(task) for task in rank.loaders if task.state in _STATES)
+        return RankSample(**asdict(rank))._replace(main=self._task(rank.main), loaders=loaders)
 
     def _task(self, task: schema.Task) -> TaskSample:
-        return TaskSample(
-            task.pid,
-            schema.known(task.state, _STATES, None),
-            task.cpu_seconds,
-            task.queue_seconds,
-            task.polling,
-            None if task.stack is None else tuple(self._calls[number] for number in task.stack),
-            schema.known(task.refusal, get_args(Refusal), "failed"),
-            task.reading,
-        )
+        stack = None if task.stack is None else self._stack(task.stack)
+        threads = tuple(Thread(t.name, self._stack(t.stack), t.running) for t in task.threads)
+        refusal = schema.known(task.refusal, get_args(Refusal), "failed")
+        sleep = schema.known(task.asleep_for, get_args(Sleep), "other")
+        sample = TaskSample(**asdict(task))
+        return sample._replace(stack=stack, refusal=refusal, threads=threads, asleep_for=sleep)
+
+    def _stack(self, numbers: list[int]) -> Stack:
+        return tuple(self._calls[n] for n in numbers)
 
 
 def _smaller_versions(samples: Sequence[RankSample]) -> Iterator[Sequence[RankSample]]:
     yield samples
-    yield [s._replace(loaders=tuple(t._replace(stack=None) for t in s.loaders)) for s in samples]
-    yield [s._replace(main=s.main._replace(stack=None), loaders=()) for s in samples]
+    samples = [s._replace(loaders=tuple(t.with_stack(None) for t in s.loaders)) for s in samples]
+    yield samples
+    yield [s._replace(main=s.main._replace(threads=())) for s in samples]
+    yield [s._replace(main=s.main.with_stack(None), loaders=()) for s in samples]
 
 
 def _rounded(seconds: float | None) -> float | None:

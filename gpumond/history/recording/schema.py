@@ -72,6 +72,7 @@ class Link(_Record):
     capabilities: Mapping[str, bool] = {}
     traffic: Mapping[str, Number] = {}
     errors: Mapping[str, Number] = {}
+    bit_error_rates: Mapping[str, Number] = {}
 
     def __post_init__(self) -> None:
         self.state = known(self.state, ("up", "asleep", "down"), None)
@@ -131,8 +132,8 @@ class Allocation(_Record):
 
     @classmethod
     def of(cls, a: job.Allocation) -> "Allocation":
-        # Without the alias, which only the metrics need.
-        jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:-1]) for j in a.jobs)
+        # Without the last two fields, which only a live node needs.
+        jobs = tuple(Job(j.id, tuple(Hold(*hold) for hold in j.holds), *j[2:-2]) for j in a.jobs)
         owners = {pid: Owner(*owner) for pid, owner in a.owners.items()}
         scope = None if a.scope is None else sorted(a.scope)
         return cls(jobs or (), owners, intern(a.scheduler), a.complete, a.own_job, scope)
@@ -164,6 +165,12 @@ class GpuChange(_Record):
     link_totals: Mapping[str, Number] | UnsetType = UNSET
 
 
+class Thread(_Record):
+    name: str
+    stack: list[Count]
+    running: bool = False
+
+
 class Task(_Record):
     pid: Count
     state: str
@@ -173,6 +180,9 @@ class Task(_Record):
     stack: list[Count] | None = None  # the numbers of its calls, innermost first
     refusal: str | None = None
     reading: bool | None = None
+    threads: tuple[Thread, ...] = ()
+    asleep_for: str | None = None
+    at_lock: bool = False
 
 
 class Rank(_Record):

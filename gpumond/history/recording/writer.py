@@ -14,8 +14,6 @@ from gpumond.history.recording.reader import next_frame
 from gpumond.model.gpu import Gpu
 from gpumond.model.snapshot import Frame, Origin
 
-SUFFIX = ".jsonl.gz"
-
 _GZIP = 31  # zlib's wbits for a gzip container
 
 

@@ -12,8 +12,6 @@ MAX_FILES = 1000  # all are open at once, and the usual limit on open files is 1
 
 def find_copies(paths: Sequence[str]) -> dict[str, str]:
     """Each copy's original. A log may name neither node nor GPU, so the bytes are compared."""
-    if len(paths) > MAX_FILES:
-        raise UserError(f"a report takes {MAX_FILES} files at most, not {len(paths)}")
     by_size: dict[int | None, list[str]] = {}
     copies = {}
     for path in dict.fromkeys(paths):

@@ -9,7 +9,7 @@ from gpumond.history.runs.overlay import overlay
 from gpumond.model.errors import UserError
 from gpumond.model.gpu import Card
 from gpumond.model.job import Hold
-from gpumond.model.snapshot import Frame, Origin
+from gpumond.model.snapshot import Frame, Origin, each_poll
 
 
 class InputFile(NamedTuple):
@@ -51,7 +51,7 @@ def _one_stream(node: str | None, files: Sequence[InputFile]) -> tuple[Origin, I
     if len(files) == 1:
         return origin, files[0].frames
     cards = _CardNumbering([gpu.card for file in files for gpu in file.first.gpus])
-    return origin, overlay([map(cards.rewrite, file.frames) for file in files])
+    return origin, overlay([map(cards.rewrite, each_poll(file.frames)) for file in files])
 
 
 class _CardNumbering:

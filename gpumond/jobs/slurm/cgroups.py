@@ -1,24 +1,19 @@
 """Jobs as their cgroups show them: v1 and v2, by number or by SLUID."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpumond.host import cgroups
 from gpumond.host.procfs import Procfs, entries
-from gpumond.jobs.slurm.steps import Steps, all_stopped, job_of_stepd
+from gpumond.host.slurm_jobs import DELEGATED, JOB_FOLDER, job_in, job_of_ancestor, job_of_stepd
+from gpumond.jobs.settings import SlurmSettings
+from gpumond.jobs.slurm.steps import Steps, all_stopped
 
 REREAD_SECONDS = 7.0  # between reads of a job's cgroup
 SEARCH_SECONDS = 60.0
 V1_CONTROLLERS = ("freezer", "devices", "cpuset", "memory", "cpuacct")
-
-_JOB = r"job_([0-9]+)|(s[0-9A-HJKMNP-TV-Z]{13})"
-_JOB_FOLDER = re.compile(_JOB)
-_JOB_PATH = re.compile(
-    rf"/(?:[^/]*slurmstepd\.scope|slurm(?:_[^/]+)?/uid_[0-9]+)/(?:{_JOB})(?:/|$)"
-)
-# Users can create cgroups there.
-_DELEGATED = re.compile(r"/user(?:\.slice|@[0-9]+\.service)(?:/|$)")
 
 
 class _JobCgroup(NamedTuple):
@@ -26,14 +21,6 @@ class _JobCgroup(NamedTuple):
     job_id: str | None  # None while a SLUID's number is not known
     steps: Steps | None  # None if no process is left in it
     due: float
-
-
-def job_in(text: str) -> str | None:
-    """The job id or SLUID in the text of /proc/PID/cgroup."""
-    for line in text.split("\n"):
-        if (job := _JOB_PATH.search(line)) and not _DELEGATED.search(line[: job.start()]):
-            return job[1] or job[2]
-    return None
 
 
 class Cgroups:
@@ -64,9 +51,9 @@ class Cgroups:
     def has_unnamed(self) -> bool:
         return any(folder.steps and not folder.job_id for folder in self._folders.values())
 
-    def paths(self) -> dict[str, str]:
+    def paths(self) -> dict[str, tuple[str, ...]]:
         """The folder of each job, by its id."""
-        return {f.job_id: path for path, f in self._folders.items() if f.job_id and f.steps}
+        return {f.job_id: (path,) for path, f in self._folders.items() if f.job_id and f.steps}
 
     def job_of(self, pid: int) -> str | None:
         name = job_in(self._procfs.cgroups(pid))
@@ -84,7 +71,7 @@ class Cgroups:
 
     def _search(self, node: str) -> list[str]:
         slices = [e.path for e in entries(self._root) or () if e.name.endswith(".slice")]
-        places = [self._root, *(path for path in slices if not _DELEGATED.search(path))]
+        places = [self._root, *(path for path in slices if not DELEGATED.search(path))]
         scopes = _this_nodes_cgroups(places, r"(?:(.+)_)?slurmstepd\.scope", node)
         controllers = [f"{self._root}/{name}" for name in V1_CONTROLLERS]
         return scopes or _this_nodes_cgroups(controllers, r"slurm(?:_(.+))?", node)[:1]
@@ -92,11 +79,11 @@ class Cgroups:
     def _job_folders(self) -> Iterator[tuple[str, int, int | None]]:
         for parent in self.parents:
             for entry in entries(parent) or ():
-                if _JOB_FOLDER.fullmatch(entry.name):
+                if JOB_FOLDER.fullmatch(entry.name):
                     yield entry.path, entry.inode(), None
                 elif entry.name.startswith("uid_") and entry.name[4:].isdecimal():
                     for job in entries(entry.path) or ():
-                        if _JOB_FOLDER.fullmatch(job.name):
+                        if JOB_FOLDER.fullmatch(job.name):
                             yield job.path, job.inode(), int(entry.name[4:])
 
     def _job_id(self, path: str) -> str | None:
@@ -126,3 +113,24 @@ def _read_steps(path: str, inode: int, uid: int | None) -> Steps | None:
         return None
     step_ids = {(e.name[5:], e.inode()) for e in entries(path) or () if e.name.startswith("step_")}
     return Steps(frozenset({("", inode), *step_ids}), uid)
+
+
+def job_of(pid: int, settings: SlurmSettings, node: str) -> str | None:
+    """For a single question. The daemon keeps its Cgroups instead."""
+    procfs = Procfs(settings.procfs)
+    job = job_in(procfs.cgroups(pid))
+    if job and not job.isdecimal():  # a SLUID
+        folders = Cgroups(settings.cgroupfs, procfs)
+        folders.scan(node, 0)
+        job = folders.job_of(pid)
+    return job or job_of_ancestor(procfs.lineage(pid), procfs)
+
+
+def own_job(settings: SlurmSettings) -> str | None:
+    """The job that gpumond itself was started in. Only for this job is the environment trusted."""
+    if os.environ.get("SLURM_SCRIPT_CONTEXT") in ("prolog_slurmd", "epilog_slurmd"):
+        return None
+    found = job_of(os.getpid(), settings, os.environ.get("SLURMD_NODENAME", ""))
+    # The variable comes last: the tasks of a heterogeneous job all have the first part's id.
+    job = found or os.environ.get("SLURM_JOB_ID", "")
+    return job if job.isascii() and job.isdecimal() else None

@@ -1,12 +1,12 @@
 """Finds Slurm's configuration as its clients do, and this node in it, without the controller."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumond.jobs.slurm.conf import Line, read_conf
 from gpumond.jobs.slurm.hostlist import expand
 
 DEFAULT_SPOOL = "/var/spool/slurmd"
@@ -18,6 +18,14 @@ USUAL_CONFS = (
     f"{DEFAULT_SPOOL}/conf-cache/slurm.conf",
 )
 USUAL_BINS = "/usr/bin:/usr/local/bin:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
+MAX_FILE_BYTES = 2**24
+MAX_INCLUDE_DEPTH = 4
+
+Line = dict[str, str]  # keys in lower case, in the order written
+
+_COMMENT = re.compile(r"(?<!\\)#.*")
+_INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
+_PAIR = re.compile(r'(?<!\S)(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 
 
 class SlurmConfig(NamedTuple):
@@ -47,14 +55,15 @@ def find_config(node_name: str = "", hint: str = "") -> SlurmConfig:
     if not conf:
         return SlurmConfig(None, node_name or short, bool(node_name))
 
-    lines = list(read_conf(conf))
+    lines = list(_read_conf(conf))
     options = {key: value for line in lines for key, value in line.items()}
     names = [node_name] if node_name else [hint, short, host, "localhost"]
     listed, node_gres = _find_node(lines, names, by_host=not node_name)
     node = node_name or listed or short
     spool = options.get("slurmdspooldir", DEFAULT_SPOOL).replace("%h", short).replace("%n", node)
-    cgroup = {k: v for line in read_conf(conf.parent / "cgroup.conf") for k, v in line.items()}
-    gres = read_conf(conf.parent / "gres.conf", options.get("clustername", "").lower())
+    cgroup = {k: v for line in _read_conf(conf.parent / "cgroup.conf") for k, v in line.items()}
+    cluster = options.get("clustername", "").lower()
+    gres = _read_conf(conf.parent / "gres.conf", cluster)
     flags = options.get("prologflags", "").lower()
     return SlurmConfig(
         conf,
@@ -67,7 +76,7 @@ def find_config(node_name: str = "", hint: str = "") -> SlurmConfig:
         hides_jobs=any(word in options.get("privatedata", "").lower() for word in ("job", "all")),
         constrains_devices="cgroup" in options.get("taskplugin", "").lower()
         and cgroup.get("constraindevices", "").lower() in ("yes", "true", "1"),
-        cluster=options.get("clustername", "").lower(),
+        cluster=cluster,
     )
 
 
@@ -97,3 +106,27 @@ def _find_node(lines: Sequence[Line], names: Sequence[str], by_host: bool) -> tu
                 by_hostname.setdefault(host, (node, line.get("gres", default)))
     found = by_hostname | by_name
     return next((found[name] for name in names if name in found), ("", ""))
+
+
+def decode(data: bytes) -> str:
+    import webencodings  # a node without Slurm never needs it
+
+    text, _ = webencodings.decode(data, webencodings.UTF8)
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _read_conf(path: Path, cluster: str = "", depth: int = 0) -> Iterator[Line]:
+    """The lines of slurm.conf, gres.conf or cgroup.conf, with includes, as far as readable."""
+    try:
+        with path.open("rb") as file:
+            text = decode(file.read(MAX_FILE_BYTES))
+    except (OSError, ValueError):
+        return
+    for line in re.sub(r"\\[ \t]*\n", "", _COMMENT.sub("", text)).split("\n"):
+        if include := _INCLUDE.match(line):
+            if depth < MAX_INCLUDE_DEPTH:
+                name = include[1].replace("%c", cluster)
+                yield from _read_conf(path.parent / name, cluster, depth + 1)
+        elif pairs := {key.lower(): quoted or bare for key, quoted, bare in _PAIR.findall(line)}:
+            cluster = pairs.get("clustername", cluster).lower()
+            yield pairs

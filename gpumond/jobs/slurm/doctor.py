@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm import gres
+from gpumond.jobs.slurm.cgroups import own_job
 from gpumond.jobs.slurm.config import SlurmConfig, find_program
 from gpumond.jobs.slurm.controller import Controller, NoAnswer
-from gpumond.jobs.slurm.inside import own_job
 from gpumond.jobs.slurm.local import LocalJobs
 from gpumond.jobs.slurm.mapping import read_mapping
-from gpumond.jobs.slurm.mismatches import UNMATCHED_FILE
 from gpumond.model.checkup import Checkup
 from gpumond.model.gpu import Gpu
+from gpumond.model.job import Mismatch
 
 JOBS_SHOWN = 4
 OPEN_ONLY = "a job has only the GPUs that its processes open, and no GPU counts as free"
@@ -21,7 +21,7 @@ OR_FILES = "or have a prolog write files for slurm.mapping-dir"
 
 
 def examine(
-    local: LocalJobs, settings: SlurmSettings, gpus: Sequence[Gpu], mismatches: Sequence[str]
+    local: LocalJobs, settings: SlurmSettings, gpus: Sequence[Gpu], mismatches: Sequence[Mismatch]
 ) -> Iterator[Checkup]:
     slurm, devices = local.config, gres.devices_of(gpus)
     if settings.mapping_dir:
@@ -33,7 +33,7 @@ def examine(
     yield Checkup("ok", "Slurm", f"{slurm.conf}; this node is {slurm.node}")
     yield from _discovery(local, settings)
     yield from _controller(slurm, settings)
-    if job := own_job(settings.procfs, settings.cgroupfs):
+    if job := own_job(settings):
         yield Checkup("limit", "Slurm", f"inside job {job}, gpumond sees only that job's GPUs")
     elif devices:
         yield from _numbering(slurm, devices, settings.procfs)
@@ -86,7 +86,7 @@ def _controller(slurm: SlurmConfig, settings: SlurmSettings) -> Iterator[Checkup
         fix = f"sacctmgr add user gpumond account=ACCOUNT adminlevel=operator, {OR_FILES}."
         yield Checkup("limit", "controller", text, fix)
     try:
-        Controller(timeout=5).run(slurm, "scontrol", "show", "node", slurm.node)
+        Controller(slurm, timeout=5).run("scontrol", "show", "node", slurm.node)
     except NoAnswer as error:
         fix = "Put scontrol on gpumond's PATH, and check that munge and slurmctld run."
         if re.search(r"Node \S+ not found", str(error)):
@@ -100,7 +100,7 @@ def _numbering(
     slurm: SlurmConfig, devices: Sequence[gres.Device], procfs: str
 ) -> Iterator[Checkup]:
     needs_version = gres.needs_version(slurm, devices)
-    version = Controller(timeout=5).version(slurm) if needs_version else None
+    version = Controller(slurm, timeout=5).version() if needs_version else None
     numbering = gres.number(slurm, devices, procfs, version)
     names = " ".join(device.name if device else "?" for device in numbering.devices)
     text = f"by {numbering.rule}; Slurm's 0, 1, ... are NVML's {names}"
@@ -117,12 +117,11 @@ def _numbering(
     yield Checkup("limit" if fix else "ok", "index mapping", text, fix)
 
 
-def _mismatches(mismatches: Sequence[str]) -> Iterator[Checkup]:
-    files = [text for text in mismatches if text.startswith(UNMATCHED_FILE)]
-    if files:
+def _mismatches(mismatches: Sequence[Mismatch]) -> Iterator[Checkup]:
+    if files := [one.text for one in mismatches if one.kind == "file"]:
         fix = "Name each file by a GPU's UUID, its NVML index, or INDEX.INSTANCE under MIG."
         yield Checkup("limit", "mapping files", "; ".join(files), fix)
-    if jobs := [text for text in mismatches if text not in files]:
+    if jobs := [one.text for one in mismatches if one.kind == "job"]:
         fix = (
             "If every job does, the numbering is wrong: set AutoDetect=nvml in gres.conf, or name "
             "mapping files by UUID. ConstrainDevices=yes in cgroup.conf keeps a job on its GPUs."

@@ -1,5 +1,6 @@
 """Turns Slurm's GPU indexes into GPUs. They are positions in slurmd's list, not NVML's indexes."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from gpumond.host.driver import mig_instances
 from gpumond.jobs.slurm.config import SlurmConfig
-from gpumond.jobs.slurm.hostlist import expand
+from gpumond.jobs.slurm.hostlist import expand, numbers
 from gpumond.model.gpu import Gpu
 from gpumond.model.job import Hold
 
@@ -33,9 +34,7 @@ class Device(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.nvml_index}.{self.gpu_instance}" if self.hold.mig_uuid else f"{self.nvml_index}"
-        )
+        return f"{self.nvml_index}" + (f".{self.gpu_instance}" if self.hold.mig_uuid else "")
 
 
 class Numbering(NamedTuple):
@@ -65,6 +64,13 @@ def devices_of(gpus: Sequence[Gpu]) -> list[Device]:
     return devices
 
 
+def names(holds: Sequence[Hold], devices: Sequence[Device]) -> str:
+    """GPU 0,1.2"""
+    known = {Hold(device.hold.gpu): str(device.nvml_index) for device in devices}
+    known |= {device.hold: device.name for device in devices}
+    return "GPU " + ",".join(known.get(hold, "?") for hold in holds) if holds else "no GPU"
+
+
 def number(
     config: SlurmConfig, devices: Sequence[Device], procfs: str, version: Version | None = None
 ) -> Numbering:
@@ -80,6 +86,29 @@ def number(
     if any(map(_DEVICE.search, files)):
         return Numbering("Gres= and the device files in gres.conf", tuple(named))
     return Numbering(ASSUMED_RULE, tuple(devices))
+
+
+def granted(
+    positions: Sequence[int], numbering: Numbering, visible: Sequence[Device]
+) -> list[Hold]:
+    """Where Slurm constrains devices, NVML shows the job's GPUs alone, numbered from 0."""
+    if len(set(positions)) == len(visible):
+        return [device.hold for device in visible]
+    return [hold for hold in numbering.holds(positions) if hold]
+
+
+def from_environment(
+    config: SlurmConfig, numbering: Numbering, visible: Sequence[Device]
+) -> list[Hold]:
+    """Our own job's GPUs, without scontrol. On its other nodes SLURM_JOB_GPUS is the first's."""
+    if config.constrains_devices:
+        return [device.hold for device in visible]
+    for name in "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES":
+        if listed := os.environ.get(name):
+            uuids = tuple(word for word in listed.split(",") if word.startswith(("GPU-", "MIG-")))
+            named = [u.hold for u in visible if (u.hold.mig_uuid or u.hold.gpu).startswith(uuids)]
+            return named or granted(numbers(listed), numbering, visible)
+    return []
 
 
 def needs_version(config: SlurmConfig, devices: Sequence[Device]) -> bool:
@@ -110,8 +139,8 @@ def _files(config: SlurmConfig) -> list[str]:
     for line in config.gres:
         if line.get("name", "").lower() == "gpu":
             several = line.get("multiplefiles")
-            names = [several] if several else expand(line.get("file") or line.get("files", ""))
-            files += [(line.get("type", "").lower(), name) for name in names]
+            paths = [several] if several else expand(line.get("file") or line.get("files", ""))
+            files += [(line.get("type", "").lower(), name) for name in paths]
     counts: Counter[str] = Counter()
     for kind, count in configured_gpus(config.node_gres):
         counts[kind] += count

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpumond.host.procfs import Procfs, Task
+from gpumond.host.slurm_jobs import job_of_ancestor
 from gpumond.host.timeout import call_with_timeout
 from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm.cgroups import Cgroups
 from gpumond.jobs.slurm.config import SlurmConfig, find_config
 from gpumond.jobs.slurm.spool import Spool
-from gpumond.jobs.slurm.steps import Steps, job_of_ancestor
+from gpumond.jobs.slurm.steps import Steps
 from gpumond.model.job import Hold
 
 # A job can be absent between two steps. Slurm holds a requeued one back for longer than this.
@@ -36,9 +37,10 @@ class JobRun:
 
 
 class LocalJobs:
-    def __init__(self, settings: SlurmSettings, node_hint: str, procfs: Procfs) -> None:
+    def __init__(self, settings: SlurmSettings, node_hint: str) -> None:
+        procfs = Procfs(settings.procfs)
         self._node_name, self._node_hint, self._procfs = settings.node_name, node_hint, procfs
-        self._cgroups, self._spool = Cgroups(settings.cgroupfs, procfs), Spool(procfs)
+        self.cgroups, self._spool = Cgroups(settings.cgroupfs, procfs), Spool(procfs)
         self._tokens = itertools.count(1)
         self._config_read_at = -CONFIG_SECONDS
         self._has_spool = False
@@ -49,13 +51,12 @@ class LocalJobs:
     @property
     def sees_all(self) -> bool:
         """Whether every job with a step here is among `steps_by_job`."""
-        return self._has_spool or (bool(self._cgroups.parents) and not self._cgroups.has_unnamed)
+        return self._has_spool or (bool(self.cgroups.parents) and not self.cgroups.has_unnamed)
 
     @property
     def has_slurm(self) -> bool:
-        return bool(self.runs or self._cgroups.parents) or (
-            self._has_spool and bool(self.config.conf or self.steps_by_job)
-        )
+        has_spool = self._has_spool and (self.config.conf or self.steps_by_job)
+        return bool(self.runs or self.cgroups.parents or has_spool)
 
     @property
     def hides_jobs(self) -> bool:
@@ -65,11 +66,7 @@ class LocalJobs:
     @property
     def directories(self) -> list[str]:
         """The folders in which jobs are looked for."""
-        return [*self._cgroups.parents, *[self.config.spool] * self._has_spool]
-
-    @property
-    def cgroup_paths(self) -> dict[str, str]:
-        return self._cgroups.paths()
+        return [*self.cgroups.parents, *[self.config.spool] * self._has_spool]
 
     def scan(self, now: float) -> None:
         self._read_config(now, CONFIG_SECONDS if self.config.conf else NO_CONFIG_SECONDS)
@@ -77,18 +74,18 @@ class LocalJobs:
         self._has_spool = sockets is not None
         if (sockets or {}).keys() - self.runs.keys():
             self._read_config(now, NO_CONFIG_SECONDS)  # Slurm may have been reconfigured
-            if not self._cgroups.parents:
-                self._cgroups.search_again()
+            if not self.cgroups.parents:
+                self.cgroups.search_again()
         if not self.config.node_is_known and len(self._spool.nodes) == 1:  # slurmd -N
             self._node_name = next(iter(self._spool.nodes))
             self._read_config(now, 0)
         self.steps_by_job = dict(sockets or {})
-        for job_id, steps in self._cgroups.scan(self.config.node, now).items():
+        for job_id, steps in self.cgroups.scan(self.config.node, now).items():
             ids = steps.ids | self.steps_by_job.get(job_id, steps).ids
             self.steps_by_job[job_id] = Steps(ids, steps.uid)
 
     def job_of(self, lineage: list[Task]) -> str | None:
-        return self._cgroups.job_of(lineage[0].pid) or job_of_ancestor(lineage, self._procfs)
+        return self.cgroups.job_of(lineage[0].pid) or job_of_ancestor(lineage, self._procfs)
 
     def is_in_step(self, job_id: str) -> bool:
         """Whether our own process runs in a step of this job."""
@@ -118,7 +115,7 @@ class LocalJobs:
 
     def is_suspended(self, job_id: str, run: JobRun, now: float) -> bool:
         if now >= run.suspension_due:
-            frozen = self._cgroups.is_suspended(job_id)
+            frozen = self.cgroups.is_suspended(job_id)
             run.suspended = self._spool.is_suspended(job_id) if frozen is None else frozen
             run.suspension_due = now + SUSPENSION_SECONDS
         return run.suspended

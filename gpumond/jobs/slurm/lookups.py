@@ -5,26 +5,20 @@ import os
 import random
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 from gpumond.jobs.settings import SlurmSettings
 from gpumond.jobs.slurm.config import SlurmConfig
 from gpumond.jobs.slurm.controller import Controller, NoAnswer, UnknownJob
 from gpumond.jobs.slurm.scontrol import JobRecord
+from gpumond.model.job import RunKey
 
 BURST, PER_SECOND = 30, 1.0
 MAX_TRIES = 3  # for a reply without the job; no reply at all is retried with back-off
 RETRY_SECONDS, MAX_BACK_OFF_SECONDS = 4.0, 120.0
 MUTE_SECONDS = 86400.0  # no lookups for this long once PrivateData has hidden a job
-
-Key = tuple[str, str]  # a job's id and its run
-
-
-class SqueueResult(NamedTuple):
-    job_ids: frozenset[str] = frozenset()
-    expires: float = -math.inf  # by time.monotonic
 
 
 @dataclass
@@ -36,31 +30,32 @@ class _Request:
 
 class Lookups:
     def __init__(self, settings: SlurmSettings) -> None:
-        self._settings, self._config, self._controller = settings, SlurmConfig(), Controller()
+        self._settings, self._controller = settings, Controller(SlurmConfig())
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._closed = False
-        self._pending: dict[Key, _Request] = {}
+        self._pending: dict[RunKey, _Request] = {}
         self._tokens, self._refilled_at = float(BURST), time.monotonic()
-        self._back_off_until, self._failures = 0.0, 0
+        self._back_off_until, self.failures = 0.0, 0
         self._muted_until = -math.inf
         self._sees_other_users = os.getuid() == 0  # as for root and Slurm's operators
-        self._squeue_due = self._jittered(settings.jitter) if settings.sweep_interval else math.inf
-        self.answers: dict[Key, JobRecord | None] = {}  # None if Slurm gave no record
-        self.squeue = SqueueResult()
+        self._squeue_due = _jittered(settings.jitter) if settings.sweep_interval else math.inf
+        self.answers: dict[RunKey, JobRecord | None] = {}  # None if Slurm gave no record
+        self._swept: frozenset[str] = frozenset()
+        self._swept_until = -math.inf
 
-    @property
-    def failing(self) -> bool:
-        return bool(self._failures)
+    def swept(self) -> frozenset[str] | None:
+        """The jobs that squeue lists here, or None if it has not answered lately."""
+        return self._swept if time.monotonic() < self._swept_until else None
 
-    def want(self, config: SlurmConfig, jobs: Mapping[Key, bool], keep: set[Key]) -> None:
+    def want(self, config: SlurmConfig, jobs: Mapping[RunKey, bool], keep: set[RunKey]) -> None:
         """`jobs` maps each job to whether it is urgent. Answers not in `keep` are dropped."""
         with self._changed:
-            self._config = config
+            self._controller.config = config
             self.answers = {key: self.answers[key] for key in self.answers.keys() & keep}
             before, self._pending = self._pending, {}
             for key in jobs.keys() - self.answers.keys():
-                request = before.get(key) or _Request(self._jittered(self._settings.jitter))
+                request = before.get(key) or _Request(_jittered(self._settings.jitter))
                 request.urgent, self._pending[key] = jobs[key], request
             if self._pending.keys() - before.keys():
                 self._changed.notify()
@@ -74,26 +69,19 @@ class Lookups:
             self._changed.notify()
         self._controller.interrupt()
 
-    @staticmethod
-    def _jittered(most: float, least: float = 0) -> float:
-        return time.monotonic() + random.uniform(least, most)
-
     def _work(self) -> None:
         while task := self._next_task():
             try:
-                if task is True:
-                    self._run_squeue()
-                else:
-                    self._look_up(*task)
+                task()
             except NoAnswer:
-                pause = min(MAX_BACK_OFF_SECONDS, RETRY_SECONDS * 2 ** min(self._failures, 16))
-                self._back_off_until = self._jittered(pause, pause / 2)
-                self._failures += 1
+                pause = min(MAX_BACK_OFF_SECONDS, RETRY_SECONDS * 2 ** min(self.failures, 16))
+                self._back_off_until = _jittered(pause, pause / 2)
+                self.failures += 1
             else:
-                self._failures = 0
+                self.failures = 0
 
-    def _next_task(self) -> tuple[Key, _Request] | bool:
-        """Blocks until there is work: a lookup, True to run squeue, or False to stop."""
+    def _next_task(self) -> Callable[[], None] | None:
+        """Blocks until a lookup or squeue is due. None once it is time to stop."""
         with self._changed:
             while not self._closed:
                 now = time.monotonic()
@@ -107,18 +95,19 @@ class Lookups:
                 if wait <= 0:
                     self._tokens -= 1
                     due = [pair for pair in self._pending.items() if pair[1].due <= now]
-                    return min(due, key=lambda p: (not p[1].urgent, p[1].due)) if due else True
+                    due.sort(key=lambda pair: (not pair[1].urgent, pair[1].due))
+                    return partial(self._look_up, *due[0]) if due else self._run_squeue
                 self._changed.wait(None if wait == math.inf else wait)
-        return False
+        return None
 
-    def _look_up(self, key: Key, request: _Request) -> None:
-        request.due = self._jittered(2 * RETRY_SECONDS, RETRY_SECONDS)
+    def _look_up(self, key: RunKey, request: _Request) -> None:
+        request.due = _jittered(2 * RETRY_SECONDS, RETRY_SECONDS)
         try:
-            record = self._controller.job(self._config, key[0])
+            record = self._controller.job(key[0])
             request.tries += 1
         except UnknownJob:
             record, request.tries = None, MAX_TRIES
-            if self._config.hides_jobs and not self._sees_other_users:
+            if self._controller.config.hides_jobs and not self._sees_other_users:
                 self._muted_until = time.monotonic() + MUTE_SECONDS
         if record and record.owner and record.owner.uid != os.getuid():
             self._sees_other_users = True
@@ -129,6 +118,10 @@ class Lookups:
 
     def _run_squeue(self) -> None:
         interval = self._settings.sweep_interval
-        self._squeue_due = self._jittered(1.2 * interval, 0.8 * interval)
-        job_ids = self._controller.jobs_here(self._config)
-        self.squeue = SqueueResult(job_ids, time.monotonic() + 3 * interval)
+        self._squeue_due = _jittered(1.2 * interval, 0.8 * interval)
+        self._swept = self._controller.jobs_here()
+        self._swept_until = time.monotonic() + 3 * interval
+
+
+def _jittered(most: float, least: float = 0) -> float:
+    return time.monotonic() + random.uniform(least, most)

@@ -3,41 +3,34 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from gpumond.host.procfs import entries, read_bytes
-from gpumond.jobs.slurm.conf import decode
+from gpumond.jobs.slurm.config import decode
 from gpumond.jobs.slurm.gres import Device
-from gpumond.model.job import Hold
+from gpumond.model.job import Hold, Job
 
 MAX_FILE_BYTES = 4096
 
 _LINE = re.compile(r"^[ \t]*([\w.:+-]{1,64})(?:[ \t]+([0-9]{1,10}))?[ \t]*$", re.MULTILINE)
 
 
-class MappedJob(NamedTuple):
-    """What the mapping files say of one job."""
-
-    holds: tuple[Hold, ...] = ()
-    uid: int | None = None
-
-
-def read_mapping(folder: Path, devices: Sequence[Device]) -> dict[str, MappedJob] | None:
+def read_mapping(folder: Path, devices: Sequence[Device]) -> dict[str, Job] | None:
     """By job id. None if the folder or one of its files cannot be read."""
     found = entries(str(folder))
     if found is None:
         return None
     paths = {entry.name: entry.path for entry in found if not entry.is_dir()}
-    mapping: dict[str, MappedJob] = {}
+    jobs: dict[str, Job] = {}
     for hold, choices in _file_names(devices).items():
         if path := next((paths[name] for name in choices if name in paths), None):
             data = read_bytes(path, MAX_FILE_BYTES)
             if data is None and Path(path).exists():
                 return None
             for job_id, uid in dict(_LINE.findall(decode(data or b""))).items():
-                mapped = mapping.get(job_id, MappedJob())
-                mapping[job_id] = MappedJob((*mapped.holds, hold), int(uid) if uid else mapped.uid)
-    return mapping
+                job = jobs.get(job_id, Job(job_id))
+                uid = int(uid) if uid else job.uid
+                jobs[job_id] = job._replace(holds=(*job.holds, hold), uid=uid)
+    return jobs
 
 
 def unmatched_files(folder: Path, devices: Sequence[Device]) -> dict[str, set[str]]:

@@ -23,13 +23,7 @@ _SYMBOL = re.compile(r"%([0-9]*)(.)", re.DOTALL)
 
 def batch_job(config: SlurmConfig, job_id: str) -> dict[str, str] | None:
     """FIELDS of the job, or None if it is no batch job."""
-    mark = f"|{os.urandom(8).hex()}"  # no name can imitate it
-    # The first column takes in any warning that squeue prints before the row.
-    layout = ",".join(f"{field}:0{mark}" for field in ("JobID", *FIELDS))
-    arguments = "-ah", "-t", "all", "-j", job_id, "-O", layout
-    cells = Controller().run(config, "squeue", *arguments, errors="surrogateescape").split(mark)
-    for start in range(1, len(cells) - len(FIELDS), len(FIELDS) + 1):  # an array has many rows
-        job = dict(zip(FIELDS, cells[start:], strict=False))
+    for job in Controller(config).job_rows(job_id, FIELDS):
         if job["JobID"] == job_id:
             return job if job["BatchFlag"] != "0" else None
     raise NoAnswer(f"squeue does not list job {job_id}")

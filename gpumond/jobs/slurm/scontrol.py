@@ -1,7 +1,7 @@
 """Reads `scontrol show job -d`, which prints a job's name, comment and paths raw.
 
 Such text can imitate any line, or a whole record. But scontrol writes times in the format that
-its caller sets, so a secret in that format marks lines that no user wrote. Between a record's
+SLURM_TIME_FORMAT sets, so a secret there marks lines that no user wrote. Between a record's
 last time and its allocation there is no free text.
 """
 
@@ -34,11 +34,7 @@ class JobRecord(NamedTuple):
     gpus: tuple[int, ...] | None  # positions in slurmd's list; None if Slurm does not give them
     cpus: int | None = None  # how many it has here
     alias: str = ""  # 4_0 or 4+1
-
-
-def time_format(secret: str) -> str:
-    """For SLURM_TIME_FORMAT, which takes 31 characters at most."""
-    return f"{secret}%s"
+    spans_nodes: bool | None = None
 
 
 def records(text: str, job_id: str, node: str, secret: str) -> list[JobRecord]:
@@ -77,7 +73,10 @@ def _record(head: str, trusted: str, node: str) -> JobRecord | None:
     partition = _PARTITION.search(trusted)
     cpus = len(numbers(cpu_ids)) or None
     name = plain(partition[1]) if partition else ""
-    return JobRecord(owner, name, _positions(gres), cpus, _alias(head))
+    spans = any(nodes != node for nodes, *_ in _NODES.findall(rows))
+    # The other parts of a heterogeneous job may be anywhere.
+    unsure = not spans and _HETEROGENEOUS.match(head)
+    return JobRecord(owner, name, _positions(gres), cpus, _alias(head), None if unsure else spans)
 
 
 def _alias(head: str) -> str:

@@ -5,8 +5,9 @@ import os
 import re
 
 from gpumond.host.procfs import Procfs, entries
+from gpumond.host.slurm_jobs import job_of_stepd
 from gpumond.jobs.slurm.config import SlurmConfig
-from gpumond.jobs.slurm.steps import Steps, all_stopped, job_of_stepd
+from gpumond.jobs.slurm.steps import Steps, all_stopped
 
 RESCAN_SECONDS = 60.0
 

@@ -1,12 +1,10 @@
-"""A job's steps on this node, and the slurmstepd processes that run them."""
+"""A job's steps on this node, and whether their processes are stopped."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpumond.host.procfs import Procfs, Task
+from gpumond.host.procfs import Procfs
 
-_STEPD_TITLE = re.compile(r"slurmstepd: \[([0-9]+)\.")
 LASTING_STEPS = frozenset({"batch", "extern", "interactive"})
 
 
@@ -31,18 +29,6 @@ class Steps(NamedTuple):
     def _numbers(self) -> list[int]:
         names = (step.partition("+")[0] for step, _ in self.ids)
         return [int(step) for step in names if step.isdecimal()]
-
-
-def job_of_stepd(task: Task | None, procfs: Procfs) -> str | None:
-    """The job id in a slurmstepd's title. Any user can set a title, so only root's is trusted."""
-    if not task or task.uid != 0 or task.name != "slurmstepd":
-        return None
-    title = _STEPD_TITLE.match(procfs.command(task.pid)[0])
-    return title[1] if title else None
-
-
-def job_of_ancestor(lineage: list[Task], procfs: Procfs) -> str | None:
-    return next(filter(None, (job_of_stepd(task, procfs) for task in reversed(lineage))), None)
 
 
 def all_stopped(pids: Iterable[int], procfs: Procfs) -> bool:

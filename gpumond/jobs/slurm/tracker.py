@@ -1,77 +1,77 @@
 """Who holds which GPU under Slurm: from mapping files, else scontrol, else the GPUs in use."""
 
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 
-from gpumond.host.procfs import Procfs
 from gpumond.host.timeout import call_with_timeout
 from gpumond.jobs.owners import Owners
-from gpumond.jobs.settings import SlurmSettings
-from gpumond.jobs.slurm import gres, inside
-from gpumond.jobs.slurm.allowed import is_allowed
+from gpumond.jobs.settings import JobSettings, SlurmSettings
+from gpumond.jobs.slurm import gres
+from gpumond.jobs.slurm.cgroups import own_job
 from gpumond.jobs.slurm.controller import Controller
 from gpumond.jobs.slurm.local import CONFIG_SECONDS, JobRun, LocalJobs
 from gpumond.jobs.slurm.lookups import Lookups
-from gpumond.jobs.slurm.mapping import MappedJob, read_mapping, unmatched_files
-from gpumond.jobs.slurm.mismatches import MAX_KEPT, UNMATCHED_FILE, Mismatches, outside
+from gpumond.jobs.slurm.mapping import read_mapping, unmatched_files
 from gpumond.model.gpu import Gpu
-from gpumond.model.job import Allocation, Hold, Job
+from gpumond.model.job import Allocation, Hold, Job, Mismatch
 
 # After this long without scontrol's answer, a new job gets the GPUs that it has open.
 LOOKUP_WAIT_SECONDS = 6.0
 VERSION_RETRY_SECONDS = 30.0
+MAX_MISMATCHES = 16  # of each kind
+MISMATCH_SECONDS = 86400.0  # so that `doctor` can still tell of a job that has ended
 
 
 class SlurmTracker:
-    def __init__(self, settings: Callable[[], SlurmSettings], node_name: str = "") -> None:
-        self._current_settings, self._node_name = settings, node_name
-        self._start(settings())
+    def __init__(self, settings: SlurmSettings, node_hint: str) -> None:
+        self._node_hint = node_hint
+        self._start(settings)
 
-    def update(self, gpus: Sequence[Gpu], now: float) -> Allocation | None:
-        if (settings := self._current_settings()) is not self._settings:
-            self._reconfigure(settings)
-        local, owners, self.settling = self._local, self._owners, False
+    def update(self, gpus: Sequence[Gpu], now: float, settings: JobSettings) -> Allocation | None:
+        if settings.slurm is not self._settings:
+            self._reconfigure(settings.slurm)
+        local, owners, folder = self._local, self._owners, self._settings.mapping_dir
+        self.settling = False
         local.scan(now)
         self._update_numbering(gpus, now)
-        if not (local.has_slurm or self._own_job or settings.mapping_dir):
+        if not (local.has_slurm or self._own_job or folder):
             return None
-        owners.update(gpus, now, (frozenset(local.steps_by_job), settings))
+        owners.update(gpus, now, self._settings, frozenset(local.steps_by_job))
 
-        folder = settings.mapping_dir
         mapping = read_mapping(folder, self._devices) if folder else None
         # Inside a job, the files of other jobs' GPUs match none that we see.
         unmatched = unmatched_files(folder, self._devices) if folder and not self._own_job else {}
         misfiled = {job_id for job_ids in unmatched.values() for job_id in job_ids}
-        squeue = self._lookups.squeue
-        is_fresh = time.monotonic() < squeue.expires
-        reported = {*owners.open_gpus, *(mapping or ()), *(squeue.job_ids if is_fresh else ())}
+        swept = self._lookups.swept()
+        reported = {*owners.jobs, *(mapping or ()), *(swept or ())}
         runs = self._runs(reported, now)
         self._request_lookups(runs)
 
         complete = mapping is not None or (local.sees_all and not folder)
-        complete &= is_fresh or not self._settings.sweep_interval
-        jobs = []
+        complete &= swept is not None or not self._settings.sweep_interval
+        jobs, cpus = [], {}
         for job_id, run in sorted(runs.items()):
             job, known = self._job(job_id, run, mapping, job_id in misfiled, now)
             if job.holds:
                 job = job._replace(suspended=local.is_suspended(job_id, run, now))
+            if (record := self._lookups.answers.get((job_id, run.token))) and record.cpus:
+                cpus[job_id] = record.cpus
             jobs.append(job)
             complete &= known
-        records = {job.id: self._lookups.answers.get((job.id, job.run)) for job in jobs}
-        cpus = {job_id: one.cpus for job_id, one in records.items() if one and one.cpus}
         allocation = Allocation(
             tuple(jobs),
             owners.by_pid,
             "slurm",
-            cgroups=local.cgroup_paths,
+            cgroups=local.cgroups.paths(),
             cpus=cpus,
             private=local.hides_jobs,
         )
         if not self._own_job:
-            files = (f"{UNMATCHED_FILE} {name!a}" for name in sorted(unmatched)[:MAX_KEPT])
-            mismatches = *self._mismatches.recent(now), *files
-            return allocation._replace(complete=complete, mismatches=mismatches)
+            mismatches = [one for seen, one in self._mismatches if now - seen < MISMATCH_SECONDS]
+            for name in sorted(unmatched)[:MAX_MISMATCHES]:
+                mismatches.append(Mismatch(f"no GPU matches the mapping file {name!a}", "file"))
+            return allocation._replace(complete=complete, mismatches=tuple(mismatches))
         scope = frozenset(hold.gpu for job in jobs if job.id == self._own_job for hold in job.holds)
         return allocation._replace(own_job=self._own_job, scope=scope)
 
@@ -80,14 +80,9 @@ class SlurmTracker:
 
     def _start(self, settings: SlurmSettings) -> None:
         self._settings, self._lookups = settings, Lookups(settings)
-        procfs = Procfs(settings.procfs)
-        self._local = LocalJobs(settings, self._node_name, procfs)
-        self._owners = Owners(
-            procfs,
-            lambda lineage, _: self._local.job_of(lineage),
-            lambda task, user: is_allowed(self._settings, task, user),
-        )
-        self._own_job = inside.own_job(settings.procfs, settings.cgroupfs)
+        self._local = LocalJobs(settings, self._node_hint)
+        self._owners = Owners(lambda lineage, _: self._local.job_of(lineage))
+        self._own_job = own_job(settings)
         self._own_job_ended = False
         self._in_step = False  # under salloc, only SLURM_JOB_ID ties us to the job
         self._mig_layouts: dict[str, Gpu] = {}
@@ -96,7 +91,7 @@ class SlurmTracker:
         self._numbering = gres.Numbering("", ())
         self._version: gres.Version | None = None
         self._version_due = -math.inf
-        self._mismatches = Mismatches()
+        self._mismatches: deque[tuple[float, Mismatch]] = deque(maxlen=MAX_MISMATCHES)
         self.settling = False
 
     def _reconfigure(self, new: SlurmSettings) -> None:
@@ -126,12 +121,13 @@ class SlurmTracker:
         self._mig_layouts = {gpu.card.key: gpu for gpu in kept if gpu.instances}
         devices = gres.devices_of(kept)
         if gres.needs_version(config, devices):  # Slurm may be upgraded while we run
-            version = call_with_timeout(1.0, lambda: Controller().version(config))
+            version = call_with_timeout(1.0, Controller(config).version)
             self._version = version or self._version
             self._version_due = now + (CONFIG_SECONDS if self._version else VERSION_RETRY_SECONDS)
         numbering = gres.number(config, devices, self._settings.procfs, self._version)
         if numbering != self._numbering:  # the cause may be gone; if not, it is reported again
-            self._numbering, self._mismatches = numbering, Mismatches()
+            self._numbering = numbering
+            self._mismatches.clear()
             for run in self._local.runs.values():
                 run.mismatched = False
         self._devices = gres.devices_of([gpu for gpu in kept if gpu.fault != "denied"])
@@ -142,7 +138,7 @@ class SlurmTracker:
         before = self._local.runs.get(self._own_job)
         if not before:
             self._in_step = self._local.is_in_step(self._own_job)
-        on_gpus, own = set(self._owners.open_gpus), {self._own_job}
+        on_gpus, own = set(self._owners.jobs), {self._own_job}
         runs = self._local.present(on_gpus if self._in_step else on_gpus | own, now)
         self._own_job_ended |= bool(before) and runs.get(self._own_job) is not before
         visible = on_gpus - own if self._own_job_ended else on_gpus | own
@@ -155,7 +151,7 @@ class SlurmTracker:
     def _request_lookups(self, runs: Mapping[str, JobRun]) -> None:
         if self._settings.lookup and self._local.config.conf:
             jobs = {
-                (job_id, run.token): job_id in self._owners.open_gpus
+                (job_id, run.token): job_id in self._owners.jobs
                 for job_id, run in runs.items()
                 if self._can_look_up(job_id)
             }
@@ -163,26 +159,23 @@ class SlurmTracker:
             self._lookups.want(self._local.config, jobs, keep)
 
     def _job(
-        self,
-        job_id: str,
-        run: JobRun,
-        mapping: Mapping[str, MappedJob] | None,
-        misfiled: bool,
-        now: float,
+        self, job_id: str, run: JobRun, mapping: dict[str, Job] | None, misfiled: bool, now: float
     ) -> tuple[Job, bool]:
         """The job, and whether its list of GPUs is known to be complete."""
         answers, key = self._lookups.answers, (job_id, run.token)
-        record, mapped = answers.get(key), (mapping or {}).get(job_id, MappedJob())
-        if use := self._owners.open_gpus.get(job_id):
+        record, mapped = answers.get(key), (mapping or {}).get(job_id, Job(job_id))
+        if use := self._owners.jobs.get(job_id):
             run.used = tuple(dict.fromkeys([*run.used, *use.holds]))
             run.uid = use.uid if run.uid is None else run.uid
         uid, owner = run.uid if mapped.uid is None else mapped.uid, record and record.owner
         user, uid, account = owner or (self._owners.user_names.get(uid), uid, "")
-        partition = record.partition if record else ""
-        job = Job(job_id, (), user, account, partition, uid, source="process", run=run.token)
-        job = job._replace(alias=record.alias) if record else job
+        job = Job(job_id, (), user, account, uid=uid, source="process", run=run.token)
+        if record:
+            job = job._replace(
+                partition=record.partition, alias=record.alias, spans_nodes=record.spans_nodes
+            )
 
-        waits = self._can_look_up(job_id) and key not in answers and not self._lookups.failing
+        waits = self._can_look_up(job_id) and key not in answers and not self._lookups.failures
         if waits and now - run.first_seen < LOOKUP_WAIT_SECONDS:
             self.settling = True
             return job, False
@@ -191,26 +184,28 @@ class SlurmTracker:
         elif record and record.gpus is not None:
             holds: Sequence[Hold | None] = self._numbering.holds(record.gpus)
             if job_id == self._own_job:
-                holds = inside.granted(record.gpus, self._numbering, self._devices)
+                holds = gres.granted(record.gpus, self._numbering, self._devices)
             job = job._replace(holds=tuple(filter(None, holds)), source="scontrol")
             known = None not in holds
         elif job_id == self._own_job:
-            own = inside.from_environment(self._local.config, self._numbering, self._devices)
+            own = gres.from_environment(self._local.config, self._numbering, self._devices)
             return job._replace(holds=tuple(own)), False
-        elif mapping is not None and not misfiled and not outside(run.used, _all_holds(mapping)):
+        elif mapping is not None and not misfiled and not _outside(run.used, _all_holds(mapping)):
             job, known = job._replace(source="file"), True
         else:
             return job._replace(holds=run.used), False
         return self._checked(job, known, run, now)
 
     def _checked(self, job: Job, known: bool, run: JobRun, now: float) -> tuple[Job, bool]:
-        """Holds the job's list against what it has opened."""
-        if unlisted := outside(run.used, job.holds):
-            if not run.mismatched:
-                run.mismatched = True
-                self._mismatches.note(job.id, job.holds, unlisted, self._devices, now)
-            if self._believes_use(job, run, unlisted):
-                return job._replace(holds=run.used, source="process"), False
+        """Compares the job's list of GPUs with those that it has opened."""
+        unlisted = _outside(run.used, job.holds)
+        if unlisted and not run.mismatched:
+            run.mismatched = True
+            opened, listed = (gres.names(one, self._devices) for one in (unlisted, job.holds))
+            text = f"job {job.id} opened {opened}, but is listed with {listed}"
+            self._mismatches.append((now, Mismatch(text)))
+        if unlisted and self._believes_use(job, run, unlisted):
+            return job._replace(holds=run.used, source="process"), False
         return job, known
 
     def _believes_use(self, job: Job, run: JobRun, unlisted: Sequence[Hold]) -> bool:
@@ -219,9 +214,15 @@ class SlurmTracker:
             return True
         if not job.holds or len(unlisted) < len(run.used) or job.id == self._own_job:
             return False
-        others = (use for job_id, use in self._owners.open_gpus.items() if job_id != job.id)
-        return not any(hold in unlisted for use in others for hold in use.holds)
+        others = (other for other in self._owners.jobs.values() if other.id != job.id)
+        return not any(hold in unlisted for other in others for hold in other.holds)
 
 
-def _all_holds(mapping: Mapping[str, MappedJob]) -> list[Hold]:
-    return [hold for mapped in mapping.values() for hold in mapped.holds]
+def _all_holds(mapping: Mapping[str, Job]) -> list[Hold]:
+    return [hold for job in mapping.values() for hold in job.holds]
+
+
+def _outside(used: Sequence[Hold], listed: Sequence[Hold]) -> list[Hold]:
+    """Those of `used` that are not listed. A whole GPU stands for each of its MIG instances."""
+    covered = {*listed, *(Hold(hold.gpu) for hold in listed)}
+    return [hold for hold in used if hold not in covered and Hold(hold.gpu) not in listed]

@@ -1,4 +1,4 @@
-"""The simulated node: it implements both `Source` and `Scheduler`."""
+"""The simulated node: it stands in for both the `Source` and the `AutoTracker`."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -74,13 +74,8 @@ class DemoNode:
 
     def _card(self, index: int, now: float) -> DemoCard:
         jobs = [job for job in self._scenario.jobs if index in job.gpus]
-        card = Card(
-            index,
-            f"GPU-{self._serial}-{index}",
-            "Simulated H200",
-            index,
-            f"00000000:{(0x19 + 0x11 * index) % 256:02X}:00.0",
-        )
+        bus_id = f"00000000:{(0x19 + 0x11 * index) % 256:02X}:00.0"
+        card = Card(index, f"GPU-{self._serial}-{index}", "Simulated H200", index, bus_id)
         memory = 96 * GIB // max(1, len(jobs))
         processes = [Process(_pid(job, index), "compute", memory, job.instance) for job in jobs]
         instances = [

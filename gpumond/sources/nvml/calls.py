@@ -1,12 +1,15 @@
 """Calls into NVML, with its many errors sorted into the few that matter. Child only."""
 
+import ctypes
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import pynvml
 
 from gpumond.model.gpu import Fault
+from gpumond.model.poll import NO_LIBRARY, NOT_LOADED
 
 # Invalid argument, not supported, no permission, no such function, old struct, deprecated.
 _UNSUPPORTED = {2, 3, 4, 13, 25, 26}
@@ -14,10 +17,27 @@ _DENIED = {4, 17}
 _FAULTS: dict[int, Fault] = {15: "lost", 16: "reset_needed", 28: "lost"}
 _DRIVER_GONE = {
     1: "NVML is no longer initialised; was the driver reloaded?",
-    9: "the NVIDIA driver is not loaded",
-    12: "libnvidia-ml.so.1 was not found; is the NVIDIA driver installed?",
+    9: NOT_LOADED,
+    12: NO_LIBRARY,
     18: "NVML library and driver version mismatch; reload the driver or reboot",
 }
+_NO_FABRIC, _COMPLETED = 0, 3
+# The binding's name for the versioned struct moves on to layouts that older drivers refuse.
+_FABRIC_V2 = 0x02000024
+_FABRIC_MEMBERS: list[tuple[str, Any]] = [
+    ("cluster", ctypes.c_uint8 * 16),
+    ("status", ctypes.c_uint),
+    ("clique", ctypes.c_uint),
+    ("state", ctypes.c_uint8),
+]
+
+
+class _Fabric(ctypes.Structure):
+    _fields_ = _FABRIC_MEMBERS
+
+
+class _Fabric2(ctypes.Structure):
+    _fields_ = [("version", ctypes.c_uint), *_FABRIC_MEMBERS, ("health_mask", ctypes.c_uint)]
 
 
 class CallError(Exception):
@@ -78,3 +98,14 @@ class Nvml:
             return (info and info.busId) or None
         except UnicodeDecodeError:
             return None
+
+    def fabric(self, handle: Any, version: int) -> SimpleNamespace:
+        """The GPU's standing in its NVSwitch fabric. What means nothing in its state is None."""
+        info, suffix = (_Fabric2(_FABRIC_V2), "V") if version == 2 else (_Fabric(), "")
+        self.call(f"nvmlDeviceGetGpuFabricInfo{suffix}", handle, ctypes.byref(info))
+        has_fabric = info.state != _NO_FABRIC
+        return SimpleNamespace(
+            state=info.state if has_fabric else None,
+            status=info.status if info.state == _COMPLETED else None,
+            health_mask=info.health_mask if has_fabric and version == 2 else None,
+        )

@@ -22,6 +22,8 @@ _PR_SET_PDEATHSIG = 1
 _TURN_SECONDS = 0.25  # a read that takes longer lets other GPUs go between its calls
 _MAX_RECHECK_SECONDS = 15.0
 
+CONTROL_DEVICE = "/dev/nvidiactl"
+
 
 class NvmlReader:
     """One thread makes all calls but the waits for XIDs, so a hang or a crash has one suspect."""
@@ -93,7 +95,7 @@ class NvmlReader:
                 with self._calling(index):
                     device = self._devices[index] = Device(self._nvml, index)
                     self._watchers[index] = Watcher(device.card.key, device.handle, self._write)
-                    self._replies.append(messages.Opened(device.card, device.identity()))
+                    self._replies.append(device.identity())
                     if device.card.key in request.watch:
                         self._watchers[index].start()
 
@@ -159,6 +161,12 @@ class NvmlReader:
                 self._replies.append(messages.Failed(index, error.fault))
 
 
+def _is_denied(error: DriverError) -> bool:
+    """Where a device cgroup shuts us out, NVML only says "Unknown Error"."""
+    shut_out = os.access(CONTROL_DEVICE, os.F_OK) and not os.access(CONTROL_DEVICE, os.W_OK)
+    return shut_out or (isinstance(error.__cause__, CallError) and error.__cause__.denied)
+
+
 def main(parent: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -171,6 +179,6 @@ def main(parent: int) -> None:
     try:
         reader.run()
     except DriverError as error:
-        reader.send(messages.DriverDown(str(error)))
+        reader.send(messages.DriverDown(str(error), not _is_denied(error)))
     except Exception as error:
         reader.send(messages.DriverDown(f"the NVML reader failed: {error!r}"))

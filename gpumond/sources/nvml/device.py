@@ -1,9 +1,9 @@
 """Reads one GPU, a tier at a time. Child only."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from gpumond.model.gpu import Card, Link, MigInstance, Process, Values
+from gpumond.model.gpu import Card, Gpu, Link, MigInstance, Process, Values
 from gpumond.model.poll import SLOW_SECONDS, TierResult
 from gpumond.model.readings import GRAPHICS_ACTIVITY, MAX_CLOCK, UTILIZATION, Tier, possible
 from gpumond.sources.nvml.calls import CallError, GpuError, Nvml
@@ -24,11 +24,10 @@ _QUERIES = {name: reading.queries for name, reading in READINGS.items()}
 _MIG_QUERIES = {name: _QUERIES[name] for name in MIG_READINGS}
 
 
-class Instance:
-    def __init__(self, nvml: Nvml, parent: Any, handle: Any, identity: MigInstance) -> None:
-        self.handle, self.identity = handle, identity
-        self.gpm = GpmSampler(nvml, parent, identity.gpu_instance)
-        self.plan = QueryPlan(nvml, handle, _MIG_QUERIES, self.gpm)
+class Instance(NamedTuple):
+    identity: MigInstance
+    handle: Any
+    plan: QueryPlan[str]
 
     def read(self, tier: Tier) -> MigInstance:
         return self.identity._replace(values=possible(self.plan.read(tier)[0]))
@@ -51,16 +50,15 @@ class Device:
             pci_bus_id=nvml.bus_id("PciInfo", self.handle),
             serial=nvml.get("Serial", self.handle) or None,
         )
-        self._gpm = GpmSampler(nvml, self.handle)
-        self._plan = QueryPlan(nvml, self.handle, _QUERIES, self._gpm)
+        self._plan = QueryPlan(nvml, self.handle, _QUERIES)
         self._samples = Samples(nvml, self.handle)
         self._max_mhz: int | None = None
         self._links: Links | None = None
         self._instances: list[Instance] = []
         self._find_instances()
 
-    def identity(self) -> tuple[MigInstance, ...]:
-        return tuple(instance.identity for instance in self._instances)
+    def identity(self) -> Gpu:
+        return Gpu(self.card, instances=tuple(instance.identity for instance in self._instances))
 
     def read(self, tier: Tier) -> TierResult:
         start = self._nvml.clock()
@@ -107,17 +105,15 @@ class Device:
 
     def _find_instances(self) -> None:
         found = list(self._enumerate_instances())
-        if tuple(identity for identity, _ in found) == self.identity():
+        if [new.identity for new in found] == [old.identity for old in self._instances]:
             return
         for instance in self._instances:
-            instance.gpm.free()
-        self._instances = [
-            Instance(self._nvml, self.handle, handle, identity) for identity, handle in found
-        ]
+            instance.plan.gpm.free()
+        self._instances = found
         # MIG changes what works.
-        self._plan = QueryPlan(self._nvml, self.handle, _QUERIES, self._gpm)
+        self._plan = QueryPlan(self._nvml, self.handle, _QUERIES, self._plan.gpm)
 
-    def _enumerate_instances(self) -> Iterator[tuple[MigInstance, Any]]:
+    def _enumerate_instances(self) -> Iterator[Instance]:
         get = self._nvml.get
         if not (get("MigMode", self.handle) or [0])[0]:
             return
@@ -128,7 +124,9 @@ class Device:
             if number is not None and uuid:
                 profile = (get("Name", handle) or "").partition(" MIG ")[2]
                 part = get("ComputeInstanceId", handle)
-                yield MigInstance(number, uuid, profile or None, compute_instance=part), handle
+                identity = MigInstance(number, uuid, profile or None, compute_instance=part)
+                gpm = GpmSampler(self._nvml, self.handle, number)
+                yield Instance(identity, handle, QueryPlan(self._nvml, handle, _MIG_QUERIES, gpm))
 
     def _processes(self) -> tuple[Process, ...] | None:
         # Under MIG, the card's own handle lists processes only to the privileged.

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpumond.model.gpu import Card, Fault, MigInstance
+from gpumond.model.gpu import Fault, Gpu
 from gpumond.model.poll import TierResult
 from gpumond.model.readings import Tier
 
@@ -34,11 +34,6 @@ class Counted(NamedTuple):
     by_kernel: int
 
 
-class Opened(NamedTuple):
-    card: Card
-    instances: tuple[MigInstance, ...]
-
-
 class Calling(NamedTuple):
     """Sent before a GPU's NVML calls, so that a hang or a crash can be traced to that GPU."""
 
@@ -66,6 +61,7 @@ class Watching(NamedTuple):
 
 class DriverDown(NamedTuple):
     problem: str
+    is_broken: bool = False  # the driver is to blame
 
 
 class Done(NamedTuple):
@@ -74,7 +70,8 @@ class Done(NamedTuple):
 
 Request = Open | Read
 Event = XidSeen | Watching  # these come at any time, unasked
-Reply = Started | Counted | Opened | Calling | TierResult | Failed | Event | DriverDown | Done
+# A Gpu is the identity of one that has been opened.
+Reply = Started | Counted | Gpu | Calling | TierResult | Failed | Event | DriverDown | Done
 
 
 def pack(message: Request | list[Reply]) -> bytes:

@@ -1,15 +1,14 @@
 """Reads a set of named queries, and learns which of them the card supports. Child only."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import pynvml
 
 from gpumond.model.readings import Tier
 from gpumond.sources.nvml.calls import CallError, Nvml, error_for
-from gpumond.sources.nvml.fabric import read_fabric
-from gpumond.sources.nvml.readings import Call, Fabric, Field, Gpm, Query
+from gpumond.sources.nvml.readings import FABRIC, Call, Field, Gpm, Query
 
 Name = TypeVar("Name", bound=Hashable)
 Answer = float | CallError | None  # None: supported, but there is no value yet
@@ -25,7 +24,7 @@ class QueryPlan(Generic[Name]):
         queries: Mapping[Name, Sequence[Query]],
         gpm: "GpmSampler | None" = None,
     ) -> None:
-        self._nvml, self._handle, self._gpm = nvml, handle, gpm
+        self._nvml, self._handle, self.gpm = nvml, handle, gpm or GpmSampler(nvml, handle)
         self._untried = {name: list(choices[1:]) for name, choices in queries.items()}
         self._current: dict[Tier, dict[Name, Query]] = {tier: {} for tier in Tier}
         for name, (first, *_) in queries.items():
@@ -37,11 +36,11 @@ class QueryPlan(Generic[Name]):
         failed = []
         pending = self._current[tier]
         while pending:
-            answers, pending = list(self._run(pending)), {}
-            for name, query, answer in answers:
+            queries, pending = dict(pending), {}
+            for name, answer in self._run(queries).items():
                 if not isinstance(answer, CallError):
                     if answer is not None:
-                        values[name] = _scaled(answer, query.scale)
+                        values[name] = _scaled(answer, queries[name].scale)
                 elif not answer.unsupported:
                     failed.append(name)
                 elif (fallback := self._fall_back(name, tier)) and fallback.tier == tier:
@@ -56,50 +55,32 @@ class QueryPlan(Generic[Name]):
         self._current[fallback.tier][name] = fallback
         return fallback
 
-    def _run(self, queries: Mapping[Name, Query]) -> Iterator[tuple[Name, Query, Answer]]:
+    def _run(self, queries: Mapping[Name, Query]) -> dict[Name, Answer]:
         results: dict[object, Any] = {}  # one call may serve several readings
-        fields: dict[Name, Field] = {}
-        metrics: dict[Name, Gpm] = {}
-        for name, query in queries.items():
-            if isinstance(query, Call):
-                yield name, query, self._call(query, results)
-            elif isinstance(query, Fabric):
-                yield name, query, self._fabric(query, results)
-            elif isinstance(query, Field):
-                fields[name] = query
-            else:
-                metrics[name] = query
-        if fields:
-            yield from zip(fields, fields.values(), self._fields(fields), strict=True)
-        if metrics:
-            ids = [metric.id for metric in metrics.values()]
-            answers = self._gpm.read(ids) if self._gpm else [_unsupported()] * len(ids)
-            yield from zip(metrics, metrics.values(), answers, strict=True)
+        answers = {n: self._call(q, results) for n, q in queries.items() if isinstance(q, Call)}
+        if fields := {n: (q.id, q.scope) for n, q in queries.items() if isinstance(q, Field)}:
+            answers.update(zip(fields, self._fields([*fields.values()]), strict=True))
+        if metrics := {n: q.id for n, q in queries.items() if isinstance(q, Gpm)}:
+            answers.update(zip(metrics, self.gpm.read([*metrics.values()]), strict=True))
+        return answers
 
-    def _call(self, call: Call, results: dict[object, Any]) -> Answer:
+    def _call(self, call: Call, results: dict[object, Any]) -> Any:
         _, function, args, member, _ = call
+        result: Any
         if (result := results.get((function, args))) is None:
             try:
-                result = self._nvml.call(f"nvmlDeviceGet{function}", self._handle, *args)
+                if function == FABRIC:
+                    result = self._nvml.fabric(self._handle, *args)
+                else:
+                    result = self._nvml.call(f"nvmlDeviceGet{function}", self._handle, *args)
             except CallError as error:
                 result = error
             results[function, args] = result
-        if member is not None and not isinstance(result, CallError):
-            result = result[member] if isinstance(member, int) else getattr(result, member)
-        answer: Answer = result
-        return answer
+        if member is None or isinstance(result, CallError):
+            return result
+        return result[member] if isinstance(member, int) else getattr(result, member)
 
-    def _fabric(self, query: Fabric, results: dict[object, Any]) -> Answer:
-        if (key := (Fabric, query.version)) not in results:
-            try:
-                results[key] = read_fabric(self._nvml, self._handle, query.version)
-            except CallError as error:
-                results[key] = error
-        result: CallError | dict[str, float] = results[key]
-        return result if isinstance(result, CallError) else result.get(query.member)
-
-    def _fields(self, fields: Mapping[Name, Field]) -> list[Answer]:
-        ids = [(field.id, field.scope) for field in fields.values()]
+    def _fields(self, ids: list[tuple[int, int]]) -> list[Answer]:
         try:
             entries = self._nvml.call("nvmlDeviceGetFieldValues", self._handle, ids)
         except CallError as error:
@@ -131,7 +112,7 @@ class GpmSampler:
     def _take_sample(self) -> None:
         if not self._samples:
             if not self._nvml.call("nvmlGpmQueryDeviceSupport", self._handle).isSupportedDevice:
-                raise _unsupported()
+                raise CallError(pynvml.NVML_ERROR_NOT_SUPPORTED)
             self._samples = [self._nvml.call("nvmlGpmSampleAlloc") for _ in range(2)]
         self._samples.reverse()
         if self._instance is None:
@@ -152,10 +133,6 @@ class GpmSampler:
         return [_entry_error(metric.nvmlReturn) or metric.value for metric in metrics]
 
 
-def _unsupported() -> CallError:
-    return CallError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-
 def _entry_error(code: int) -> CallError | None:
     """A call can succeed while its entries fail, and their values are then garbage."""
     if not code:
@@ -167,7 +144,7 @@ def _entry_error(code: int) -> CallError | None:
 
 def _field_value(entry: Any) -> Answer:
     if (kind := entry.valueType) >= len(_UNION_MEMBERS):
-        return _unsupported()
+        return CallError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     value: float = getattr(entry.value, _UNION_MEMBERS[kind])
     return value
 

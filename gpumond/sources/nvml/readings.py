@@ -32,16 +32,8 @@ class Gpm(NamedTuple):
     tier: Tier = Tier.ACTIVITY
 
 
-class Fabric(NamedTuple):
-    """A member of the struct that nvmlDeviceGetGpuFabricInfo fills, in its first or second form."""
-
-    member: str
-    version: int
-    scale: float = 1
-    tier: Tier = Tier.HEALTH
-
-
-Query = Call | Field | Gpm | Fabric
+Query = Call | Field | Gpm
+FABRIC = "GpuFabricInfo"  # its argument is the version of the struct that it fills
 
 
 class Reading(NamedTuple):
@@ -149,11 +141,11 @@ READINGS = dict([
          "5 recover the IMEX domain, 6 reset the bus, 7 reboot the system.",
          Field(_HEALTH, 230)),
     _row("fabric_state", "Joining the NVSwitch fabric: 1 not started, 2 in progress, 3 completed.",
-         Fabric("state", 2), Fabric("state", 1)),
+         Call(_HEALTH, FABRIC, (2,), "state"), Call(_HEALTH, FABRIC, (1,), "state")),
     _row("fabric_status", "NVML's return code once the fabric is completed; 0 is success.",
-         Fabric("status", 2), Fabric("status", 1)),
+         Call(_HEALTH, FABRIC, (2,), "status"), Call(_HEALTH, FABRIC, (1,), "status")),
     _row("fabric_health_mask", "NVML's bit fields for the health of the fabric.",
-         Fabric("health_mask", 2)),
+         Call(_HEALTH, FABRIC, (2,), "health_mask")),
 ])
 # fmt: on
 

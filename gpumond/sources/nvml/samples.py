@@ -22,7 +22,8 @@ class Samples:
         self._unsupported: set[int] = set()
         self._newest: dict[int, int] = {}  # by kind, the time of the last sample that was read
         self._read_at = self._busy_at = -inf
-        self._forget()
+        self._waveform = Waveform()
+        self._values: Values = {}
 
     def read(self, utilization: float | None) -> Values:
         """A GPU that has run nothing of late is left alone."""
@@ -57,8 +58,8 @@ class Samples:
         return samples
 
     def _forget(self) -> None:
-        self._waveform = Waveform()
-        self._values: Values = {}
+        if self._values:  # otherwise the waveform is still empty
+            self._waveform, self._values = Waveform(), {}
 
     def _take(self) -> None:
         samples = self._new_samples(pynvml.NVML_TOTAL_POWER_SAMPLES)

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Literal
 
 from gpumond.model.gpu import Fault, Gpu
-from gpumond.model.poll import Due, PollResult, TierResult, XidWatch
+from gpumond.model.poll import DriverFault, Due, PollResult, TierResult, XidWatch
 from gpumond.model.readings import Tier
 from gpumond.sources.nvml import messages
 from gpumond.sources.nvml.inventory import Inventory
-from gpumond.sources.nvml.probe import Probe
 from gpumond.sources.nvml.watch import Watches
-from gpumond.sources.nvml.worker import CALL_TIMEOUT, Worker
+from gpumond.sources.nvml.worker import CALL_TIMEOUT, Probe, Worker
 
 READ_WAIT_SECONDS = 1.0
 RETRY_SECONDS = 2.0, 5.0, 10.0, 15.0  # after the first, second... failure in a row
@@ -55,6 +54,7 @@ class NvmlSource:
         self._poll_retired()
         if self._state.up and not self._answered and self._clock() - self._ended_at > CALL_TIMEOUT:
             self._state = self._state._replace(up=False, problem=HUNG_DRIVER)
+            self._blame_driver("silent")
         # A partial list of GPUs would shift the scheduler's numbering.
         if not (self._worker and isinstance(self._worker.request, messages.Open)):
             self._state = self._state._replace(gpus=self._inventory.gpus())
@@ -74,6 +74,7 @@ class NvmlSource:
         self._end_probe()
         self._inventory.outages.clear()  # a reset may fix them
         self._state = self._state._replace(gpus=self._inventory.gpus(), up=False, problem=None)
+        self._blame_driver(None)
         self._failures, self._start_at = 0, 0
         deadline = time.monotonic() + timeout
         for process in self._unkillable:
@@ -138,14 +139,14 @@ class NvmlSource:
             case messages.Started(count, version):
                 self._inventory.begin_enumeration(count)
                 self._state = self._state._replace(version=version, stuck=self._inventory.stuck())
-            case messages.Opened(card, instances):
-                self._inventory.present[card.index] = Gpu(card, instances=instances)
+            case Gpu(card):
+                self._inventory.present[card.index] = reply
             case messages.Failed(index, fault):
                 self._inventory.quarantine(index, fault, self._clock(), confirmed=True)
-            case messages.DriverDown(problem):
+            case messages.DriverDown(problem, is_broken):
                 self._end_retired()  # it would keep the driver from being reloaded
                 self._state = self._state._replace(stuck=())
-                self._fail(problem)
+                self._fail(problem, "error" if is_broken else None)
             case messages.Done() if isinstance(request, messages.Open):
                 self._inventory.end_enumeration(self._clock())
             case messages.Done():
@@ -159,6 +160,7 @@ class NvmlSource:
         if self._state.up:
             self._inventory.confirm_suspect()
         self._answered, self._state = True, self._state._replace(up=True, problem=None)
+        self._blame_driver(None)
 
     def _replace(self, worker: Worker, due: Due) -> None:
         fault: Fault = "crashed" if worker.crashed else "hung"
@@ -173,12 +175,17 @@ class NvmlSource:
             self._failures += isolated
         self._retire_worker()
         if not isolated:
-            self._fail(CRASHING_DRIVER if worker.crashed else HUNG_DRIVER)
+            self._fail(CRASHING_DRIVER if worker.crashed else HUNG_DRIVER, "silent")
             if not self._wanted(due):  # every GPU is quarantined, so the driver is at fault
                 self._inventory.clear_suspects()
         self._state = self._state._replace(restarts=self._state.restarts + 1)
 
-    def _fail(self, problem: str) -> None:
+    def _blame_driver(self, kind: Literal["error", "silent"] | None) -> None:
+        since = self._state.fault.since if self._state.fault else self._clock()
+        self._state = self._state._replace(fault=DriverFault(kind, since) if kind else None)
+
+    def _fail(self, problem: str, kind: Literal["error", "silent"] | None = None) -> None:
+        self._blame_driver(kind)
         self._end_worker()
         self._end_probe()
         self._start_at = self._clock() + RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)]
@@ -190,7 +197,7 @@ class NvmlSource:
         if probe is None:
             room = len(self._unkillable) < MAX_UNKILLABLE // 2  # the rest is kept for workers
             if self._answered and room and (retry := self._inventory.next_retry(now, due)):
-                self._probe = Probe(self._inventory, *retry)
+                self._probe = Probe(self._inventory.count, *retry)
         elif (recovered := probe.recovered()) is not None:
             self._end_probe()
             probe.outage.retry_later(now)

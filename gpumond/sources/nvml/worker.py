@@ -1,4 +1,4 @@
-"""The daemon's handle on an NVML child process. Every wait for it has a timeout."""
+"""The daemon's handles on NVML child processes. Every wait for one has a timeout."""
 
 import contextlib
 import math
@@ -8,10 +8,15 @@ import select
 import subprocess
 import sys
 import time
+from io import FileIO
 from pathlib import Path
+from typing import cast
 
 import gpumond
+from gpumond.model.poll import TierResult
+from gpumond.model.readings import Tier
 from gpumond.sources.nvml import messages
+from gpumond.sources.nvml.inventory import Outage
 from gpumond.sources.nvml.messages import LENGTH_BYTES, Reply, Request
 
 CALL_TIMEOUT = 5.0
@@ -33,22 +38,16 @@ class Worker:
     def __init__(self, request: messages.Open, patience: float = math.inf) -> None:
         self._patience = patience  # caps the timeouts of calls to one GPU
         paths = [*filter(None, sys.path), str(Path(gpumond.__file__).parents[1])]
-        requests, self._requests = os.pipe()
-        self._replies, replies = os.pipe()
-        try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-S", "-c", _LAUNCH, str(os.getpid()), *paths],
-                stdin=requests,
-                stdout=replies,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError:
-            self._close_pipes()
-            raise
-        finally:
-            os.close(requests)
-            os.close(replies)
+        self.process = subprocess.Popen(
+            [sys.executable, "-S", "-c", _LAUNCH, str(os.getpid()), *paths],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._requests = cast(FileIO, self.process.stdin)
+        self._replies = cast(FileIO, self.process.stdout)
         self._readable = select.poll()
         self._readable.register(self._replies, select.POLLIN)
         self._buffer = b""
@@ -66,7 +65,7 @@ class Worker:
         self.request, self.busy = request, True
         self._silence, self._polled_at = 0.0, time.monotonic()
         with contextlib.suppress(BrokenPipeError):  # `receive` will find it dead
-            os.write(self._requests, messages.pack(request))
+            self._requests.write(messages.pack(request))
 
     def receive(self, timeout: float) -> list[Reply]:
         """The replies that have come, or come until the request is done or timeout runs out."""
@@ -90,11 +89,12 @@ class Worker:
     def kill(self) -> "subprocess.Popen[bytes]":
         """The process may linger: a call that sleeps in the kernel cannot be killed."""
         self.process.kill()
-        self._close_pipes()
+        self._requests.close()
+        self._replies.close()
         return self.process
 
     def _read_pipe(self) -> list[Reply]:
-        data = os.read(self._replies, 2**16)
+        data = self._replies.read(2**16)
         self.crashed = not data
         self._buffer += data
         replies: list[Reply] = []
@@ -114,6 +114,33 @@ class Worker:
                 self.busy, self.current_gpu, self._timeout = False, None, CALL_TIMEOUT
         return replies
 
-    def _close_pipes(self) -> None:
-        os.close(self._requests)
-        os.close(self._replies)
+
+class Probe:
+    """Retries a failed GPU in a child of its own, so that a hang cannot block the others."""
+
+    def __init__(self, count: int | None, index: int | None, outage: Outage) -> None:
+        self.index, self.outage, self._count = index, outage, count
+        others = frozenset(other for other in range(count or 0) if other != index)
+        self._tiers_read = 0
+        self.worker = Worker(messages.Open(count, others))
+
+    def recovered(self) -> bool | None:
+        """None until it is known."""
+        for reply in self.worker.receive(0):
+            if isinstance(reply, messages.Started) and reply.gpus != self._count:
+                return True
+            if isinstance(reply, messages.Failed | messages.DriverDown):
+                return False
+            self._tiers_read += isinstance(reply, TierResult)
+        if self.worker.crashed or self.worker.hung:
+            return False
+        if self.worker.busy:
+            return None
+        if self.index is None:
+            return False
+        if self._tiers_read >= len(Tier):
+            return True
+        # A slow read goes on after Done, and only an open request can show that it hangs.
+        again = isinstance(self.worker.request, messages.Read)
+        self.worker.send(messages.Read({} if again else {self.index: list(Tier)}))
+        return None

@@ -1,6 +1,5 @@
 """Follows who waits for whom, to the ranks that wait for nobody."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gpumond.traces.flight.stalls import Stall
@@ -72,12 +71,8 @@ def _deadlock(stalls: list[Stall]) -> list[Root]:
     while True:  # drop the calls that only lead into a circle, or out to nobody
         awaited = {rank for stall in circle for rank in (*stall.missing, *stall.queued)}
         waiting = {rank for stall in circle for rank in _waiting_now(stall)}
-        kept = [
-            stall
-            for stall in circle
-            if awaited.intersection(_waiting_now(stall))
-            and waiting.intersection([*stall.missing, *stall.queued])
-        ]
+        reached = [stall for stall in circle if awaited & _waiting_now(stall)]
+        kept = [stall for stall in reached if waiting & {*stall.missing, *stall.queued}]
         if len(kept) == len(circle):
             break
         circle = kept
@@ -89,7 +84,7 @@ def _deadlock(stalls: list[Stall]) -> list[Root]:
     return roots
 
 
-def _once(found: Iterable[Root]) -> list[Root]:
+def _once(found: list[Root]) -> list[Root]:
     named: set[int] = set()
     result = []
     for root in found:

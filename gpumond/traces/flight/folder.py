@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -36,14 +36,15 @@ def find_dumps(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     for argument in arguments:
         if not is_a(argument, S_ISDIR):
             (dumps if looks_like_dump(argument) else others).append(argument)
-        elif found := _dumps_among(list(_files(argument))):
-            dumps += found
+        elif inside := _dumps_in(argument):
+            dumps += inside
         else:
             raise UserError(
                 f"{argument}: this folder holds no Flight Recorder dump. Recordings and logs must "
                 "be named as files"
             )
-    return list(dict.fromkeys(dumps + _namesakes(others, dumps))), _without(others, dumps)
+    found = dict.fromkeys(dumps + _namesakes(others, dumps))
+    return list(found), [path for path in others if path not in found]
 
 
 def read_run(paths: Sequence[str], locate: Locate) -> Run:
@@ -81,20 +82,16 @@ def read_run(paths: Sequence[str], locate: Locate) -> Run:
     return Run(kept, unread, sorted(superseded), sorted(foreign), sorted(set(unnamed)))
 
 
-def _files(folder: str) -> Iterator[str]:
+def _dumps_in(folder: str) -> list[str]:
     def refuse(error: OSError) -> None:
         if error.filename == folder:
             raise UserError(f"{folder}: cannot be read: {error.strerror}")
 
-    seen = 0
+    seen, numbered = 0, []
     for parent, _, names in os.walk(folder, onerror=refuse):
         if (seen := seen + len(names) + 1) > MAX_FILES:
             raise UserError(f"{folder}: holds more than {MAX_FILES} files; name the dumps' folder")
-        yield from (str(Path(parent, name)) for name in sorted(names))
-
-
-def _dumps_among(files: list[str]) -> list[str]:
-    numbered = [path for path in files if _pattern(path)]
+        numbered += [str(Path(parent, name)) for name in sorted(names) if _pattern(name)]
     dumps = list(filter(looks_like_dump, numbered))
     return dumps + _namesakes(numbered, dumps)
 
@@ -103,11 +100,6 @@ def _namesakes(files: list[str], dumps: list[str]) -> list[str]:
     """Files named as the dumps are. One that is empty or damaged is reported, not passed over."""
     patterns = set(map(_pattern, dumps)) - {None}
     return [path for path in files if _pattern(path) in patterns and is_a(path, S_ISREG)]
-
-
-def _without(files: list[str], dumps: list[str]) -> list[str]:
-    namesakes = set(_namesakes(files, dumps))
-    return [path for path in files if path not in namesakes]
 
 
 def _pattern(path: str) -> tuple[str, str] | None:
@@ -140,9 +132,8 @@ def _ran_together(one: Dump, other: Dump) -> bool:
     """Then they are of two ranks, as when each node numbers its own from 0."""
     if one.began is None or other.began is None or not one.last or not other.last:
         return False
-    return one.began != other.began and max(one.began, other.began) < min(
-        one.last.time, other.last.time
-    )
+    end = min(one.last.time, other.last.time)
+    return one.began != other.began and max(one.began, other.began) < end
 
 
 def _recency(dump: Dump) -> tuple[float, bool, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpumond.traces.flight.dump import DEFAULT, Counters, Dump, Progress
+from gpumond.traces.flight.dump import DEFAULT, NO_ID, Counters, Dump, Progress
 
 
 class Group(NamedTuple):
@@ -43,7 +43,7 @@ def groups_of(dumps: Mapping[int, Dump]) -> list[Group]:
     ]
 
 
-def _current(dump: Dump, remade: Mapping[tuple[str, int], int | None]) -> dict[str, Progress]:
+def _current(dump: Dump, remade: Mapping[tuple[str, int], int]) -> dict[str, Progress]:
     """A rank whose calls end where its peers made the group again has made none in the new one."""
     ended = [
         name
@@ -51,7 +51,7 @@ def _current(dump: Dump, remade: Mapping[tuple[str, int], int | None]) -> dict[s
         if each.previous is None
         and remade.get((name, each.entered), each.local_id) != each.local_id
     ]
-    unused = {name: Progress(None, 0, 0, 0, dump.progress[name].gloo, {}, ()) for name in ended}
+    unused = {name: Progress(NO_ID, 0, 0, 0, dump.progress[name].gloo, {}, ()) for name in ended}
     return unused if DEFAULT in unused else dump.progress | unused
 
 
@@ -62,13 +62,13 @@ def counters_of(dump: Dump, group: Group) -> Counters | None:
     Numeric names have that order too. Failing that, peers often give a group the same id.
     """
     known = {name: each.local_id for name, each in dump.progress.items()}
-    ids: dict[str, int | None] = {}
+    ids: dict[str, int] = {}
     if len(dump.members) == len(dump.counters) and all(map(str.isdecimal, dump.members)):
         ids.update(zip(sorted(dump.members, key=int), sorted(dump.counters), strict=True))
     if ids and known.items() <= ids.items():
-        local_id = ids.get(group.name)
+        local_id = ids.get(group.name, NO_ID)
     elif dump.began is not None and not group.listed:
         return None
     else:
         local_id = next(iter(group.progress.values())).local_id
-    return None if local_id is None or local_id in known.values() else dump.counters.get(local_id)
+    return None if local_id in known.values() else dump.counters.get(local_id)

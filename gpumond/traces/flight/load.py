@@ -7,6 +7,7 @@ import multiprocessing
 import pickle
 import resource
 import signal
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -43,10 +44,9 @@ def looks_like_dump(path: str) -> bool:
     head = b""
     with suppress(UserError), open_bytes(path) as chunks:
         head = next(chunks, b"")[:_HEAD_BYTES]
-    is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
-    if is_json and b'"distributedInfo"' in head:  # a profiler's trace has a pg_config in there
-        return False
-    return _is_pickle(head) or (is_json and any(key in head for key in _JSON_KEYS))
+    if _is_json(head):  # a profiler's trace has a pg_config in its distributedInfo
+        return b'"distributedInfo"' not in head and any(key in head for key in _JSON_KEYS)
+    return head[:1] == pickle.PROTO and b"\x02" <= head[1:2] <= b"\x05"
 
 
 def load(path: str, digest: Callable[[Any], T]) -> T:
@@ -86,8 +86,8 @@ def _read(path: str) -> bytes:
     return data.getvalue()
 
 
-def _is_pickle(data: bytes) -> bool:
-    return data[:1] == pickle.PROTO and b"\x02" <= data[1:2] <= b"\x05"
+def _is_json(data: bytes) -> bool:
+    return data[:_HEAD_BYTES].removeprefix(BOM_UTF8).lstrip().startswith(b"{")
 
 
 class _DataOnly(pickle.Unpickler):
@@ -100,8 +100,8 @@ def _answer(sender: Connection, data: bytes, digest: Callable[[Any], object]) ->
     gc.disable()  # it would go through the growing heap again and again, and find nothing
     _limit(min(SPARE_MEMORY + MEMORY_PER_BYTE * len(data), MAX_MEMORY))
     try:
-        is_json = data[:_HEAD_BYTES].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-        sender.send(digest(json.loads(data) if is_json else _DataOnly(io.BytesIO(data)).load()))
+        content = json.loads(data) if _is_json(data) else _DataOnly(io.BytesIO(data)).load()
+        sender.send(digest(content))
     except UserError as error:
         sender.send(error)
     except (EOFError, pickle.UnpicklingError, json.JSONDecodeError):

@@ -65,9 +65,8 @@ def _entered(dumps: Mapping[int, Dump], group: Group) -> dict[int, int]:
             last = max(counters.enqueued, 0) if counters else 0
             # The counter holds the number of the last call, which may be a send or receive.
             of_transfer = transfers and abs(last - transfers) < abs(last - collectives)
-            entered[rank] = (
-                -1 if of_transfer or (not counters and dumps[rank].began is None) else last
-            )
+            unknown = of_transfer or (not counters and dumps[rank].began is None)
+            entered[rank] = -1 if unknown else last
     return entered
 
 
@@ -75,7 +74,7 @@ def _outdated(group: Group, entered: dict[int, int], dumps: Mapping[int, Dump]) 
     """Ranks that must have entered a collective which their dumps do not have."""
     met = max(each.met for each in group.progress.values())
     for rank, each in group.progress.items():
-        counters = dumps[rank].counters.get(-1 if each.local_id is None else each.local_id)
+        counters = dumps[rank].counters.get(each.local_id)
         if counters and not each.transferred and not each.gloo:
             failed = (n - 1 for n, entry in each.collectives.items() if entry.failed)
             met = max(met, min(counters.completed, each.entered, *failed) - MAX_LEAD)
@@ -150,13 +149,10 @@ def _is_brief(stall: Stall, dumps: Mapping[int, Dump]) -> bool:
     for rank, entry in stall.waiting.items():
         waited = dumps[rank].written - entry.time
         usual = min(max(MIN_WAIT, USUAL_PAUSES * dumps[rank].pause), entry.timeout)
-        if entry.failed:
-            return False
+        brief = -FILE_TIME_STEP <= waited < usual
         if entry.done:  # it failed, unless the missing ranks came after their dumps were written
             written = [dumps[each].written - entry.time for each in stall.missing]
-            if waited < entry.timeout and max(written) < MIN_WAIT:
-                continue
-        elif -FILE_TIME_STEP <= waited < usual:
-            continue
-        return False
+            brief = waited < entry.timeout and max(written) < MIN_WAIT
+        if entry.failed or not brief:
+            return False
     return True

@@ -49,7 +49,7 @@ class Timeline {
   along(x) { return (x - this.plot.getBoundingClientRect().left - MARGIN.l) / this.width; }
   timeAt(x) { return this.view[0] + this.along(x) * this.span; }
 
-  // These two agree with views/clock.py, which gives the findings their times.
+  // These two agree with clock.py, which gives the findings their times.
   elapsed(seconds) {
     const whole = Math.max(0, Math.round(seconds));
     const two = (number) => String(Math.floor(number)).padStart(2, "0");

@@ -7,7 +7,7 @@ import pytest
 
 from gpumond.daemon.config import Config
 from gpumond.daemon.pacing import Pacer
-from gpumond.export.dcgm import families
+from gpumond.export.compat import dcgm
 from gpumond.health.problems import Context, problems
 from gpumond.model.gpu import Card, Gpu
 from gpumond.model.job import Allocation
@@ -67,7 +67,7 @@ def test_compute_instances_have_their_own_processes_and_share_dcgm_series(start)
     rig = start(gpus=1, mig_instances=2, compute_instances=2, pids=[0, os.getpid()])
     rig.advance(4)
     assert [bool(one["job_ids"]) for one in gpus(rig, "mig")[0]] == [False, True, False, False]
-    [used] = [one for one in families(rig.store.snapshot) if one.name == "DCGM_FI_DEV_FB_USED"]
+    [used] = [one for one in dcgm(rig.store.snapshot) if one.name == "DCGM_FI_DEV_FB_USED"]
     found = [(labels[5:7], value) for labels, value in used.samples]
     assert found == [(("3g.40gb", "1"), 100), (("3g.40gb", "2"), 200)]
 

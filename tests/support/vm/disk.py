@@ -35,12 +35,19 @@ def chroot(tree, script):
     return done.stdout
 
 
+def lay_out(tree, debian, *overlays):
+    """A copy of `debian` with the agent and four stand-in GPUs."""
+    run("cp", "--archive", debian, tree)
+    for overlay in HERE / "root", *overlays:
+        run("cp", "--recursive", "--remove-destination", "--no-target-directory", overlay, tree)
+    run("systemctl", f"--root={tree}", "enable", "hardware", "agent")
+    add_driver(tree)
+
+
 def build(folder, debian, package):
     tree = folder / "tree"
-    run("cp", "--archive", debian, tree)
-    run("cp", "--recursive", "--remove-destination", "--no-target-directory", HERE / "root", tree)
-    run("systemctl", f"--root={tree}", "enable", "hardware", "agent", "slurmctld", "slurmd")
-    add_driver(tree)
+    lay_out(tree, debian)
+    run("systemctl", f"--root={tree}", "enable", "slurmctld", "slurmd")
     add_release(tree, folder)
     shutil.copy(package, tree / "root")
     run("mkfs.ext4", "-q", "-d", tree, folder / "disk.img", "3G")

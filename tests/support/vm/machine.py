@@ -1,4 +1,4 @@
-"""Boots the disk under software emulation, with no network card, and runs scripts in it."""
+"""Boots the disk under software emulation, and runs scripts in it."""
 
 import base64
 import select
@@ -6,6 +6,7 @@ import subprocess
 import time
 
 QEMU = "qemu-system-x86_64"
+DIES_WITH_US = "setpriv", "--pdeathsig", "KILL"  # even if the tests are killed
 SECONDS = 300  # for anything; emulation on a busy machine is very slow
 
 
@@ -13,13 +14,13 @@ class Machine:
     def __init__(self, folder):
         self._folder, self._qemu = folder, None
 
-    def boot(self, kernel_arguments=""):
+    def boot(self, kernel_arguments="", network="none"):
         [kernel] = self._folder.glob("tree/boot/vmlinuz-*")
         [initrd] = self._folder.glob("tree/boot/initrd.img-*")
         command = [
-            *("setpriv", "--pdeathsig", "KILL"),  # so that it ends even if the tests are killed
+            *DIES_WITH_US,
             *(QEMU, "-accel", "tcg,thread=multi", "-smp", "2", "-m", "2048", "-no-reboot"),
-            *("-nic", "none", "-display", "none", "-monitor", "none"),
+            *("-nic", network, "-display", "none", "-monitor", "none"),
             *("-kernel", kernel, "-initrd", initrd, "-serial", "file:console.log"),
             *(
                 "-append",

@@ -4,10 +4,10 @@ import { element, keyed, withCode } from "./dom.js";
 import { gpuWord, holders, joined, past } from "./words.js";
 
 const SEVERITIES = ["critical", "warning", "info"];
-const HARDWARE_KINDS = ["gpu_fault", "nvlink_degraded", "throttled", "sensor_fault"];
+const HARDWARE_KINDS = ["gpu_fault", "nvlink_degraded", "throttled", "sensor_fault", "network_fault"];
 
 export const isOfHardware = (finding) => HARDWARE_KINDS.includes(finding.kind);
-export const keyOfFinding = ({ kind, cause, gpus, job_id: job }) => [kind, cause, gpus, job].join();
+export const keyOfFinding = ({ kind, cause, gpus, job_id: job, port }) => [kind, cause, gpus, job, port].join();
 
 // The gravest first. The daemon has put those of one severity in order.
 export function allFindings(status) {
@@ -27,6 +27,7 @@ function symptom(finding, status, now) {
       element("h3", "", joined(finding.kind, blamed)),
       element("span", "quiet", joined(
         finding.job_id && holders([finding.job_id], status.jobs),
+        finding.pods && `pod ${finding.pods.join(", ")}`,
         `since ${past(finding.start, now)}`,
         finding.beforePause && "as it was before the pause"))),
     element("p", "", finding.evidence)));
@@ -37,7 +38,7 @@ function findingCards(status, now) {
   const groups = new Map();
   for (const finding of allFindings(status)) {
     const { suspects, gpus } = finding;
-    const key = suspects.join() || (gpus.length === 1 ? gpus.join() : keyOfFinding(finding));
+    const key = suspects.join() || (gpus.length === 1 && finding.kind !== "network_fault" ? gpus.join() : keyOfFinding(finding));
     groups.set(key, [...(groups.get(key) ?? []), finding]);
   }
   return [...groups].map(([key, group]) => keyed(key,

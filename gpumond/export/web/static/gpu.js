@@ -7,8 +7,12 @@ import { LEAST, gibibytes, holders, joined, known, past, percent, shares, step, 
 
 const HOST_CAUSES = {
   storage: "is blocked on storage",
+  lock: "waits for a lock",
+  network: "waits for the network",
   short_of_cpu: "is short of CPU",
   busy_loader: "waits for its data loader",
+  slow_thread: "waits for another of its threads",
+  main_ended: "cannot exit, though its main thread has ended",
   own_code: "is held up in its own code",
   other_collective: "is in another collective",
   stopped: "is stopped",
@@ -45,9 +49,8 @@ export const blame = (gpu, gpus, findings) =>
   concerning(gpu, gpus, findings).find((finding) => !isOfHardware(finding) && finding.severity !== "info");
 
 function xidLine(xid, now) {
-  const harmless = ["application", "notice"].includes(xid.origin);
-  const tone = xid.needs_reset ? "critical" : harmless ? "info" : "warning";
-  const note = xid.needs_reset ? " Needs a reset." : harmless ? " Not counted as a fault." : "";
+  const tone = xid.needs_reset ? "critical" : xid.is_fault ? "warning" : "info";
+  const note = xid.needs_reset ? " Needs a reset." : xid.is_fault ? "" : " Not counted as a fault.";
   const often = xid.count > 1 ? `${xid.count} times, last ` : "";
   return line(`xid ${xid.code}`, `problem xid ${tone}`,
     element("b", "", `XID ${xid.code}`), `: ${xid.meaning}.${note} `,

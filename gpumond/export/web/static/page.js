@@ -106,6 +106,9 @@ function show(status, now, answers) {
     jobs: jobs.map((job) => jobRow(job, now, anyBusy, suspectChip(job, gpus, findings))),
     findings: conclusions(status, now),
   });
+  const account = document.getElementById("account");
+  const title = status.scheduler === "kubernetes" ? "Namespace" : "Account";
+  if (account.textContent !== title) account.textContent = title;
 }
 
 async function fetchStatus() {

@@ -1,0 +1,1 @@
+"""The commands that read logs, recordings, traces and dumps."""

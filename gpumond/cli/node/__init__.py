@@ -1,0 +1,1 @@
+"""The commands that run, ask or control this node's daemon."""

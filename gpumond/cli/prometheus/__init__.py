@@ -1,0 +1,1 @@
+"""The commands that read Prometheus, and the one that prints its rules."""

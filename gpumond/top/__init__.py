@@ -1,0 +1,1 @@
+"""The live view: a task on each node sends updates, which one screen shows."""

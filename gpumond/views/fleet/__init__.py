@@ -1,0 +1,1 @@
+"""The fleet's report as JSON, as tables and as a spreadsheet."""

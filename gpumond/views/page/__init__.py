@@ -1,0 +1,1 @@
+"""Reports as one HTML page, with its templates, scripts and style."""

@@ -1,0 +1,1 @@
+"""The report on a run or a job, and on several runs together."""

@@ -1,0 +1,1 @@
+"""The answer of `gpumond why`."""
