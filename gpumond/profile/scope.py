@@ -4,6 +4,7 @@ from collections.abc import Set
 from math import inf
 
 from gpumond.host.procfs import Procfs
+from gpumond.host.programs import CUDA_THREADS, has_thread
 from gpumond.host.ranks import ranks_under
 from gpumond.host.unlisted import in_use, named_hold, possible_holds, unexplained
 from gpumond.model.gpu import Gpu, Link
@@ -21,6 +22,8 @@ class Scope:
 
     is_unsure = False  # whether the program may be using GPUs that are not recorded
     _takes_whole_job = True
+    _is_listed = False  # whether NVML has ever shown a process of the program
+    _earlier: Set[int] | None = None  # the pids that were on a GPU before the program could be
 
     def __init__(self, launcher: int, visible: str | None, procfs: Procfs) -> None:
         self._launcher, self._visible, self._procfs = launcher, visible, procfs
@@ -50,9 +53,16 @@ class Scope:
                 lineage = [task.pid for task in self._procfs.lineage(pid)]
                 known[pid] = self._launcher in lineage if lineage else None
             self._ours[pid] = known[pid]
+        self._is_listed |= any(self._ours.values())
 
     def _recorded(self, frame: Frame) -> tuple[Gpu, ...]:
+        if self._earlier is None and frame.gpus:
+            self._earlier = set() if self._ours and self._has_opened_cuda() else set(self._ours)
         return tuple(g for g in frame.gpus if self._is_recorded(g, frame.allocation, frame.time))
+
+    def _has_opened_cuda(self) -> bool:
+        ranks = ranks_under(self._procfs, self._launcher)
+        return any(has_thread(self._procfs, pid, CUDA_THREADS) for pid in ranks)
 
     def _is_recorded(self, gpu: Gpu, allocation: Allocation, now: float) -> bool:
         key, processes = gpu.card.key, gpu.processes or ()
@@ -60,17 +70,25 @@ class Scope:
             self._held[key] = hold
         elif self._visible is not None:
             return key in self._held
-        elif others := [process for process in processes if self._ours[process.pid] is False]:
-            self._unexplained_since.pop(key, None)
-            owners = (allocation.owners.get(p.pid) for p in others if p.kind != "graphics")
-            if any(not (owner and owner.infrastructure) for owner in owners):
-                self._foreign.add(key)
-        elif in_use(gpu) and key not in self._foreign:
-            # In a container NVML gives the host's pids, or none.
+        elif self._may_be_ours(gpu):
             since = self._unexplained_since.setdefault(key, now)
             if now - since >= _UNEXPLAINED_SECONDS:
                 self._held.setdefault(key, Hold(key))
+        elif processes:
+            self._unexplained_since.pop(key, None)
+            owners = (allocation.owners.get(p.pid) for p in processes if p.kind != "graphics")
+            if any(not (owner and owner.infrastructure) for owner in owners):
+                self._foreign.add(key)
         return key in self._held or key not in self._foreign
+
+    def _may_be_ours(self, gpu: Gpu) -> bool:
+        """In a container NVML gives the host's pids, or none."""
+        if self._is_listed:
+            return False
+        if not (pids := {process.pid for process in gpu.processes or ()}):
+            return in_use(gpu) and gpu.card.key not in self._foreign
+        is_new = bool(pids.difference(self._earlier or ()))
+        return is_new and all(self._ours[pid] is None for pid in pids)
 
     def _used_hold(self, gpu: Gpu) -> Hold | None:
         if not (ours := [process for process in gpu.processes or () if self._ours[process.pid]]):
@@ -104,14 +122,13 @@ class RunningScope(Scope):
     """
 
     _takes_whole_job = False
-    _is_listed = False  # whether NVML has ever shown a process of the program
     _inferred_at = -inf
     _unexplained: Set[str] = frozenset()
 
     def _recorded(self, frame: Frame) -> tuple[Gpu, ...]:
         if used := {hold.gpu: hold for hold in map(self._used_hold, frame.gpus) if hold}:
             self._held |= used
-            self._is_listed, self.is_unsure = True, False
+            self.is_unsure = False
         elif not self._is_listed and frame.time - self._inferred_at >= _UNEXPLAINED_SECONDS:
             self._inferred_at = frame.time
             self._infer(unexplained(self._procfs, frame.gpus))
