@@ -50,6 +50,10 @@ def test_a_mistake_is_named(tmp_path, text, said):
 def nodes_seen(clusters, chosen=None, warnings=()):
     """Each cluster has a job 7, on a node that is named after the cluster."""
     own = [Labels(cluster=c, instance="n1:9466", node=f"of {c}", job_id="7") for c in clusters]
+    return nodes_among(own, chosen, warnings)
+
+
+def nodes_among(own, chosen=None, warnings=()):
     samples = [Sample(labels, 1) for labels in own]
     answers = {"nodes": samples, "findings": samples, "owners": [], "stops": []}
     client = SimpleNamespace(instants=lambda *_: answers, warnings=warnings)
@@ -63,6 +67,12 @@ def test_only_the_schedulers_own_cluster_is_read():
     for clusters in ["west"], ["west", ""]:
         with pytest.raises(UserError, match="--cluster"):
             nodes_seen(clusters)
+
+
+def test_nodes_are_listed_by_name_whatever_their_addresses():
+    addresses = {"n2": "10.0.0.1:9466", "n1": "10.0.0.2:9466"}
+    own = [Labels(instance=at, node=node, job_id="7") for node, at in addresses.items()]
+    assert nodes_among(own) == ["n1", "n2"]
 
 
 def test_no_answer_and_a_partial_one_are_errors():

@@ -29,7 +29,7 @@ class NodeView(NamedTuple):
     stop: Stop | None
 
 
-Views = Mapping[str, list[NodeView]]  # by job id
+Views = Mapping[str, list[NodeView]]  # by job id, in the order of the nodes' names
 
 
 def read_views(client: Client, cluster: str | None, own_cluster: str, now: float) -> Views:
@@ -58,7 +58,7 @@ def read_views(client: Client, cluster: str | None, own_cluster: str, now: float
                 _stop(stops.get(key, [])),
             )
             views.append((job_id, view))
-    return grouped(views)
+    return grouped(sorted(views, key=lambda pair: (pair[0], pair[1].node)))
 
 
 def _label(labels: set[str], chosen: str | None, own: str) -> str:
