@@ -79,7 +79,7 @@ def record(
         file = RecordingFile(args.output, node, first.frame.allocation.own_job, launcher, mode)
         recorder = Recorder(file.write, origin)
         kind = Scope if args.pid is None else RunningScope
-        scope = kind(launcher, os.environ.get(VISIBLE), procfs)
+        scope = kind(launcher, os.environ.get(VISIBLE), procfs, demo)
         marks = Marks(phase_file, launcher, procfs)
         sampling = Sampling(program, procfs, stacks=not args.no_stacks)
         watch = Watch(sampling, node, file.path)

@@ -23,10 +23,13 @@ class Scope:
     is_unsure = False  # whether the program may be using GPUs that are not recorded
     _takes_whole_job = True
     _is_listed = False  # whether NVML has ever shown a process of the program
-    _earlier: Set[int] | None = None  # the pids that were on a GPU before the program could be
 
-    def __init__(self, launcher: int, visible: str | None, procfs: Procfs) -> None:
+    def __init__(
+        self, launcher: int, visible: str | None, procfs: Procfs, simulated: bool = False
+    ) -> None:
         self._launcher, self._visible, self._procfs = launcher, visible, procfs
+        # The pids that were on a GPU before the program could be. Simulated ones stand for its own.
+        self._earlier: set[int] | None = set() if simulated else None
         self._ours: dict[int, bool | None] = {}  # by pid; None where /proc does not show it
         self._held: dict[str, Hold] = {}
         self._foreign: set[str] = set()
@@ -57,7 +60,9 @@ class Scope:
 
     def _recorded(self, frame: Frame) -> tuple[Gpu, ...]:
         if self._earlier is None and frame.gpus:
-            self._earlier = set() if self._ours and self._has_opened_cuda() else set(self._ours)
+            # A sandbox may give all its processes one pid, so a node's only GPU is never ruled out.
+            is_early = self._ours and len(frame.gpus) > 1 and not self._has_opened_cuda()
+            self._earlier = set(self._ours) if is_early else set()
         return tuple(g for g in frame.gpus if self._is_recorded(g, frame.allocation, frame.time))
 
     def _has_opened_cuda(self) -> bool:

@@ -43,8 +43,7 @@ def test_a_display_does_not_make_a_gpu_someone_elses():
 @pytest.mark.parametrize("busy", [gpu(0, UNSEEN), gpu(0, values={"utilization_ratio": 0.5})])
 def test_use_that_no_other_process_explains_is_the_programs(busy):
     run = scope()
-    assert cut(run, gpu(0)) == ([0], [])
-    assert [cut(run, busy, time=time)[1] for time in (1, 2, 5)] == [[], [], [0]]
+    assert [cut(run, busy, time=time)[1] for time in (0, 1, 4)] == [[], [], [0]]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +63,7 @@ def test_a_container_that_was_on_a_gpu_before_the_program_is_not_the_program(our
 def test_a_program_that_opens_cuda_before_the_first_reading_keeps_its_gpu(monkeypatch):
     monkeypatch.setattr("gpumond.profile.scope.has_thread", lambda *_: True)
     run = scope()
-    assert [cut(run, gpu(0, UNSEEN), time=time)[1] for time in (0, 4)] == [[], [0]]
+    assert [cut(run, gpu(0, UNSEEN), gpu(1), time=time)[1] for time in (0, 4)] == [[], [0]]
 
 
 def test_once_nvml_lists_the_program_a_pid_that_proc_hides_is_someone_elses():
