@@ -91,8 +91,7 @@ def cluster():
 @pytest.fixture(autouse=True)
 def logs(cluster):
     yield  # pytest shows them if the test has failed
-    for what in "get pods -A", "events -A --types=Warning", "logs -n monitoring daemonset/gpumond":
-        print(cluster.attempt("kubectl", *what.split()).stdout)
+    print(cluster.logs())
 
 
 @pytest.fixture(scope="module")

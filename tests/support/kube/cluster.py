@@ -59,9 +59,18 @@ class Cluster:
         """Asks seldom, since the node needs the CPU."""
         deadline = time.monotonic() + SECONDS
         while not (result := condition()):
-            assert time.monotonic() < deadline, f"not true within {SECONDS} s"
+            assert time.monotonic() < deadline, f"not true within {SECONDS} s\n{self.logs()}"
             time.sleep(2)
         return result
+
+    def logs(self):
+        """Of every part, for a wait that has failed. The cluster is gone once it is reported."""
+        asked = "get pods -A", "events -A", "logs --tail=30 -n monitoring daemonset/gpumond"
+        answers = (self.attempt("kubectl", *what.split()) for what in asked)
+        parts = [done.stdout + done.stderr for done in answers]
+        for path in sorted(self.folder.glob("*.log")):
+            parts.append(f"--- {path.name}\n{path.read_text(errors='replace')[-2000:]}")
+        return "\n".join(parts)
 
     def make_keys(self):
         def key(name, subject, *options):
