@@ -48,6 +48,13 @@ def evaluate():
     forward(EVALUATION_SECONDS)  # planted: evaluation
 
 
+def collect_garbage():
+    """For a set time, as with a larger heap. One pass is too short to show on a fast machine."""
+    until = time.monotonic() + 2 * STEP_SECONDS
+    while time.monotonic() < until:
+        gc.collect()  # planted: garbage
+
+
 def get_stuck():
     if rank == 3:
         note(WAITING)
@@ -64,7 +71,7 @@ def plain():
         else:
             forward(random.choice([0.1, 0.1, 0.1, 0.5]) if KIND == "lengths" else STEP_SECONDS)
         if KIND == "garbage" and random.Random(step).randrange(RANKS) == rank:
-            gc.collect()  # planted: garbage
+            collect_garbage()
         if KIND == "evaluation" and rank == 0 and step % STEPS_BETWEEN == 0:
             evaluate()
         if KIND == "stuck" and step == SAVE_AT:
