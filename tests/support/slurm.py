@@ -5,6 +5,8 @@ it. Whatever must see its jobs is started through `Cluster.start` or `Cluster.ru
 cgroups: tests/support/slurm_node.py makes those up.
 """
 
+import contextlib
+import ctypes
 import os
 import re
 import shutil
@@ -67,7 +69,6 @@ class Cluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        self.pid = self._init.pid  # which is in its network namespace
         assert self._init.stdout.readline(), "the Slurm tests need root, for namespaces"
         self.run("ip", "link", "set", "lo", "up")
         self.run("ip", "addr", "add", "127.0.0.2/8", "dev", "lo")  # or name look-ups fail
@@ -135,6 +136,21 @@ class Cluster:
 
     def signal(self, name, pid_file):
         self.run("bash", "-c", f"kill -{name} {int((self.dir / pid_file).read_text())}")
+
+    @contextlib.contextmanager
+    def network(self):
+        """This thread, and the threads and programs that it starts, use the cluster's loopback."""
+
+        def enter(file):
+            assert ctypes.CDLL(None).setns(file.fileno(), 0) == 0
+
+        theirs = Path(f"/proc/{self._init.pid}/ns/net")
+        with Path("/proc/thread-self/ns/net").open() as ours, theirs.open() as inside:
+            enter(inside)
+            try:
+                yield
+            finally:
+                enter(ours)
 
     def inside(self, command, uid):
         """The words that run a command in the cluster."""

@@ -1,9 +1,7 @@
 """A flapping port under a two-node job, with real Slurm, Prometheus and Alertmanager."""
 
 import contextlib
-import ctypes
 import json
-import os
 import sys
 
 import pytest
@@ -28,25 +26,11 @@ import gpumond.__main__
 WAITING = {"utilization": 100, "graphics_activity": 100, "sm_activity": 43, "power_mw": 350_000}
 
 
-@contextlib.contextmanager
-def network_of(cluster):
-    """Moves this thread, and what it starts, to the cluster's loopback."""
-    setns = ctypes.CDLL(None).setns
-    paths = "/proc/thread-self/ns/net", f"/proc/{cluster.pid}/ns/net"
-    own, theirs = (os.open(path, os.O_RDONLY) for path in paths)
-    assert setns(theirs, 0) == 0
-    try:
-        yield
-    finally:
-        assert setns(own, 0) == 0
-        os.close(own), os.close(theirs)
-
-
 def test_a_flapping_port_is_named_as_the_cause_of_a_two_node_jobs_waiting(tmp_path):
     notices, mails, nodes = [], [], {}
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(Cluster("PrologFlags=Contain", nodes=("n5", "n6"))).boot()
-        stack.enter_context(network_of(cluster))
+        stack.enter_context(cluster.network())
         for number, name in enumerate(cluster.nodes):
             (folder := tmp_path / name).mkdir()
             nvml = StandIn(folder, gpus=4, links=0, uuid_offset=4 * number, **WAITING)

@@ -1,11 +1,9 @@
 """`gpumond reclaim` with real Slurm, Prometheus and Alertmanager, and stand-in GPUs."""
 
 import contextlib
-import ctypes
 import json
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -45,22 +43,6 @@ os.posix_spawn("/bin/true", ["true"], {}, file_actions=[opening])
 """
 
 
-@contextlib.contextmanager
-def in_network_of(cluster):
-    """This thread, and the threads and programs that it starts, use the cluster's loopback."""
-
-    def enter(file):
-        assert ctypes.CDLL(None).setns(file.fileno(), 0) == 0
-
-    theirs = Path(f"/proc/{cluster._init.pid}/ns/net")
-    with Path("/proc/thread-self/ns/net").open() as ours, theirs.open() as inside:
-        enter(inside)
-        try:
-            yield
-        finally:
-            enter(ours)
-
-
 def start_daemon(cluster, node):
     (folder := cluster.dir / node).mkdir()
     nvml, address = StandIn(folder, gpus=3, links=0), f"127.0.0.1:{free_port()}"
@@ -75,7 +57,7 @@ def test_a_hung_job_is_warned_and_requeued_and_a_checkpoint_and_an_exempt_job_ar
     mails = []
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(Cluster("PrologFlags=Contain", NODES, minors=range(3)))
-        stack.enter_context(in_network_of(cluster))
+        stack.enter_context(cluster.network())
         # With no cgroups the whole machine's dirty pages would count, and other tests make some.
         (meminfo := cluster.dir / "meminfo").write_text("Dirty:  12 kB\nWriteback:  0 kB\n")
         cluster.boot().run("mount", "--bind", meminfo, "/proc/meminfo")
@@ -137,7 +119,7 @@ def test_a_hung_job_is_warned_and_requeued_and_a_checkpoint_and_an_exempt_job_ar
 
 
 def test_slurm_ends_one_task_of_an_array_all_of_a_heterogeneous_job_and_no_more(monkeypatch):
-    with Cluster(nodes=NODES) as cluster, in_network_of(cluster.boot()):
+    with Cluster(nodes=NODES) as cluster, cluster.boot().network():
         monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
         monkeypatch.setenv("SCANCEL_PARTITION", "other")
         slurm = local_scheduler()
