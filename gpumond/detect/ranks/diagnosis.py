@@ -13,7 +13,7 @@ from gpumond.detect.ranks.causes import (
     has_ended,
     loader_is_behind,
 )
-from gpumond.detect.ranks.moments import Delay, Moment, pauses_of, turns_of
+from gpumond.detect.ranks.moments import Delay, Moment, RankSplit, pauses_of, splits_of, turns_of
 from gpumond.detect.ranks.places import Spot
 from gpumond.detect.ranks.rank import Rank
 from gpumond.detect.ranks.suspects import (
@@ -31,14 +31,15 @@ def diagnose(
 ) -> list[Diagnosis]:
     """`blamed` are those whose GPUs stand out. If the job has `hung`, one stack shows enough."""
     least = 1 if hung else stacks_to_be_still(len(ranks))
-    pauses = {} if hung else pauses_of(ranks, moments)
+    splits = [] if hung else list(splits_of(ranks, moments))
+    pauses = pauses_of(ranks, splits)
     halted = {rank for rank in ranks if rank.stopped or rank.gone}
     mismatch = None if halted else in_other_collective(ranks, least)
     if halted and (hung or not blamed):
         suspects = halted if len(halted) < len(ranks) else set()
     elif mismatch is not None:
         suspects = mismatch or blamed
-    elif not (blamed or hung or pauses) and (turns := in_turns(ranks, moments)):
+    elif not (blamed or hung or pauses) and (turns := in_turns(ranks, splits)):
         return turns
     else:
         suspects = with_idle_gpus(ranks, least) or blamed or late_ranks(ranks, least) or {*pauses}
@@ -58,10 +59,10 @@ def diagnose(
 
 
 def in_turns(
-    ranks: Sequence[Rank], moments: Sequence[Moment], is_known: bool = False
+    ranks: Sequence[Rank], splits: Sequence[RankSplit], is_known: bool = False
 ) -> list[Diagnosis]:
     """Empty unless the ranks take turns to be late."""
-    if not (delay := turns_of(ranks, moments, is_known)):
+    if not (delay := turns_of(ranks, splits, is_known)):
         return []
     alike = (describe(rank, Cause()) for rank in ranks)
     return [one._replace(place=delay.place, in_turns=True, waited=delay.waited) for one in alike]

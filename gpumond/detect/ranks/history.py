@@ -7,7 +7,7 @@ from math import inf
 from gpumond.detect import constants as c
 from gpumond.detect.ranks.causes import Cause
 from gpumond.detect.ranks.diagnosis import describe, diagnose, in_turns
-from gpumond.detect.ranks.moments import Glimpse, Moment, MomentLog
+from gpumond.detect.ranks.moments import Glimpse, Moment, MomentLog, splits_of
 from gpumond.detect.ranks.places import WAITS
 from gpumond.detect.ranks.rank import Rank, ranks_between
 from gpumond.detect.ranks.suspects import still_spots
@@ -112,7 +112,8 @@ class RankHistory:
         if hung or blamed:
             found = diagnose(ranks, blamed, hung, moments)
         else:  # there is no suspect, or its process is not among them
-            found = in_turns(ranks, () if suspects else moments, finding.cause == "turns")
+            splits = [] if suspects else list(splits_of(ranks, moments))
+            found = in_turns(ranks, splits, finding.cause == "turns")
             found = found or [describe(rank, Cause()) for rank in ranks]
         return tuple(_cleared(finding, one) for one in _with_gpus(tracks, found, cards))
 

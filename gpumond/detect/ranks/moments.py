@@ -58,7 +58,7 @@ class MomentLog:
         return [one for one in kept if start <= one.time <= end]
 
 
-_Split = tuple[Moment, list[Track]]  # with the ranks that do not wait
+RankSplit = tuple[Moment, list[Track]]  # with the ranks that do not wait
 
 
 class Delay(NamedTuple):
@@ -66,9 +66,8 @@ class Delay(NamedTuple):
     waited: float  # the share of the time that this costs the others
 
 
-def turns_of(ranks: Sequence[Rank], moments: Sequence[Moment], is_known: bool) -> Delay | None:
+def turns_of(ranks: Sequence[Rank], splits: Sequence[RankSplit], is_known: bool) -> Delay | None:
     """If a different rank is late from step to step, which the GPUs may have made known."""
-    splits = list(_splits(ranks, moments))
     held = _held(splits)
     lines = Counter(spot for one, late in held for spot in _spots(one, late))
     if not lines:
@@ -93,12 +92,11 @@ def turns_of(ranks: Sequence[Rank], moments: Sequence[Moment], is_known: bool) -
     return Delay(line.place(times / lines.total(), False), share * waiters)
 
 
-def pauses_of(ranks: Sequence[Rank], moments: Sequence[Moment]) -> dict[Rank, Delay]:
+def pauses_of(ranks: Sequence[Rank], splits: Sequence[RankSplit]) -> dict[Rank, Delay]:
     """The ranks that are waited for now and then, at a line that is theirs alone.
 
     That line may be far out in the stack: an evaluation runs the same model as a training step.
     """
-    splits = list(_splits(ranks, moments))
     timelines = grouped(
         (track, (late == [track], its.lines))
         for one, late in splits
@@ -139,11 +137,11 @@ def _own_line(stacks: Sequence[Sequence[Line]], visitors: Mapping[Line, int]) ->
     return Place(*line, lines[line] / len(stacks))
 
 
-def _held(splits: Sequence[_Split]) -> list[_Split]:
+def _held(splits: Sequence[RankSplit]) -> list[RankSplit]:
     return [(one, late) for one, late in splits if 0 < 2 * len(late) <= len(one.ranks)]
 
 
-def _splits(ranks: Sequence[Rank], moments: Sequence[Moment]) -> Iterator[_Split]:
+def splits_of(ranks: Sequence[Rank], moments: Sequence[Moment]) -> Iterator[RankSplit]:
     """A rank polls in a collective. Under NCCL it spins instead, at the job's commonest line."""
     spins = {rank.track: rank.main.runnable >= c.STILL for rank in ranks}
     # Where a stack is missing, a rank is taken to poll for what the job mostly polls for,
@@ -170,7 +168,7 @@ def _spots(moment: Moment, tracks: Sequence[Track]) -> list[Spot]:
     return [one for one in spots if one and one.activity not in WAITS and (one.own or one.callee)]
 
 
-def _rotate(held: Sequence[_Split], splits: Sequence[_Split]) -> bool:
+def _rotate(held: Sequence[RankSplit], splits: Sequence[RankSplit]) -> bool:
     """No rank is among the late ones nearly always, as a straggler is."""
     moments = Counter(one.node for one, _ in splits)
     by_node = grouped((one.node, late) for one, late in held)
@@ -182,7 +180,7 @@ def _rotate(held: Sequence[_Split], splits: Sequence[_Split]) -> bool:
     )
 
 
-def _goes_with_waiting(splits: Sequence[_Split], line: Spot | None = None) -> bool:
+def _goes_with_waiting(splits: Sequence[RankSplit], line: Spot | None = None) -> bool:
     """Whether a rank is late, or at this line, significantly more often while its peers wait."""
     by_peers = grouped(
         (late in ([], [track]), its.spot == line if line else track in late)
