@@ -45,8 +45,7 @@ class _Background(Generic[T]):
             self._failures.pop(self._name, None)
             return future.result()
         except Exception as error:
-            detail = f"{self._name}: {error!r}"[:200]
-            self._failures[self._name] = Unchecked("check_failed", detail=detail)
+            self._failures[self._name] = Unchecked.of_failed_check(self._name, error)
             return None
 
 

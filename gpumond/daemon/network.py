@@ -34,7 +34,7 @@ class Network:
             self.failures = ()
         except Exception as error:
             self.check, self.settling = NetworkCheck(tuple(self.check.known.values())), False
-            self.failures = (Unchecked("check_failed", detail=f"network_fault: {error!r}"[:200]),)
+            self.failures = (Unchecked.of_failed_check("network_fault", error),)
 
     def _update(self, frame: Frame, config: Config, usage: Sequence[Usage]) -> None:
         if not self._watch or self._watch.sysfs != config.host.sysfs:

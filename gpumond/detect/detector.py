@@ -296,5 +296,5 @@ class Detector:
             return list(check(*args))
         except Exception as error:
             self._failures = self._failures | {name: self._failures[name] + 1}
-            self._failed[name] = Unchecked("check_failed", detail=f"{name}: {error!r}"[:200])
+            self._failed[name] = Unchecked.of_failed_check(name, error)
             return []

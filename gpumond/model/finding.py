@@ -118,6 +118,10 @@ class Unchecked(NamedTuple):
     seconds: float = 0  # for which it has been so
     detail: str = ""
 
+    @classmethod
+    def of_failed_check(cls, name: str, error: Exception) -> "Unchecked":
+        return cls("check_failed", detail=f"{name}: {error!r}"[:200])
+
     def concerns(self, keys: Container[str]) -> bool:
         """Whether it is about the whole node, or one of these GPUs."""
         return not self.gpus or any(card.key in keys for card in self.gpus)
